@@ -1,0 +1,18 @@
+# attnjit_layer(NAME FOLDER PREFIX [USES layer...])
+#
+# Compiles FOLDER as an object library whose headers are included as "PREFIX/...". A layer's include path holds only a
+# link to its own folder and those of the layers that it uses, so an include against the order fails to compile.
+function(attnjit_layer name folder prefix)
+  cmake_parse_arguments(PARSE_ARGV 3 layer "" "" USES)
+  set(root "${PROJECT_BINARY_DIR}/layers/${name}")
+  cmake_path(GET prefix PARENT_PATH parent)
+  file(MAKE_DIRECTORY "${root}/${parent}")
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${root}/${prefix}" SYMBOLIC)
+
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+  add_library(attnjit_${name} OBJECT ${sources})
+  list(TRANSFORM layer_USES PREPEND attnjit_)
+  target_include_directories(attnjit_${name} PUBLIC "${root}" "${PROJECT_SOURCE_DIR}/include")
+  target_link_libraries(attnjit_${name} PUBLIC fmt::fmt ${layer_USES})
+  target_sources(attnjit PRIVATE $<TARGET_OBJECTS:attnjit_${name}>)
+endfunction()

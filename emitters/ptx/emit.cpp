@@ -1,0 +1,148 @@
+#include "emitters/ptx/emit.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "attnjit/version.hpp"
+#include "emitters/ptx/instructions.hpp"
+#include "ir/fragments.hpp"
+#include "support/text.hpp"
+
+namespace attnjit::ptx {
+namespace {
+
+using ir::Instruction;
+using ir::Op;
+
+constexpr int watchdog_tries = 1 << 22;
+
+std::string declaration(const ir::Parameter& parameter) {
+  if (parameter.map) {
+    return fmt::format("  .param .align {} .b8 {}[{}]", tensor_map_alignment, parameter.name, tensor_map_bytes);
+  }
+  return fmt::format("  .param .{} {}", storage_type(parameter.source.type), parameter.name);
+}
+
+// Turns a kernel's regions into labels and branches.
+class KernelWriter {
+ public:
+  KernelWriter(const ir::Kernel& kernel, const EmitOptions& options) : kernel_(kernel), options_(options) {}
+
+  std::string write() && {
+    write_header();
+    for (std::span<const Instruction> rest = kernel_.body; !rest.empty();) rest = rest.subspan(write_next(rest));
+    return std::move(text_) + "  ret;\n}\n";
+  }
+
+ private:
+  void write_header() {
+    text_ += '\n';
+    for (const ir::SharedBuffer& buffer : kernel_.buffers) {
+      text_ += fmt::format("// {}+{}: {}, {} bytes\n", shared_array, buffer.offset, buffer.name, buffer.bytes);
+    }
+    text_ += fmt::format(".visible .entry {}(\n{})\n.maxntid {}, 1, 1\n.minnctapersm {}\n{{\n", kernel_.name,
+                         join(kernel_.parameters, ",\n", declaration), kernel_.threads, kernel_.resident_blocks);
+    lines(fmt::format(".reg .pred %p<{0}>, %ready;\n.reg .b32 %r<{0}>, %tries;\n.reg .b64 %d<{0}>;\n.reg .f32 %f<{0}>;",
+                      kernel_.registers.size() + 1));
+  }
+
+  void lines(std::string_view text) {
+    while (!text.empty()) {
+      const std::string_view line = text.substr(0, text.find('\n'));
+      text_.append(2 * (regions_.size() + 1), ' ').append(line) += '\n';
+      text.remove_prefix(std::min(line.size() + 1, text.size()));
+    }
+  }
+
+  // Returns how many instructions it wrote.
+  std::size_t write_next(std::span<const Instruction> rest) {
+    const Instruction& instruction = rest[0];
+    if (instruction.op == Op::begin_if && rest[1].op == Op::mbarrier_arrive && rest[2].op == Op::end_if) {
+      lines(fmt::format("@{} {}", operand_text(instruction.operands[0]), instruction_text(rest[1], kernel_)));
+      return 3;
+    }
+    switch (instruction.op) {
+      case Op::begin_if: begin_if(instruction); break;
+      case Op::begin_else: begin_else(); break;
+      case Op::end_if: lines(fmt::format("skip{}:", close())); break;
+      case Op::begin_loop: begin_loop(); break;
+      case Op::break_if: break_if(instruction.operands[0]); break;
+      case Op::end_loop: end_loop(); break;
+      case Op::mbarrier_wait: mbarrier_wait(instruction); break;
+      case Op::comment:
+        text_ += '\n';
+        lines("// " + instruction.comment);
+        break;
+      default: lines(instruction_text(instruction, kernel_));
+    }
+    return 1;
+  }
+
+  int close() {
+    const int label = regions_.back();
+    regions_.pop_back();
+    return label;
+  }
+
+  void begin_if(const Instruction& instruction) {
+    lines(fmt::format("@!{} bra{} skip{};", operand_text(instruction.operands[0]),
+                      instruction.attributes.uniform ? ".uni" : "", ++labels_));
+    regions_.push_back(labels_);
+  }
+
+  void begin_else() {
+    lines(fmt::format("bra.uni skip{};", ++labels_));
+    lines(fmt::format("skip{}:", close()));
+    regions_.push_back(labels_);
+  }
+
+  // The builder has already unrolled what should be.
+  void begin_loop() {
+    lines(fmt::format("loop{}:\n.pragma \"nounroll\";", ++labels_));
+    regions_.push_back(labels_);
+    loops_.push_back(labels_);
+  }
+
+  void break_if(const ir::Operand& condition) {
+    if (!condition.is_constant()) lines(fmt::format("@{} bra.uni done{};", operand_text(condition), loops_.back()));
+    if (condition.is_constant() && condition.bits != 0) lines(fmt::format("bra.uni done{};", loops_.back()));
+  }
+
+  void end_loop() {
+    lines(fmt::format("bra.uni loop{};", loops_.back()));
+    lines(fmt::format("done{}:", close()));
+    loops_.pop_back();
+  }
+
+  void mbarrier_wait(const Instruction& instruction) {
+    if (options_.watchdog) lines("mov.u32 %tries, 0;");
+    lines(fmt::format("wait{}:", ++labels_));
+    if (options_.watchdog) {
+      lines(fmt::format("add.u32 %tries, %tries, 1;\nsetp.gt.u32 %ready, %tries, {};\n@%ready trap;", watchdog_tries));
+    }
+    lines(fmt::format("mbarrier.try_wait.parity.shared::cta.b64 %ready, {}, {};\n@!%ready bra wait{};",
+                      address_text(instruction), operand_text(instruction.operands[1]), labels_));
+  }
+
+  const ir::Kernel& kernel_;
+  const EmitOptions& options_;
+  std::string text_;
+  int labels_ = 0;
+  std::vector<int> regions_;
+  std::vector<int> loops_;
+};
+
+}  // namespace
+
+std::string emit(const ir::Program& program, const EmitOptions& options) {
+  const ir::TargetInfo& target = *program.target;
+  std::string text = fmt::format(
+      "// Generated by attnjit {}\n// {}\n.version {}.{}\n.target {}\n.address_size 64\n\n"
+      ".extern .shared .align {} .b8 {}[];\n",
+      version(), program.description, target.ptx_version / 10, target.ptx_version % 10, target.name,
+      ir::swizzle_alignment, shared_array);
+  for (const ir::Kernel& kernel : program.kernels) text += KernelWriter(kernel, options).write();
+  return text;
+}
+
+}  // namespace attnjit::ptx

@@ -1,0 +1,212 @@
+#include "emitters/ptx/instructions.hpp"
+
+#include <span>
+
+#include "ir/fragments.hpp"
+#include "support/text.hpp"
+
+namespace attnjit::ptx {
+namespace {
+
+using ir::Instruction;
+using ir::Op;
+using ir::Operand;
+using ir::Type;
+using Operands = std::span<const Operand>;
+
+std::string list(Operands operands) { return join(operands, ", ", operand_text); }
+std::string braced(Operands operands) { return "{" + list(operands) + "}"; }
+
+std::string_view signed_type(Type type) { return std::array{"pred", "s32", "s64", "f32"}[static_cast<int>(type)]; }
+std::string_view unsigned_type(Type type) { return type == Type::i64 ? "u64" : "u32"; }
+
+// The width of a load or store, and its registers.
+std::string width(const Instruction& instruction) {
+  const int bytes = instruction.attributes.bytes;
+  return bytes <= 4 ? fmt::format("u{}", 8 * bytes) : fmt::format("v{}.u32", bytes / 4);
+}
+
+std::string memory_type(const Instruction& instruction, Operands words) {
+  std::string text = width(instruction);
+  if (words[0].type == Type::f32) text[text.size() - 3] = 'f';
+  return text;
+}
+
+std::string words_text(Operands words) { return words.size() == 1 ? list(words) : braced(words); }
+
+std::string guard(const Operand& condition) {
+  return condition.is_constant() ? "" : fmt::format("@{} ", operand_text(condition));
+}
+
+std::string arithmetic(const Instruction& instruction) {
+  const Operands in = instruction.operands;
+  const Type type = in.back().type;
+  const Type first = in.front().type;
+  const bool real = first == Type::f32;
+  const std::string out = list(instruction.results);
+  const auto plain = [&](std::string_view mnemonic, std::string_view suffix) {
+    return fmt::format("{}.{} {}, {};", mnemonic, suffix, out, list(in));
+  };
+  switch (instruction.op) {
+    case Op::copy: return plain("mov", storage_type(type));
+    // Without a rounding mode, ptxas would be free to fuse a product into a sum.
+    case Op::add: return plain(real ? "add.rn" : "add", signed_type(type));
+    case Op::subtract: return plain(real ? "sub.rn" : "sub", signed_type(type));
+    case Op::multiply: return plain(real ? "mul.rn" : "mul.lo", signed_type(type));
+    case Op::divide: return plain("div", unsigned_type(type));
+    case Op::remainder: return plain("rem", unsigned_type(type));
+    case Op::min: return plain("min", signed_type(type));
+    case Op::max: return plain("max", signed_type(type));
+    case Op::bit_and: return plain("and", storage_type(type));
+    case Op::bit_or: return plain("or", storage_type(type));
+    case Op::bit_xor:
+      if (type == Type::pred && in[1].is_constant()) return fmt::format("not.pred {}, {};", out, operand_text(in[0]));
+      return plain("xor", storage_type(type));
+    case Op::shift_left: return plain("shl", storage_type(first));
+    case Op::shift_right: return plain("shr", unsigned_type(first));
+    case Op::less: return plain("setp.lt", signed_type(type));
+    case Op::less_equal: return plain("setp.le", signed_type(type));
+    case Op::below: return plain("setp.lt", unsigned_type(type));
+    case Op::equal: return plain("setp.eq", signed_type(type));
+    case Op::not_equal: return plain(real ? "setp.neu" : "setp.ne", signed_type(type));
+    case Op::select:
+      return fmt::format("selp.{} {}, {}, {};", storage_type(type), out, list(in.subspan(1)), operand_text(in[0]));
+    case Op::fma: return plain("fma.rn", "f32");
+    case Op::abs: return plain("abs", "f32");
+    case Op::exp2: return plain("ex2.approx.ftz", "f32");
+    case Op::log2: return plain("lg2.approx.ftz", "f32");
+    case Op::reciprocal: return plain("rcp.approx.ftz", "f32");
+    case Op::widen: return plain("cvt", "s64.s32");
+    case Op::narrow: return plain("cvt", "u32.u64");
+    case Op::concatenate: return fmt::format("mov.b64 {}, {};", out, braced(in));
+    case Op::pack:
+      return fmt::format("cvt.rn.{}x2.f32 {}, {}, {};", name(instruction.attributes.dtype), out, operand_text(in[1]),
+                         operand_text(in[0]));
+    default: internal_error("no PTX for {}", describe(instruction.op).name);
+  }
+}
+
+std::string parameter(const Instruction& instruction, const ir::Kernel& kernel) {
+  const ir::Parameter& declared = kernel.parameters[instruction.attributes.index];
+  const std::string out = list(instruction.results);
+  if (declared.map) return fmt::format("mov.b64 {0}, {1};\ncvta.param.u64 {0}, {0};", out, declared.name);
+  return fmt::format("ld.param.{} {}, [{}];", storage_type(declared.source.type), out, declared.name);
+}
+
+std::string load_global(const Instruction& instruction) {
+  const Operand& condition = instruction.operands[1];
+  std::string text;
+  if (!condition.is_constant() || condition.bits == 0) {
+    for (const Operand& result : instruction.results) text += fmt::format("mov.b32 {}, 0;\n", operand_text(result));
+    if (condition.is_constant()) return text;
+  }
+  return text + fmt::format("{}ld.global.{} {}, {};", guard(condition), memory_type(instruction, instruction.results),
+                            words_text(instruction.results), address_text(instruction));
+}
+
+std::string store_global(const Instruction& instruction) {
+  const Operands in = instruction.operands;
+  if (in[1].is_constant() && in[1].bits == 0) return "";
+  return fmt::format("{}st.global.{} {}, {};", guard(in[1]), memory_type(instruction, in.subspan(2)),
+                     address_text(instruction), words_text(in.subspan(2)));
+}
+
+std::string queue_instruction(const Instruction& instruction) {
+  constexpr std::array commits{"cp.async.commit_group", "cp.async.bulk.commit_group",
+                               "wgmma.commit_group.sync.aligned"};
+  constexpr std::array waits{"cp.async.wait_group", "cp.async.bulk.wait_group.read", "wgmma.wait_group.sync.aligned"};
+  const auto queue = static_cast<int>(instruction.attributes.queue);
+  if (instruction.op == Op::commit) return fmt::format("{};", commits.at(queue));
+  return fmt::format("{} {};", waits.at(queue), instruction.attributes.count);
+}
+
+std::string wgmma(const Instruction& instruction) {
+  const Operands in = instruction.operands;
+  const ir::Attributes& attributes = instruction.attributes;
+  const bool a_in_shared = in.size() == 3;
+  return fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, {5}, 1, 1, {6}{7:d};",
+                     2 * instruction.results.size(), name(attributes.dtype), braced(instruction.results),
+                     words_text(in.subspan(2)), operand_text(in[1]), operand_text(in[0]),
+                     a_in_shared ? fmt::format("{:d}, ", attributes.transpose_a) : "", attributes.transpose);
+}
+
+}  // namespace
+
+std::string_view storage_type(Type type) { return std::array{"pred", "b32", "b64", "f32"}[static_cast<int>(type)]; }
+
+std::string operand_text(const Operand& operand) {
+  if (!operand.is_constant()) return fmt::format("%{}{}", "prdf"[static_cast<int>(operand.type)], operand.id);
+  if (operand.type == Type::f32) return fmt::format("0f{:08X}", static_cast<std::uint32_t>(operand.bits));
+  return std::to_string(operand.bits);
+}
+
+std::string address_text(const Instruction& instruction) {
+  const std::string base = operand_text(instruction.operands[0]);
+  return instruction.displacement == 0 ? "[" + base + "]" : fmt::format("[{}+{}]", base, instruction.displacement);
+}
+
+std::string instruction_text(const Instruction& instruction, const ir::Kernel& kernel) {
+  if (describe(instruction.op).effect == ir::Effect::arithmetic) return arithmetic(instruction);
+  const Operands in = instruction.operands;
+  const Operands out = instruction.results;
+  const ir::Attributes& attributes = instruction.attributes;
+  const auto at = [&] { return address_text(instruction); };
+  const auto box = [&] { return fmt::format("[{}, {}]", operand_text(in[0]), braced(in.subspan(1, 4))); };
+  const char* trans = attributes.transpose ? ".trans" : "";
+  using fmt::format;
+  switch (instruction.op) {
+    case Op::thread_index: return format("mov.u32 {}, %tid.x;", list(out));
+    case Op::block_index: return format("mov.u32 {}, %ctaid.x;", list(out));
+    case Op::parameter: return parameter(instruction, kernel);
+    case Op::shared_base: return format("mov.u32 {}, {};", list(out), shared_array);
+
+    case Op::shuffle_xor:
+      return format("shfl.sync.bfly.b32 {}, {}, {}, 31, -1;", list(out), list(in), attributes.index);
+    case Op::broadcast: return format("shfl.sync.idx.b32 {}, {}, {}, 31, -1;", list(out), list(in), attributes.index);
+    case Op::any: return format("vote.sync.any.pred {}, {}, -1;", list(out), list(in));
+    case Op::elect: return format("elect.sync _|{}, -1;", list(out));
+    case Op::sync_warp: return "bar.warp.sync -1;";
+
+    case Op::load_global: return load_global(instruction);
+    case Op::store_global: return store_global(instruction);
+    case Op::load_shared: return format("ld.shared.{} {}, {};", memory_type(instruction, out), words_text(out), at());
+    case Op::store_shared:
+      return format("st.shared.{} {}, {};", memory_type(instruction, in.subspan(1)), at(), words_text(in.subspan(1)));
+    case Op::load_matrix:
+      return format("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {}, {};", out.size(), trans, braced(out), at());
+    case Op::store_matrix:
+      return format("stmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {}, {};", in.size() - 1, trans, at(),
+                    braced(in.subspan(1)));
+
+    case Op::copy_async:
+      return format("cp.async.cg.shared.global {}, [{}], {}, {};", at(), operand_text(in[1]), ir::chunk_bytes,
+                    operand_text(in[2]));
+    case Op::tensor_load:
+      return format("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], {}, [{}];",
+                    operand_text(in[5]), box(), operand_text(in[6]));
+    case Op::tensor_store:
+      return format("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group {}, [{}];", box(), operand_text(in[5]));
+    case Op::tensor_prefetch: return format("cp.async.bulk.prefetch.tensor.4d.L2.global {};", box());
+    case Op::commit:
+    case Op::wait: return queue_instruction(instruction);
+    case Op::proxy_fence: return "fence.proxy.async.shared::cta;";
+
+    case Op::mma:
+      return format("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {1}, {2}, {3}, {4};", name(attributes.dtype),
+                    braced(out), braced(in.first(4)), braced(in.subspan(4, 2)), braced(in.last(4)));
+    case Op::wgmma: return wgmma(instruction);
+    case Op::wgmma_fence: return "wgmma.fence.sync.aligned;";
+
+    case Op::barrier_sync: return format("bar.sync {}, {};", list(in), attributes.count);
+    case Op::barrier_arrive: return format("bar.arrive {}, {};", list(in), attributes.count);
+    case Op::mbarrier_init: return format("mbarrier.init.shared::cta.b64 {}, {};", at(), attributes.count);
+    case Op::mbarrier_arrive: return format("mbarrier.arrive.shared::cta.b64 _, {};", at());
+    case Op::mbarrier_expect:
+      return format("mbarrier.arrive.expect_tx.shared::cta.b64 _, {}, {};", at(), attributes.bytes);
+    case Op::grow_registers: return format("setmaxnreg.inc.sync.aligned.u32 {};", attributes.count);
+    case Op::shrink_registers: return format("setmaxnreg.dec.sync.aligned.u32 {};", attributes.count);
+    default: internal_error("no PTX for {}", describe(instruction.op).name);
+  }
+}
+
+}  // namespace attnjit::ptx

@@ -1,0 +1,91 @@
+// What to compute, and optionally how.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "attnjit/dtype.hpp"
+
+namespace attnjit {
+
+enum class Pass : std::uint8_t { forward };
+
+/// Where the queries stand among the keys. A query's position is `row + keys - queries`, or `row` for top_left.
+enum class Align : std::uint8_t { bottom_right, top_left };
+
+struct Mask {
+  /// A query sees the keys up to and including its own position.
+  bool causal = false;
+  Align align = Align::bottom_right;
+
+  auto operator<=>(const Mask&) const = default;
+};
+
+enum class ScheduleKind : std::uint8_t {
+  /// All warps load, then all compute. Takes any target and any strides.
+  cooperative,
+  /// Some warps load while the others compute, in persistent blocks. Needs sm_90a and aligned strides.
+  specialised,
+};
+
+/// How the work is tiled. What is left unset is chosen for the target; what is set is honoured or refused.
+struct Schedule {
+  std::optional<ScheduleKind> kind{};
+  /// Queries in a tile.
+  std::optional<int> block_m{};
+  /// Keys in a tile.
+  std::optional<int> block_n{};
+  /// Warps that compute. The specialised schedule adds four that load.
+  std::optional<int> warps{};
+  /// Buffers in shared memory for each tensor that streams through it.
+  std::optional<int> stages{};
+  /// Finer choices by name, such as {"ping-pong", false}. `Code::schedule()` lists those that a schedule has.
+  std::map<std::string, bool> switches{};
+
+  auto operator<=>(const Schedule&) const = default;
+};
+
+struct Config {
+  DType dtype = DType::bf16;
+  int head_dim = 0;
+  Mask mask{};
+  /// Multiplies q·k. Any finite number; 1/sqrt(head_dim) if unset.
+  std::optional<float> scale{};
+  Schedule schedule{};
+};
+
+enum class Strides : std::uint8_t {
+  /// The last axis is contiguous, every row starts at a multiple of 16 bytes, and no stride is negative.
+  aligned,
+  /// Anything else. Elements are moved one at a time.
+  any,
+};
+
+enum class Length : std::uint8_t { short_rows, long_rows };
+
+/// The little that generated code assumes about its tensors. `classify` finds it.
+struct ProblemClass {
+  /// A plan for aligned strides refuses other tensors.
+  Strides strides = Strides::aligned;
+  /// Whether a query has at most 2048 keys. It only picks the default tiles: every plan takes every length.
+  Length length = Length::long_rows;
+
+  auto operator<=>(const ProblemClass&) const = default;
+};
+
+// Each accepts the enumerators' names in any letter case, with '-' or '_'.
+Pass parse_pass(std::string_view text);
+Align parse_align(std::string_view text);
+ScheduleKind parse_schedule_kind(std::string_view text);
+Strides parse_strides(std::string_view text);
+
+std::string_view name(Pass pass);
+std::string_view name(Align align);
+std::string_view name(ScheduleKind kind);
+std::string_view name(Strides strides);
+
+}  // namespace attnjit

@@ -1,0 +1,86 @@
+// Where kernels run: a GPU, or the simulator on the CPU.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "attnjit/target.hpp"
+
+namespace attnjit {
+
+namespace detail {
+struct DeviceState;
+}
+
+/// A `cudaStream_t`; null is the default stream. The simulator has no streams, and finishes each call at once.
+using Stream = void*;
+
+struct DeviceInfo {
+  /// What `Device::open` takes: "cuda:0", "sim:sm_80".
+  std::string name;
+  std::string model;
+  /// What kernels are generated for.
+  Target target;
+  int multiprocessors = 0;
+  bool simulated = false;
+};
+
+struct DeviceOptions {
+  /// Generate for an older architecture than the GPU's own, such as sm_80 on an H100.
+  std::optional<Target> target{};
+  /// How many multiprocessors the simulator has. Each is a host thread.
+  std::optional<int> multiprocessors{};
+};
+
+/// Device memory, freed when its last copy goes. Frameworks pass their own memory instead.
+class Buffer {
+ public:
+  Buffer() = default;
+
+  void* data() const { return memory_.get(); }
+  std::size_t size() const { return size_; }
+
+ private:
+  friend class Device;
+  Buffer(std::shared_ptr<void> memory, std::size_t size) : memory_(std::move(memory)), size_(size) {}
+
+  std::shared_ptr<void> memory_;
+  std::size_t size_ = 0;
+};
+
+/// A handle: cheap to copy, and safe to share between threads. Handles opened alike share their compiled kernels.
+class Device {
+ public:
+  /// Opens "cuda:N" or "sim:TARGET". An empty name gives the first GPU or, if there is none, the simulator.
+  static Device open(std::string_view name = {}, const DeviceOptions& options = {});
+
+  /// The usable GPUs, then the simulated targets.
+  static std::vector<DeviceInfo> list();
+
+  const DeviceInfo& info() const;
+
+  Buffer allocate(std::size_t bytes) const;
+
+  /// Each waits for the work already on `stream`, and returns when its copy is complete.
+  void upload(void* destination, const void* source, std::size_t bytes, Stream stream = nullptr) const;
+  void download(void* destination, const void* source, std::size_t bytes, Stream stream = nullptr) const;
+
+  /// Waits for `stream`, and throws if a kernel on it failed.
+  void synchronize(Stream stream = nullptr) const;
+
+  /// The seconds that the device spends on what `enqueue` puts on `stream`.
+  double time(const std::function<void()>& enqueue, Stream stream = nullptr) const;
+
+ private:
+  friend struct detail::DeviceState;
+  explicit Device(detail::DeviceState& state) : state_(&state) {}
+
+  detail::DeviceState* state_;
+};
+
+}  // namespace attnjit

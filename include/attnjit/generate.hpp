@@ -1,0 +1,60 @@
+// Generated code, for reading. None of this needs a GPU.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "attnjit/config.hpp"
+#include "attnjit/target.hpp"
+
+namespace attnjit {
+
+namespace detail {
+struct Generated;
+}
+
+struct KernelInfo {
+  std::string name;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+/// What the vendor's assembler made of one kernel.
+struct KernelResources {
+  std::string name;
+  /// For each thread, at launch.
+  int registers = 0;
+  int spilled_bytes = 0;
+  /// The assembler's warnings about speed, such as serialised wgmmas.
+  std::vector<std::string> warnings{};
+};
+
+/// All kernels of a pass, as one module.
+class Code {
+ public:
+  /// PTX.
+  std::string text() const;
+  /// attnjit's own IR, with the recipe that launches it.
+  std::string ir() const;
+
+  /// The schedule, with every field set, and why it was chosen.
+  const Schedule& schedule() const;
+  const std::vector<std::string>& reasons() const;
+  std::vector<KernelInfo> kernels() const;
+
+  // These run ptxas, and `isa` also nvdisasm. They throw DeviceError if a tool is missing.
+  std::string binary() const;
+  std::string isa() const;
+  std::vector<KernelResources> resources() const;
+
+ private:
+  friend Code generate(const Config&, Pass, Target, const ProblemClass&);
+  explicit Code(std::shared_ptr<const detail::Generated> generated) : generated_(std::move(generated)) {}
+
+  std::shared_ptr<const detail::Generated> generated_;
+};
+
+Code generate(const Config& config, Pass pass, Target target, const ProblemClass& problem = {});
+
+}  // namespace attnjit

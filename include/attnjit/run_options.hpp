@@ -1,0 +1,22 @@
+// What a call needs besides its tensors.
+#pragma once
+
+#include <cstddef>
+
+#include "attnjit/device.hpp"
+
+namespace attnjit {
+
+/// Device memory for a call's temporaries. It need not be initialised, and calls that overlap need one each.
+struct Workspace {
+  void* data = nullptr;
+  std::size_t size = 0;
+};
+
+struct RunOptions {
+  Stream stream = nullptr;
+  /// At least the plan's `workspace_size`, aligned to 16 bytes.
+  Workspace workspace{};
+};
+
+}  // namespace attnjit

@@ -1,0 +1,26 @@
+// The GPU architectures that kernels can be generated for.
+#pragma once
+
+#include <compare>
+#include <string_view>
+#include <vector>
+
+namespace attnjit {
+
+class Target {
+ public:
+  /// Accepts an architecture or a product, in any letter case: "sm_90a", "sm90", "H100".
+  static Target parse(std::string_view text);
+  static std::vector<Target> all();
+
+  std::string_view name() const { return name_; }
+
+  auto operator<=>(const Target&) const = default;
+
+ private:
+  explicit Target(std::string_view name) : name_(name) {}
+
+  std::string_view name_;
+};
+
+}  // namespace attnjit

@@ -1,0 +1,38 @@
+// Borrowing the caller's CUDA context.
+#pragma once
+
+#include <mutex>
+
+#include "runtime/cuda/driver.hpp"
+
+namespace attnjit::cuda {
+
+class Gpu {
+ public:
+  explicit Gpu(int ordinal);
+
+  int handle() const { return handle_; }
+  int attribute(int which) const;
+
+  /// Retained on first use, and for good: freeing it would take our buffers with it.
+  Handle primary_context() const;
+
+ private:
+  int handle_ = 0;
+  mutable std::mutex mutex_;
+  mutable Handle primary_ = nullptr;
+};
+
+/// While this lives the GPU has a current context: the caller's if that is on this GPU, or else the primary one.
+class ContextScope {
+ public:
+  explicit ContextScope(const Gpu& gpu);
+  ~ContextScope();
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  bool pushed_ = false;
+};
+
+}  // namespace attnjit::cuda

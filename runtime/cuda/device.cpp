@@ -1,0 +1,115 @@
+#include "runtime/cuda/device.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "runtime/cuda/module.hpp"
+#include "support/log.hpp"
+#include "support/text.hpp"
+
+namespace attnjit::cuda {
+namespace {
+
+Target choose_target(const Gpu& gpu, std::string_view model, std::optional<Target> wanted) {
+  const int capability = 10 * gpu.attribute(capability_major) + gpu.attribute(capability_minor);
+  const int cuda_version = driver().cuda_version;
+  std::vector<Target> usable = Target::all();
+  std::erase_if(usable, [&](Target target) {
+    const ir::TargetInfo& info = ir::describe(target);
+    const bool runs = info.forward_compatible ? info.capability <= capability : info.capability == capability;
+    return !runs || info.shared_bytes > gpu.attribute(shared_bytes_per_block) || info.cuda_version > cuda_version;
+  });
+  if (usable.empty()) {
+    device_error("{} has compute capability {}.{}; attnjit needs 8.0 or later", model, capability / 10,
+                 capability % 10);
+  }
+  if (!wanted) return usable.back();
+  if (std::ranges::find(usable, *wanted) != usable.end()) return *wanted;
+  const int needed = ir::describe(*wanted).cuda_version;
+  refuse("target {} (CUDA {}.{} or later) can't run on {} with a driver for CUDA {}.{}; use one of {}", wanted->name(),
+         needed / 10, needed % 10, model, cuda_version / 10, cuda_version % 10,
+         join(usable, ", ", [](Target target) { return target.name(); }));
+}
+
+DeviceInfo describe_gpu(int ordinal, std::optional<Target> target) {
+  const Gpu gpu(ordinal);
+  std::array<char, 256> model{};
+  check(driver().device_name(model.data(), model.size() - 1, gpu.handle()), "name the device");
+  return {.name = fmt::format("cuda:{}", ordinal),
+          .model = model.data(),
+          .target = choose_target(gpu, model.data(), target),
+          .multiprocessors = gpu.attribute(multiprocessor_count)};
+}
+
+std::unique_ptr<void, Status (*)(Handle)> new_event() {
+  Handle event = nullptr;
+  check(driver().create_event(&event, 0), "create an event");
+  return {event, driver().destroy_event};
+}
+
+class CudaDevice final : public runtime::Device {
+ public:
+  CudaDevice(int ordinal, std::optional<Target> target) : Device(describe_gpu(ordinal, target)), gpu_(ordinal) {}
+
+  std::unique_ptr<runtime::Module> load(const ir::Program& program) override { return load_module(gpu_, program); }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    const ContextScope context(gpu_);
+    DeviceAddress address = 0;
+    check(driver().allocate(&address, bytes), fmt::format("allocate {} bytes", bytes));
+    // An address names its context, so freeing needs none to be current.
+    return {std::bit_cast<void*>(address), [free = driver().free, address](void*) { free(address); }};
+  }
+
+  void upload(void* destination, const void* source, std::size_t bytes, Stream stream) override {
+    const ContextScope context(gpu_);
+    check(driver().copy(std::bit_cast<DeviceAddress>(destination), std::bit_cast<DeviceAddress>(source), bytes, stream),
+          "copy memory");
+    synchronize(stream);
+  }
+
+  // With unified addressing, the driver knows which way a copy goes.
+  void download(void* destination, const void* source, std::size_t bytes, Stream stream) override {
+    upload(destination, source, bytes, stream);
+  }
+
+  void synchronize(Stream stream) override {
+    const ContextScope context(gpu_);
+    check(driver().synchronize(stream), "finish the stream's work");
+  }
+
+  double time(const std::function<void()>& enqueue, Stream stream) override {
+    const ContextScope context(gpu_);
+    const auto start = new_event();
+    const auto stop = new_event();
+    check(driver().record_event(start.get(), stream), "record an event");
+    enqueue();
+    check(driver().record_event(stop.get(), stream), "record an event");
+    synchronize(stream);
+    float milliseconds = 0;
+    check(driver().elapsed_time(&milliseconds, start.get(), stop.get()), "read its clock");
+    return 1e-3 * milliseconds;
+  }
+
+ private:
+  Gpu gpu_;
+};
+
+}  // namespace
+
+int count_devices() {
+  int count = 0;
+  try {
+    check(driver().device_count(&count), "count its devices");
+  } catch (const DeviceError& error) {
+    log(error.what());
+  }
+  return count;
+}
+
+std::unique_ptr<runtime::Device> open_device(int ordinal, std::optional<Target> target) {
+  return std::make_unique<CudaDevice>(ordinal, target);
+}
+
+}  // namespace attnjit::cuda

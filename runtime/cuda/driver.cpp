@@ -1,0 +1,69 @@
+#include "runtime/cuda/driver.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "support/error.hpp"
+
+namespace attnjit::cuda {
+namespace {
+
+constexpr const char* library_name = "libcuda.so.1";
+constexpr std::string_view without_a_gpu = "the simulator (device sim:sm_90a) needs no GPU";
+
+std::string describe_status(const Driver& api, Status status) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (api.error_name(status, &name) != success || api.error_string(status, &meaning) != success) {
+    return fmt::format("CUDA error {}", status);
+  }
+  return fmt::format("{} ({})", meaning, name);
+}
+
+template <class Function>
+void look_up(void* library, const char* symbol, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(library, symbol));
+  if (function == nullptr) {
+    device_error("the CUDA driver lacks {}; attnjit needs one for CUDA 12.0 (release 525) or later", symbol);
+  }
+}
+
+// Drivers of one CUDA version differ in their file's name, which ends in the release number, and in its size.
+std::string file_identity(void* symbol) {
+  Dl_info found{};
+  if (dladdr(symbol, &found) == 0) return {};
+  std::error_code ignored;
+  const auto file = std::filesystem::canonical(found.dli_fname, ignored);
+  return fmt::format("{} {}", file.filename().string(), std::filesystem::file_size(file, ignored));
+}
+
+Driver load() {
+  void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) device_error("no CUDA driver: {}. Install NVIDIA's driver; {}", dlerror(), without_a_gpu);
+  Driver api;
+#define ATTNJIT_LOOK_UP(name, vendor_name, parameters) look_up(library, #vendor_name, api.name);
+  ATTNJIT_CUDA_FUNCTIONS(ATTNJIT_LOOK_UP)
+#undef ATTNJIT_LOOK_UP
+  if (const Status status = api.init(0); status != success) {
+    device_error("the CUDA driver failed to start: {}; {}", describe_status(api, status), without_a_gpu);
+  }
+  int version = 0;
+  api.get_version(&version);
+  api.cuda_version = version / 1000 * 10 + version % 1000 / 10;
+  api.identity = fmt::format("CUDA {} {}", version, file_identity(reinterpret_cast<void*>(api.init)));
+  return api;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver api = load();
+  return api;
+}
+
+void check(Status status, std::string_view doing) {
+  if (status != success) device_error("the CUDA driver failed to {}: {}", doing, describe_status(driver(), status));
+}
+
+}  // namespace attnjit::cuda

@@ -1,0 +1,95 @@
+// The little of the CUDA driver API that we use, declared here and loaded with dlopen on first use.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace attnjit::cuda {
+
+using Status = int;
+/// Any of the driver's opaque pointers.
+using Handle = void*;
+using DeviceAddress = unsigned long long;
+
+// Each row is our name and the vendor's, so that a test can hold the table against cuda.h.
+// clang-format off
+#define ATTNJIT_CUDA_CONSTANTS(X)                                                  \
+  X(success,                   CUDA_SUCCESS, 0)                                    \
+  X(multiprocessor_count,      CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)       \
+  X(capability_major,          CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)   \
+  X(capability_minor,          CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)   \
+  X(shared_bytes_per_block,    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
+  X(dynamic_shared_limit,      CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(jit_input_ptx,             CU_JIT_INPUT_PTX, 1)                                \
+  X(jit_error_log,             CU_JIT_ERROR_LOG_BUFFER, 5)                         \
+  X(jit_error_log_size,        CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)              \
+  X(map_of_uint16,             CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                  \
+  X(map_not_interleaved,       CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                   \
+  X(map_swizzle_32,            CU_TENSOR_MAP_SWIZZLE_32B, 1)                       \
+  X(map_swizzle_64,            CU_TENSOR_MAP_SWIZZLE_64B, 2)                       \
+  X(map_swizzle_128,           CU_TENSOR_MAP_SWIZZLE_128B, 3)                      \
+  X(map_promote_128,           CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)              \
+  X(map_fill_zeros,            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)
+
+#define ATTNJIT_CUDA_FUNCTIONS(X)                                                                              \
+  X(init,                 cuInit, (unsigned))                                                                  \
+  X(get_version,          cuDriverGetVersion, (int*))                                                          \
+  X(error_name,           cuGetErrorName, (Status, const char**))                                              \
+  X(error_string,         cuGetErrorString, (Status, const char**))                                            \
+  X(device_count,         cuDeviceGetCount, (int*))                                                            \
+  X(get_device,           cuDeviceGet, (int*, int))                                                            \
+  X(device_name,          cuDeviceGetName, (char*, int, int))                                                  \
+  X(device_attribute,     cuDeviceGetAttribute, (int*, int, int))                                              \
+  X(retain_primary,       cuDevicePrimaryCtxRetain, (Handle*, int))                                            \
+  X(current_device,       cuCtxGetDevice, (int*))                                                              \
+  X(push_context,         cuCtxPushCurrent_v2, (Handle))                                                       \
+  X(pop_context,          cuCtxPopCurrent_v2, (Handle*))                                                       \
+  X(link_create,          cuLinkCreate_v2, (unsigned, int*, void**, Handle*))                                  \
+  X(link_add,             cuLinkAddData_v2, (Handle, int, void*, std::size_t, const char*, unsigned, int*, void**)) \
+  X(link_complete,        cuLinkComplete, (Handle, void**, std::size_t*))                                      \
+  X(link_destroy,         cuLinkDestroy, (Handle))                                                             \
+  X(load_library,         cuLibraryLoadData, (Handle*, const void*, int*, void**, unsigned, int*, void**, unsigned)) \
+  X(unload_library,       cuLibraryUnload, (Handle))                                                           \
+  X(get_kernel,           cuLibraryGetKernel, (Handle*, Handle, const char*))                                  \
+  X(get_function,         cuKernelGetFunction, (Handle*, Handle))                                              \
+  X(set_kernel_attribute, cuKernelSetAttribute, (int, int, Handle, int))                                       \
+  X(launch,               cuLaunchKernel, (Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+                                           unsigned, Handle, void**, void**))                                  \
+  X(encode_tensor_map,    cuTensorMapEncodeTiled, (Handle, int, std::uint32_t, void*, const std::uint64_t*,    \
+                                                   const std::uint64_t*, const std::uint32_t*,                 \
+                                                   const std::uint32_t*, int, int, int, int))                  \
+  X(allocate,             cuMemAlloc_v2, (DeviceAddress*, std::size_t))                                        \
+  X(free,                 cuMemFree_v2, (DeviceAddress))                                                       \
+  X(copy,                 cuMemcpyAsync, (DeviceAddress, DeviceAddress, std::size_t, Handle))                  \
+  X(synchronize,          cuStreamSynchronize, (Handle))                                                       \
+  X(create_event,         cuEventCreate, (Handle*, unsigned))                                                  \
+  X(destroy_event,        cuEventDestroy_v2, (Handle))                                                         \
+  X(record_event,         cuEventRecord, (Handle, Handle))                                                     \
+  X(elapsed_time,         cuEventElapsedTime, (float*, Handle, Handle))
+// clang-format on
+
+#define ATTNJIT_DECLARE(name, vendor_name, value) constexpr int name = value;
+ATTNJIT_CUDA_CONSTANTS(ATTNJIT_DECLARE)
+#undef ATTNJIT_DECLARE
+
+struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declaration.
+#define ATTNJIT_DECLARE(name, vendor_name, parameters) Status(*name) parameters = nullptr;
+  ATTNJIT_CUDA_FUNCTIONS(ATTNJIT_DECLARE)
+#undef ATTNJIT_DECLARE
+
+  /// The newest CUDA that it supports, as 10 · major + minor.
+  int cuda_version = 0;
+  /// Changes whenever the driver is upgraded.
+  std::string identity;
+};
+
+/// Throws DeviceError, with the cause, if there is no usable driver.
+const Driver& driver();
+
+/// Throws DeviceError unless `status` is success. `doing` completes "failed to …".
+void check(Status status, std::string_view doing);
+
+}  // namespace attnjit::cuda

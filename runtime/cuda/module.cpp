@@ -1,0 +1,119 @@
+#include "runtime/cuda/module.hpp"
+
+#include <array>
+#include <bit>
+
+#include "emitters/ptx/emit.hpp"
+#include "runtime/cache/disk_cache.hpp"
+#include "support/error.hpp"
+#include "support/log.hpp"
+
+namespace attnjit::cuda {
+namespace {
+
+constexpr std::size_t max_parameters = 96;
+
+using Owned = std::unique_ptr<void, Status (*)(Handle)>;
+
+// The linker is the one entry to the driver's compiler that hands back the binary.
+std::string compile(std::string text) {
+  std::array<char, 4096> errors{};
+  std::array options{jit_error_log, jit_error_log_size};
+  std::array<void*, 2> values{errors.data(), std::bit_cast<void*>(errors.size() - 1)};
+  Handle link = nullptr;
+  check(driver().link_create(options.size(), options.data(), values.data(), &link), "start its compiler");
+  const Owned owner(link, driver().link_destroy);
+
+  void* binary = nullptr;
+  std::size_t size = 0;
+  Status status = driver().link_add(link, jit_input_ptx, text.data(), text.size() + 1, "attnjit", 0, nullptr, nullptr);
+  if (status == success) status = driver().link_complete(link, &binary, &size);
+  check(status, fmt::format("compile the kernel [{}]", errors.data()));
+  return {static_cast<const char*>(binary), size};
+}
+
+struct alignas(ptx::tensor_map_alignment) Argument {
+  std::array<ir::Word, ptx::tensor_map_bytes / sizeof(ir::Word)> words;
+};
+
+void encode(const ir::TensorMap<ir::Operand>& recipe, const ir::RecipeValues& values, Argument& argument) {
+  const auto map = recipe.transform([&](const ir::Operand& operand) { return std::uint64_t(values(operand)); });
+  const auto box = std::bit_cast<std::array<std::uint32_t, 4>>(map.box);
+  constexpr std::array<std::uint32_t, 4> every_element{1, 1, 1, 1};
+  const int row_bytes = 2 * map.box[0];
+  const int swizzle = row_bytes == 128 ? map_swizzle_128 : row_bytes == 64 ? map_swizzle_64 : map_swizzle_32;
+  check(driver().encode_tensor_map(&argument, map_of_uint16, box.size(), std::bit_cast<void*>(map.address),
+                                   map.sizes.data(), map.strides.data(), box.data(), every_element.data(),
+                                   map_not_interleaved, swizzle, map_promote_128, map_fill_zeros),
+        "describe a tensor to TMA");
+}
+
+// A library, unlike a module, serves every context of the process.
+class CudaModule final : public runtime::Module {
+ public:
+  CudaModule(const Gpu& gpu, const ir::Program& program, std::string binary) : gpu_(gpu), binary_(std::move(binary)) {
+    Handle library = nullptr;
+    check(driver().load_library(&library, binary_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "load the kernel");
+    library_.reset(library);
+    for (const ir::Kernel& kernel : program.kernels) add(kernel);
+  }
+
+  void launch(const ir::RecipeValues& values, std::span<const runtime::Region> /*regions*/,
+              Stream stream) const override {
+    const ContextScope context(gpu_);
+    for (const Entry& entry : entries_) {
+      const auto blocks = static_cast<unsigned>(values(entry.blocks));
+      if (blocks == 0) continue;
+      std::array<Argument, max_parameters> arguments;
+      std::array<void*, max_parameters> pointers;
+      for (std::size_t n = 0; n < entry.parameters.size(); ++n) {
+        const ir::Parameter& parameter = entry.parameters[n];
+        arguments[n].words[0] = values(parameter.source);
+        if (parameter.map) encode(*parameter.map, values, arguments[n]);
+        pointers[n] = &arguments[n];
+      }
+      check(driver().launch(entry.kernel, blocks, 1, 1, entry.threads, 1, 1, entry.shared_bytes, stream,
+                            pointers.data(), nullptr),
+            "launch the kernel");
+    }
+  }
+
+ private:
+  struct Entry {
+    Handle kernel;
+    std::vector<ir::Parameter> parameters;
+    ir::Operand blocks;
+    int threads;
+    int shared_bytes;
+  };
+
+  void add(const ir::Kernel& kernel) {
+    ensure(kernel.parameters.size() <= max_parameters, "{} has too many parameters", kernel.name);
+    Handle handle = nullptr;
+    check(driver().get_kernel(&handle, library_.get(), kernel.name.c_str()), "find the kernel");
+    check(driver().set_kernel_attribute(dynamic_shared_limit, kernel.shared_bytes(), handle, gpu_.handle()),
+          "reserve shared memory");
+    // The driver would otherwise copy the code to the GPU at the first launch.
+    Handle function = nullptr;
+    check(driver().get_function(&function, handle), "load the kernel");
+    entries_.push_back({handle, kernel.parameters, kernel.blocks, kernel.threads, kernel.shared_bytes()});
+  }
+
+  const Gpu& gpu_;
+  std::string binary_;
+  Owned library_{nullptr, driver().unload_library};
+  std::vector<Entry> entries_;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Module> load_module(const Gpu& gpu, const ir::Program& program) {
+  const ContextScope context(gpu);
+  const std::string text = ptx::emit(program, {.watchdog = environment_flag("ATTNJIT_WATCHDOG")});
+  const std::string compiler =
+      fmt::format("{} for {}.{}", driver().identity, gpu.attribute(capability_major), gpu.attribute(capability_minor));
+  const runtime::CompileJob job{.source = text, .compiler = compiler, .description = program.description};
+  return std::make_unique<CudaModule>(gpu, program, runtime::cached_compile(job, [&] { return compile(text); }));
+}
+
+}  // namespace attnjit::cuda

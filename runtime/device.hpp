@@ -1,0 +1,53 @@
+// What every kind of device does: load programs, launch them, and hold memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "attnjit/device.hpp"
+#include "ir/evaluate.hpp"
+
+namespace attnjit::runtime {
+
+/// Memory that a call may touch. The simulator holds kernels to it.
+struct Region {
+  std::string_view name{};
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+  bool writable = false;
+};
+
+class Module {
+ public:
+  virtual ~Module() = default;
+
+  /// Puts the program's kernels on the stream, in order.
+  virtual void launch(const ir::RecipeValues& values, std::span<const Region> regions, Stream stream) const = 0;
+};
+
+/// The methods that `attnjit::Device` shares with this are described there.
+class Device {
+ public:
+  explicit Device(DeviceInfo info) : info_(std::move(info)) {}
+  virtual ~Device() = default;
+
+  const DeviceInfo& info() const { return info_; }
+
+  /// Compiles, or takes the binary from the disk cache. The module must not outlive the device.
+  virtual std::unique_ptr<Module> load(const ir::Program& program) = 0;
+
+  virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  virtual void upload(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
+  virtual void download(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+  virtual double time(const std::function<void()>& enqueue, Stream stream) = 0;
+
+ private:
+  DeviceInfo info_;
+};
+
+}  // namespace attnjit::runtime

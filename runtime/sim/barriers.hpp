@@ -1,0 +1,69 @@
+// A block's named barriers and mbarriers.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "runtime/sim/warp.hpp"
+
+namespace attnjit::sim {
+
+class Barriers {
+ public:
+  /// Moves its bytes as `writer`.
+  using Transfer = std::function<void(const Agent& writer)>;
+
+  explicit Barriers(int warps) : warps_(warps) {}
+
+  void reset(Time start);
+  /// The latest time of any barrier's own clock.
+  Time latest() const;
+
+  void arrive(Warp& warp, ir::Word id, int threads);
+  /// Returns false while the warp has to wait; it then calls again.
+  bool sync(Warp& warp, ir::Word id, int threads);
+
+  void init(Warp& warp, ir::Word address, int arrivals);
+  void arrive_at(Warp& warp, ir::Word address, int expected_bytes);
+  /// The transfer happens when a warp waits for it and nothing else is missing.
+  void add_transfer(const Warp& warp, ir::Word address, int bytes, Transfer transfer);
+  bool try_wait(Warp& warp, ir::Word address, ir::Word parity);
+
+  bool transfers_pending() const;
+
+ private:
+  struct Named {
+    int expected = 0;
+    int arrived = 0;
+    int generation = 0;
+    Clock gathering{};
+    Clock opened{};
+  };
+
+  struct Phased {
+    /// Its clock gathers those of the warps that arrive.
+    Agent agent{};
+    Clock completed{};
+    int initialiser = 0;
+    Time initialised = 0;
+    int arrivals = 0;
+    int pending = 0;
+    int bytes_due = 0;
+    int phase = 0;
+    std::vector<std::pair<int, Transfer>> transfers{};
+
+    void complete_if_ready();
+  };
+
+  Named& named(ir::Word id);
+  Phased& phased(const Warp& warp, ir::Word address);
+
+  int warps_;
+  Time start_ = 0;
+  std::array<Named, 16> named_{};
+  std::map<ir::Word, Phased> phased_;
+};
+
+}  // namespace attnjit::sim

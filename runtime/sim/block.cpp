@@ -1,0 +1,188 @@
+#include "runtime/sim/block.hpp"
+
+#include <algorithm>
+
+namespace attnjit::sim {
+namespace {
+
+using ir::Op;
+
+int warp_count(const Code& code) { return code.kernel.threads / code.lanes; }
+
+LaneMask lanes_where(const Warp& warp, const ir::Operand& condition) {
+  LaneMask mask = 0;
+  const Lanes values = warp.read(condition);
+  warp.for_active_lanes([&](int lane) { mask |= static_cast<LaneMask>(values[lane]) << lane; });
+  return mask;
+}
+
+// Calls visit(address, lane) with each active lane's mbarrier.
+template <class Visit>
+void for_mbarriers(const Execution& execution, Visit visit) {
+  execution.warp.for_active_lanes([&](int lane) {
+    execution.shared.locate(execution.range(execution.address(lane), sizeof(std::uint64_t)));
+    visit(execution.address(lane), lane);
+  });
+}
+
+bool synchronise(const Execution& execution) {
+  const auto& [instruction, warp, shared, barriers, launch] = execution;
+  const ir::Attributes& attributes = instruction.attributes;
+  bool ready = true;
+  switch (instruction.op) {
+    case Op::barrier_sync: return barriers.sync(warp, warp.uniform(instruction.operands[0]), attributes.count);
+    case Op::barrier_arrive: barriers.arrive(warp, warp.uniform(instruction.operands[0]), attributes.count); break;
+    case Op::mbarrier_init:
+      for_mbarriers(execution,
+                    [&](ir::Word at, int) { execution.barriers.init(execution.warp, at, attributes.count); });
+      break;
+    case Op::mbarrier_arrive:
+    case Op::mbarrier_expect:
+      for_mbarriers(execution,
+                    [&](ir::Word at, int) { execution.barriers.arrive_at(execution.warp, at, attributes.bytes); });
+      break;
+    case Op::mbarrier_wait:
+      ready = barriers.try_wait(warp, warp.uniform(instruction.operands[0]) + instruction.displacement,
+                                warp.uniform(instruction.operands[1]));
+      break;
+    default: internal_error("the simulator can't run {}", describe(instruction.op).name);
+  }
+  return ready;
+}
+
+}  // namespace
+
+Block::Block(Launch& launch)
+    : launch_(launch), code_(launch.code), shared_(code_.kernel, warp_count(code_)), barriers_(warp_count(code_)) {
+  warps_.reserve(warp_count(code_));
+  for (int index = 0; index < warp_count(code_); ++index) warps_.emplace_back(code_, index);
+}
+
+void Block::run(int index) {
+  index_ = index;
+  Time start = barriers_.latest() + 1;
+  for (const Warp& warp : warps_) start = std::max(start, warp.now() + 1);
+  for (Warp& warp : warps_) warp.reset(start);
+  shared_.reset(start);
+  barriers_.reset(start);
+
+  while (!std::ranges::all_of(warps_, [&](const Warp& warp) { return finished(warp); })) {
+    bool progress = false;
+    for (Warp& warp : warps_) progress |= take_turn(warp);
+    if (!progress) report_deadlock();
+  }
+  if (barriers_.transfers_pending()) report("missing wait: the block ends while a TMA load is in flight");
+}
+
+bool Block::take_turn(Warp& warp) {
+  const bool at_barrier = warp.barrier_generation.has_value();
+  bool progress = false;
+  try {
+    for (; !finished(warp); ++warp.position, progress = true) {
+      const ir::Instruction& instruction = code_.kernel.body[warp.position];
+      warp.check_register_hazards(instruction);
+      if (!execute({instruction, warp, shared_, barriers_, launch_})) {
+        return progress || at_barrier != warp.barrier_generation.has_value();
+      }
+    }
+    retire(warp);
+  } catch (const Fault& problem) {
+    report(fmt::format("{}; warp {} at {}", problem.what(), warp.id, code_.describe(warp.position)));
+  }
+  return progress;
+}
+
+bool Block::execute(const Execution& execution) {
+  const ir::Instruction& instruction = execution.instruction;
+  const ir::Attributes& attributes = instruction.attributes;
+  Warp& warp = execution.warp;
+  if (describe(instruction.op).effect == ir::Effect::arithmetic) {
+    warp.run_arithmetic(instruction);
+    return true;
+  }
+  const auto yield = [&](auto value) { warp.write(instruction.results[0], value); };
+  const auto everywhere = [&](ir::Word value) { yield([value](int) { return value; }); };
+  switch (instruction.op) {
+    case Op::thread_index: yield([&](int lane) { return warp.id * warp.lanes() + lane; }); break;
+    case Op::block_index: everywhere(index_); break;
+    case Op::parameter: everywhere(launch_.arguments[attributes.index]); break;
+    case Op::shared_base: everywhere(SharedMemory::base); break;
+
+    case Op::shuffle_xor: yield([&](int lane) { return execution.operand(0)[lane ^ attributes.index]; }); break;
+    case Op::broadcast: everywhere(execution.operand(0)[attributes.index]); break;
+    case Op::any: everywhere(lanes_where(warp, instruction.operands[0]) != 0 ? 1 : 0); break;
+    case Op::elect: yield([](int lane) { return lane == 0 ? 1 : 0; }); break;
+
+    case Op::load_global: load_global(execution); break;
+    case Op::store_global: store_global(execution); break;
+    case Op::load_shared: load_shared(execution); break;
+    case Op::store_shared: store_shared(execution); break;
+    case Op::load_matrix: load_matrix(execution); break;
+    case Op::store_matrix: store_matrix(execution); break;
+    case Op::copy_async: copy_async(execution); break;
+    case Op::tensor_load: tensor_load(execution); break;
+    case Op::tensor_store: tensor_store(execution); break;
+    case Op::commit: warp.queue(attributes.queue).commit(); break;
+    case Op::wait: warp.queue(attributes.queue).wait(attributes.count); break;
+    case Op::proxy_fence: shared_.proxy_fence(warp); break;
+    case Op::mma: mma(execution); break;
+    case Op::wgmma: wgmma(execution); break;
+    case Op::wgmma_fence: warp.wgmma_fence(); break;
+
+    case Op::begin_if:
+    case Op::begin_else:
+    case Op::end_if:
+    case Op::break_if:
+    case Op::end_loop: branch(instruction, warp); break;
+
+    // These only change how fast a GPU runs, or keep together lanes that are never apart here.
+    case Op::sync_warp:
+    case Op::tensor_prefetch:
+    case Op::grow_registers:
+    case Op::shrink_registers:
+    case Op::begin_loop:
+    case Op::comment: break;
+    default: return synchronise(execution);
+  }
+  return true;
+}
+
+// A jump lands on a bracket, and execution goes on after it.
+void Block::branch(const ir::Instruction& instruction, Warp& warp) const {
+  const int bracket = code_.jumps[warp.position];
+  const auto divergent = [](const ir::Instruction& opener) {
+    return opener.op == Op::begin_if && !opener.attributes.uniform;
+  };
+  if (divergent(instruction)) {
+    const LaneMask taken = lanes_where(warp, instruction.operands[0]);
+    if (taken != 0) return warp.outer_masks.push_back(std::exchange(warp.active, taken));
+  } else if (instruction.op == Op::begin_if || instruction.op == Op::break_if) {
+    if ((warp.uniform(instruction.operands[0]) != 0) == (instruction.op == Op::begin_if)) return;
+  } else if (instruction.op == Op::end_if) {
+    if (!divergent(code_.kernel.body[bracket])) return;
+    warp.active = warp.outer_masks.back();
+    return warp.outer_masks.pop_back();
+  }
+  warp.position = bracket;
+}
+
+void Block::retire(Warp& warp) const {
+  if (!warp.queue(ir::Queue::tensor_stores).idle()) fault("missing wait: a TMA store is still reading shared memory");
+  if (!warp.queue(ir::Queue::matmuls).idle()) fault("missing wait: a wgmma is still in flight");
+}
+
+void Block::report(std::string_view problem) const {
+  device_error("simulated kernel {}, block {}: {}", code_.kernel.name, index_, problem);
+}
+
+void Block::report_deadlock() const {
+  std::string waits;
+  int previous = -1;
+  for (const Warp& warp : warps_) {
+    if (finished(warp) || std::exchange(previous, warp.position) == warp.position) continue;
+    waits += fmt::format("\n  warp {} waits at {}", warp.id, code_.describe(warp.position));
+  }
+  report("deadlock" + waits);
+}
+
+}  // namespace attnjit::sim

@@ -1,0 +1,39 @@
+// Vector clocks: how the simulator knows whether one access is ordered before another, however the warps happened to
+// take turns.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+namespace attnjit::sim {
+
+using Time = std::uint32_t;
+
+/// The agents are a block's warps, then its mbarriers, which stand for the TMA loads that complete on them.
+constexpr int max_agents = 96;
+
+/// For each agent, the latest of its times that the holder is ordered after.
+struct Clock {
+  std::array<Time, max_agents> seen{};
+
+  void merge(const Clock& other) {
+    for (int agent = 0; agent < max_agents; ++agent) seen[agent] = std::max(seen[agent], other.seen[agent]);
+  }
+};
+
+/// Who makes an access.
+struct Agent {
+  int id = 0;
+  Clock clock{};
+
+  Time now() const { return clock.seen[id]; }
+
+  /// Orders all that the agent has done before whoever later merges `gate`.
+  void release(Clock& gate) {
+    gate.merge(clock);
+    ++clock.seen[id];
+  }
+};
+
+}  // namespace attnjit::sim

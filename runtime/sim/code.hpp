@@ -1,0 +1,23 @@
+// A kernel prepared for interpretation.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/program.hpp"
+
+namespace attnjit::sim {
+
+struct Code {
+  Code(ir::Kernel source, const ir::TargetInfo& target);
+
+  /// The instruction and the comment that it stands under, for messages.
+  std::string describe(int at) const;
+
+  ir::Kernel kernel;
+  int lanes;
+  /// For each instruction that can jump, the index of the bracket that it jumps to.
+  std::vector<int> jumps;
+};
+
+}  // namespace attnjit::sim

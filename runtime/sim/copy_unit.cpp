@@ -1,0 +1,153 @@
+// Loads, stores, cp.async and TMA.
+#include <cstring>
+
+#include "ir/fragments.hpp"
+#include "runtime/sim/execution.hpp"
+
+namespace attnjit::sim {
+namespace {
+
+using Words = std::array<std::int32_t, 4>;
+using Chunk = std::array<std::byte, ir::chunk_bytes>;
+
+// `from` is null for zeros.
+void to_registers(const Execution& execution, int lane, const std::byte* from) {
+  Words words{};
+  if (from != nullptr) std::memcpy(words.data(), from, execution.instruction.attributes.bytes);
+  const auto& results = execution.instruction.results;
+  for (std::size_t n = 0; n < results.size(); ++n) execution.warp.lanes_of(results[n])[lane] = words[n];
+}
+
+void from_registers(const Execution& execution, int lane, int first_operand, std::byte* to) {
+  Words words{};
+  for (int n = first_operand; n < std::ssize(execution.instruction.operands); ++n) {
+    words[n - first_operand] = static_cast<std::int32_t>(execution.operand(n)[lane]);
+  }
+  std::memcpy(to, words.data(), execution.instruction.attributes.bytes);
+}
+
+// One lane's TMA request.
+class Box {
+ public:
+  Box(const Execution& execution, int lane) : map_(&execution.launch.maps.at(execution.operand(0)[lane])) {
+    for (int axis = 0; axis < std::ssize(origin_); ++axis) origin_[axis] = execution.operand(1 + axis)[lane];
+    const int bytes = row_bytes() * map_->box[1] * map_->box[2] * map_->box[3];
+    range = {execution.instruction.attributes.buffer, execution.operand(5)[lane], bytes, 128};
+  }
+
+  bool starts_inside() const { return std::ranges::min(origin_) >= 0; }
+
+  // Calls visit(offset in the box, global address, bytes) for each chunk. Only `bytes` of it lie inside the tensor.
+  template <class Visit>
+  void for_chunks(Visit visit) const {
+    for (int offset = 0; offset < range.bytes; offset += ir::chunk_bytes) {
+      const ir::Word column = origin_[0] + offset % row_bytes() / 2;
+      ir::Word address = map_->address + 2 * column;
+      ir::Word bytes = column < 0 ? 0 : std::clamp<ir::Word>(2 * (map_->sizes[0] - column), 0, ir::chunk_bytes);
+      int rest = offset / row_bytes();
+      for (int axis = 1; axis < std::ssize(origin_); rest /= map_->box[axis++]) {
+        const ir::Word index = origin_[axis] + rest % map_->box[axis];
+        if (index < 0 || index >= map_->sizes[axis]) bytes = 0;
+        if (bytes > 0) address += index * map_->strides[axis - 1];
+      }
+      visit(ir::swizzle(range.address + offset, row_bytes()) - range.address, address, static_cast<int>(bytes));
+    }
+  }
+
+  SharedMemory::Range range;
+
+ private:
+  int row_bytes() const { return 2 * map_->box[0]; }
+
+  const ir::TensorMap<ir::Word>* map_;
+  std::array<ir::Word, 4> origin_{};
+};
+
+Chunk read_chunk(const Launch& launch, ir::Word address, int bytes) {
+  Chunk chunk{};
+  if (bytes > 0) std::memcpy(chunk.data(), launch.global(address, bytes, ir::chunk_bytes, Access::read), bytes);
+  return chunk;
+}
+
+}  // namespace
+
+void load_global(const Execution& execution) {
+  const int bytes = execution.instruction.attributes.bytes;
+  execution.warp.for_active_lanes([&](int lane) {
+    const bool wanted = execution.operand(1)[lane] != 0;
+    to_registers(execution, lane,
+                 wanted ? execution.launch.global(execution.address(lane), bytes, bytes, Access::read) : nullptr);
+  });
+}
+
+void store_global(const Execution& execution) {
+  const int bytes = execution.instruction.attributes.bytes;
+  execution.warp.for_active_lanes([&](int lane) {
+    if (execution.operand(1)[lane] == 0) return;
+    from_registers(execution, lane, 2, execution.launch.global(execution.address(lane), bytes, bytes, Access::write));
+  });
+}
+
+void load_shared(const Execution& execution) {
+  execution.warp.for_active_lanes([&](int lane) {
+    const auto range = execution.range(execution.address(lane), execution.instruction.attributes.bytes);
+    to_registers(execution, lane, execution.shared.read(range, execution.warp));
+  });
+}
+
+void store_shared(const Execution& execution) {
+  execution.warp.for_active_lanes([&](int lane) {
+    const auto range = execution.range(execution.address(lane), execution.instruction.attributes.bytes);
+    from_registers(execution, lane, 1, execution.shared.write(range, execution.warp));
+  });
+}
+
+void copy_async(const Execution& execution) {
+  std::vector<std::pair<SharedMemory::Range, Chunk>> chunks;
+  chunks.reserve(execution.warp.lanes());
+  execution.warp.for_active_lanes([&](int lane) {
+    chunks.emplace_back(
+        execution.range(execution.address(lane), ir::chunk_bytes),
+        read_chunk(execution.launch, execution.operand(1)[lane], static_cast<int>(execution.operand(2)[lane])));
+    execution.shared.begin_write(chunks.back().first, execution.warp);
+  });
+  execution.defer(ir::Queue::copies, [execution, chunks = std::move(chunks)] {
+    for (const auto& [range, chunk] : chunks) {
+      std::ranges::copy(chunk, execution.shared.finish_write(range, execution.warp, Proxy::generic));
+    }
+  });
+}
+
+void tensor_load(const Execution& execution) {
+  execution.warp.for_active_lanes([&](int lane) {
+    const Box box(execution, lane);
+    execution.shared.begin_write(box.range, execution.warp);
+    std::vector<std::byte> contents(box.range.bytes);
+    box.for_chunks([&](ir::Word offset, ir::Word address, int bytes) {
+      std::ranges::copy(read_chunk(execution.launch, address, bytes), &contents.at(offset));
+    });
+    auto transfer = [&shared = execution.shared, range = box.range,
+                     contents = std::move(contents)](const Agent& writer) {
+      std::ranges::copy(contents, shared.finish_write(range, writer, Proxy::async));
+    };
+    execution.barriers.add_transfer(execution.warp, execution.operand(6)[lane], box.range.bytes, std::move(transfer));
+  });
+}
+
+void tensor_store(const Execution& execution) {
+  execution.warp.for_active_lanes([&](int lane) {
+    const Box box(execution, lane);
+    if (!box.starts_inside()) fault("out of bounds: a TMA store can't start at a negative coordinate");
+    const std::byte* source = execution.shared.read(box.range, execution.warp, Proxy::async);
+    execution.defer(ir::Queue::tensor_stores, [execution, box, issued = std::vector(source, source + box.range.bytes)] {
+      const std::byte* contents = execution.shared.read(box.range, execution.warp, Proxy::async);
+      if (!std::equal(issued.begin(), issued.end(), contents)) fault("missing wait: the source was overwritten");
+      box.for_chunks([&](ir::Word offset, ir::Word address, int bytes) {
+        if (bytes == 0) return;
+        std::memcpy(execution.launch.global(address, bytes, ir::chunk_bytes, Access::write), contents + offset, bytes);
+      });
+    });
+  });
+}
+
+}  // namespace attnjit::sim

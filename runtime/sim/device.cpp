@@ -1,0 +1,105 @@
+#include "runtime/sim/device.hpp"
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "runtime/sim/block.hpp"
+#include "support/arithmetic.hpp"
+#include "support/log.hpp"
+
+namespace attnjit::sim {
+namespace {
+
+// Blocks start in the order of their indices, as on a GPU, and each multiprocessor holds one at a time.
+void run_grid(Launch& launch, int blocks, int multiprocessors) {
+  std::atomic<std::int64_t> next = 0;
+  std::mutex mutex;
+  std::exception_ptr failure;
+  const auto multiprocessor = [&] {
+    try {
+      Block block(launch);
+      for (std::int64_t index = next++; index < blocks && !launch.failed; index = next++)
+        block.run(static_cast<int>(index));
+    } catch (...) {
+      const std::scoped_lock lock(mutex);
+      if (!launch.failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> threads(std::min(blocks, multiprocessors));
+    for (std::jthread& thread : threads) thread = std::jthread(multiprocessor);
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+class SimulatedModule final : public runtime::Module {
+ public:
+  SimulatedModule(const ir::Program& program, int multiprocessors) : multiprocessors_(multiprocessors) {
+    for (const ir::Kernel& kernel : program.kernels) codes_.emplace_back(kernel, *program.target);
+  }
+
+  void launch(const ir::RecipeValues& values, std::span<const runtime::Region> regions,
+              Stream /*stream*/) const override {
+    for (const Code& code : codes_) {
+      const auto blocks = static_cast<int>(values(code.kernel.blocks));
+      if (blocks == 0) continue;
+      Launch launch(code, values, regions);
+      run_grid(launch, blocks, multiprocessors_);
+    }
+  }
+
+ private:
+  std::vector<Code> codes_;
+  int multiprocessors_;
+};
+
+class Simulator final : public runtime::Device {
+ public:
+  using Device::Device;
+
+  std::unique_ptr<runtime::Module> load(const ir::Program& program) override {
+    return std::make_unique<SimulatedModule>(program, info().multiprocessors);
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    constexpr std::size_t alignment = 256;
+    void* memory = nullptr;
+    if (posix_memalign(&memory, alignment, bytes) != 0) device_error("{} can't allocate {} bytes", info().name, bytes);
+    return {memory, std::free};
+  }
+
+  void upload(void* destination, const void* source, std::size_t bytes, Stream /*stream*/) override {
+    std::memcpy(destination, source, bytes);
+  }
+
+  void download(void* destination, const void* source, std::size_t bytes, Stream stream) override {
+    upload(destination, source, bytes, stream);
+  }
+
+  void synchronize(Stream /*stream*/) override {}
+
+  double time(const std::function<void()>& enqueue, Stream /*stream*/) override {
+    const Stopwatch stopwatch;
+    enqueue();
+    return stopwatch.seconds();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Device> open_device(Target target, int multiprocessors) {
+  if (multiprocessors < 1 || multiprocessors > max_multiprocessors) {
+    refuse("multiprocessors is {}; the simulator takes 1 to {}", multiprocessors, max_multiprocessors);
+  }
+  return std::make_unique<Simulator>(DeviceInfo{.name = fmt::format("sim:{}", target.name()),
+                                                .model = "simulator on the CPU",
+                                                .target = target,
+                                                .multiprocessors = multiprocessors,
+                                                .simulated = true});
+}
+
+}  // namespace attnjit::sim

@@ -1,0 +1,56 @@
+// One warp executing one instruction, and the units that it can hand the instruction to.
+#pragma once
+
+#include "runtime/sim/barriers.hpp"
+#include "runtime/sim/fault.hpp"
+#include "runtime/sim/launch.hpp"
+#include "runtime/sim/shared_memory.hpp"
+#include "runtime/sim/warp.hpp"
+
+namespace attnjit::sim {
+
+/// Cheap to copy: deferred work keeps one.
+struct Execution {
+  const ir::Instruction& instruction;
+  Warp& warp;
+  SharedMemory& shared;
+  Barriers& barriers;
+  Launch& launch;
+
+  Lanes operand(int index) const { return warp.read(instruction.operands[index]); }
+  ir::Word address(int lane) const { return operand(0)[lane] + instruction.displacement; }
+
+  /// `bytes` of the instruction's buffer, aligned to their size.
+  SharedMemory::Range range(ir::Word address, int bytes) const {
+    return {instruction.attributes.buffer, address, bytes, bytes};
+  }
+
+  /// Runs `work` when a wait on `queue` demands it. A fault in it names this instruction too.
+  template <class Work>
+  void defer(ir::Queue queue, Work work) const {
+    warp.queue(queue).add([work = std::move(work), &code = launch.code, at = warp.position] {
+      try {
+        work();
+      } catch (const Fault& problem) {
+        fault("{}, in completing {}", problem.what(), code.describe(at));
+      }
+    });
+  }
+};
+
+// copy_unit.cpp
+void load_global(const Execution& execution);
+void store_global(const Execution& execution);
+void load_shared(const Execution& execution);
+void store_shared(const Execution& execution);
+void copy_async(const Execution& execution);
+void tensor_load(const Execution& execution);
+void tensor_store(const Execution& execution);
+
+// matrix_unit.cpp
+void load_matrix(const Execution& execution);
+void store_matrix(const Execution& execution);
+void mma(const Execution& execution);
+void wgmma(const Execution& execution);
+
+}  // namespace attnjit::sim

@@ -1,0 +1,33 @@
+// What all the blocks of one launch share: arguments and global memory.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "runtime/device.hpp"
+#include "runtime/sim/code.hpp"
+
+namespace attnjit::sim {
+
+enum class Access : std::uint8_t { read, write };
+
+class Launch {
+ public:
+  Launch(const Code& code, const ir::RecipeValues& values, std::span<const runtime::Region> regions);
+
+  /// The host's memory at `address`, after checking its bounds and alignment.
+  std::byte* global(ir::Word address, int bytes, int alignment, Access access) const;
+
+  const Code& code;
+  /// By parameter. A tensor map's argument is its index in `maps`.
+  std::vector<ir::Word> arguments;
+  std::vector<ir::TensorMap<ir::Word>> maps;
+  std::atomic<bool> failed = false;
+
+ private:
+  std::span<const runtime::Region> regions_;
+};
+
+}  // namespace attnjit::sim

@@ -1,0 +1,213 @@
+// ldmatrix, stmatrix, mma and wgmma.
+#include <cstring>
+
+#include "ir/fragments.hpp"
+#include "runtime/sim/execution.hpp"
+#include "support/number_formats.hpp"
+
+namespace attnjit::sim {
+namespace {
+
+using ir::matrix_side;
+using ir::Operand;
+using Operands = std::span<const Operand>;
+using Row = std::array<std::uint16_t, matrix_side>;
+
+constexpr int warp_size = 32;
+constexpr int depth = 16;
+constexpr int max_columns = 256;
+
+// Where half `half` of a lane's register lies in an 8×8 matrix.
+ir::Offset in_matrix(int lane, int half, bool transpose) {
+  const ir::Offset at{lane / 4, 2 * (lane % 4) + half};
+  return transpose ? at.transposed() : at;
+}
+
+std::uint16_t half_of(ir::Word word, int half) { return static_cast<std::uint16_t>(word >> (16 * half)); }
+
+// Fragment::position for every lane and element.
+class Positions {
+ public:
+  explicit Positions(const ir::Fragment& fragment) {
+    for (int element = 0; element < std::ssize(fragment.elements); ++element) {
+      for (int lane = 0; lane < warp_size; ++lane) table_[element][lane] = fragment.position(lane, element);
+    }
+  }
+
+  ir::Offset operator()(int lane, int element) const { return table_[element][lane]; }
+
+ private:
+  std::array<std::array<ir::Offset, warp_size>, 8> table_{};
+};
+
+// One warp's share of a matmul: 16 rows, a depth of 16, and up to `Width` columns.
+template <int Width>
+using Matrix = std::array<std::array<float, Width>, depth>;
+
+template <int Width>
+void unpack(const Execution& execution, Operands words, const Positions& positions, Matrix<Width>& matrix) {
+  for (int element = 0; element < 2 * std::ssize(words); ++element) {
+    const Lanes values = execution.warp.read(words[element / 2]);
+    for (int lane = 0; lane < warp_size; ++lane) {
+      const ir::Offset at = positions(lane, element);
+      matrix[at.row][at.column] = from_half(half_of(values[lane], element % 2), execution.instruction.attributes.dtype);
+    }
+  }
+}
+
+Matrix<depth> unpack_a(const Execution& execution, Operands words) {
+  static const Positions positions(ir::warp_mma().a);
+  Matrix<depth> a;
+  unpack<depth>(execution, words, positions, a);
+  return a;
+}
+
+// results = a · b + addends, where no addends means zeros.
+template <int Width>
+void multiply(const Execution& execution, const Matrix<depth>& a, const Matrix<Width>& b, Operands addends) {
+  static const Positions positions(ir::warp_mma().c);
+  const Operands results = execution.instruction.results;
+  for (std::size_t first = 0; first < results.size(); first += 4) {
+    Matrix<matrix_side> product{};
+    for (int row = 0; row < depth; ++row) {
+      for (int k = 0; k < depth; ++k) {
+        for (int column = 0; column < matrix_side; ++column)
+          product[row][column] += a[row][k] * b[k][2 * first + column];
+      }
+    }
+    for (int element = 0; element < 4; ++element) {
+      const Operand zero{.type = ir::Type::f32};
+      const Lanes addend = execution.warp.read(addends.empty() ? zero : addends[first + element]);
+      const std::span<ir::Word> result = execution.warp.lanes_of(results[first + element]);
+      for (int lane = 0; lane < warp_size; ++lane) {
+        const ir::Offset at = positions(lane, element);
+        result[lane] = ir::to_word(ir::to_float(addend[lane]) + product[at.row][at.column]);
+      }
+    }
+  }
+}
+
+// An operand of wgmma in shared memory: `count` rows of A, or columns of B, from `first` on.
+struct SharedOperand {
+  ir::MatrixDescriptor descriptor;
+  bool transposed;
+  int first;
+  int count;
+
+  // Calls visit(index, k, chunk) for each chunk. Its elements run along k, or along the index if transposed.
+  template <class Visit>
+  void read(const Execution& execution, Visit visit) const {
+    const int buffer = buffer_at(execution.launch.code.kernel);
+    for (int chunk = 0; chunk < count * depth / matrix_side; ++chunk) {
+      const int index = transposed ? chunk / depth * matrix_side : chunk / 2;
+      const int k = transposed ? chunk % depth : chunk % 2 * matrix_side;
+      const int row = transposed ? k : first + index;
+      const int along_row = 2 * (transposed ? first + index : k);
+      const int address = descriptor.address + row / matrix_side * descriptor.group_bytes +
+                          row % matrix_side * descriptor.row_bytes +
+                          along_row / descriptor.row_bytes * descriptor.slab_bytes + along_row % descriptor.row_bytes;
+      const SharedMemory::Range range{buffer, ir::swizzle(address, descriptor.row_bytes), ir::chunk_bytes,
+                                      ir::chunk_bytes};
+      visit(index, k, execution.shared.read(range, execution.warp, Proxy::async));
+    }
+  }
+
+  // Calls store(index, k, value) for each element.
+  template <class Store>
+  void load(const Execution& execution, Store store) const {
+    read(execution, [&, dtype = execution.instruction.attributes.dtype](int index, int k, const std::byte* chunk) {
+      Row elements;
+      std::memcpy(elements.data(), chunk, sizeof elements);
+      for (const std::uint16_t element : elements) {
+        store(index, k, from_half(element, dtype));
+        ++(transposed ? index : k);
+      }
+    });
+  }
+
+  // The whole operand must lie in the buffer where it starts.
+  int buffer_at(const ir::Kernel& kernel) const {
+    int buffer = static_cast<int>(kernel.buffers.size()) - 1;
+    while (buffer > 0 && SharedMemory::base + kernel.buffers[buffer].offset > descriptor.address) --buffer;
+    return buffer;
+  }
+};
+
+}  // namespace
+
+void load_matrix(const Execution& execution) {
+  const ir::Instruction& instruction = execution.instruction;
+  std::array<Row, warp_size> rows;
+  for (int lane = 0; lane < matrix_side * std::ssize(instruction.results); ++lane) {
+    const auto range = execution.range(execution.address(lane), sizeof(Row));
+    std::memcpy(rows[lane].data(), execution.shared.read(range, execution.warp), sizeof(Row));
+  }
+  for (int matrix = 0; matrix < std::ssize(instruction.results); ++matrix) {
+    execution.warp.write(instruction.results[matrix], [&](int lane) {
+      const auto element = [&](int half) -> std::uint32_t {
+        const ir::Offset at = in_matrix(lane, half, instruction.attributes.transpose);
+        return rows[matrix_side * matrix + at.row][at.column];
+      };
+      return static_cast<std::int32_t>(element(1) << 16 | element(0));
+    });
+  }
+}
+
+void store_matrix(const Execution& execution) {
+  for (int matrix = 0; matrix + 1 < std::ssize(execution.instruction.operands); ++matrix) {
+    std::array<Row, matrix_side> rows;
+    for (int element = 0; element < 2 * warp_size; ++element) {
+      const ir::Offset at = in_matrix(element / 2, element % 2, execution.instruction.attributes.transpose);
+      rows[at.row][at.column] = half_of(execution.operand(1 + matrix)[element / 2], element % 2);
+    }
+    for (int row = 0; row < matrix_side; ++row) {
+      const auto range = execution.range(execution.address(matrix_side * matrix + row), sizeof(Row));
+      std::memcpy(execution.shared.write(range, execution.warp), rows[row].data(), sizeof(Row));
+    }
+  }
+}
+
+void mma(const Execution& execution) {
+  static const Positions b_positions(ir::warp_mma().b);
+  const Operands operands = execution.instruction.operands;
+  Matrix<matrix_side> b;
+  unpack<matrix_side>(execution, operands.subspan(4, 2), b_positions, b);
+  multiply<matrix_side>(execution, unpack_a(execution, operands.first(4)), b, operands.last(4));
+}
+
+void wgmma(const Execution& execution) {
+  const ir::Instruction& instruction = execution.instruction;
+  Warp& warp = execution.warp;
+  const auto descriptor = [&](int index) {
+    return ir::MatrixDescriptor::decode(warp.uniform(instruction.operands[index]));
+  };
+  const bool accumulate = warp.uniform(instruction.operands[0]) != 0;
+  const SharedOperand b{descriptor(1), instruction.attributes.transpose, 0,
+                        2 * static_cast<int>(instruction.results.size())};
+  std::optional<SharedOperand> a;
+  if (instruction.operands.size() == 3) {
+    a = {descriptor(2), instruction.attributes.transpose_a, depth * (warp.id % ir::warps_per_warpgroup), depth};
+  }
+
+  // The operands must be ready from now, and stay untouched until the wait.
+  const auto ignore = [](int, int, const std::byte*) {};
+  b.read(execution, ignore);
+  if (a) a->read(execution, ignore);
+  warp.hold_registers(instruction, +1);
+
+  execution.defer(ir::Queue::matmuls, [execution, a, b, accumulate] {
+    const ir::Instruction& issued = execution.instruction;
+    Matrix<depth> left;
+    Matrix<max_columns> right;
+    if (a) {
+      a->load(execution, [&](int row, int k, float value) { left[row][k] = value; });
+    } else {
+      left = unpack_a(execution, Operands(issued.operands).last(4));
+    }
+    b.load(execution, [&](int column, int k, float value) { right[k][column] = value; });
+    multiply<max_columns>(execution, left, right, accumulate ? Operands(issued.results) : Operands());
+    execution.warp.hold_registers(issued, -1);
+  });
+}
+
+}  // namespace attnjit::sim

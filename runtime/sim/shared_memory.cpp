@@ -1,0 +1,98 @@
+#include "runtime/sim/shared_memory.hpp"
+
+#include <algorithm>
+
+#include "runtime/sim/fault.hpp"
+
+namespace attnjit::sim {
+namespace {
+
+constexpr int word_bytes = 4;
+
+}  // namespace
+
+SharedMemory::SharedMemory(const ir::Kernel& kernel, int warps)
+    : kernel_(kernel),
+      data_(kernel.shared_bytes()),
+      writes_(data_.size() / word_bytes),
+      reads_(warps, std::vector<Time>(writes_.size())),
+      fenced_(warps) {}
+
+int SharedMemory::locate(const Range& range) const {
+  const ir::SharedBuffer& buffer = kernel_.buffers[range.buffer];
+  const ir::Word offset = range.address - base - buffer.offset;
+  if (offset < 0 || offset + range.bytes > buffer.bytes) {
+    fault("out of bounds: {} bytes at offset {} of shared buffer '{}', which has {}", range.bytes, offset, buffer.name,
+          buffer.bytes);
+  }
+  if (range.address % range.alignment != 0) {
+    fault("misaligned: offset {} of shared buffer '{}' is no multiple of {}", offset, buffer.name, range.alignment);
+  }
+  return static_cast<int>(range.address - base);
+}
+
+const std::byte* SharedMemory::read(const Range& range, const Agent& reader, Proxy proxy) {
+  const int offset = locate(range);
+  const int first = offset / word_bytes;
+  const int words = range.bytes / word_bytes;
+  for (int word = first; word < first + words; ++word) {
+    const LastWrite& last = writes_[word];
+    if (word > first && last == writes_[word - 1]) continue;
+    if (last.time < start_) fault("unwritten memory: reads {}, which nothing has written", place(range, word));
+    check_after_write(range, word, reader, "reads");
+    if (proxy == Proxy::async && last.proxy == Proxy::generic && last.time > fenced_[last.agent]) {
+      fault("missing proxy fence: reads {}, which {} wrote with no fence since", place(range, word), name(last.agent));
+    }
+  }
+  std::fill_n(&reads_[reader.id][first], words, reader.now());
+  return &data_[offset];
+}
+
+std::byte* SharedMemory::write(const Range& range, const Agent& writer) {
+  begin_write(range, writer);
+  return finish_write(range, writer, Proxy::generic);
+}
+
+void SharedMemory::begin_write(const Range& range, const Agent& issuer) {
+  const int first = locate(range) / word_bytes;
+  const int end = first + range.bytes / word_bytes;
+  for (int warp = 0; warp < std::ssize(reads_); ++warp) {
+    for (int word = first; word < end; ++word) {
+      if (reads_[warp][word] <= issuer.clock.seen[warp]) continue;
+      fault("race: writes {}, which {} read with no barrier between", place(range, word), name(warp));
+    }
+  }
+  for (int word = first; word < end; ++word) {
+    if (writes_[word].time >= start_) check_after_write(range, word, issuer, "writes");
+    writes_[word] = {.time = issuer.now(), .agent = static_cast<std::uint8_t>(issuer.id), .in_flight = true};
+  }
+}
+
+std::byte* SharedMemory::finish_write(const Range& range, const Agent& writer, Proxy proxy) {
+  const int offset = locate(range);
+  std::fill_n(&writes_[offset / word_bytes], range.bytes / word_bytes,
+              LastWrite{.time = writer.now(), .agent = static_cast<std::uint8_t>(writer.id), .proxy = proxy});
+  return &data_[offset];
+}
+
+void SharedMemory::check_after_write(const Range& range, int word, const Agent& agent, const char* verb) const {
+  const LastWrite& last = writes_[word];
+  if (last.in_flight) {
+    fault("missing wait: {} {} while a copy by {} is still in flight to it", verb, place(range, word),
+          name(last.agent));
+  }
+  if (last.time > agent.clock.seen[last.agent]) {
+    fault("race: {} {}, which {} wrote with no barrier between", verb, place(range, word), name(last.agent));
+  }
+}
+
+std::string SharedMemory::place(const Range& range, int word) const {
+  const ir::SharedBuffer& buffer = kernel_.buffers[range.buffer];
+  return fmt::format("offset {} of shared buffer '{}'", word * word_bytes - buffer.offset, buffer.name);
+}
+
+std::string SharedMemory::name(int agent) const {
+  return agent < std::ssize(reads_) ? fmt::format("warp {}", agent) : "TMA";
+}
+
+}  // namespace attnjit::sim

@@ -1,0 +1,69 @@
+// A block's shared memory, with a record for each word of who last wrote and read it.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "ir/program.hpp"
+#include "runtime/sim/clock.hpp"
+
+namespace attnjit::sim {
+
+/// TMA and wgmma reach shared memory by another path than loads and stores do.
+enum class Proxy : std::uint8_t { generic, async };
+
+/// Every method throws Fault for an access that is out of bounds, misaligned, unordered or of unwritten memory.
+class SharedMemory {
+ public:
+  /// Where the kernel's buffers start. As on the hardware, it isn't zero.
+  static constexpr int base = 1024;
+
+  struct Range {
+    int buffer = 0;
+    ir::Word address = 0;
+    int bytes = 0;
+    int alignment = 0;
+  };
+
+  SharedMemory(const ir::Kernel& kernel, int warps);
+
+  /// Forgets all that happened before `start`, which is later than every time so far.
+  void reset(Time start) { start_ = start; }
+
+  const std::byte* read(const Range& range, const Agent& reader, Proxy proxy = Proxy::generic);
+  std::byte* write(const Range& range, const Agent& writer);
+
+  /// An asynchronous write. Any access between the two calls is a fault.
+  void begin_write(const Range& range, const Agent& issuer);
+  std::byte* finish_write(const Range& range, const Agent& writer, Proxy proxy);
+
+  void proxy_fence(Agent& warp) { fenced_[warp.id] = warp.clock.seen[warp.id]++; }
+
+  /// Bounds and alignment only. Returns the offset from `base`.
+  int locate(const Range& range) const;
+
+ private:
+  struct LastWrite {
+    Time time = 0;
+    std::uint8_t agent = 0;
+    Proxy proxy = Proxy::generic;
+    bool in_flight = false;
+
+    bool operator==(const LastWrite&) const = default;
+  };
+
+  void check_after_write(const Range& range, int word, const Agent& agent, const char* verb) const;
+  std::string place(const Range& range, int word) const;
+  std::string name(int agent) const;
+
+  const ir::Kernel& kernel_;
+  Time start_ = 0;
+  std::vector<std::byte> data_;
+  std::vector<LastWrite> writes_;
+  /// By warp, then word.
+  std::vector<std::vector<Time>> reads_;
+  /// By warp: writes up to this time are visible to the async proxy.
+  std::vector<Time> fenced_;
+};
+
+}  // namespace attnjit::sim

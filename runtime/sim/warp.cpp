@@ -1,0 +1,92 @@
+#include "runtime/sim/warp.hpp"
+
+#include <algorithm>
+
+#include "ir/evaluate.hpp"
+#include "runtime/sim/fault.hpp"
+
+namespace attnjit::sim {
+namespace {
+
+// A NaN as a float or as either 16-bit type, and a wild address.
+constexpr ir::Word poison = 0x7fff7fff;
+
+}  // namespace
+
+void AsyncQueue::wait(std::size_t groups_left) {
+  for (; groups_.size() > groups_left; groups_.pop_front()) {
+    for (const Work& work : groups_.front()) work();
+  }
+}
+
+bool AsyncQueue::idle() const {
+  return open_.empty() && std::ranges::all_of(groups_, [](const auto& group) { return group.empty(); });
+}
+
+Warp::Warp(const Code& code, int index)
+    : Agent{.id = index},
+      lanes_(code.lanes),
+      registers_(code.kernel.registers.size() * code.lanes, poison),
+      uses_(code.kernel.registers.size()) {}
+
+void Warp::reset(Time start) {
+  clock.seen.fill(start - 1);
+  clock.seen[id] = start;
+  position = 0;
+  active = all_lanes();
+  queues_ = {};
+}
+
+ir::Word Warp::uniform(const ir::Operand& operand) const {
+  const Lanes values = read(operand);
+  const ir::Word first = values[std::countr_zero(active)];
+  for_active_lanes([&](int lane) {
+    if (values[lane] != first) fault("divergence: the lanes must agree, but have {} and {}", first, values[lane]);
+  });
+  return first;
+}
+
+void Warp::run_arithmetic(const ir::Instruction& instruction) {
+  std::array<std::array<ir::Word, max_lanes>, 3> constants;
+  std::array<const ir::Word*, 3> operands{};
+  for (std::size_t n = 0; n < instruction.operands.size(); ++n) {
+    const ir::Operand& operand = instruction.operands[n];
+    if (operand.is_constant()) std::fill_n(constants[n].begin(), lanes_, operand.bits);
+    operands[n] = operand.is_constant() ? constants[n].data() : lanes_of(operand).data();
+  }
+  if (active == all_lanes()) return ir::evaluate(instruction, operands, lanes_of(instruction.results[0]));
+  std::array<ir::Word, max_lanes> results;
+  ir::evaluate(instruction, operands, std::span(results).first(lanes_));
+  write(instruction.results[0], [&](int lane) { return results[lane]; });
+}
+
+void Warp::check_register_hazards(const ir::Instruction& instruction) {
+  const bool wgmma = instruction.op == ir::Op::wgmma;
+  for (const ir::Operand& operand : instruction.operands) {
+    if (operand.is_constant()) continue;
+    const RegisterUse& use = uses_[operand.id];
+    if (use.wgmma_writes > 0) fault("missing wait: reads an accumulator of a wgmma that is still in flight");
+    if (wgmma && operand.type == ir::Type::i32 && use.written_at == fences_) {
+      fault("missing wgmma fence: A's registers were written after the last one");
+    }
+  }
+  for (const ir::Operand& result : instruction.results) {
+    RegisterUse& use = uses_[result.id];
+    if (wgmma) {
+      if (use.written_at == fences_) fault("missing wgmma fence: the accumulators were written after the last one");
+      continue;
+    }
+    if (use.wgmma_reads + use.wgmma_writes > 0)
+      fault("missing wait: writes a register of a wgmma that is still in flight");
+    use.written_at = fences_;
+  }
+}
+
+void Warp::hold_registers(const ir::Instruction& wgmma, int change) {
+  for (const ir::Operand& result : wgmma.results) uses_[result.id].wgmma_writes += change;
+  for (const ir::Operand& operand : wgmma.operands) {
+    if (operand.type == ir::Type::i32 && !operand.is_constant()) uses_[operand.id].wgmma_reads += change;
+  }
+}
+
+}  // namespace attnjit::sim

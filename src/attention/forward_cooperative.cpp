@@ -1,0 +1,113 @@
+// Forward with every warp both loading and computing. A block takes one tile of queries.
+//
+// K and V tiles form one stream, K0 V0 K1 V1 …, through 2·stages buffers. Before each matmul the block waits for the
+// oldest load and synchronises, which also frees the buffer of the matmul before for the next load in the stream.
+#include "attention/forward.hpp"
+#include "attention/forward_tile.hpp"
+#include "tile/matmul.hpp"
+#include "tile/ring.hpp"
+#include "tile/roles.hpp"
+#include "tile/shared_copy.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+using tile::SharedTile;
+
+class CooperativeForward {
+ public:
+  explicit CooperativeForward(const KernelContext& context)
+      : builder_(context.builder),
+        tiling_(context.tiling),
+        dtype_(context.variant.dtype),
+        team_{&builder_, builder_.warp(), tiling_.warps, tile::MatrixUnit::warp},
+        problem_(context, Blocks::one_per_tile),
+        state_(problem_, team_),
+        q_(context, "q"),
+        k_(context, "k"),
+        v_(context, "v"),
+        o_(context, "o"),
+        queries_(builder_, "Q", {tiling_.block_m, context.variant.head_dim}, dtype_),
+        keys_(builder_, "K", {tiling_.block_n, context.variant.head_dim}, dtype_, tiling_.stages),
+        values_(builder_, "V", {tiling_.block_n, context.variant.head_dim}, dtype_, tiling_.stages) {}
+
+  void emit() const {
+    problem_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
+  }
+
+ private:
+  void emit_tile(const QueryTile& tile) const {
+    const int stages = tiling_.stages;
+    const KeyBlocks blocks = problem_.key_blocks(tile);
+    const tile::GlobalMatrix k = k_[tile.kv_head()];
+    const tile::GlobalMatrix v = v_[tile.kv_head()];
+    const auto load = [&](const SharedTile& buffers, const tile::GlobalMatrix& from, const Value& step) {
+      builder_.when(step < blocks.count,
+                    [&] { start_load(team_, buffers.stage(step % stages), from, blocks.first_key(step)); });
+      builder_.commit(ir::Queue::copies);
+    };
+
+    builder_.comment("Load Q, and fill all buffers of K and V but one");
+    start_load(team_, queries_, q_[tile.head], tile.first_query);
+    for (int step = 0; step < stages; ++step) {
+      load(keys_, k, step);
+      if (step + 1 < stages) load(values_, v, step);
+    }
+    const tile::LeftOperand query = hold_query();
+    state_.output.fill(0.0F);
+    state_.softmax.reset();
+
+    builder_.repeat(blocks.count, [&](const Value& step) {
+      builder_.comment("S = Q K^T");
+      wait_for_oldest_load();
+      load(values_, v, step + (stages - 1));
+      matmul(state_.scores, query, keys_.stage(step % stages).transposed());
+
+      wait_for_oldest_load();
+      load(keys_, k, step + stages);
+      state_.prepare_scores(tile, blocks.first_key(step));
+      state_.softmax.follow().apply(state_.output, ForwardState::query_axis);
+      state_.softmax.exponentiate();
+
+      builder_.comment("O += P V");
+      matmul_add(state_.output, convert(state_.scores, dtype_), values_.stage(step % stages));
+    });
+    store(o_[tile.head], tile.first_query, state_.finish(tile, state_.softmax.totals()));
+  }
+
+  tile::LeftOperand hold_query() const {
+    if (!tiling_.uses(switches::query_in_registers)) return queries_;
+    wait_for_oldest_load();
+    const tile::RegisterTile query(team_, state_.output.layout(), dtype_);
+    load(query, queries_);
+    return query;
+  }
+
+  void wait_for_oldest_load() const {
+    builder_.wait(ir::Queue::copies, 2 * tiling_.stages - 2);
+    builder_.sync_block();
+  }
+
+  ir::Builder& builder_;
+  Tiling tiling_;
+  DType dtype_;
+  tile::Team team_;
+  ForwardProblem problem_;
+  ForwardState state_;
+  StridedTensor q_, k_, v_, o_;
+  SharedTile queries_, keys_, values_;
+};
+
+}  // namespace
+
+Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  return {.shared_bytes = SharedTile::bytes({tiling.block_m + 2 * tiling.stages * tiling.block_n, variant.head_dim}),
+          .registers = ForwardState::registers(variant, tiling, target),
+          .register_limit = tile::registers_per_thread(target, tiling.warps)};
+}
+
+void build_cooperative_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
+  CooperativeForward({program, program.add_kernel("attnjit_forward", tiling.warps), variant, tiling}).emit();
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,128 @@
+#include "attention/softmax.hpp"
+
+#include <limits>
+#include <numbers>
+
+namespace attnjit::attention {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+// Weights stay under 2⁸, far inside the range of f16.
+constexpr float largest_exponent = 8;
+
+// A bias is rounded, and its error goes into the exponents. Up to here that is at most 2⁻¹⁵; for huge scores it would
+// overflow them.
+constexpr float largest_bias = 1024;
+
+Value add(const Value& a, const Value& b) { return a + b; }
+
+// Subtracting it from -inf gives -inf, never NaN.
+Value finite(const Value& reference) { return select(reference == -infinity, 0.0F, reference); }
+
+}  // namespace
+
+void Correction::apply(const tile::RegisterTile& output, tile::Axis query_axis) const {
+  ir::Builder& builder = *output.team().builder;
+  builder.when(needed, [&] {
+    builder.comment("Rescale the output");
+    const std::vector<tile::Line> lines = output.lines(query_axis);
+    for (std::size_t n = 0; n < lines.size(); ++n) lines[n].update([&](const Value& sum) { return sum * factors[n]; });
+  });
+}
+
+OnlineSoftmax::OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function)
+    : builder_(scores.team().builder),
+      scores_(scores),
+      axis_(query_axis),
+      function_(function),
+      careful_(*builder_, ir::Type::pred) {
+  const auto number = [&] { return Variable(*builder_, ir::Type::f32); };
+  for (const tile::Line& line : scores.lines(query_axis)) queries_.push_back({line, number(), number(), number()});
+}
+
+void OnlineSoftmax::reset() const {
+  for (const Query& query : queries_) {
+    query.reference.set(-infinity);
+    query.bias.set(0.0F);
+    query.sum.set(0.0F);
+  }
+  careful_.set(true);
+}
+
+void OnlineSoftmax::start() const {
+  builder_->comment("Softmax: the first references");
+  for (const Query& query : queries_) {
+    query.reference.set(scores_.across_lanes(axis_, query.scores.reduce(ir::max), ir::max));
+    query.sum.set(0.0F);
+  }
+  choose_biases();
+}
+
+Correction OnlineSoftmax::follow() const {
+  builder_->comment("Softmax: would a weight grow too large?");
+  std::vector<Value> peaks;
+  Correction correction;
+  Value too_large = careful_;
+  for (const Query& query : queries_) {
+    peaks.push_back(query.scores.reduce(ir::max));
+    too_large = too_large | (fma(peaks.back(), function_.log2_factor(), query.bias) > largest_exponent);
+    correction.factors.emplace_back(*builder_, Value(1.0F));
+  }
+  correction.needed = builder_->any(too_large);
+  builder_->when(correction.needed, [&] {
+    builder_->comment("Softmax: move the references");
+    for (std::size_t n = 0; n < queries_.size(); ++n) {
+      const Query& query = queries_[n];
+      const Value reference = max(query.reference, scores_.across_lanes(axis_, peaks[n], ir::max));
+      correction.factors[n].set(exp2((query.reference - finite(reference)) * function_.log2_factor()));
+      query.sum.set(query.sum * correction.factors[n]);
+      query.reference.set(reference);
+    }
+    choose_biases();
+  });
+  return correction;
+}
+
+// A reference that is huge or missing is subtracted from the scores instead, which is exact. That has to happen at
+// every step, so `careful_` keeps the warp coming here.
+void OnlineSoftmax::choose_biases() const {
+  std::vector<Value> folds;
+  Value all_fold = true;
+  for (const Query& query : queries_) {
+    const Value bias = -(query.reference * function_.log2_factor());
+    folds.push_back(abs(bias) <= largest_bias);
+    all_fold = all_fold & folds.back();
+    query.bias.set(select(folds.back(), bias, 0.0F));
+  }
+  careful_.set(builder_->any(!all_fold));
+  builder_->when(careful_, [&] {
+    for (std::size_t n = 0; n < queries_.size(); ++n) {
+      const Value shift = select(folds[n], 0.0F, finite(queries_[n].reference));
+      queries_[n].scores.update([&](const Value& score) { return score - shift; });
+    }
+  });
+}
+
+void OnlineSoftmax::exponentiate() const {
+  builder_->comment("Softmax: weights and their sums");
+  for (const Query& query : queries_) {
+    query.scores.update([&](const Value& score) { return exp2(fma(score, function_.log2_factor(), query.bias)); });
+    query.sum.set(query.sum + query.scores.reduce(add));
+  }
+}
+
+std::vector<OnlineSoftmax::Total> OnlineSoftmax::totals() const {
+  std::vector<Total> result;
+  result.reserve(queries_.size());
+  for (const Query& query : queries_) result.push_back({query.reference, query.sum});
+  return result;
+}
+
+Normaliser OnlineSoftmax::finish(const Total& total) const {
+  const Value sum = scores_.across_lanes(axis_, total.sum, add);
+  return {.inverse_sum = select(sum == 0, 0.0F, reciprocal(sum)),
+          .lse = fma(log2(sum), std::numbers::ln2_v<float>, total.reference * function_.factor())};
+}
+
+}  // namespace attnjit::attention

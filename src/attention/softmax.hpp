@@ -1,0 +1,75 @@
+// The online softmax.
+//
+// Each query's weights are exponentials relative to a reference score. Any reference gives the same result, as long
+// as nothing overflows, so it follows the maximum lazily: only when a weight would pass 2⁸. In the usual step a score
+// costs a max, an fma, an exp2 and an add, and no lane talks to another except for one vote.
+#pragma once
+
+#include <vector>
+
+#include "attention/score_function.hpp"
+
+namespace attnjit::attention {
+
+/// What earlier sums must be multiplied by, now that the references have moved.
+struct Correction {
+  Value needed;
+  std::vector<Variable> factors;
+
+  void apply(const tile::RegisterTile& output, tile::Axis query_axis) const;
+};
+
+/// A finished softmax, for each query that the lane has a share of.
+struct Normaliser {
+  /// 1 / sum, or 0 for a query that saw no key.
+  Value inverse_sum;
+  Value lse;
+};
+
+class OnlineSoftmax {
+ public:
+  /// One query's reference, and this lane's part of its sum.
+  struct Total {
+    Value reference;
+    Value sum;
+  };
+
+  /// Every block's scores arrive in `scores`.
+  OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function);
+
+  /// Forgets all earlier blocks.
+  void reset() const;
+
+  // Each block calls one of these two, then `exponentiate`. `start` is a cheaper `reset` and `follow`.
+  void start() const;
+  Correction follow() const;
+
+  /// Turns the scores into weights, and adds them to the sums.
+  void exponentiate() const;
+
+  /// A snapshot, so that the next tile can start before this one is finished.
+  std::vector<Total> totals() const;
+  Normaliser finish(const Total& total) const;
+
+ private:
+  struct Query {
+    tile::Line scores;
+    /// -inf until a key is seen.
+    Variable reference;
+    /// Added to `score · log2_factor` to get the weight's exponent.
+    Variable bias;
+    Variable sum;
+  };
+
+  void choose_biases() const;
+
+  ir::Builder* builder_;
+  tile::RegisterTile scores_;
+  tile::Axis axis_;
+  ScoreFunction function_;
+  std::vector<Query> queries_;
+  /// Some query of the warp has a reference that can't be folded into its bias.
+  Variable careful_;
+};
+
+}  // namespace attnjit::attention

@@ -1,0 +1,54 @@
+// Everything that shapes a kernel's code: what it computes, and how it is tiled.
+#pragma once
+
+#include <compare>
+#include <map>
+#include <string>
+
+#include "attnjit/config.hpp"
+
+namespace attnjit::attention {
+
+struct Variant {
+  DType dtype = DType::bf16;
+  int head_dim = 0;
+  Mask mask{};
+  /// Whether the scale is positive and of ordinary size. The softmax then applies it for free.
+  bool ordinary_scale = true;
+  Strides strides = Strides::aligned;
+
+  auto operator<=>(const Variant&) const = default;
+};
+
+/// A schedule with nothing left open.
+struct Tiling {
+  ScheduleKind kind = ScheduleKind::cooperative;
+  int block_m = 0;
+  int block_n = 0;
+  int warps = 0;
+  int stages = 0;
+  std::map<std::string, bool> switches{};
+
+  bool uses(const char* option) const { return switches.contains(option) && switches.at(option); }
+};
+
+namespace switches {
+
+/// Load Q into registers once, instead of reading shared memory at each step.
+constexpr const char* query_in_registers = "query-in-registers";
+/// Start the next tile's first Q·Kᵀ together with this tile's last P·V.
+constexpr const char* overlap_tiles = "overlap-tiles";
+/// Warpgroups take turns at the matrix units.
+constexpr const char* ping_pong = "ping-pong";
+
+}  // namespace switches
+
+/// What a tiling needs, known before any code is built.
+struct Budget {
+  int shared_bytes = 0;
+  /// For each thread: an estimate of what it needs, and what it can have.
+  int registers = 0;
+  int register_limit = 0;
+};
+
+}  // namespace attnjit::attention

@@ -1,0 +1,57 @@
+#include "attention/work_order.hpp"
+
+#include "support/arithmetic.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+// Sections have a few empty slots. Shifting the blocks by a prime after each pair of rounds spreads those around.
+constexpr int rotation = 53;
+
+}  // namespace
+
+WorkOrder::WorkOrder(const KernelContext& context, const WorkShape& shape, Blocks blocks)
+    : builder_(&context.builder), persistent_(blocks == Blocks::persistent) {
+  const Value all_heads = shape.batch * shape.heads;
+  const Value tiles = all_heads * shape.tiles_per_head;
+  const Value per_head = max(shape.tiles_per_head, 1);
+  const Value width = max(min(context.program.input("multiprocessors", ir::Type::i32), tiles), 1);
+
+  const Value section_heads = shape.uneven ? max(min(2 * width / per_head, all_heads), 1) : 1;
+  const Value section_tiles = section_heads * per_head;
+  const Value section_slots = shape.uneven && persistent_ ? round_up(section_tiles, 2 * width) : section_tiles;
+  const Value last_section = max(all_heads / section_heads, 1) - 1;
+  const Value last_section_heads = all_heads - last_section * section_heads;
+  const Value slots = last_section * section_slots + last_section_heads * per_head;
+
+  builder_->set_blocks(persistent_ ? min(width, tiles) : tiles);
+  heads_ = builder_->parameter("work_heads", shape.heads);
+  tiles_per_head_ = builder_->parameter("tiles_per_head", per_head);
+  section_heads_ = builder_->parameter("section_heads", section_heads);
+  section_slots_ = builder_->parameter("section_slots", section_slots);
+  last_section_ = builder_->parameter("last_section", last_section);
+  last_section_heads_ = builder_->parameter("last_section_heads", last_section_heads);
+  blocks_ = builder_->parameter("blocks", width);
+  rounds_ = builder_->parameter("rounds", ceil_div(slots, width));
+}
+
+void WorkOrder::for_each(const std::function<void(const WorkItem&)>& body) const {
+  if (!persistent_) return visit(builder_->block_index(), body);
+  builder_->repeat(rounds_, [&](const Value& round) {
+    const Value place = (builder_->block_index() + round / 2 % blocks_ * rotation) % blocks_;
+    visit(round * blocks_ + select(round % 2 == 0, place, blocks_ - 1 - place), body);
+  });
+}
+
+void WorkOrder::visit(const Value& slot, const std::function<void(const WorkItem&)>& body) const {
+  const Value section = min(slot / section_slots_, last_section_);
+  const Value heads_here = select(section == last_section_, last_section_heads_, section_heads_);
+  const Value in_section = slot - section * section_slots_;
+  const Value rank = in_section / heads_here;
+  builder_->when(persistent_ ? rank < tiles_per_head_ : Value(true), [&] {
+    const Value head = section * section_heads_ + in_section % heads_here;
+    body({.head = {.batch = head / heads_, .index = head % heads_}, .rank = rank});
+  });
+}
+
+}  // namespace attnjit::attention

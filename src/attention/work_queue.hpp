@@ -1,0 +1,57 @@
+// How one warp tells the others of a persistent block what to work on, so that only it does the divisions.
+#pragma once
+
+#include <array>
+
+#include "tile/ring.hpp"
+
+namespace attnjit::attention {
+
+using ir::Value;
+using ir::Variable;
+
+class WorkQueue {
+ public:
+  /// The first word is never negative.
+  using Message = std::array<Value, 4>;
+
+  WorkQueue(ir::Builder& builder, int reader_warps);
+
+  class Writer {
+   public:
+    explicit Writer(const WorkQueue& queue) : queue_(queue), ring_(queue.ring_) {}
+
+    void push(const Message& message) const;
+    void close() const { push({-1, 0, 0, 0}); }
+
+   private:
+    const WorkQueue& queue_;
+    tile::RingWriter ring_;
+  };
+
+  class Reader {
+   public:
+    /// Takes the first message.
+    explicit Reader(const WorkQueue& queue);
+
+    Value closed() const { return words_[0] < 0; }
+    Message current() const { return {words_[0], words_[1], words_[2], words_[3]}; }
+    void next() const;
+
+    /// Emits `body` for the current message and each later one.
+    void for_each(const std::function<void(const Message&)>& body) const;
+
+   private:
+    const WorkQueue& queue_;
+    tile::RingReader ring_;
+    std::vector<Variable> words_;
+  };
+
+ private:
+  ir::SharedAddress slot(const Value& stage) const;
+
+  ir::SharedAddress messages_;
+  tile::Ring ring_;
+};
+
+}  // namespace attnjit::attention

@@ -1,0 +1,132 @@
+// The builders of kernels and of programs: everything in the IR that isn't arithmetic.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/function_builder.hpp"
+
+namespace attnjit::ir {
+
+/// A place in shared memory, and the buffer that it belongs to.
+struct SharedAddress {
+  int buffer = 0;
+  Value address;
+
+  SharedAddress operator+(const Value& bytes) const { return {buffer, address + bytes}; }
+};
+
+using Coordinates = std::array<Value, TensorMap<Value>::rank>;
+using Body = std::function<void()>;
+
+/// Builds one kernel. Each method without a comment emits the operation of its name.
+class Builder : public FunctionBuilder {
+ public:
+  Builder(Kernel& kernel, const TargetInfo& target, const FunctionBuilder& recipe);
+
+  /// A parameter, declared together with its argument: a value of the recipe.
+  Value parameter(std::string name, const Value& argument);
+  Value tensor_map(std::string name, const TensorMap<Value>& argument);
+  void set_blocks(const Value& argument);
+  SharedAddress shared_buffer(std::string name, int bytes, int alignment);
+
+  int warps() const { return kernel_.threads / target().lanes; }
+  Value thread_index();
+  Value block_index();
+  Value lane();
+  /// Taken through a shuffle, which tells the compiler that it is the same in every lane.
+  Value warp() const { return warp_; }
+
+  /// A branch that all active lanes take alike.
+  void when(const Value& condition, const Body& then, const Body& otherwise = {});
+  /// Runs `body` in the lanes where `condition` holds.
+  void in_lanes(const Value& condition, const Body& body);
+  void loop(const Body& body);
+  void break_if(const Value& condition);
+  /// Counts from 0 to `count` - 1.
+  void repeat(const Value& count, const std::function<void(const Value&)>& body);
+  void comment(std::string text);
+
+  Value shuffle_xor(const Value& value, int lane_mask);
+  Value broadcast(const Value& value, int lane = 0);
+  Value any(const Value& condition);
+  Value elect();
+  void sync_warp();
+
+  std::vector<Value> load_global(const Value& address, Type type, int bytes, const Value& condition = true);
+  void store_global(const Value& address, const std::vector<Value>& words, int bytes, const Value& condition = true);
+  std::vector<Value> load_shared(const SharedAddress& from, Type type, int bytes);
+  void store_shared(const SharedAddress& to, const std::vector<Value>& words);
+  std::vector<Value> load_matrix(const SharedAddress& row, int matrices, bool transpose);
+  void store_matrix(const SharedAddress& row, const std::vector<Value>& matrices, bool transpose);
+
+  void copy_async(const SharedAddress& to, const Value& from, const Value& condition = true);
+  void tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at, const SharedAddress& barrier);
+  void tensor_store(const SharedAddress& from, const Value& map, const Coordinates& at);
+  void tensor_prefetch(const Value& map, const Coordinates& at);
+  void commit(Queue queue);
+  void wait(Queue queue, int groups_left);
+  /// Makes this thread's writes to shared memory visible to TMA and wgmma.
+  void proxy_fence();
+
+  std::vector<Value> mma(DType dtype, std::span<const Value> a, std::span<const Value> b, std::span<const Value> c);
+  /// `a` is a descriptor or four registers, `b` a descriptor.
+  void wgmma(std::span<const Variable> accumulators, const std::vector<Value>& a, const Value& b,
+             const Value& accumulate, const Attributes& attributes);
+  void wgmma_fence();
+
+  void sync_block();
+  void barrier_sync(const Value& id, int warps);
+  void barrier_arrive(const Value& id, int warps);
+  /// The first of `count` barrier ids that nothing else uses.
+  int reserve_barriers(int count);
+  void mbarrier_init(const SharedAddress& barrier, int arrivals);
+  void mbarrier_arrive(const SharedAddress& barrier, const Value& condition = true);
+  void mbarrier_expect(const SharedAddress& barrier, int bytes);
+  void mbarrier_wait(const SharedAddress& barrier, const Value& parity);
+  void grow_registers(int count);
+  void shrink_registers(int count);
+
+ private:
+  void region(const Value& condition, bool uniform, const Body& then, const Body& otherwise);
+  std::vector<Value> access(Op op, const std::vector<Type>& results, const Value& address, std::vector<Value> rest,
+                            const Attributes& attributes);
+
+  Kernel& kernel_;
+  const FunctionBuilder& recipe_;
+  Value warp_;
+  int barriers_ = 1;
+};
+
+/// Builds a program: kernels, and on the host the recipe for their arguments.
+class ProgramBuilder {
+ public:
+  ProgramBuilder(const TargetInfo& target, std::string description);
+
+  const TargetInfo& target() const { return *program_.target; }
+
+  /// A number that each call supplies, as a value of the recipe.
+  Value input(const std::string& name, Type type = Type::i64);
+
+  /// Reserves an aligned part of the call's workspace, and returns its address.
+  Value workspace(const Value& bytes);
+
+  Builder& add_kernel(std::string name, int warps, int resident_blocks = 1);
+
+  /// Drops what is unused, and verifies the rest.
+  Program finish() &&;
+
+ private:
+  Program program_;
+  FunctionBuilder recipe_;
+  std::map<std::string, Value> inputs_;
+  Value workspace_bytes_ = std::int64_t{0};
+  std::deque<Kernel> kernels_;
+  std::deque<Builder> builders_;
+};
+
+}  // namespace attnjit::ir

@@ -1,0 +1,76 @@
+// How the matrix units spread their operands over a warp, and how they find them in shared memory.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace attnjit::ir {
+
+struct Offset {
+  int row = 0;
+  int column = 0;
+
+  Offset operator+(Offset other) const { return {row + other.row, column + other.column}; }
+  Offset operator*(int times) const { return {row * times, column * times}; }
+  Offset transposed() const { return {column, row}; }
+  auto operator<=>(const Offset&) const = default;
+};
+
+/// One digit of a lane's or a warp's index, lowest first: it takes `count` values, and each adds `step`.
+struct Digit {
+  int count = 1;
+  Offset step{};
+
+  bool operator==(const Digit&) const = default;
+};
+
+/// Element `e` of a lane is at the sum of its digits' steps plus `elements[e]`.
+struct Fragment {
+  std::vector<Digit> lanes;
+  std::vector<Offset> elements;
+
+  Offset position(int lane, int element) const;
+};
+
+/// D (m×n) = A (m×k) · B (k×n) + C. Consecutive 16-bit elements share a register.
+struct MatrixInstruction {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  Fragment a, b, c;
+};
+
+/// mma.sync on 16-bit types. Each warp of a wgmma holds its A and its accumulators in the same fragments.
+const MatrixInstruction& warp_mma();
+
+/// ldmatrix and stmatrix move 8×8 matrices of 16-bit elements, whose rows are the 16-byte chunks of the swizzle.
+constexpr int matrix_side = 8;
+constexpr int chunk_bytes = 16;
+
+/// The swizzle of TMA and wgmma for rows of 32, 64 or 128 bytes: a chunk's place in its row is XORed with the number
+/// of its 128-byte line. `Address` is an integer or a value of the IR.
+template <class Address>
+Address swizzle(const Address& address, int row_bytes) {
+  return address ^ ((address >> 3) & (row_bytes - chunk_bytes));
+}
+
+/// The pattern repeats after this many bytes, so a swizzled tile starts at a multiple of it.
+constexpr int swizzle_alignment = 1024;
+
+/// What wgmma is told about an operand in shared memory.
+struct MatrixDescriptor {
+  static constexpr int address_mask = 0x3ffff;
+
+  int address = 0;
+  /// From one slab of columns to the next, in bytes. Only transposed operands use it.
+  int slab_bytes = 0;
+  /// From one group of eight rows to the next.
+  int group_bytes = 0;
+  int row_bytes = 0;
+
+  /// The address is in the lowest bits, in chunks.
+  std::uint64_t encode() const;
+  static MatrixDescriptor decode(std::uint64_t bits);
+};
+
+}  // namespace attnjit::ir

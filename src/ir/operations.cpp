@@ -1,0 +1,102 @@
+#include "ir/operations.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace attnjit::ir {
+namespace {
+
+using enum Effect;
+constexpr bool whole_warp = true;
+
+constexpr auto table = std::to_array<OpInfo>({
+    {Op::copy, "copy", "A", "A", arithmetic},
+    {Op::add, "add", "N", "NN", arithmetic},
+    {Op::subtract, "subtract", "N", "NN", arithmetic},
+    {Op::multiply, "multiply", "N", "NN", arithmetic},
+    {Op::divide, "divide", "I", "II", arithmetic},
+    {Op::remainder, "remainder", "I", "II", arithmetic},
+    {Op::min, "min", "N", "NN", arithmetic},
+    {Op::max, "max", "N", "NN", arithmetic},
+    {Op::bit_and, "and", "B", "BB", arithmetic},
+    {Op::bit_or, "or", "B", "BB", arithmetic},
+    {Op::bit_xor, "xor", "B", "BB", arithmetic},
+    {Op::shift_left, "shift_left", "I", "Ii", arithmetic},
+    {Op::shift_right, "shift_right", "I", "Ii", arithmetic},
+    {Op::less, "less", "p", "NN", arithmetic},
+    {Op::less_equal, "less_equal", "p", "NN", arithmetic},
+    {Op::below, "below", "p", "II", arithmetic},
+    {Op::equal, "equal", "p", "NN", arithmetic},
+    {Op::not_equal, "not_equal", "p", "NN", arithmetic},
+    {Op::select, "select", "N", "pNN", arithmetic},
+    {Op::fma, "fma", "f", "fff", arithmetic},
+    {Op::abs, "abs", "f", "f", arithmetic},
+    {Op::exp2, "exp2", "f", "f", arithmetic},
+    {Op::log2, "log2", "f", "f", arithmetic},
+    {Op::reciprocal, "reciprocal", "f", "f", arithmetic},
+    {Op::widen, "widen", "l", "i", arithmetic},
+    {Op::narrow, "narrow", "i", "l", arithmetic},
+    {Op::concatenate, "concatenate", "l", "ii", arithmetic},  // low, high
+    {Op::pack, "pack", "i", "ff", arithmetic, "dtype"},       // low, high
+
+    {Op::thread_index, "thread_index", "i", "", invariant},
+    {Op::block_index, "block_index", "i", "", invariant},
+    {Op::parameter, "parameter", "?", "", invariant, "index"},  // of a tensor map, its address
+    {Op::shared_base, "shared_base", "i", "", invariant},
+
+    {Op::shuffle_xor, "shuffle_xor", "N", "N", observes, "index", Feature::core, whole_warp},
+    {Op::broadcast, "broadcast", "N", "N", observes, "index", Feature::core, whole_warp},
+    {Op::any, "any", "p", "p", observes, "", Feature::core, whole_warp},
+    {Op::elect, "elect", "p", "", observes, "", Feature::warpgroups, whole_warp},
+    {Op::sync_warp, "sync_warp", "", "", acts, "", Feature::core, whole_warp},
+
+    // The first operand is an address. Two bytes travel in the low half of a register.
+    {Op::load_global, "load_global", "w*", "lp", observes, "bytes"},  // zeros where the predicate is false
+    {Op::store_global, "store_global", "", "lpw*", acts, "bytes"},
+    {Op::load_shared, "load_shared", "w*", "i", observes, "buffer bytes"},
+    {Op::store_shared, "store_shared", "", "iw*", acts, "buffer bytes"},
+    {Op::load_matrix, "load_matrix", "i*", "i", observes, "buffer transpose", Feature::warp_matrix, whole_warp},
+    {Op::store_matrix, "store_matrix", "", "ii*", acts, "buffer transpose", Feature::store_matrix, whole_warp},
+
+    // Shared address, global address, and how many of the 16 bytes to read; the rest become zeros.
+    {Op::copy_async, "copy_async", "", "ili", acts, "buffer", Feature::warp_matrix},
+    // Tensor map, four coordinates, shared address, barrier.
+    {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer", Feature::warpgroups},
+    {Op::tensor_store, "tensor_store", "", "liiiii", acts, "buffer", Feature::warpgroups},
+    {Op::tensor_prefetch, "tensor_prefetch", "", "liiii", acts, "", Feature::warpgroups},
+    {Op::commit, "commit", "", "", acts, "queue", Feature::warp_matrix},
+    {Op::wait, "wait", "", "", acts, "queue count", Feature::warp_matrix},  // until at most `count` groups remain
+    {Op::proxy_fence, "proxy_fence", "", "", acts, "", Feature::warpgroups},
+
+    // A, B and C in the fragments of `warp_mma`.
+    {Op::mma, "mma", "ffff", "iiiiiiffff", observes, "dtype", Feature::warp_matrix, whole_warp},
+    // Whether to accumulate, B's descriptor, then A's descriptor or four registers. Updates its results in place.
+    {Op::wgmma, "wgmma", "f*", "pl?*", acts, "dtype transpose_a transpose", Feature::warpgroups, whole_warp},
+    {Op::wgmma_fence, "wgmma_fence", "", "", acts, "", Feature::warpgroups, whole_warp},
+
+    {Op::barrier_sync, "barrier_sync", "", "i", acts, "count", Feature::core, whole_warp},
+    {Op::barrier_arrive, "barrier_arrive", "", "i", acts, "count", Feature::warp_matrix, whole_warp},
+    {Op::mbarrier_init, "mbarrier_init", "", "i", acts, "buffer count", Feature::warpgroups},
+    {Op::mbarrier_arrive, "mbarrier_arrive", "", "i", acts, "buffer", Feature::warpgroups},
+    {Op::mbarrier_expect, "mbarrier_expect", "", "i", acts, "buffer bytes", Feature::warpgroups},  // and arrives
+    {Op::mbarrier_wait, "mbarrier_wait", "", "ii", acts, "buffer", Feature::warpgroups},           // for a parity
+    {Op::grow_registers, "grow_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
+    {Op::shrink_registers, "shrink_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
+
+    {Op::begin_if, "if", "", "p", acts, "uniform"},
+    {Op::begin_else, "else", "", "", acts},
+    {Op::end_if, "end_if", "", "", acts},
+    {Op::begin_loop, "loop", "", "", acts},
+    {Op::break_if, "break_if", "", "p", acts},  // the active lanes must agree
+    {Op::end_loop, "end_loop", "", "", acts},
+    {Op::comment, "comment", "", "", acts},
+});
+
+static_assert(table.size() == static_cast<std::size_t>(Op::comment) + 1);
+static_assert(std::ranges::is_sorted(table, {}, &OpInfo::op));
+
+}  // namespace
+
+const OpInfo& describe(Op op) { return table[static_cast<std::size_t>(op)]; }
+
+}  // namespace attnjit::ir

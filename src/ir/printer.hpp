@@ -1,0 +1,13 @@
+// The IR as text, for people.
+#pragma once
+
+#include <string>
+
+#include "ir/program.hpp"
+
+namespace attnjit::ir {
+
+std::string print(const Instruction& instruction);
+std::string print(const Program& program);
+
+}  // namespace attnjit::ir

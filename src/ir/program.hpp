@@ -1,0 +1,137 @@
+// The IR as data: instructions, kernels, and the recipe that launches them.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "attnjit/dtype.hpp"
+#include "ir/operations.hpp"
+
+namespace attnjit::ir {
+
+/// What one lane's register holds. A pair of 16-bit numbers travels as an i32.
+enum class Type : std::uint8_t { pred, i32, i64, f32 };
+
+/// Any value: an integer sign-extended, a predicate as 0 or 1, a float as its bits.
+using Word = std::int64_t;
+
+inline Word to_word(float value) { return std::bit_cast<std::int32_t>(value); }
+inline float to_float(Word word) { return std::bit_cast<float>(static_cast<std::int32_t>(word)); }
+
+/// A register or a constant.
+struct Operand {
+  static constexpr int constant = -1;
+
+  Type type = Type::i32;
+  int id = constant;
+  Word bits = 0;
+
+  bool is_constant() const { return id == constant; }
+  auto operator<=>(const Operand&) const = default;
+};
+
+/// Each kind of asynchronous work is committed in groups, and waited for, apart from the others.
+enum class Queue : std::uint8_t { copies, tensor_stores, matmuls };
+
+/// What an instruction knows at compile time. The operation table says which fields each one reads.
+struct Attributes {
+  int index = 0;
+  int count = 0;
+  int bytes = 0;
+  /// The shared buffer that the address must lie in.
+  int buffer = 0;
+  DType dtype = DType::f32;
+  Queue queue = Queue::copies;
+  /// For wgmma these say that k is not the contiguous axis, of A and of B.
+  bool transpose_a = false;
+  bool transpose = false;
+  /// All active lanes take the same branch.
+  bool uniform = false;
+
+  auto operator<=>(const Attributes&) const = default;
+};
+
+struct Instruction {
+  Op op = Op::comment;
+  std::vector<Operand> results{};
+  std::vector<Operand> operands{};
+  Attributes attributes{};
+  /// Added to the first operand, where that is an address.
+  int displacement = 0;
+  std::string comment{};
+};
+
+struct Register {
+  Type type;
+  /// A variable may be written many times. Any other register is written once, and ends with its region.
+  bool variable = false;
+};
+
+struct SharedBuffer {
+  std::string name;
+  int offset = 0;
+  int bytes = 0;
+};
+
+/// How TMA sees a tensor of 16-bit elements. The first axis is contiguous. `Number` is a register of the recipe
+/// until a launch gives it a value.
+template <class Number>
+struct TensorMap {
+  static constexpr int rank = 4;
+
+  Number address{};
+  std::array<Number, rank> sizes{};
+  /// In bytes, of the axes after the first.
+  std::array<Number, rank - 1> strides{};
+  /// What one copy moves. Its rows, of 32, 64 or 128 bytes, are swizzled over their whole width.
+  std::array<int, rank> box{};
+
+  template <class Convert>
+  auto transform(Convert convert) const {
+    TensorMap<decltype(convert(address))> result{.address = convert(address), .box = box};
+    for (int axis = 0; axis < rank; ++axis) result.sizes[axis] = convert(sizes[axis]);
+    for (int axis = 0; axis < rank - 1; ++axis) result.strides[axis] = convert(strides[axis]);
+    return result;
+  }
+};
+
+/// A kernel's parameter, and where in the recipe its argument comes from.
+struct Parameter {
+  std::string name;
+  Operand source{};
+  std::optional<TensorMap<Operand>> map{};
+};
+
+struct Function {
+  std::vector<Parameter> parameters{};
+  std::vector<Register> registers{};
+  std::vector<Instruction> body{};
+};
+
+struct Kernel : Function {
+  std::string name{};
+  int threads = 0;
+  /// The compiler must leave room for this many blocks on a multiprocessor.
+  int resident_blocks = 1;
+  std::vector<SharedBuffer> buffers{};
+  /// A value of the recipe. The launch is skipped if it is zero.
+  Operand blocks{};
+
+  int shared_bytes() const { return buffers.empty() ? 0 : buffers.back().offset + buffers.back().bytes; }
+};
+
+/// Kernels that are launched in order.
+struct Program {
+  const TargetInfo* target = nullptr;
+  std::string description{};
+  /// Arithmetic that runs on the host: from a call's named inputs to the kernels' arguments and grids.
+  Function recipe{};
+  Operand workspace_bytes{.type = Type::i64};
+  std::vector<Kernel> kernels{};
+};
+
+}  // namespace attnjit::ir

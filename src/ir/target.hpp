@@ -1,0 +1,51 @@
+// What each GPU architecture offers and how much of it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "attnjit/target.hpp"
+
+namespace attnjit::ir {
+
+/// A family of operations that a target has or lacks as a whole.
+enum class Feature : std::uint8_t {
+  core,
+  /// cp.async, ldmatrix and mma.sync.
+  warp_matrix,
+  /// stmatrix.
+  store_matrix,
+  /// TMA, transaction barriers, wgmma and setmaxnreg.
+  warpgroups,
+};
+
+struct TargetInfo {
+  std::string_view name;
+  std::string_view aliases;
+  /// Compute capability, as 10 · major + minor.
+  int capability = 0;
+  /// The oldest PTX that knows the target, as 10 · major + minor, and the CUDA release that introduced it.
+  int ptx_version = 0;
+  int cuda_version = 0;
+  /// The most that one block can have.
+  int shared_bytes = 0;
+  /// One bit for each Feature.
+  unsigned features = 0;
+  /// Whether later GPUs can run its code.
+  bool forward_compatible = true;
+  int lanes = 32;
+  int registers_per_thread = 255;
+  int registers_per_block = 65536;
+  int threads_per_block = 1024;
+
+  bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
+};
+
+/// Oldest first.
+std::span<const TargetInfo> targets();
+const TargetInfo& describe(Target target);
+
+constexpr int warps_per_warpgroup = 4;
+
+}  // namespace attnjit::ir

@@ -1,0 +1,206 @@
+#include "ir/value.hpp"
+
+#include <bit>
+#include <vector>
+
+#include "ir/evaluate.hpp"
+#include "ir/function_builder.hpp"
+#include "ir/verifier.hpp"
+#include "support/error.hpp"
+
+namespace attnjit::ir {
+namespace {
+
+bool is_integer(const Value& value) { return value.type() == Type::i32 || value.type() == Type::i64; }
+
+Value constant(Type type, Word bits) {
+  return {nullptr, {.type = type, .bits = type == Type::i32 ? static_cast<std::int32_t>(bits) : bits}};
+}
+
+Value promoted(const Value& value, Type other) {
+  if (value.type() != Type::i32) return value;
+  if (other == Type::i64) return widen(value);
+  if (other == Type::f32 && value.is_constant()) return static_cast<float>(value.operand().bits);
+  return value;
+}
+
+std::pair<Value, Value> unified(const Value& a, const Value& b) {
+  return {promoted(a, b.type()), promoted(b, a.type())};
+}
+
+// As `unified`, with a constant on the right.
+std::pair<Value, Value> commuted(const Value& a, const Value& b) {
+  return a.is_constant() ? unified(b, a) : unified(a, b);
+}
+
+Value compute(Op op, Type result, const std::vector<Value>& operands, const Attributes& attributes = {}) {
+  for (const Value& operand : operands) {
+    if (!operand.is_constant()) return operand.builder()->reuse_or_emit(op, result, operands, attributes);
+  }
+  Instruction instruction{.op = op, .results = {{.type = result}}, .attributes = attributes};
+  std::array<const Word*, 3> inputs{};
+  for (const Value& operand : operands) {
+    inputs[instruction.operands.size()] = &operand.operand().bits;
+    instruction.operands.push_back(operand.operand());
+  }
+  verify_signature(instruction);
+  Word bits = 0;
+  evaluate(instruction, inputs, {&bits, 1});
+  return constant(result, bits);
+}
+
+Value binary(Op op, const std::pair<Value, Value>& operands) {
+  return compute(op, operands.first.type(), {operands.first, operands.second});
+}
+
+Value plus_constant(const Value& value, const Value& addend) {
+  return addend.is(0) ? value : binary(Op::add, {value, addend});
+}
+
+// An integer's varying part, and its constant as a value of the same type.
+std::pair<Value, Value> parts(const Value& value) {
+  const auto [varying, addend] = split_constant(value);
+  return {varying, constant(value.type(), addend)};
+}
+
+std::optional<int> exact_log2(const Value& value) {
+  const auto bits = static_cast<std::uint64_t>(value.operand().bits);
+  if (!value.is_constant() || !is_integer(value) || !std::has_single_bit(bits)) return std::nullopt;
+  return std::countr_zero(bits);
+}
+
+// `x + 3 < y + 8` becomes `x - y < 5`: all of a tile's elements then compare one register with a constant.
+Value ordering(Op op, const Value& left, const Value& right) {
+  const auto [a, b] = unified(left, right);
+  if (is_integer(a)) {
+    const auto [difference, addend] = parts(a - b);
+    return compute(op, Type::pred, {difference, -addend});
+  }
+  return compute(op, Type::pred, {a, b});
+}
+
+Value all_ones(Type type) { return constant(type, type == Type::pred ? 1 : -1); }
+
+}  // namespace
+
+Variable::Variable(FunctionBuilder& builder, Type type)
+    : builder_(&builder), operand_(builder.new_register(type, true)) {}
+
+Variable::Variable(FunctionBuilder& builder, const Value& initial) : Variable(builder, initial.type()) { set(initial); }
+
+Value Variable::get() const { return builder_->emit(Op::copy, {operand_.type}, {{builder_, operand_}})[0]; }
+
+void Variable::set(const Value& value) const {
+  const Value source = promoted(value, operand_.type);
+  builder_->append({.op = Op::copy, .results = {operand_}, .operands = {builder_->own(source)}});
+}
+
+std::pair<Value, Word> split_constant(const Value& value) {
+  if (value.is_constant()) return {constant(value.type(), 0), value.operand().bits};
+  const Instruction& definition = value.builder()->definition(value.operand());
+  if (definition.op != Op::add || !definition.operands[1].is_constant()) return {value, 0};
+  return {{value.builder(), definition.operands[0]}, definition.operands[1].bits};
+}
+
+Value operator+(const Value& a, const Value& b) {
+  const auto [left, right] = commuted(a, b);
+  if (!is_integer(left) || left.is_constant()) return binary(Op::add, {left, right});
+  const auto [x, x_addend] = parts(left);
+  const auto [y, y_addend] = parts(right);
+  return plus_constant(y.is(0) ? x : binary(Op::add, {x, y}), x_addend + y_addend);
+}
+
+Value operator-(const Value& a, const Value& b) {
+  const auto [left, right] = unified(a, b);
+  if (!is_integer(left) || (left.is_constant() && right.is_constant())) return binary(Op::subtract, {left, right});
+  const auto [x, x_addend] = parts(left);
+  const auto [y, y_addend] = parts(right);
+  if (x.operand() == y.operand()) return x_addend - y_addend;
+  return plus_constant(y.is(0) ? x : binary(Op::subtract, {x, y}), x_addend - y_addend);
+}
+
+Value operator-(const Value& a) { return (is_integer(a) ? Value(0) : Value(-0.0F)) - a; }
+
+Value operator*(const Value& a, const Value& b) {
+  const auto [left, right] = commuted(a, b);
+  if (!is_integer(left) || left.is_constant() || !right.is_constant()) return binary(Op::multiply, {left, right});
+  if (right.is(0)) return right;
+  const auto [x, addend] = parts(left);
+  const std::optional<int> shift = exact_log2(right);
+  return plus_constant(shift ? x << *shift : binary(Op::multiply, {x, right}), addend * right);
+}
+
+Value operator/(const Value& a, const Value& b) {
+  const auto [left, right] = unified(a, b);
+  const std::optional<int> shift = exact_log2(right);
+  return shift ? left >> *shift : binary(Op::divide, {left, right});
+}
+
+Value operator%(const Value& a, const Value& b) {
+  const auto [left, right] = unified(a, b);
+  return exact_log2(right) ? left & (right - 1) : binary(Op::remainder, {left, right});
+}
+
+Value operator<<(const Value& a, const Value& bits) { return bits.is(0) ? a : binary(Op::shift_left, {a, bits}); }
+Value operator>>(const Value& a, const Value& bits) { return bits.is(0) ? a : binary(Op::shift_right, {a, bits}); }
+
+Value operator&(const Value& a, const Value& b) {
+  const auto [left, right] = commuted(a, b);
+  if (right.is(0)) return right;
+  return right.operand() == all_ones(right.type()).operand() ? left : binary(Op::bit_and, {left, right});
+}
+
+Value operator|(const Value& a, const Value& b) {
+  const auto [left, right] = commuted(a, b);
+  if (right.is(0)) return left;
+  return right.operand() == all_ones(right.type()).operand() ? right : binary(Op::bit_or, {left, right});
+}
+
+Value operator^(const Value& a, const Value& b) {
+  const auto [left, right] = commuted(a, b);
+  return right.is(0) ? left : binary(Op::bit_xor, {left, right});
+}
+
+Value operator!(const Value& a) { return a ^ Value(true); }
+
+Value operator<(const Value& a, const Value& b) { return ordering(Op::less, a, b); }
+Value operator<=(const Value& a, const Value& b) { return ordering(Op::less_equal, a, b); }
+Value operator>(const Value& a, const Value& b) { return b < a; }
+Value operator>=(const Value& a, const Value& b) { return b <= a; }
+Value operator==(const Value& a, const Value& b) { return ordering(Op::equal, a, b); }
+Value operator!=(const Value& a, const Value& b) { return ordering(Op::not_equal, a, b); }
+
+Value within(const Value& index, const Value& count) {
+  const auto [left, right] = unified(index, count);
+  return compute(Op::below, Type::pred, {left, right});
+}
+
+Value min(const Value& a, const Value& b) { return binary(Op::min, commuted(a, b)); }
+Value max(const Value& a, const Value& b) { return binary(Op::max, commuted(a, b)); }
+
+Value select(const Value& condition, const Value& chosen, const Value& otherwise) {
+  const auto [a, b] = unified(chosen, otherwise);
+  if (condition.is_constant()) return condition.is(0) ? b : a;
+  return compute(Op::select, a.type(), {condition, a, b});
+}
+
+Value fma(const Value& a, const Value& b, const Value& c) { return compute(Op::fma, Type::f32, {a, b, c}); }
+Value abs(const Value& a) { return compute(Op::abs, Type::f32, {a}); }
+Value exp2(const Value& a) { return compute(Op::exp2, Type::f32, {a}); }
+Value log2(const Value& a) { return compute(Op::log2, Type::f32, {a}); }
+Value reciprocal(const Value& a) { return compute(Op::reciprocal, Type::f32, {a}); }
+
+Value widen(const Value& a) {
+  if (a.type() == Type::i64) return a;
+  const auto [varying, addend] = split_constant(a);
+  return compute(Op::widen, Type::i64, {varying}) + Value(addend);
+}
+
+Value narrow(const Value& a) { return a.type() == Type::i32 ? a : compute(Op::narrow, Type::i32, {a}); }
+Value concatenate(const Value& low, const Value& high) { return compute(Op::concatenate, Type::i64, {low, high}); }
+
+Value pack(const Value& low, const Value& high, DType dtype) {
+  return compute(Op::pack, Type::i32, {low, high}, {.dtype = dtype});
+}
+
+}  // namespace attnjit::ir

@@ -1,0 +1,183 @@
+#include "plan/choose.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "support/arithmetic.hpp"
+#include "support/text.hpp"
+
+namespace attnjit::plan {
+namespace {
+
+// One of a schedule's four numbers, which may be any multiple of `step` up to `most`.
+struct Field {
+  std::string_view name;
+  std::string_view flag;
+  std::optional<int> Schedule::* wanted;
+  int Tiling::* chosen;
+  int step;
+  int most;
+
+  // The nearest to `centre` first, and of two as near the smaller.
+  std::vector<int> values_around(int centre) const {
+    std::vector<int> values;
+    for (int value = step; value <= most; value += step) values.push_back(value);
+    std::ranges::stable_sort(values, {}, [&](int value) { return std::abs(value - centre); });
+    return values;
+  }
+};
+
+// The search gives up the default of a later field sooner than that of an earlier one.
+std::array<Field, 4> fields(ScheduleKind kind) {
+  const int warp_step = kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
+  return {{{"block_m", "--block-m", &Schedule::block_m, &Tiling::block_m, 16, 512},
+           {"warps", "--warps", &Schedule::warps, &Tiling::warps, warp_step, 16},
+           {"block_n", "--block-n", &Schedule::block_n, &Tiling::block_n, 16, 256},
+           {"stages", "--stages", &Schedule::stages, &Tiling::stages, 1, 8}}};
+}
+
+ScheduleKind choose_kind(const Request& request, const ir::TargetInfo& target, std::vector<std::string>& reasons) {
+  std::string obstacle;
+  if (request.variant.strides != Strides::aligned) {
+    obstacle = "TMA needs contiguous rows that start at multiples of 16 bytes, and no negative stride";
+  }
+  if (!target.has(ir::Feature::warpgroups))
+    obstacle = fmt::format("{} has no TMA and wgmma, as sm_90a has", target.name);
+  if (request.schedule.kind == ScheduleKind::specialised && !obstacle.empty()) {
+    refuse("the specialised schedule is impossible: {}. Try --schedule cooperative.", obstacle);
+  }
+  const ScheduleKind kind =
+      request.schedule.kind.value_or(obstacle.empty() ? ScheduleKind::specialised : ScheduleKind::cooperative);
+  if (obstacle.empty()) obstacle = fmt::format("{} has TMA and wgmma, and the strides suit them", target.name);
+  reasons.push_back(fmt::format("{}: {}", name(kind), request.schedule.kind ? "as asked" : obstacle));
+  return kind;
+}
+
+class Search {
+ public:
+  Search(const Request& request, const ir::TargetInfo& target, const KernelFamily& family)
+      : request_(request),
+        target_(target),
+        family_(family),
+        preferred_(family.preferred(request, target)),
+        fields_(fields(preferred_.kind)) {}
+
+  const Tiling& preferred() const { return preferred_; }
+
+  void check_ranges(const Schedule& wanted) const {
+    for (const Field& field : fields_) {
+      const int value = (wanted.*field.wanted).value_or(field.step);
+      if (value >= field.step && value <= field.most && value % field.step == 0) continue;
+      refuse("{} is {}; the {} schedule takes {} to {}{}", field.name, value, name(preferred_.kind), field.step,
+             field.most, field.step > 1 ? fmt::format(" in steps of {}", field.step) : "");
+    }
+    for (const auto& [option, on] : wanted.switches) {
+      if (preferred_.switches.contains(option)) continue;
+      refuse("the {} {} schedule has no switch '{}'; it has {}", name(preferred_.kind), name(request_.pass), option,
+             preferred_.switches.empty() ? "none" : join(preferred_.switches, ", ", [](const auto& entry) {
+               return entry.first;
+             }));
+    }
+  }
+
+  // The defaults, overridden by what is wanted.
+  Tiling overlay(const Schedule& wanted) const {
+    Tiling tiling = preferred_;
+    for (const Field& field : fields_) tiling.*field.chosen = (wanted.*field.wanted).value_or(tiling.*field.chosen);
+    for (const auto& [option, on] : wanted.switches) tiling.switches[option] = on;
+    return tiling;
+  }
+
+  std::optional<std::string> problem(const Tiling& tiling) const {
+    if (auto objection = family_.objection(request_.variant, tiling)) return objection;
+    const attention::Budget budget = family_.budget(request_.variant, tiling, target_);
+    const int head_dim = request_.variant.head_dim;
+    if (budget.shared_bytes > target_.shared_bytes) {
+      return fmt::format(
+          "head_dim {} with block_m {}, block_n {} and {} stage(s) needs {} KiB of shared memory; {} has {} KiB",
+          head_dim, tiling.block_m, tiling.block_n, tiling.stages, ceil_div(budget.shared_bytes, kibibyte),
+          target_.name, target_.shared_bytes / kibibyte);
+    }
+    if (budget.registers > budget.register_limit) {
+      return fmt::format(
+          "head_dim {} with block_m {} and block_n {} on {} warps needs about {} registers a thread; there are {}",
+          head_dim, tiling.block_m, tiling.block_n, tiling.warps, budget.registers, budget.register_limit);
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Tiling> complete(const Schedule& wanted) const {
+    Tiling tiling = overlay(wanted);
+    return vary_fields(wanted, tiling, 0) ? std::optional(tiling) : std::nullopt;
+  }
+
+  // The smallest change to one of the wanted numbers that works.
+  std::string suggestion(const Schedule& wanted) const {
+    for (const Field& field : {fields_[2], fields_[3], fields_[0], fields_[1]}) {
+      if (!(wanted.*field.wanted)) continue;
+      for (const int value : field.values_around((wanted.*field.wanted).value_or(0))) {
+        Schedule changed = wanted;
+        changed.*field.wanted = value;
+        if (complete(changed)) return fmt::format("Try {} {}.", field.flag, value);
+      }
+    }
+    return "Leave the schedule open to get one that fits.";
+  }
+
+ private:
+  bool vary_fields(const Schedule& wanted, Tiling& tiling, std::size_t index) const {
+    if (index == fields_.size()) return vary_switches(wanted, tiling, tiling.switches.begin());
+    const Field& field = fields_[index];
+    if (wanted.*field.wanted) return vary_fields(wanted, tiling, index + 1);
+    for (const int value : field.values_around(preferred_.*field.chosen)) {
+      tiling.*field.chosen = value;
+      if (vary_fields(wanted, tiling, index + 1)) return true;
+    }
+    return false;
+  }
+
+  bool vary_switches(const Schedule& wanted, Tiling& tiling, std::map<std::string, bool>::iterator option) const {
+    if (option == tiling.switches.end()) return !problem(tiling);
+    if (vary_switches(wanted, tiling, std::next(option))) return true;
+    if (wanted.switches.contains(option->first) || !option->second) return false;
+    option->second = false;
+    if (vary_switches(wanted, tiling, std::next(option))) return true;
+    option->second = true;
+    return false;
+  }
+
+  const Request& request_;
+  const ir::TargetInfo& target_;
+  const KernelFamily& family_;
+  Tiling preferred_;
+  std::array<Field, 4> fields_;
+};
+
+}  // namespace
+
+Choice choose(const Request& request, const ir::TargetInfo& target) {
+  Choice choice;
+  choice.family = &forward_family(choose_kind(request, target, choice.reasons));
+  const Search search(request, target, *choice.family);
+  const Schedule& wanted = request.schedule;
+  search.check_ranges(wanted);
+
+  const std::optional<std::string> problem = search.problem(search.overlay(wanted));
+  const std::optional<Tiling> tiling = search.complete(wanted);
+  if (!tiling) refuse("{}. {}", problem.value_or(""), search.suggestion(wanted));
+  choice.tiling = *tiling;
+
+  const Tiling& preferred = search.preferred();
+  choice.reasons.push_back(fmt::format("the default for head_dim {} and {} rows is {}x{} on {} warps with {} stage(s)",
+                                       request.variant.head_dim, request.length == Length::long_rows ? "long" : "short",
+                                       preferred.block_m, preferred.block_n, preferred.warps, preferred.stages));
+  if (problem) choice.reasons.push_back("changed to the nearest that works, because " + *problem);
+  if (request.variant.strides == Strides::any)
+    choice.reasons.emplace_back("the strides force loads and stores of single elements");
+  if (!request.variant.ordinary_scale)
+    choice.reasons.emplace_back("the scale can't be folded into the softmax, and costs a multiply");
+  return choice;
+}
+
+}  // namespace attnjit::plan

@@ -1,0 +1,47 @@
+// A loaded program, with the inputs of its recipe bound to the parts of a call.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "attnjit/run_options.hpp"
+#include "plan/call.hpp"
+#include "plan/request.hpp"
+
+namespace attnjit::detail {
+
+class Executable {
+ public:
+  /// Only the names and the order of `signature` matter. Every call must have the same.
+  Executable(runtime::Device& device, const plan::Request& request, plan::CallTensors signature);
+
+  /// From the device's memory cache, if it is there.
+  static std::shared_ptr<const Executable> find(const Device& device, const plan::Request& request,
+                                                plan::CallTensors signature);
+
+  void run(plan::CallTensors tensors, float scale, const RunOptions& options) const;
+  std::size_t workspace_size(plan::CallTensors tensors) const;
+  const Schedule& schedule() const { return schedule_; }
+
+ private:
+  enum class Source : std::uint8_t { data, shape, stride, scale, multiprocessors, workspace };
+
+  struct Binding {
+    Source source;
+    int tensor = 0;
+    int axis = 0;
+  };
+
+  static Binding bind(const std::string& input, plan::CallTensors signature);
+  ir::RecipeValues evaluate(plan::CallTensors tensors, float scale, const Workspace& workspace) const;
+
+  attention::Variant variant_;
+  int multiprocessors_;
+  Schedule schedule_;
+  ir::Function recipe_;
+  ir::Operand workspace_bytes_;
+  std::vector<Binding> bindings_;
+  std::unique_ptr<runtime::Module> module_;
+};
+
+}  // namespace attnjit::detail

@@ -1,0 +1,62 @@
+// The forward kernels' default tilings, as measured on an H100, and the shapes that they can take.
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "attention/forward.hpp"
+#include "plan/kernel_family.hpp"
+
+namespace attnjit::plan {
+namespace {
+
+namespace switches = attention::switches;
+
+constexpr int rows_per_warp = 16;
+
+Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& /*target*/) {
+  const int head_dim = request.variant.head_dim;
+  const auto tiling = [](int block_m, int block_n, int warps, bool query_in_registers) {
+    return Tiling{
+        ScheduleKind::cooperative, block_m, block_n, warps, 1, {{switches::query_in_registers, query_in_registers}}};
+  };
+  if (head_dim <= 64) return tiling(128, 128, 4, false);
+  if (head_dim <= 128) return tiling(128, 64, 4, false);
+  return tiling(64, 64, 4, false);
+}
+
+Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
+  const int head_dim = request.variant.head_dim;
+  const bool long_rows = request.length == Length::long_rows;
+  Tiling tiling{.kind = ScheduleKind::specialised, .block_m = 128, .block_n = 128, .warps = 8, .stages = 2};
+  if (head_dim <= 64 && long_rows) tiling.block_m = 192;
+  if (head_dim == 192) tiling.block_n = 96;
+  if (head_dim == 256) tiling.block_n = long_rows ? 80 : 64;
+  tiling.warps = tiling.block_m / rows_per_warp;
+  tiling.switches = {{switches::query_in_registers, head_dim <= 128 && tiling.warps == 8},
+                     {switches::overlap_tiles, head_dim <= 128},
+                     {switches::ping_pong, true}};
+  return tiling;
+}
+
+std::optional<std::string> objection(const attention::Variant& /*variant*/, const Tiling& tiling) {
+  if (tiling.block_m % (rows_per_warp * tiling.warps) != 0) {
+    return fmt::format("block_m {} is no multiple of {} rows for each of {} warps", tiling.block_m, rows_per_warp,
+                       tiling.warps);
+  }
+  if (tiling.uses(switches::ping_pong) && tiling.warps == ir::warps_per_warpgroup) {
+    return "ping-pong needs at least 8 warps";
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+const KernelFamily& forward_family(ScheduleKind kind) {
+  static constexpr KernelFamily cooperative{preferred_cooperative, objection, attention::cooperative_forward_budget,
+                                            attention::build_cooperative_forward};
+  static constexpr KernelFamily specialised{preferred_specialised, objection, attention::specialised_forward_budget,
+                                            attention::build_specialised_forward};
+  return kind == ScheduleKind::cooperative ? cooperative : specialised;
+}
+
+}  // namespace attnjit::plan

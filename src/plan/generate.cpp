@@ -1,0 +1,61 @@
+#include "attnjit/generate.hpp"
+
+#include "emitters/ptx/emit.hpp"
+#include "emitters/ptx/toolchain.hpp"
+#include "ir/printer.hpp"
+#include "plan/choose.hpp"
+#include "plan/generated.hpp"
+#include "support/text.hpp"
+
+namespace attnjit {
+namespace {
+
+std::string describe(const plan::Request& request, const plan::Tiling& tiling, Target target) {
+  const attention::Variant& variant = request.variant;
+  std::string text =
+      fmt::format("{} {} {} head_dim={}", name(request.pass), target.name(), name(variant.dtype), variant.head_dim);
+  if (variant.mask.causal) text += fmt::format(" causal={}", name(variant.mask.align));
+  if (!variant.ordinary_scale) text += " any-scale";
+  if (variant.strides == Strides::any) text += " any-strides";
+  text += fmt::format(" {} {}x{} warps={} stages={}", name(tiling.kind), tiling.block_m, tiling.block_n, tiling.warps,
+                      tiling.stages);
+  for (const auto& [option, on] : tiling.switches) text += on ? " " + option : "";
+  return text;
+}
+
+}  // namespace
+
+detail::Generated::Generated(const plan::Request& request, Target target) {
+  plan::Choice choice = plan::choose(request, ir::describe(target));
+  const plan::Tiling& tiling = choice.tiling;
+  ir::ProgramBuilder builder(ir::describe(target), describe(request, tiling, target));
+  choice.family->build(builder, request.variant, tiling);
+  program = std::move(builder).finish();
+  schedule = {tiling.kind, tiling.block_m, tiling.block_n, tiling.warps, tiling.stages, tiling.switches};
+  reasons = std::move(choice.reasons);
+}
+
+Code generate(const Config& config, Pass pass, Target target, const ProblemClass& problem) {
+  return Code(std::make_shared<detail::Generated>(plan::Request(config, pass, problem), target));
+}
+
+std::string Code::text() const { return ptx::emit(generated_->program); }
+std::string Code::ir() const { return ir::print(generated_->program); }
+const Schedule& Code::schedule() const { return generated_->schedule; }
+const std::vector<std::string>& Code::reasons() const { return generated_->reasons; }
+
+std::vector<KernelInfo> Code::kernels() const {
+  std::vector<KernelInfo> result;
+  for (const ir::Kernel& kernel : generated_->program.kernels) {
+    result.push_back({kernel.name, kernel.threads, kernel.shared_bytes()});
+  }
+  return result;
+}
+
+std::string Code::binary() const { return ptx::assemble(text(), *generated_->program.target).cubin; }
+std::string Code::isa() const { return ptx::disassemble(binary()); }
+std::vector<KernelResources> Code::resources() const {
+  return ptx::assemble(text(), *generated_->program.target).kernels;
+}
+
+}  // namespace attnjit

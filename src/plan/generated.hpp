@@ -1,0 +1,20 @@
+// From a request to a program.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/program.hpp"
+#include "plan/request.hpp"
+
+namespace attnjit::detail {
+
+struct Generated {
+  Generated(const plan::Request& request, Target target);
+
+  ir::Program program;
+  Schedule schedule;
+  std::vector<std::string> reasons;
+};
+
+}  // namespace attnjit::detail

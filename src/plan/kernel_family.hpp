@@ -1,0 +1,25 @@
+// What choosing a schedule needs to know about the kernels of one pass and one kind of schedule.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ir/builder.hpp"
+#include "plan/request.hpp"
+
+namespace attnjit::plan {
+
+using attention::Tiling;
+
+struct KernelFamily {
+  /// The measured best, which may not fit a smaller GPU. Its switches are all that the family has.
+  Tiling (*preferred)(const Request&, const ir::TargetInfo&);
+  /// Why the kernels can't take a tiling, whatever memory there is.
+  std::optional<std::string> (*objection)(const attention::Variant&, const Tiling&);
+  attention::Budget (*budget)(const attention::Variant&, const Tiling&, const ir::TargetInfo&);
+  void (*build)(ir::ProgramBuilder&, const attention::Variant&, const Tiling&);
+};
+
+const KernelFamily& forward_family(ScheduleKind kind);
+
+}  // namespace attnjit::plan

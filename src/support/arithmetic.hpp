@@ -1,0 +1,18 @@
+// Rounding of counts. The templates also serve values of the IR.
+#pragma once
+
+namespace attnjit {
+
+template <class Number, class Divisor>
+constexpr auto ceil_div(const Number& number, const Divisor& divisor) {
+  return (number + (divisor - 1)) / divisor;
+}
+
+template <class Number, class Multiple>
+constexpr auto round_up(const Number& number, const Multiple& multiple) {
+  return ceil_div(number, multiple) * multiple;
+}
+
+constexpr int kibibyte = 1024;
+
+}  // namespace attnjit

@@ -1,0 +1,15 @@
+// Content hashes, for cache keys and checksums.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace attnjit {
+
+constexpr std::size_t hash_digits = 32;
+
+/// XXH3's 128 bits in hexadecimal.
+std::string hash(std::string_view bytes);
+
+}  // namespace attnjit

@@ -1,0 +1,65 @@
+#include "support/number_formats.hpp"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "support/text.hpp"
+
+namespace attnjit {
+namespace {
+
+constexpr std::uint16_t half_nan = 0x7fff;
+constexpr std::uint16_t f16_infinity = 0x7c00;
+constexpr int f16_dropped_bits = 13;
+constexpr std::uint32_t f16_bias_difference = std::uint32_t{127 - 15} << 23;
+
+constexpr auto dtype_spellings = std::to_array<Spelling<DType>>({
+    {DType::f16, "f16", "fp16 float16 half"},
+    {DType::bf16, "bf16", "bfloat16"},
+    {DType::f32, "f32", "fp32 float32 float"},
+});
+
+std::uint16_t shift_to_nearest_even(std::uint32_t bits, int shift) {
+  const std::uint32_t odd = (bits >> shift) & 1;
+  return static_cast<std::uint16_t>((bits + (1U << (shift - 1)) - 1 + odd) >> shift);
+}
+
+}  // namespace
+
+float from_f16(std::uint16_t bits) {
+  const std::uint32_t magnitude = bits & 0x7fffU;
+  float value = std::bit_cast<float>((magnitude << f16_dropped_bits) + f16_bias_difference);
+  if (magnitude < 0x400) value = static_cast<float>(magnitude) * 0x1p-24F;
+  if (magnitude >= f16_infinity) value = magnitude == f16_infinity ? INFINITY : NAN;
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) | (bits & 0x8000U) << 16);
+}
+
+std::uint16_t to_f16(float value) {
+  if (std::isnan(value)) return half_nan;
+  const std::uint16_t sign = std::signbit(value) ? 0x8000 : 0;
+  const float magnitude = std::abs(value);
+  if (magnitude >= 65520.0F) return sign | f16_infinity;
+  if (magnitude < 0x1p-14F) return sign | static_cast<std::uint16_t>(std::nearbyint(magnitude * 0x1p24F));
+  return sign | shift_to_nearest_even(std::bit_cast<std::uint32_t>(magnitude) - f16_bias_difference, f16_dropped_bits);
+}
+
+std::uint16_t to_bf16(float value) {
+  return std::isnan(value) ? half_nan : shift_to_nearest_even(std::bit_cast<std::uint32_t>(value), 16);
+}
+
+DType parse_dtype(std::string_view text) { return parse_spelling("dtype", text, dtype_spellings); }
+std::string_view name(DType dtype) { return spell("dtype", dtype, dtype_spellings); }
+
+float read_element(const void* element, DType dtype) {
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, element, size_of(dtype));
+  return dtype == DType::f32 ? std::bit_cast<float>(bits) : from_half(static_cast<std::uint16_t>(bits), dtype);
+}
+
+void write_element(void* element, DType dtype, float value) {
+  const std::uint32_t bits = dtype == DType::f32 ? std::bit_cast<std::uint32_t>(value) : to_half(value, dtype);
+  std::memcpy(element, &bits, size_of(dtype));
+}
+
+}  // namespace attnjit

@@ -1,0 +1,95 @@
+#include "support/system.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+#include "support/error.hpp"
+#include "support/log.hpp"
+
+namespace attnjit {
+namespace {
+
+std::string error_text(int code) { return std::generic_category().message(code); }
+
+bool write_all(int descriptor, std::string_view contents) {
+  while (!contents.empty()) {
+    const ssize_t written = write(descriptor, contents.data(), contents.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) contents.remove_prefix(written);
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<std::string> read_file(const std::filesystem::path& path) {
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) return std::nullopt;
+  std::ostringstream contents;
+  contents << file.rdbuf();
+  return std::move(contents).str();
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view contents) {
+  std::string temporary = path.string() + ".XXXXXX";
+  const int descriptor = mkostemp(temporary.data(), O_CLOEXEC);
+  if (descriptor < 0) throw std::system_error(errno, std::generic_category(), path);
+  const bool written = write_all(descriptor, contents);
+  if (close(descriptor) != 0 || !written || std::rename(temporary.c_str(), path.c_str()) != 0) {
+    const int code = errno;
+    unlink(temporary.c_str());
+    throw std::system_error(code, std::generic_category(), path);
+  }
+}
+
+TemporaryFolder::TemporaryFolder() {
+  const std::string parent = environment("TMPDIR").value_or("/tmp");
+  std::string name = parent + "/attnjit-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) {
+    device_error("can't make a folder in {}: {}; set TMPDIR to a writable one", parent, error_text(errno));
+  }
+  path_ = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+ProcessResult run_process(std::vector<std::string> command) {
+  const TemporaryFolder folder;
+  const auto output = folder.path() / "output";
+  const auto errors = folder.path() / "errors";
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& argument : command) arguments.push_back(argument.data());
+  arguments.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, output.c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, errors.c_str(), O_WRONLY | O_CREAT, 0600);
+  pid_t child = 0;
+  const int code = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (code != 0) device_error("can't run {}: {}", command[0], error_text(code));
+
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0) {
+    if (errno != EINTR) device_error("lost track of {}: {}", command[0], error_text(errno));
+  }
+  return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+          .output = read_file(output).value_or(""),
+          .errors = read_file(errors).value_or("")};
+}
+
+}  // namespace attnjit

@@ -1,0 +1,113 @@
+#include "tile/global_copy.hpp"
+
+namespace attnjit::tile {
+namespace {
+
+constexpr int element_bytes = SharedTile::element_bytes;
+constexpr int chunk_elements = ir::chunk_bytes / element_bytes;
+
+// Neighbouring threads take neighbouring chunks of a slab's row; the team passes down the tile.
+struct Sweep {
+  Sweep(const Team& team, const SharedTile& tile)
+      : rows_per_pass(team.threads() * chunk_elements / tile.slab_columns()),
+        start(position_of(team.thread(),
+                          {{tile.slab_columns() / chunk_elements, {0, chunk_elements}}, {rows_per_pass, {1, 0}}})) {}
+
+  int rows_per_pass;
+  Point start;
+};
+
+void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
+                 bool checked) {
+  ir::Builder& builder = *team.builder;
+  const Sweep sweep(team, to);
+  const Offset extent = to.extent();
+  const Value row = first_row + sweep.start.row;
+  for (int down = 0; down < extent.row; down += sweep.rows_per_pass) {
+    const Value in_tile = down + sweep.rows_per_pass <= extent.row ? Value(true) : sweep.start.row + down < extent.row;
+    builder.in_lanes(in_tile, [&] {
+      const Value source = from.row_address(row, down) + sweep.start.column * element_bytes;
+      const Value exists = checked ? within(row + down, from.rows) : true;
+      for (int across = 0; across < extent.column; across += to.slab_columns()) {
+        builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes, exists);
+      }
+    });
+  }
+}
+
+void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+  ir::Builder& builder = *team.builder;
+  const int chunks_per_row = to.extent().column / chunk_elements;
+  const int chunks = to.extent().row * chunks_per_row;
+  builder.repeat((chunks + team.threads() - 1) / team.threads(), [&](const Value& pass) {
+    const Value chunk = pass * team.threads() + team.thread();
+    const Point at{chunk / chunks_per_row, chunk % chunks_per_row * chunk_elements};
+    builder.in_lanes(chunk < chunks, [&] {
+      const Value exists = within(first_row + at.row, from.rows);
+      Value source = from.row_address(first_row + at.row, 0) + at.column * from.column_stride;
+      std::vector<Value> words(chunk_elements / 2, 0);
+      for (int n = 0; n < chunk_elements; ++n, source = source + from.column_stride) {
+        words[n / 2] = words[n / 2] | builder.load_global(source, ir::Type::i32, element_bytes, exists)[0]
+                                          << n % 2 * 16;
+      }
+      builder.store_shared(to.address(at), words);
+    });
+  });
+}
+
+// Four lanes each hold a quarter of four chunks. Afterwards each holds one whole chunk.
+void gather_chunks(ir::Builder& builder, std::vector<Value>& words) {
+  for (const int bit : {1, 2}) {
+    const Value upper = (builder.lane() & bit) != 0;
+    for (int low = 0; low < 4; ++low) {
+      if ((low & bit) != 0) continue;
+      Value& first = words[low];
+      Value& second = words[low | bit];
+      const Value received = builder.shuffle_xor(select(upper, first, second), bit);
+      first = select(upper, received, first);
+      second = select(upper, second, received);
+    }
+  }
+}
+
+void store_chunks(const RegisterTile& from, int row, const Value& address, const Value& exists) {
+  ir::Builder& builder = *from.team().builder;
+  const Value start = address + (from.warp_origin().column + builder.lane() % 4 * chunk_elements) * element_bytes;
+  for (const int column : from.layout().offsets(Axis::column, 4 * chunk_elements)) {
+    std::vector<Value> words(4);
+    for (int n = 0; n < 4; ++n) words[n] = from.at({row, column + n * chunk_elements});
+    gather_chunks(builder, words);
+    builder.store_global(start + column * element_bytes, words, ir::chunk_bytes, exists);
+  }
+}
+
+void store_elements(const RegisterTile& from, int row, const Value& address, const Value& stride, const Value& exists) {
+  Value place = address + from.origin().column * stride;
+  int previous = 0;
+  for (const int column : from.layout().offsets(Axis::column)) {
+    place = place + (column - std::exchange(previous, column)) * stride;
+    from.team().builder->store_global(place, {from.at({row, column}) >> column % 2 * 16}, element_bytes, exists);
+  }
+}
+
+}  // namespace
+
+void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+  if (!from.is_aligned()) return load_elements(team, to, from, first_row);
+  team.builder->when((first_row >= 0) & (first_row + to.extent().row <= from.rows),
+                     [&] { load_chunks(team, to, from, first_row, false); },
+                     [&] { load_chunks(team, to, from, first_row, true); });
+}
+
+void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from) {
+  const Value row = first_row + from.origin().row;
+  const bool whole_chunks = to.is_aligned() && from.layout().offsets(Axis::column, chunk_elements).size() % 4 == 0;
+  for (const int down : from.layout().offsets(Axis::row)) {
+    const Value address = to.row_address(row, down);
+    const Value exists = within(row + down, to.rows);
+    whole_chunks ? store_chunks(from, down, address, exists)
+                 : store_elements(from, down, address, to.column_stride, exists);
+  }
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,28 @@
+// Moving 16-bit tiles to and from global memory with a team's own loads and stores.
+#pragma once
+
+#include <functional>
+
+#include "tile/register_tile.hpp"
+#include "tile/shared_tile.hpp"
+
+namespace attnjit::tile {
+
+/// Rows of a tensor. Copies only ask where each row starts, so the rows can be strided, packed or paged.
+struct GlobalMatrix {
+  /// The address of row `row + further`. The two come apart so that a lane's rows can share arithmetic.
+  std::function<Value(const Value& row, int further)> row_address;
+  /// Rows outside 0 to `rows` - 1 read as zeros and are not written.
+  Value rows;
+  /// In bytes. The constant 2 also promises that rows start at multiples of 16 bytes.
+  Value column_stride;
+
+  bool is_aligned() const { return column_stride.is(SharedTile::element_bytes); }
+};
+
+/// Starts to fill `to` with the rows from `first_row` on. They arrive with the next group of `Queue::copies`.
+void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row);
+
+void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from);
+
+}  // namespace attnjit::tile

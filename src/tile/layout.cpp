@@ -1,0 +1,52 @@
+#include "tile/layout.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "support/error.hpp"
+
+namespace attnjit::tile {
+
+Point position_of(const Value& index, const std::vector<Digit>& digits) {
+  Point position;
+  Value rest = index;
+  for (const Digit& digit : digits) {
+    const Value value = &digit == &digits.back() ? rest : rest % digit.count;
+    position = position + Point{value * digit.step.row, value * digit.step.column};
+    rest = rest / digit.count;
+  }
+  return position;
+}
+
+int Layout::index_of(Offset offset) const {
+  const auto found = std::ranges::find(elements, offset);
+  ensure(found != elements.end(), "no register of the tile holds ({}, {})", offset.row, offset.column);
+  return static_cast<int>(found - elements.begin());
+}
+
+std::vector<int> Layout::offsets(Axis axis, int granule) const {
+  std::set<int> distinct;
+  for (const Offset element : elements) distinct.insert(along(axis, element) / granule * granule);
+  return {distinct.begin(), distinct.end()};
+}
+
+Layout accumulator_layout(const Team& team, Offset extent, int column_groups) {
+  const ir::MatrixInstruction& mma = ir::warp_mma();
+  const int row_warps = team.warps / column_groups;
+  const int columns = extent.column / column_groups;
+  ensure(row_warps * column_groups == team.warps && extent.row % (mma.m * row_warps) == 0 &&
+             extent.column % (mma.n * column_groups) == 0 &&
+             (team.unit == MatrixUnit::warp || row_warps % ir::warps_per_warpgroup == 0),
+         "{} warps in {} groups can't share a {}x{} tile", team.warps, column_groups, extent.row, extent.column);
+
+  Layout layout{.extent = extent, .lanes = mma.c.lanes, .warps = {{row_warps, {mma.m, 0}}}, .elements = {}};
+  if (column_groups > 1) layout.warps.push_back({column_groups, {0, columns}});
+  for (int row = 0; row < extent.row; row += mma.m * row_warps) {
+    for (int column = 0; column < columns; column += mma.n) {
+      for (const Offset element : mma.c.elements) layout.elements.push_back(element + Offset{row, column});
+    }
+  }
+  return layout;
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,83 @@
+// Which element of a tile each register of each lane holds.
+//
+// An element's position is a base, which depends on the lane and the warp, plus a constant for the register. The base
+// is a sum over the digits of the two indices. For a 64×16 accumulator on four NVIDIA warps:
+//
+//     lanes     {4, (0, 2)}, {8, (1, 0)}      lane % 4 steps two columns, lane / 4 steps a row
+//     warps     {4, (16, 0)}                  each warp is 16 rows further down
+//     elements  (0,0) (0,1) (8,0) (8,1)  (0,8) (0,9) (8,8) (8,9)
+//
+// So a row is spread over the registers that share a row offset and over the lanes that differ in the first digit,
+// which is all that a reduction needs to know. Nothing here has to be a power of two, except the digits of a lane.
+#pragma once
+
+#include <vector>
+
+#include "ir/builder.hpp"
+#include "ir/fragments.hpp"
+
+namespace attnjit::tile {
+
+using ir::Digit;
+using ir::Offset;
+using ir::Value;
+using ir::Variable;
+
+enum class Axis : std::uint8_t { row, column };
+
+inline Axis other(Axis axis) { return axis == Axis::row ? Axis::column : Axis::row; }
+
+/// The row or the column of an Offset or a Point.
+template <class Position>
+auto along(Axis axis, const Position& position) {
+  return axis == Axis::row ? position.row : position.column;
+}
+
+/// A position that is only known when the kernel runs.
+struct Point {
+  Value row = 0;
+  Value column = 0;
+
+  Point operator+(const Point& other) const { return {row + other.row, column + other.column}; }
+  Point operator+(Offset offset) const { return {row + offset.row, column + offset.column}; }
+  Point transposed() const { return {column, row}; }
+};
+
+/// The sum of the steps that the digits of `index` select.
+Point position_of(const Value& index, const std::vector<Digit>& digits);
+
+/// Whether each warp multiplies on its own (mma.sync), or four together and asynchronously (wgmma).
+enum class MatrixUnit : std::uint8_t { warp, warpgroup };
+
+/// Consecutive warps that hold tiles and move them together.
+struct Team {
+  ir::Builder* builder = nullptr;
+  /// From 0, within the team.
+  Value warp;
+  int warps = 0;
+  MatrixUnit unit = MatrixUnit::warp;
+
+  int threads() const { return warps * builder->target().lanes; }
+  Value thread() const { return warp * builder->target().lanes + builder->lane(); }
+};
+
+struct Layout {
+  Offset extent;
+  std::vector<Digit> lanes;
+  std::vector<Digit> warps;
+  std::vector<Offset> elements;
+
+  /// The register that holds this offset from a lane's base.
+  int index_of(Offset offset) const;
+
+  /// The distinct offsets along an axis, rounded down to multiples of `granule`, in order.
+  std::vector<int> offsets(Axis axis, int granule = 1) const;
+
+  bool operator==(const Layout&) const = default;
+};
+
+/// How a matmul leaves its result. The warps form `column_groups` groups, which share out the columns; the warps of a
+/// group share out the rows.
+Layout accumulator_layout(const Team& team, Offset extent, int column_groups = 1);
+
+}  // namespace attnjit::tile

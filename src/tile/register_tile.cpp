@@ -1,0 +1,98 @@
+#include "tile/register_tile.hpp"
+
+#include <algorithm>
+
+#include "support/error.hpp"
+
+namespace attnjit::tile {
+
+Value Line::reduce(Combine combine) const {
+  // Two chains hide the latency of each step, for one more register.
+  std::vector<Value> chains;
+  for (std::size_t n = 0; n < elements.size(); ++n) {
+    if (n < 2) {
+      chains.push_back(elements[n]);
+    } else {
+      chains[n % 2] = combine(chains[n % 2], elements[n]);
+    }
+  }
+  return chains.size() == 1 ? chains[0] : combine(chains[0], chains[1]);
+}
+
+void Line::update(const std::function<Value(const Value&)>& change) const {
+  for (const Variable& element : elements) element.set(change(element));
+}
+
+RegisterTile::RegisterTile(const Team& team, Layout layout, DType dtype)
+    : team_(team), layout_(std::move(layout)), dtype_(dtype) {
+  const std::size_t count = layout_.elements.size() * size_of(dtype) / 4;
+  registers_.reserve(count);
+  while (registers_.size() < count)
+    registers_.emplace_back(*team.builder, dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32);
+}
+
+const Variable& RegisterTile::at(Offset offset) const {
+  return registers_[layout_.index_of(offset) * size_of(dtype_) / 4];
+}
+
+Point RegisterTile::warp_origin() const { return position_of(team_.warp, layout_.warps); }
+Point RegisterTile::origin() const { return warp_origin() + position_of(team_.builder->lane(), layout_.lanes); }
+
+void RegisterTile::assign(const RegisterTile& source) const {
+  ensure(source.layout_ == layout_ && source.dtype_ == DType::f32, "assigning tiles of different layouts");
+  const std::vector<Variable>& from = source.registers_;
+  for (std::size_t n = 0; n < registers_.size(); ++n) {
+    registers_[n].set(dtype_ == DType::f32 ? from[n].get() : pack(from[2 * n], from[2 * n + 1], dtype_));
+  }
+}
+
+void RegisterTile::fill(const Value& value) const {
+  for (const Variable& element : registers_) element.set(value);
+}
+
+void RegisterTile::update(const std::function<Value(const Value&, const Point&)>& change) const {
+  const Point base = origin();
+  for (std::size_t n = 0; n < registers_.size(); ++n)
+    registers_[n].set(change(registers_[n], base + layout_.elements[n]));
+}
+
+std::vector<Line> RegisterTile::lines(Axis axis) const {
+  const Value base = along(axis, origin());
+  std::vector<Line> result;
+  for (const int offset : layout_.offsets(axis)) {
+    Line& line = result.emplace_back(Line{base + offset, {}});
+    for (std::size_t n = 0; n < registers_.size(); ++n) {
+      if (along(axis, layout_.elements[n]) == offset) line.elements.push_back(registers_[n]);
+    }
+  }
+  return result;
+}
+
+int RegisterTile::lane_bits_within(Axis axis) const {
+  ensure(std::ranges::none_of(layout_.warps, [&](const Digit& digit) { return along(other(axis), digit.step) != 0; }),
+         "a line that is spread over several warps can't be reduced");
+  int bits = 0;
+  int place = 1;
+  for (const Digit& digit : layout_.lanes) {
+    if (along(axis, digit.step) == 0) bits |= (digit.count - 1) * place;
+    place *= digit.count;
+  }
+  return bits;
+}
+
+Value RegisterTile::across_lanes(Axis axis, Value value, Combine combine) const {
+  for (int bits = lane_bits_within(axis); bits != 0; bits &= bits - 1) {
+    value = combine(value, team_.builder->shuffle_xor(value, bits & -bits));
+  }
+  return value;
+}
+
+Value RegisterTile::leads_line(Axis axis) const { return (team_.builder->lane() & lane_bits_within(axis)) == 0; }
+
+RegisterTile convert(const RegisterTile& source, DType dtype) {
+  RegisterTile result(source.team(), source.layout(), dtype);
+  result.assign(source);
+  return result;
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,71 @@
+// Handing the stages of a buffer from the warps that fill them to the warps that use them, and back.
+#pragma once
+
+#include <string>
+
+#include "tile/layout.hpp"
+
+namespace attnjit::tile {
+
+/// Two mbarriers for each stage. The block must synchronise between making a ring and using it.
+struct Ring {
+  /// Each writer and each reader arrives once for each use of a stage.
+  Ring(ir::Builder& builder, const std::string& name, int stages, int writers, int readers);
+
+  ir::SharedAddress full(const Value& stage) const;
+  ir::SharedAddress empty(const Value& stage) const;
+
+  ir::Builder* builder;
+  int stages;
+  ir::SharedAddress barriers;
+};
+
+/// Counts round the stages, and tells alternate laps apart.
+class StageCursor {
+ public:
+  StageCursor(ir::Builder& builder, int stages) : stages_(stages), count_(builder, Value(0)) {}
+
+  Value stage() const;
+  Value lap() const;
+  void advance() const;
+
+ private:
+  int stages_;
+  Variable count_;
+};
+
+class RingWriter {
+ public:
+  explicit RingWriter(const Ring& ring) : ring_(ring), cursor_(*ring.builder, ring.stages) {}
+
+  /// Waits until the next stage is empty, and returns it. It is full when the writers have arrived at `Ring::full`.
+  Value acquire() const;
+
+ private:
+  Ring ring_;
+  StageCursor cursor_;
+};
+
+/// For whole warps.
+class RingReader {
+ public:
+  explicit RingReader(const Ring& ring) : ring_(ring), cursor_(*ring.builder, ring.stages) {}
+
+  Value stage() const { return cursor_.stage(); }
+
+  /// Waits until the current stage is full, and returns it.
+  Value wait() const;
+
+  /// Gives the current stage back, and moves on.
+  void release() const;
+
+  // The two halves of `release`.
+  void give_back(const Value& condition = true) const;
+  void advance() const { cursor_.advance(); }
+
+ private:
+  Ring ring_;
+  StageCursor cursor_;
+};
+
+}  // namespace attnjit::tile

@@ -1,0 +1,38 @@
+// Splitting a block into a warpgroup that loads and warpgroups that compute.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "tile/layout.hpp"
+
+namespace attnjit::tile {
+
+constexpr int producer_warps = ir::warps_per_warpgroup;
+
+/// The registers that each thread of a block of `warps` can have.
+int registers_per_thread(const ir::TargetInfo& target, int warps);
+
+/// The same for consumers, once the producers have given up all that they can.
+int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps);
+
+/// Runs each of up to four `producers` on a warp of the first warpgroup, and `consumer` on all later warps.
+void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
+                const std::function<void(const Team&)>& consumer);
+
+/// Makes a team's warpgroups start their matmuls in turn, so that one's products overlap the others' arithmetic.
+class PingPong {
+ public:
+  /// Emits nothing unless `enabled`.
+  PingPong(const Team& team, bool enabled);
+
+  void wait_for_turn() const;
+  void pass_turn() const;
+
+ private:
+  ir::Builder* builder_ = nullptr;
+  Value own_;
+  Value next_;
+};
+
+}  // namespace attnjit::tile

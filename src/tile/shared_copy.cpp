@@ -1,0 +1,54 @@
+#include "tile/shared_copy.hpp"
+
+namespace attnjit::tile {
+namespace {
+
+using ir::matrix_side;
+
+// Lanes 8m to 8m+7 give the addresses of the rows in memory of matrix m. The four matrices go down, then across.
+ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const Point& corner) {
+  const Offset next_row = tile.is_transposed() ? Offset{0, 1} : Offset{1, 0};
+  const std::vector<Digit> digits{{matrix_side, next_row}, {2, {matrix_side, 0}}, {2, {0, matrix_side}}};
+  return tile.address(position_of(builder.lane(), digits) + corner);
+}
+
+template <class Visit>
+void for_squares(const Layout& layout, Visit visit) {
+  for (const int row : layout.offsets(Axis::row, square)) {
+    for (const int column : layout.offsets(Axis::column, square)) visit(Offset{row, column});
+  }
+}
+
+}  // namespace
+
+std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
+  return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (side == Side::left));
+}
+
+std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) {
+  const std::vector<Offset>& elements = ir::warp_mma().a.elements;
+  std::vector<Variable> registers;
+  for (std::size_t n = 0; n < elements.size(); n += 2) registers.push_back(tile.at(corner + elements[n]));
+  return registers;
+}
+
+void load(const RegisterTile& to, const SharedTile& from) {
+  for_squares(to.layout(), [&](Offset corner) {
+    const std::vector<Value> words = load_square(*to.team().builder, from, to.warp_origin() + corner, Side::left);
+    const std::vector<Variable> registers = square_registers(to, corner);
+    for (std::size_t n = 0; n < words.size(); ++n) registers[n].set(words[n]);
+  });
+}
+
+void store(const SharedTile& to, const RegisterTile& from, int first_column) {
+  ir::Builder& builder = *from.team().builder;
+  for_squares(from.layout(), [&](Offset corner) {
+    const Offset place{corner.row, corner.column - first_column};
+    if (place.column < 0 || place.column >= to.extent().column) return;
+    const std::vector<Variable> registers = square_registers(from, corner);
+    builder.store_matrix(matrix_row(builder, to, from.warp_origin() + place), {registers.begin(), registers.end()},
+                         to.is_transposed());
+  });
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,26 @@
+// Moving 16-bit tiles between shared memory and registers.
+#pragma once
+
+#include "tile/register_tile.hpp"
+#include "tile/shared_tile.hpp"
+
+namespace attnjit::tile {
+
+/// These copies, and matmuls on single warps, go in squares of this many elements a side.
+constexpr int square = 16;
+
+enum class Side : std::uint8_t { left, right };
+
+/// A warp's square from `corner` on, as one left operand of `warp_mma`, or as two right ones side by side.
+std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side);
+
+/// The registers of the square at this offset in a 16-bit tile, as a left operand.
+std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner);
+
+/// Loads a tile in the layout of an accumulator, which is also that of a left operand.
+void load(const RegisterTile& to, const SharedTile& from);
+
+/// Stores the part of `from` that starts at `first_column` and is as wide as `to`.
+void store(const SharedTile& to, const RegisterTile& from, int first_column = 0);
+
+}  // namespace attnjit::tile

@@ -1,0 +1,68 @@
+#include "tile/shared_tile.hpp"
+
+#include "support/error.hpp"
+
+namespace attnjit::tile {
+namespace {
+
+// A coordinate as a varying part and a constant multiple of `period`.
+std::pair<Value, int> split_periods(const Value& coordinate, int period) {
+  const int periods = static_cast<int>(ir::split_constant(coordinate).second) / period;
+  return {coordinate - periods * period, periods * period};
+}
+
+}  // namespace
+
+SharedTile::SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages)
+    : start_(builder.shared_buffer(std::move(name), stages * bytes(extent), ir::swizzle_alignment)),
+      dtype_(dtype),
+      whole_(extent),
+      extent_(extent) {
+  ensure(extent.row % ir::matrix_side == 0 && extent.column % 16 == 0 && size_of(dtype) == element_bytes,
+         "a shared tile can't be {}x{}", extent.row, extent.column);
+}
+
+SharedTile SharedTile::stage(const Value& index) const {
+  SharedTile view = *this;
+  view.start_ = start_ + index * bytes(whole_);
+  return view;
+}
+
+SharedTile SharedTile::part(const Point& corner, Offset extent) const {
+  SharedTile view = *this;
+  view.corner_ = corner_ + (transposed_ ? corner.transposed() : corner);
+  view.extent_ = transposed_ ? extent.transposed() : extent;
+  return view;
+}
+
+SharedTile SharedTile::transposed() const {
+  SharedTile view = *this;
+  view.transposed_ = !transposed_;
+  return view;
+}
+
+ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
+  const Point stored = corner_ + (transposed_ ? at.transposed() : at);
+  const auto [row, more_rows] = split_periods(stored.row, ir::matrix_side);
+  const auto [column, more_columns] = split_periods(stored.column, slab_columns());
+  const Value in_slab = row * row_bytes() + column % slab_columns() * element_bytes;
+  const Value varying =
+      column / slab_columns() * slab_bytes() + (swizzled ? ir::swizzle(in_slab, row_bytes()) : in_slab);
+  return start_ + (varying + (more_rows * row_bytes() + more_columns / slab_columns() * slab_bytes()));
+}
+
+ir::SharedAddress SharedTile::address(const Point& at) const { return locate(at, true); }
+ir::SharedAddress SharedTile::unswizzled_address(const Point& at) const { return locate(at, false); }
+
+Value SharedTile::descriptor(const Point& at) const {
+  const auto [varying, constant] = ir::split_constant(unswizzled_address(at).address);
+  const std::uint64_t bits = ir::MatrixDescriptor{.address = static_cast<int>(constant),
+                                                  .slab_bytes = slab_bytes(),
+                                                  .group_bytes = ir::matrix_side * row_bytes(),
+                                                  .row_bytes = row_bytes()}
+                                 .encode();
+  const Value chunks = (varying & ir::MatrixDescriptor::address_mask) / ir::chunk_bytes;
+  return concatenate(chunks + static_cast<int>(bits), static_cast<int>(bits >> 32));
+}
+
+}  // namespace attnjit::tile

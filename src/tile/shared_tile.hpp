@@ -1,0 +1,54 @@
+// A matrix of 16-bit elements in shared memory, laid out so that no way of reading it has bank conflicts.
+//
+// Its columns are cut into slabs of 64, or of 32 or 16 where 64 doesn't divide them. A slab is stored row after row,
+// swizzled as TMA and wgmma expect. The same layout suits cp.async and ldmatrix.
+#pragma once
+
+#include <string>
+
+#include "tile/layout.hpp"
+
+namespace attnjit::tile {
+
+class SharedTile {
+ public:
+  static constexpr int element_bytes = 2;
+
+  /// Declares a buffer for `stages` tiles, and views the first.
+  SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages = 1);
+
+  static int bytes(Offset extent) { return extent.row * extent.column * element_bytes; }
+  static int slab_columns(int columns) { return columns % 64 == 0 ? 64 : columns % 32 == 0 ? 32 : 16; }
+
+  Offset extent() const { return transposed_ ? extent_.transposed() : extent_; }
+  DType dtype() const { return dtype_; }
+  int slab_columns() const { return slab_columns(whole_.column); }
+  /// Whether the view's columns are the rows in memory.
+  bool is_transposed() const { return transposed_; }
+
+  SharedTile stage(const Value& index) const;
+  SharedTile part(const Point& corner, Offset extent) const;
+  SharedTile transposed() const;
+
+  /// The address of an element. Points that differ by a constant share most of the arithmetic.
+  ir::SharedAddress address(const Point& at) const;
+
+  /// Where TMA or wgmma, which swizzle by themselves, should start. The row in memory must be a multiple of eight.
+  ir::SharedAddress unswizzled_address(const Point& at) const;
+  Value descriptor(const Point& at) const;
+
+ private:
+  ir::SharedAddress locate(const Point& at, bool swizzled) const;
+  int row_bytes() const { return slab_columns() * element_bytes; }
+  int slab_bytes() const { return whole_.row * row_bytes(); }
+
+  ir::SharedAddress start_;
+  DType dtype_;
+  // These three count rows and columns as they lie in memory.
+  Offset whole_;
+  Offset extent_;
+  Point corner_{};
+  bool transposed_ = false;
+};
+
+}  // namespace attnjit::tile

@@ -1,0 +1,37 @@
+// Moving 16-bit tiles with TMA.
+#pragma once
+
+#include "tile/register_tile.hpp"
+#include "tile/shared_tile.hpp"
+
+namespace attnjit::tile {
+
+/// A tensor map with axes (column, row, and two that pick a matrix), whose box is some rows of one slab.
+struct TileMap {
+  Value map;
+  int box_rows = 0;
+};
+
+/// Rows outside the matrix read as zeros and are not written.
+struct MappedMatrix {
+  TileMap tensor;
+  std::array<Value, 2> plane;
+};
+
+/// The box for loading tiles of this extent, and for storing them.
+std::array<int, 4> load_box(Offset extent);
+std::array<int, 4> store_box(int columns);
+
+// Each of these two is for one thread. `barrier` must be told to expect the tile's bytes.
+void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& from, const Value& first_row,
+                const ir::SharedAddress& barrier);
+void prefetch(ir::Builder& builder, Offset extent, const MappedMatrix& from, const Value& first_row);
+
+/// Each warp sends its own rows through its part of `staging`, in several rounds if that is narrower than the tile.
+/// `first_row` may be negative, by a multiple of 16. The stores are still running when this returns.
+void start_store(const MappedMatrix& to, const Value& first_row, const RegisterTile& from, const SharedTile& staging);
+
+/// Waits until the warp's stores have read their shared memory.
+void wait_for_stores(ir::Builder& builder);
+
+}  // namespace attnjit::tile

@@ -1,0 +1,18 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+
+file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
+add_library(attnjit_common STATIC ${common_sources})
+target_include_directories(attnjit_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(attnjit_common PUBLIC attnjit::attnjit fmt::fmt nlohmann_json::nlohmann_json)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(attnjit_cli ${cli_sources})
+target_link_libraries(attnjit_cli PRIVATE attnjit_common CLI11::CLI11)
+set_target_properties(attnjit_cli PROPERTIES OUTPUT_NAME attnjit INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+# Parsing flags takes no time to run, and a long time to optimise.
+set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+install(TARGETS attnjit_cli)
+
+add_library(attnjit_bridge MODULE benchmark/bridge.cpp)
+target_link_libraries(attnjit_bridge PRIVATE attnjit::attnjit nlohmann_json::nlohmann_json)

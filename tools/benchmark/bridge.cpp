@@ -1,0 +1,63 @@
+// Lets the benchmarks call attnjit on PyTorch's tensors, through ctypes, in the process that times its peers.
+#include <exception>
+#include <string>
+
+#include <nlohmann/json.hpp>
+
+#include "attnjit/attnjit.hpp"
+
+namespace {
+
+using namespace attnjit;
+using nlohmann::json;
+
+Tensor tensor_of(const json& call, const char* name) {
+  if (!call.contains(name)) return {};
+  const json& tensor = call[name];
+  const auto dims = [&](const char* field) { return Dims(tensor.at(field).get<std::vector<std::int64_t>>()); };
+  return {std::bit_cast<void*>(tensor.at("data").get<std::uintptr_t>()),
+          parse_dtype(tensor.at("dtype").get<std::string>()), dims("shape"), dims("strides")};
+}
+
+Schedule schedule_of(const json& fields) {
+  Schedule schedule;
+  for (const auto& [key, value] : fields.items()) {
+    if (key == "kind") {
+      schedule.kind = parse_schedule_kind(value.get<std::string>());
+    } else if (value.is_boolean()) {
+      schedule.switches[key] = value;
+    } else {
+      const std::map<std::string, std::optional<int>*> numbers{{"block_m", &schedule.block_m},
+                                                               {"block_n", &schedule.block_n},
+                                                               {"warps", &schedule.warps},
+                                                               {"stages", &schedule.stages}};
+      *numbers.at(key) = value.get<int>();
+    }
+  }
+  return schedule;
+}
+
+void launch(const json& call) {
+  static const Device device = Device::open("cuda:0");
+  const auto tensor = [&](const char* name) { return tensor_of(call, name); };
+  const Tensor q = tensor("q");
+  const Config config{.dtype = q.dtype,
+                      .head_dim = static_cast<int>(q.shape[3]),
+                      .mask = {.causal = call.at("causal")},
+                      .schedule = schedule_of(call.at("schedule"))};
+  const RunOptions options{.stream = std::bit_cast<Stream>(call.at("stream").get<std::uintptr_t>())};
+  forward(device, config, {q, tensor("k"), tensor("v"), tensor("o"), tensor("lse")}, options);
+}
+
+}  // namespace
+
+/// Launches the call that `description` gives in JSON. Returns null, or an error message.
+extern "C" const char* attnjit_bridge_launch(const char* description) {
+  thread_local std::string message;
+  try {
+    launch(json::parse(description));
+    return nullptr;
+  } catch (const std::exception& error) {
+    return (message = error.what()).c_str();
+  }
+}

@@ -1,0 +1,54 @@
+"""What a suite takes and gives, and its results as Markdown and as a chart."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    build: Path
+    sustained: bool
+    tensors: Path | None
+
+
+@dataclass
+class Table:
+    name: str
+    unit: str
+    ratios: list[tuple[str, str]] = field(default_factory=list)
+    chart: bool = False
+    rows: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(next(iter(self.rows.values())))
+
+    def markdown(self) -> str:
+        ratios = {f"{a} / {b}": [row[a] / row[b] for row in self.rows.values()] for a, b in self.ratios}
+        lines = [["", *self.columns, *ratios], ["---", *["---:"] * (len(self.columns) + len(ratios))]]
+        for index, (label, row) in enumerate(self.rows.items()):
+            values = [f"{value:.0f}" if value >= 100 else f"{value:.1f}" for value in row.values()]
+            lines.append([label, *values, *(f"{column[index]:.2f}" for column in ratios.values())])
+        if ratios and len(self.rows) > 1:
+            for label, summary in (("geometric mean", statistics.geometric_mean), ("lowest", min)):
+                values = [f"{summary(column):.3f}" for column in ratios.values()]
+                lines.append([label, *[""] * len(self.columns), *values])
+        return f"## {self.name}: {self.unit}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+    def draw(self, path: Path, hardware: str) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(max(4, 0.6 * len(self.rows)), 4.5), layout="constrained")
+        axes = figure.subplots()
+        width = 0.8 / len(self.columns)
+        for offset, column in enumerate(self.columns):
+            places = [index - 0.4 + (offset + 0.5) * width for index in range(len(self.rows))]
+            axes.bar(places, [row[column] for row in self.rows.values()], width, label=column)
+        axes.set_xticks(range(len(self.rows)), list(self.rows), rotation=45, ha="right")
+        axes.set(title=f"{self.name} on {hardware}", ylabel=self.unit)
+        axes.margins(x=0.01, y=0.12)
+        axes.legend(ncols=len(self.columns), loc="upper left", frameon=False)
+        figure.savefig(path, dpi=100)

@@ -1,0 +1,44 @@
+#!/usr/bin/env python3
+"""Times attnjit beside its peers on the first GPU, and writes tables and charts. Needs PyTorch and matplotlib."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+SUITES = ("forward", "captured", "startup")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--build", type=Path, default=Path("build"), help="the folder that attnjit was built in")
+    parser.add_argument("--out", type=Path, default=Path("build/benchmark"), help="where to write the results")
+    parser.add_argument("--sustained", action="store_true", help="also run each contender for a second")
+    parser.add_argument("--tensors", type=Path, help="a model's q, k and v, for the captured suite")
+    arguments = parser.parse_args()
+
+    import startup
+    import throughput
+    import torch
+    from report import Settings
+
+    if not torch.cuda.is_available():
+        raise SystemExit("the benchmarks need an NVIDIA GPU, and PyTorch built for CUDA")
+    suites = {"forward": throughput.forward, "captured": throughput.captured, "startup": startup.startup}
+    settings = Settings(arguments.build, arguments.sustained, arguments.tensors)
+    hardware = torch.cuda.get_device_name()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    text = f"# {hardware}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}\n"
+    # Graphs can't be captured on the default stream.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for table in (table for suite in arguments.suites for table in suites[suite](settings)):
+            text += "\n" + table.markdown()
+            (arguments.out / "results.md").write_text(text)
+            if table.chart:
+                table.draw(arguments.out / f"{table.name}.png", hardware)
+    print(text)
+
+
+if __name__ == "__main__":
+    main()

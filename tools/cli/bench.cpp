@@ -1,0 +1,117 @@
+// The bench command: how long a configuration takes to get ready, to launch and to run.
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.hpp"
+#include "cli/report.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+// A GPU under a power limit slows down within tens of milliseconds, so it is timed in bursts with rests between.
+constexpr double burst_seconds = 12e-3;
+constexpr auto rest = std::chrono::milliseconds(30);
+constexpr int bursts = 5;
+// More would fill the driver's queue, and the host would wait for the GPU.
+constexpr double most_launches = 256;
+constexpr double check_effort = 2e8;
+
+template <class Work>
+double host_seconds(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// By the usual convention, a square causal mask halves the count.
+double operations(const Problem& problem) {
+  const auto queries = static_cast<double>(problem.shape.queries);
+  const auto keys = static_cast<double>(problem.shape.keys);
+  const double side = std::min(queries, keys);
+  const double beside = problem.config.mask.align == Align::top_left ? queries - side : keys - side;
+  const double pairs = problem.config.mask.causal ? side * (side / 2 + beside) : queries * keys;
+  return 4 * pairs * problem.config.head_dim * static_cast<double>(problem.shape.batch * problem.shape.heads);
+}
+
+void show_progress(std::string_view text) {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", text);
+}
+
+struct Timing {
+  double device;
+  double host;
+};
+
+Timing time_launches(const Device& device, const tools::Workload& workload) {
+  const double once = device.time([&] { workload.launch(); });
+  const int launches = static_cast<int>(std::clamp(burst_seconds / std::max(once, 1e-9), 1.0, most_launches));
+  std::vector<double> on_device;
+  std::vector<double> on_host;
+  for (int burst = 1; burst <= bursts; ++burst) {
+    show_progress(fmt::format("timing burst {} of {}", burst, bursts));
+    std::this_thread::sleep_for(rest);
+    // The first launch after a rest wakes both sides up.
+    if (!device.info().simulated) workload.launch();
+    on_device.push_back(device.time([&] {
+      on_host.push_back(host_seconds([&] {
+        for (int launch = 0; launch < launches; ++launch) workload.launch();
+      }));
+    }));
+  }
+  return {median(on_device) / launches, median(on_host) / launches};
+}
+
+}  // namespace
+
+int bench(const Flags& flags) {
+  const Problem problem(flags);
+  const Device device = open_device(flags);
+  const auto generate_code = [&] {
+    return generate(problem.config, problem.pass, device.info().target, problem.problem_class);
+  };
+  const double generating = host_seconds([&] { generate_code().text(); });
+
+  show_progress("preparing");
+  const tools::Workload workload(device, problem.config, random_inputs(problem.config, problem.shape, problem.order),
+                                 problem.order);
+  const double planning = host_seconds([&] { ForwardPlan::compile(device, problem.config, problem.problem_class); });
+  workload.launch();
+  const std::vector<tools::Deviation> deviations = workload.check(check_effort);
+  if (!std::ranges::all_of(deviations, &tools::Deviation::acceptable)) {
+    report(stderr, deviations);
+    return exit_failure;
+  }
+  const Timing timing = time_launches(device, workload);
+  show_progress("");
+
+  const double teraflops = operations(problem) / std::max(timing.device, 1e-9) / 1e12;
+  const std::string schedule = describe(generate_code().schedule());
+  if (flags.json) {
+    const nlohmann::ordered_json result{{"problem", describe(problem)}, {"device", device.info().name},
+                                        {"model", device.info().model}, {"simulated", device.info().simulated},
+                                        {"schedule", schedule},         {"generate_seconds", generating},
+                                        {"plan_seconds", planning},     {"launch_seconds", timing.host},
+                                        {"run_seconds", timing.device}, {"teraflops", teraflops}};
+    fmt::print("{}\n", result.dump(2));
+    return 0;
+  }
+  fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model, schedule);
+  fmt::print("generate  {:10.2f} ms\nplan      {:10.2f} ms  (generate, compile or read the cache, and load)\n",
+             1e3 * generating, 1e3 * planning);
+  fmt::print("launch    {:10.2f} us  of host time\nrun       {:10.4f} ms  {:.4g} TFLOP/s{}\n", 1e6 * timing.host,
+             1e3 * timing.device, teraflops, device.info().simulated ? ", which says nothing about a GPU" : "");
+  return 0;
+}
+
+}  // namespace attnjit::cli

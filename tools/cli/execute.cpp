@@ -1,0 +1,43 @@
+// The commands that compute attention once: run and check.
+#include <fmt/core.h>
+
+#include "cli/commands.hpp"
+#include "cli/report.hpp"
+#include "common/output_file.hpp"
+
+namespace attnjit::cli {
+
+int run(const Flags& flags) {
+  const Problem problem(flags);
+  if (!problem.file || !flags.output) throw UsageError("run needs a file to read, and -o with a file to write");
+  std::error_code absent;
+  if (std::filesystem::equivalent(flags.file.value_or(""), *flags.output, absent)) {
+    throw UsageError(fmt::format("-o {} would overwrite the input; choose another name", *flags.output));
+  }
+  tools::OutputFile file(*flags.output);
+  tools::HostTensors inputs;
+  for (const char* name : {"q", "k", "v"}) inputs[name] = problem.file->read(name);
+  for (const std::string& name : problem.file->names()) {
+    if (!inputs.contains(name))
+      fmt::print(stderr, "attnjit: tensor '{}' is no input of attention, and is not used\n", name);
+  }
+  const tools::Workload workload(open_device(flags), problem.config, std::move(inputs), problem.order);
+  workload.launch();
+  write_safetensors(file.stream(), workload.outputs());
+  file.commit();
+  return 0;
+}
+
+int check(const Flags& flags) {
+  const Problem problem(flags);
+  const Device device = open_device(flags);
+  const Code code = generate(problem.config, problem.pass, device.info().target, problem.problem_class);
+  const tools::Workload workload(device, problem.config, random_inputs(problem.config, problem.shape, problem.order),
+                                 problem.order);
+  workload.launch();
+  fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model,
+             describe(code.schedule()));
+  return report(stdout, workload.check()) ? 0 : exit_failure;
+}
+
+}  // namespace attnjit::cli

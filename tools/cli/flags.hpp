@@ -1,0 +1,62 @@
+// The command line as it was typed, and what it means.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/safetensors.hpp"
+#include "common/workload.hpp"
+
+namespace attnjit::cli {
+
+struct Flags {
+  std::optional<std::string> device, target;
+  std::optional<int> multiprocessors;
+
+  /// `run`'s input, or --like.
+  std::optional<std::string> file;
+  std::optional<std::string> output;
+  std::string layout = "bshd";
+
+  std::string pass = "forward";
+  std::string dtype = "bf16";
+  int head_dim = 128;
+  std::int64_t batch = 1;
+  std::int64_t heads = 4;
+  std::optional<std::int64_t> kv_heads, queries, keys;
+  std::string strides = "aligned";
+
+  bool causal = false;
+  std::string align = "bottom-right";
+  std::optional<double> scale;
+
+  std::optional<std::string> schedule;
+  std::optional<int> block_m, block_n, warps, stages;
+  std::vector<std::string> switches;
+
+  std::string emit = "ptx";
+  bool json = false;
+};
+
+struct Problem {
+  explicit Problem(const Flags& flags);
+
+  Config config;
+  Pass pass;
+  tools::Shape shape;
+  tools::AxisOrder order;
+  ProblemClass problem_class;
+  /// The file that gave the type and the shapes, if one did.
+  std::optional<tools::SafetensorsFile> file;
+};
+
+/// Says on standard error when it falls back to the simulator.
+Device open_device(const Flags& flags);
+
+/// For commands that need no device: --target, or else that of --device or of the default device.
+Target choose_target(const Flags& flags);
+
+std::string lower_case(std::string text);
+
+}  // namespace attnjit::cli

@@ -1,0 +1,85 @@
+// The commands that only look: dump, explain and devices.
+#include <cstdio>
+
+#include <fmt/core.h>
+
+#include "cli/commands.hpp"
+#include "cli/report.hpp"
+#include "common/output_file.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+std::string emit(const Code& code, const std::string& form) {
+  if (form == "ir") return code.ir();
+  if (form == "ptx") return code.text();
+  if (form == "isa" || form == "sass") return code.isa();
+  if (form == "binary" || form == "cubin") return code.binary();
+  throw UsageError(fmt::format("--emit is '{}'; use one of ir, ptx, isa, binary", form));
+}
+
+void explain_kernels(const Code& code) {
+  std::vector<KernelResources> resources;
+  std::string why_unknown;
+  try {
+    resources = code.resources();
+  } catch (const DeviceError& error) {
+    why_unknown = error.what();
+  }
+  for (const KernelInfo& kernel : code.kernels()) {
+    fmt::print("\n{}\n  threads        {}\n  shared memory  {} bytes\n", kernel.name, kernel.threads,
+               kernel.shared_bytes);
+    for (const KernelResources& used : resources) {
+      if (used.name != kernel.name) continue;
+      fmt::print("  registers      {} a thread at launch\n  spills         {} bytes\n", used.registers,
+                 used.spilled_bytes);
+      for (const std::string& warning : used.warnings) fmt::print("  warning        {}\n", warning);
+    }
+  }
+  if (!why_unknown.empty()) fmt::print("\nRegisters and spills are unknown: {}\n", why_unknown);
+}
+
+}  // namespace
+
+int dump(const Flags& flags) {
+  const Problem problem(flags);
+  const Code code = generate(problem.config, problem.pass, choose_target(flags), problem.problem_class);
+  const std::string contents = emit(code, lower_case(flags.emit));
+  if (!flags.output || *flags.output == "-") {
+    std::fwrite(contents.data(), 1, contents.size(), stdout);
+    return 0;
+  }
+  tools::OutputFile file(*flags.output);
+  file.stream() << contents;
+  file.commit();
+  return 0;
+}
+
+int explain(const Flags& flags) {
+  const Problem problem(flags);
+  const Target target = choose_target(flags);
+  const Code code = generate(problem.config, problem.pass, target, problem.problem_class);
+  fmt::print("{}\ntarget    {}\nschedule  {}\n", describe(problem), target.name(), describe(code.schedule()));
+  for (const auto& [option, on] : code.schedule().switches) fmt::print("switch    {}={}\n", option, on ? "on" : "off");
+  for (const std::string& reason : code.reasons()) fmt::print("why       {}\n", reason);
+  explain_kernels(code);
+  return 0;
+}
+
+int devices(const Flags& /*flags*/) {
+  const std::vector<DeviceInfo> all = Device::list();
+  const std::string standard = Device::open().info().name;
+  for (const DeviceInfo& info : all) {
+    fmt::print("{:<11} {:<7} {:>3} multiprocessors  {}{}\n", info.name, info.target.name(), info.multiprocessors,
+               info.model, info.name == standard ? " (default)" : "");
+  }
+  if (!all.front().simulated) return 0;
+  try {
+    Device::open("cuda:0");
+  } catch (const Error& error) {
+    fmt::print(stderr, "attnjit: {}\n", error.what());
+  }
+  return 0;
+}
+
+}  // namespace attnjit::cli

@@ -1,0 +1,17 @@
+// How the commands describe things.
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+#include "cli/flags.hpp"
+
+namespace attnjit::cli {
+
+std::string describe(const Problem& problem);
+std::string describe(const Schedule& schedule);
+
+/// Prints a line for each output, and returns whether all are acceptable.
+bool report(std::FILE* stream, const std::vector<tools::Deviation>& deviations);
+
+}  // namespace attnjit::cli

@@ -1,0 +1,53 @@
+// A whole attention problem: inputs on the host, and all tensors on a device.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "common/host_tensor.hpp"
+#include "common/reference.hpp"
+
+namespace attnjit::tools {
+
+/// The order in memory of the axes of q, k, v and o: batch, sequence, head, head_dim.
+enum class AxisOrder : std::uint8_t { bshd, bhsd };
+
+/// Turns a shape as it is stored into one as the library takes it, and back.
+Dims reorder(const Dims& shape, AxisOrder order);
+
+struct Shape {
+  std::int64_t batch = 1;
+  std::int64_t heads = 1;
+  std::int64_t kv_heads = 1;
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+};
+
+HostTensors random_inputs(const Config& config, const Shape& shape, AxisOrder order = AxisOrder::bshd);
+
+class Workload {
+ public:
+  /// `inputs` holds q, k and v. The outputs start as NaN.
+  Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order = AxisOrder::bshd);
+
+  const ForwardTensors& forward_tensors() const { return forward_; }
+
+  /// Starts the work, compiling if need be.
+  void launch() const;
+
+  /// These wait for it.
+  HostTensors outputs() const;
+  std::vector<Deviation> check(double effort = default_effort) const;
+
+ private:
+  Tensor place(const std::string& name, const HostTensor& contents);
+
+  Device device_;
+  Config config_;
+  HostTensors inputs_;
+  AxisOrder order_;
+  std::map<std::string, DeviceTensor> placed_;
+  ForwardTensors forward_;
+};
+
+}  // namespace attnjit::tools
