@@ -1,10 +1,42 @@
 find_package(Catch2 REQUIRED)
+find_package(Python3 3.11 COMPONENTS Interpreter)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/stand_in_driver.cpp$")
 add_executable(attnjit_tests ${test_sources})
-target_include_directories(attnjit_tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}" $<TARGET_PROPERTY:attnjit_plan,INCLUDE_DIRECTORIES>)
+target_include_directories(attnjit_tests PRIVATE . $<TARGET_PROPERTY:attnjit_plan,INCLUDE_DIRECTORIES>)
 target_link_libraries(attnjit_tests PRIVATE attnjit_common Catch2::Catch2 ${CMAKE_DL_LIBS})
 target_compile_definitions(attnjit_tests PRIVATE CATCH_VERSION_MAJOR_FOUND=${Catch2_VERSION_MAJOR})
 # The time goes into the library, so optimising the tests would only slow the build.
 target_compile_options(attnjit_tests PRIVATE -O0)
+
+find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  target_include_directories(attnjit_tests SYSTEM PRIVATE "${CUDA_HEADERS}")
+endif()
+
+set(stand_in_folder "${CMAKE_CURRENT_BINARY_DIR}/stand-in")
+add_library(stand_in_driver SHARED runtime/stand_in_driver.cpp)
+target_include_directories(stand_in_driver PRIVATE $<TARGET_PROPERTY:attnjit_runtime,INCLUDE_DIRECTORIES>)
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${stand_in_folder}")
+file(MAKE_DIRECTORY "${stand_in_folder}")
+file(CREATE_LINK libcuda.so.1 "${stand_in_folder}/libnvidia-ptxjitcompiler.so.1" SYMBOLIC)
+
+# One test for each Catch2 tag. The last four need ptxas, CUDA's headers and a GPU.
+set(tags support ir ptx runtime tile attention plan tools ptxas cuda-headers compiler-header gpu)
+foreach(tag IN LISTS tags)
+  add_test(NAME ${tag} COMMAND attnjit_tests "[${tag}]" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+endforeach()
+set_tests_properties(${tags} PROPERTIES SKIP_RETURN_CODE 77)
+
+add_test(NAME example COMMAND example_forward)
+
+# These use the built programs from outside, as a user does.
+foreach(suite commands driver install)
+  add_test(NAME ${suite} COMMAND "${Python3_EXECUTABLE}" -B -m unittest -v test_${suite}
+           WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/cli")
+  set_tests_properties(${suite} PROPERTIES ENVIRONMENT "ATTNJIT_BUILD=${PROJECT_BINARY_DIR}")
+  if(NOT Python3_FOUND)
+    set_tests_properties(${suite} PROPERTIES DISABLED TRUE)
+  endif()
+endforeach()

@@ -130,6 +130,15 @@ std::string wgmma(const Instruction& instruction) {
                      a_in_shared ? fmt::format("{:d}, ", attributes.transpose_a) : "", attributes.transpose);
 }
 
+// PTX has no such instruction, but ptxas keeps a wait behind a profiler event, which is harmless if it does fire.
+std::string schedule_fence(Operands values) {
+  std::string text = "mov.pred %ready, 1;\n";
+  for (const Operand& value : values) {
+    text += fmt::format("setp.eq.and.f32 %ready, {}, 0fBF800000, %ready;\n", operand_text(value));
+  }
+  return text + "@%ready pmevent 0;";
+}
+
 }  // namespace
 
 std::string_view storage_type(Type type) { return std::array{"pred", "b32", "b64", "f32"}[static_cast<int>(type)]; }
@@ -203,6 +212,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::mbarrier_arrive: return format("mbarrier.arrive.shared::cta.b64 _, {};", at());
     case Op::mbarrier_expect:
       return format("mbarrier.arrive.expect_tx.shared::cta.b64 _, {}, {};", at(), attributes.bytes);
+    case Op::schedule_fence: return schedule_fence(in);
     case Op::grow_registers: return format("setmaxnreg.inc.sync.aligned.u32 {};", attributes.count);
     case Op::shrink_registers: return format("setmaxnreg.dec.sync.aligned.u32 {};", attributes.count);
     default: internal_error("no PTX for {}", describe(instruction.op).name);

@@ -24,8 +24,17 @@ Handle Gpu::primary_context() const {
 }
 
 ContextScope::ContextScope(const Gpu& gpu) {
-  int current = 0;
-  if (driver().current_device(&current) == success && current == gpu.handle()) return;
+  Handle context = nullptr;
+  check(driver().current_context(&context), "find the current context");
+  int current = -1;
+  if (context != nullptr) check(driver().current_device(&current), "find the current device");
+  if (current == gpu.handle()) return;
+  // To the CUDA runtime a thread with no context is on device 0, so this changes nothing that it can see. It saves
+  // every later launch a push and a pop, which cost over a microsecond.
+  if (context == nullptr && gpu.handle() == 0) {
+    check(driver().set_context(gpu.primary_context()), "make a context current");
+    return;
+  }
   check(driver().push_context(gpu.primary_context()), "make a context current");
   pushed_ = true;
 }

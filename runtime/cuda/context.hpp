@@ -13,6 +13,8 @@ class Gpu {
 
   int handle() const { return handle_; }
   int attribute(int which) const;
+  /// As 10 · major + minor.
+  int capability() const { return 10 * attribute(capability_major) + attribute(capability_minor); }
 
   /// Retained on first use, and for good: freeing it would take our buffers with it.
   Handle primary_context() const;

@@ -12,7 +12,7 @@ namespace attnjit::cuda {
 namespace {
 
 Target choose_target(const Gpu& gpu, std::string_view model, std::optional<Target> wanted) {
-  const int capability = 10 * gpu.attribute(capability_major) + gpu.attribute(capability_minor);
+  const int capability = gpu.capability();
   const int cuda_version = driver().cuda_version;
   std::vector<Target> usable = Target::all();
   std::erase_if(usable, [&](Target target) {

@@ -22,9 +22,6 @@ using DeviceAddress = unsigned long long;
   X(capability_minor,          CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)   \
   X(shared_bytes_per_block,    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
   X(dynamic_shared_limit,      CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
-  X(jit_input_ptx,             CU_JIT_INPUT_PTX, 1)                                \
-  X(jit_error_log,             CU_JIT_ERROR_LOG_BUFFER, 5)                         \
-  X(jit_error_log_size,        CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)              \
   X(map_of_uint16,             CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                  \
   X(map_not_interleaved,       CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                   \
   X(map_swizzle_32,            CU_TENSOR_MAP_SWIZZLE_32B, 1)                       \
@@ -43,13 +40,11 @@ using DeviceAddress = unsigned long long;
   X(device_name,          cuDeviceGetName, (char*, int, int))                                                  \
   X(device_attribute,     cuDeviceGetAttribute, (int*, int, int))                                              \
   X(retain_primary,       cuDevicePrimaryCtxRetain, (Handle*, int))                                            \
+  X(current_context,      cuCtxGetCurrent, (Handle*))                                                          \
   X(current_device,       cuCtxGetDevice, (int*))                                                              \
+  X(set_context,          cuCtxSetCurrent, (Handle))                                                           \
   X(push_context,         cuCtxPushCurrent_v2, (Handle))                                                       \
   X(pop_context,          cuCtxPopCurrent_v2, (Handle*))                                                       \
-  X(link_create,          cuLinkCreate_v2, (unsigned, int*, void**, Handle*))                                  \
-  X(link_add,             cuLinkAddData_v2, (Handle, int, void*, std::size_t, const char*, unsigned, int*, void**)) \
-  X(link_complete,        cuLinkComplete, (Handle, void**, std::size_t*))                                      \
-  X(link_destroy,         cuLinkDestroy, (Handle))                                                             \
   X(load_library,         cuLibraryLoadData, (Handle*, const void*, int*, void**, unsigned, int*, void**, unsigned)) \
   X(unload_library,       cuLibraryUnload, (Handle))                                                           \
   X(get_kernel,           cuLibraryGetKernel, (Handle*, Handle, const char*))                                  \
@@ -68,17 +63,26 @@ using DeviceAddress = unsigned long long;
   X(destroy_event,        cuEventDestroy_v2, (Handle))                                                         \
   X(record_event,         cuEventRecord, (Handle, Handle))                                                     \
   X(elapsed_time,         cuEventElapsedTime, (float*, Handle, Handle))
+
+#define ATTNJIT_PTX_COMPILER_FUNCTIONS(X)                                             \
+  X(create,      nvPTXCompilerCreate, (Handle*, std::size_t, const char*))            \
+  X(destroy,     nvPTXCompilerDestroy, (Handle*))                                     \
+  X(compile,     nvPTXCompilerCompile, (Handle, int, const char* const*))             \
+  X(binary_size, nvPTXCompilerGetCompiledProgramSize, (Handle, std::size_t*))         \
+  X(binary,      nvPTXCompilerGetCompiledProgram, (Handle, void*))                    \
+  X(log_size,    nvPTXCompilerGetErrorLogSize, (Handle, std::size_t*))                \
+  X(log,         nvPTXCompilerGetErrorLog, (Handle, char*))
 // clang-format on
 
 #define ATTNJIT_DECLARE(name, vendor_name, value) constexpr int name = value;
 ATTNJIT_CUDA_CONSTANTS(ATTNJIT_DECLARE)
 #undef ATTNJIT_DECLARE
 
-struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declaration.
-#define ATTNJIT_DECLARE(name, vendor_name, parameters) Status(*name) parameters = nullptr;
-  ATTNJIT_CUDA_FUNCTIONS(ATTNJIT_DECLARE)
-#undef ATTNJIT_DECLARE
+#define ATTNJIT_DECLARE_FUNCTION(name, vendor_name, parameters) Status(*name) parameters = nullptr;
+
+struct Driver {
+  ATTNJIT_CUDA_FUNCTIONS(ATTNJIT_DECLARE_FUNCTION)
 
   /// The newest CUDA that it supports, as 10 · major + minor.
   int cuda_version = 0;

@@ -5,6 +5,7 @@
 
 #include "emitters/ptx/emit.hpp"
 #include "runtime/cache/disk_cache.hpp"
+#include "runtime/cuda/compiler.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 
@@ -15,28 +16,11 @@ constexpr std::size_t max_parameters = 96;
 
 using Owned = std::unique_ptr<void, Status (*)(Handle)>;
 
-// The linker is the one entry to the driver's compiler that hands back the binary.
-std::string compile(std::string text) {
-  std::array<char, 4096> errors{};
-  std::array options{jit_error_log, jit_error_log_size};
-  std::array<void*, 2> values{errors.data(), std::bit_cast<void*>(errors.size() - 1)};
-  Handle link = nullptr;
-  check(driver().link_create(options.size(), options.data(), values.data(), &link), "start its compiler");
-  const Owned owner(link, driver().link_destroy);
-
-  void* binary = nullptr;
-  std::size_t size = 0;
-  Status status = driver().link_add(link, jit_input_ptx, text.data(), text.size() + 1, "attnjit", 0, nullptr, nullptr);
-  if (status == success) status = driver().link_complete(link, &binary, &size);
-  check(status, fmt::format("compile the kernel [{}]", errors.data()));
-  return {static_cast<const char*>(binary), size};
-}
-
-struct alignas(ptx::tensor_map_alignment) Argument {
-  std::array<ir::Word, ptx::tensor_map_bytes / sizeof(ir::Word)> words;
+struct alignas(ptx::tensor_map_alignment) EncodedMap {
+  std::array<std::byte, ptx::tensor_map_bytes> bytes;
 };
 
-void encode(const ir::TensorMap<ir::Operand>& recipe, const ir::RecipeValues& values, Argument& argument) {
+void encode(const ir::TensorMap<ir::Operand>& recipe, const ir::RecipeValues& values, EncodedMap& argument) {
   const auto map = recipe.transform([&](const ir::Operand& operand) { return std::uint64_t(values(operand)); });
   const auto box = std::bit_cast<std::array<std::uint32_t, 4>>(map.box);
   constexpr std::array<std::uint32_t, 4> every_element{1, 1, 1, 1};
@@ -64,13 +48,19 @@ class CudaModule final : public runtime::Module {
     for (const Entry& entry : entries_) {
       const auto blocks = static_cast<unsigned>(values(entry.blocks));
       if (blocks == 0) continue;
-      std::array<Argument, max_parameters> arguments;
+      std::array<ir::Word, max_parameters> numbers;
+      std::array<EncodedMap, max_parameters> maps;
       std::array<void*, max_parameters> pointers;
+      EncodedMap* map = maps.data();
       for (std::size_t n = 0; n < entry.parameters.size(); ++n) {
         const ir::Parameter& parameter = entry.parameters[n];
-        arguments[n].words[0] = values(parameter.source);
-        if (parameter.map) encode(*parameter.map, values, arguments[n]);
-        pointers[n] = &arguments[n];
+        if (parameter.map) {
+          encode(*parameter.map, values, *map);
+          pointers[n] = map++;
+        } else {
+          numbers[n] = values(parameter.source);
+          pointers[n] = &numbers[n];
+        }
       }
       check(driver().launch(entry.kernel, blocks, 1, 1, entry.threads, 1, 1, entry.shared_bytes, stream,
                             pointers.data(), nullptr),
@@ -110,10 +100,16 @@ class CudaModule final : public runtime::Module {
 std::unique_ptr<runtime::Module> load_module(const Gpu& gpu, const ir::Program& program) {
   const ContextScope context(gpu);
   const std::string text = ptx::emit(program, {.watchdog = environment_flag("ATTNJIT_WATCHDOG")});
-  const std::string compiler =
-      fmt::format("{} for {}.{}", driver().identity, gpu.attribute(capability_major), gpu.attribute(capability_minor));
+  if (!can_compile()) {
+    log("the driver has no compiler library, so only its own cache will keep " + program.description);
+    return std::make_unique<CudaModule>(gpu, program, text);
+  }
+  const std::string gpu_name =
+      program.target->forward_compatible ? fmt::format("sm_{}", gpu.capability()) : std::string(program.target->name);
+  const std::string compiler = fmt::format("{} for {}", driver().identity, gpu_name);
   const runtime::CompileJob job{.source = text, .compiler = compiler, .description = program.description};
-  return std::make_unique<CudaModule>(gpu, program, runtime::cached_compile(job, [&] { return compile(text); }));
+  return std::make_unique<CudaModule>(gpu, program,
+                                      runtime::cached_compile(job, [&] { return compile(text, gpu_name); }));
 }
 
 }  // namespace attnjit::cuda

@@ -138,6 +138,7 @@ bool Block::execute(const Execution& execution) {
     // These only change how fast a GPU runs, or keep together lanes that are never apart here.
     case Op::sync_warp:
     case Op::tensor_prefetch:
+    case Op::schedule_fence:
     case Op::grow_registers:
     case Op::shrink_registers:
     case Op::begin_loop:

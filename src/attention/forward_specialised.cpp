@@ -217,10 +217,8 @@ class Consumer {
 
   void start_product() const { matmul_add(state_.output, weights_, pipeline_.values.stage(values_.wait())); }
 
+  // ptxas moves this wait up among the exponentials. Holding it back measures 4% slower.
   void finish_product() const {
-    // This wait passes at once. Its loop ends a basic block, which stops ptxas from hoisting the next wait above the
-    // softmax that the product is meant to overlap.
-    values_.wait();
     wait_for_matmuls(team_);
     values_.release();
   }
@@ -228,8 +226,7 @@ class Consumer {
   void last_product() const {
     builder_.comment("The tile's last P V");
     start_product();
-    wait_for_matmuls(team_);
-    values_.release();
+    finish_product();
   }
 
   bool query_in_registers() const { return context_.tiling.uses(switches::query_in_registers); }

@@ -44,7 +44,6 @@ OnlineSoftmax::OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_
 void OnlineSoftmax::reset() const {
   for (const Query& query : queries_) {
     query.reference.set(-infinity);
-    query.bias.set(0.0F);
     query.sum.set(0.0F);
   }
   careful_.set(true);
@@ -66,6 +65,7 @@ Correction OnlineSoftmax::follow() const {
   Value too_large = careful_;
   for (const Query& query : queries_) {
     peaks.push_back(query.scores.reduce(ir::max));
+    query.bias.set(folded_bias(query));
     too_large = too_large | (fma(peaks.back(), function_.log2_factor(), query.bias) > largest_exponent);
     correction.factors.emplace_back(*builder_, Value(1.0F));
   }
@@ -84,13 +84,15 @@ Correction OnlineSoftmax::follow() const {
   return correction;
 }
 
+Value OnlineSoftmax::folded_bias(const Query& query) const { return query.reference * -function_.log2_factor(); }
+
 // A reference that is huge or missing is subtracted from the scores instead, which is exact. That has to happen at
 // every step, so `careful_` keeps the warp coming here.
 void OnlineSoftmax::choose_biases() const {
   std::vector<Value> folds;
   Value all_fold = true;
   for (const Query& query : queries_) {
-    const Value bias = -(query.reference * function_.log2_factor());
+    const Value bias = folded_bias(query);
     folds.push_back(abs(bias) <= largest_bias);
     all_fold = all_fold & folds.back();
     query.bias.set(select(folds.back(), bias, 0.0F));

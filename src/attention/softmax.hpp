@@ -56,11 +56,12 @@ class OnlineSoftmax {
     tile::Line scores;
     /// -inf until a key is seen.
     Variable reference;
-    /// Added to `score · log2_factor` to get the weight's exponent.
+    /// Added to `score · log2_factor` to get the weight's exponent. Set anew for each block, to save a register.
     Variable bias;
     Variable sum;
   };
 
+  Value folded_bias(const Query& query) const;
   void choose_biases() const;
 
   ir::Builder* builder_;

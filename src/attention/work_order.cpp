@@ -20,7 +20,7 @@ WorkOrder::WorkOrder(const KernelContext& context, const WorkShape& shape, Block
   const Value section_heads = shape.uneven ? max(min(2 * width / per_head, all_heads), 1) : 1;
   const Value section_tiles = section_heads * per_head;
   const Value section_slots = shape.uneven && persistent_ ? round_up(section_tiles, 2 * width) : section_tiles;
-  const Value last_section = max(all_heads / section_heads, 1) - 1;
+  const Value last_section = max((all_heads + section_heads / 4) / section_heads, 1) - 1;
   const Value last_section_heads = all_heads - last_section * section_heads;
   const Value slots = last_section * section_slots + last_section_heads * per_head;
 
@@ -32,26 +32,33 @@ WorkOrder::WorkOrder(const KernelContext& context, const WorkShape& shape, Block
   last_section_ = builder_->parameter("last_section", last_section);
   last_section_heads_ = builder_->parameter("last_section_heads", last_section_heads);
   blocks_ = builder_->parameter("blocks", width);
-  rounds_ = builder_->parameter("rounds", ceil_div(slots, width));
+  rounds_ = builder_->parameter("rounds", round_up(ceil_div(slots, width), 2));
 }
 
 void WorkOrder::for_each(const std::function<void(const WorkItem&)>& body) const {
-  if (!persistent_) return visit(builder_->block_index(), body);
+  if (!persistent_) return body(item(locate(builder_->block_index())));
   builder_->repeat(rounds_, [&](const Value& round) {
-    const Value place = (builder_->block_index() + round / 2 % blocks_ * rotation) % blocks_;
-    visit(round * blocks_ + select(round % 2 == 0, place, blocks_ - 1 - place), body);
+    const Value pair = round / 2;
+    const Value place = (builder_->block_index() + pair % blocks_ * rotation) % blocks_;
+    const Value longer = 2 * pair * blocks_ + place;
+    const Value shorter = 2 * (pair + 1) * blocks_ - 1 - place;
+    const Slot probe = locate(longer);
+    const Value shorter_first = select(2 * probe.head >= probe.heads, 1, 0);
+    const Slot slot = locate(select(round % 2 == shorter_first, longer, shorter));
+    builder_->when(slot.rank < tiles_per_head_, [&] { body(item(slot)); });
   });
 }
 
-void WorkOrder::visit(const Value& slot, const std::function<void(const WorkItem&)>& body) const {
-  const Value section = min(slot / section_slots_, last_section_);
-  const Value heads_here = select(section == last_section_, last_section_heads_, section_heads_);
-  const Value in_section = slot - section * section_slots_;
-  const Value rank = in_section / heads_here;
-  builder_->when(persistent_ ? rank < tiles_per_head_ : Value(true), [&] {
-    const Value head = section * section_heads_ + in_section % heads_here;
-    body({.head = {.batch = head / heads_, .index = head % heads_}, .rank = rank});
-  });
+WorkOrder::Slot WorkOrder::locate(const Value& index) const {
+  const Value section = min(index / section_slots_, last_section_);
+  const Value heads = select(section == last_section_, last_section_heads_, section_heads_);
+  const Value in_section = index - section * section_slots_;
+  return {.section = section, .heads = heads, .head = in_section % heads, .rank = in_section / heads};
+}
+
+WorkItem WorkOrder::item(const Slot& slot) const {
+  const Value head = slot.section * section_heads_ + slot.head;
+  return {.head = {.batch = head / heads_, .index = head % heads_}, .rank = slot.rank};
 }
 
 }  // namespace attnjit::attention

@@ -2,8 +2,9 @@
 //
 // Heads are cut into sections of about two tiles for each multiprocessor, so that the tiles in flight share few heads
 // and find them in L2. Within a section the tiles go longest first. The hardware hands out the slots of that list to
-// ordinary blocks as they finish. Persistent blocks deal them among themselves, forwards and backwards in turn: a
-// block that gets a section's longest tile also gets its shortest, and no counter in memory is needed.
+// ordinary blocks as they finish. Persistent blocks take them in pairs, from both ends: a block that gets a section's
+// longest tile also gets its shortest, so no counter in memory is needed. Of its two, it starts with the one in the
+// first half of the section's heads, which halves the heads in flight again.
 #pragma once
 
 #include <functional>
@@ -38,7 +39,17 @@ class WorkOrder {
   void for_each(const std::function<void(const WorkItem&)>& body) const;
 
  private:
-  void visit(const Value& slot, const std::function<void(const WorkItem&)>& body) const;
+  struct Slot {
+    Value section;
+    /// How many heads the section has, and which of them this is.
+    Value heads;
+    Value head;
+    /// Past the head's tiles if the slot is empty.
+    Value rank;
+  };
+
+  Slot locate(const Value& index) const;
+  WorkItem item(const Slot& slot) const;
 
   ir::Builder* builder_;
   bool persistent_;
@@ -46,7 +57,7 @@ class WorkOrder {
   Value tiles_per_head_;
   Value section_heads_;
   Value section_slots_;
-  /// The last section also takes the heads that are left over.
+  /// If few heads are left over, the last whole section takes them too.
   Value last_section_;
   Value last_section_heads_;
   Value blocks_;

@@ -207,6 +207,8 @@ void Builder::mbarrier_wait(const SharedAddress& barrier, const Value& parity) {
 void Builder::grow_registers(int count) { emit(Op::grow_registers, {}, {}, {.count = count}); }
 void Builder::shrink_registers(int count) { emit(Op::shrink_registers, {}, {}, {.count = count}); }
 
+void Builder::schedule_fence(const std::vector<Value>& values) { emit(Op::schedule_fence, {}, values); }
+
 ProgramBuilder::ProgramBuilder(const TargetInfo& target, std::string description)
     : program_{.target = &target, .description = std::move(description)}, recipe_(program_.recipe, target) {}
 

@@ -91,6 +91,9 @@ class Builder : public FunctionBuilder {
   void grow_registers(int count);
   void shrink_registers(int count);
 
+  /// Keeps the compiler from moving later waits above the arithmetic that leads to these values.
+  void schedule_fence(const std::vector<Value>& values);
+
  private:
   void region(const Value& condition, bool uniform, const Body& then, const Body& otherwise);
   std::vector<Value> access(Op op, const std::vector<Type>& results, const Value& address, std::vector<Value> rest,

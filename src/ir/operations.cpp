@@ -83,6 +83,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::grow_registers, "grow_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
     {Op::shrink_registers, "shrink_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
 
+    {Op::schedule_fence, "schedule_fence", "", "f*", acts},
+
     {Op::begin_if, "if", "", "p", acts, "uniform"},
     {Op::begin_else, "else", "", "", acts},
     {Op::end_if, "end_if", "", "", acts},

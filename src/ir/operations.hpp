@@ -84,6 +84,9 @@ enum class Op : std::uint8_t {
   grow_registers,
   shrink_registers,
 
+  // For the compiler.
+  schedule_fence,
+
   // Structured control flow, as brackets in a flat list.
   begin_if,
   begin_else,

@@ -81,7 +81,31 @@ Value ordering(Op op, const Value& left, const Value& right) {
 
 Value all_ones(Type type) { return constant(type, type == Type::pred ? 1 : -1); }
 
+// Looks only a few definitions deep, since each may be reached by many paths.
+std::uint32_t possible_bits(const Value& value, int depth) {
+  constexpr std::uint32_t unknown = ~0U;
+  if (value.is_constant()) return static_cast<std::uint32_t>(value.operand().bits);
+  if (depth == 0) return unknown;
+  const Instruction& definition = value.builder()->definition(value.operand());
+  const auto bits = [&](int index) { return possible_bits({value.builder(), definition.operands[index]}, depth - 1); };
+  const bool by_constant = definition.operands.size() == 2 && definition.operands[1].is_constant() && bits(1) < 32;
+  switch (definition.op) {
+    case Op::thread_index: return value.builder()->target().threads_per_block - 1;
+    case Op::bit_and: return bits(0) & bits(1);
+    case Op::shift_left: return by_constant ? bits(0) << bits(1) : unknown;
+    case Op::shift_right: return by_constant ? bits(0) >> bits(1) : unknown;
+    case Op::add: {
+      const std::uint32_t a = bits(0);
+      const std::uint32_t b = bits(1);
+      return (a & b) == 0 ? a | b : unknown << std::countr_zero(a | b);
+    }
+    default: return unknown;
+  }
+}
+
 }  // namespace
+
+std::uint32_t possible_bits(const Value& value) { return possible_bits(value, 8); }
 
 Variable::Variable(FunctionBuilder& builder, Type type)
     : builder_(&builder), operand_(builder.new_register(type, true)) {}
@@ -142,11 +166,17 @@ Value operator%(const Value& a, const Value& b) {
 }
 
 Value operator<<(const Value& a, const Value& bits) { return bits.is(0) ? a : binary(Op::shift_left, {a, bits}); }
-Value operator>>(const Value& a, const Value& bits) { return bits.is(0) ? a : binary(Op::shift_right, {a, bits}); }
+Value operator>>(const Value& a, const Value& bits) {
+  if (bits.is(0)) return a;
+  const Value shifted = binary(Op::shift_right, {a, bits});
+  return shifted.type() == Type::i32 && possible_bits(shifted) == 0 ? 0 : shifted;
+}
 
 Value operator&(const Value& a, const Value& b) {
   const auto [left, right] = commuted(a, b);
   if (right.is(0)) return right;
+  if (right.is_constant() && right.type() == Type::i32 && (possible_bits(left) & ~possible_bits(right)) == 0)
+    return left;
   return right.operand() == all_ones(right.type()).operand() ? left : binary(Op::bit_and, {left, right});
 }
 

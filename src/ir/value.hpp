@@ -99,4 +99,7 @@ Value pack(const Value& low, const Value& high, DType dtype);
 /// tile's elements share one register.
 std::pair<Value, Word> split_constant(const Value& value);
 
+/// The bits of an i32 that aren't known to be zero.
+std::uint32_t possible_bits(const Value& value);
+
 }  // namespace attnjit::ir

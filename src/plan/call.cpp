@@ -84,8 +84,6 @@ void check_sizes(const Dims& q, const Dims& k) {
 
 }  // namespace
 
-bool NamedTensor::empty() const { return !view.given() || std::ranges::find(view.shape, 0) != view.shape.end(); }
-
 runtime::Region NamedTensor::region() const {
   if (empty()) return {.name = name};
   const auto start = reinterpret_cast<std::uintptr_t>(view.data);

@@ -1,6 +1,7 @@
 // One call's tensors, by name, and the checks that every pass makes of them.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 
@@ -29,7 +30,7 @@ struct NamedTensor {
   Role role = Role::input;
   bool optional = false;
 
-  bool empty() const;
+  bool empty() const { return !view.given() || std::ranges::find(view.shape, 0) != view.shape.end(); }
   /// From its lowest address to its highest.
   runtime::Region region() const;
 };

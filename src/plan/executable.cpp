@@ -1,5 +1,6 @@
 #include "plan/executable.hpp"
 
+#include <algorithm>
 #include <array>
 
 #include "ir/fragments.hpp"
@@ -11,12 +12,11 @@
 namespace attnjit::detail {
 namespace {
 
-// TMA wants an aligned address that isn't null, even for a tensor that is never touched.
-constexpr ir::Word nowhere = 256;
-
-ir::Word address_of(const plan::NamedTensor& tensor) {
+// TMA needs real memory behind a tensor map even if it reads none of it, so an empty tensor borrows an address.
+ir::Word address_of(const plan::NamedTensor& tensor, plan::CallTensors all) {
   if (!tensor.view.given()) return 0;
-  return tensor.empty() ? nowhere : reinterpret_cast<ir::Word>(tensor.view.data);
+  const auto lender = tensor.empty() ? std::ranges::find(all, false, &plan::NamedTensor::empty) : all.end();
+  return reinterpret_cast<ir::Word>((lender == all.end() ? tensor : *lender).view.data);
 }
 
 // Frameworks leave any number in a stride that is never used.
@@ -27,7 +27,7 @@ ir::Word stride_of(const plan::NamedTensor& tensor, int axis) {
 }  // namespace
 
 Executable::Executable(runtime::Device& device, const plan::Request& request, plan::CallTensors signature)
-    : variant_(request.variant), multiprocessors_(device.info().multiprocessors) {
+    : variant_(request.variant), multiprocessors_(device.info().multiprocessors), simulated_(device.info().simulated) {
   const Stopwatch stopwatch;
   Generated generated(request, device.info().target);
   log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
@@ -65,7 +65,7 @@ ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, float scale, co
     const Binding& binding = bindings_[n];
     const plan::NamedTensor& tensor = tensors[binding.tensor];
     switch (binding.source) {
-      case Source::data: inputs[n] = address_of(tensor); break;
+      case Source::data: inputs[n] = address_of(tensor, tensors); break;
       case Source::shape: inputs[n] = tensor.view.shape[binding.axis]; break;
       case Source::stride: inputs[n] = stride_of(tensor, binding.axis); break;
       case Source::scale: inputs[n] = ir::to_word(scale); break;
@@ -89,6 +89,8 @@ void Executable::run(plan::CallTensors tensors, float scale, const RunOptions& o
     refuse("the workspace has {} bytes at {}; this call needs {} bytes at a multiple of 16", workspace.size,
            workspace.data, needed);
   }
+  // Only the simulator checks accesses.
+  if (!simulated_) return module_->launch(values, {}, options.stream);
   std::array<runtime::Region, plan::max_call_tensors + 1> regions;
   for (std::size_t n = 0; n < tensors.size(); ++n) regions[n] = tensors[n].region();
   regions[tensors.size()] = {"the workspace", start, start + needed, true};

@@ -37,6 +37,7 @@ class Executable {
 
   attention::Variant variant_;
   int multiprocessors_;
+  bool simulated_;
   Schedule schedule_;
   ir::Function recipe_;
   ir::Operand workspace_bytes_;

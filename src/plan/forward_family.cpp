@@ -13,28 +13,34 @@ namespace switches = attention::switches;
 
 constexpr int rows_per_warp = 16;
 
+// Wider tiles at head dims 64 and 128 are up to 7% faster, but ptxas spills a few registers in their loops.
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& /*target*/) {
   const int head_dim = request.variant.head_dim;
-  const auto tiling = [](int block_m, int block_n, int warps, bool query_in_registers) {
-    return Tiling{
-        ScheduleKind::cooperative, block_m, block_n, warps, 1, {{switches::query_in_registers, query_in_registers}}};
-  };
-  if (head_dim <= 64) return tiling(128, 128, 4, false);
-  if (head_dim <= 128) return tiling(128, 64, 4, false);
-  return tiling(64, 64, 4, false);
+  Tiling tiling{ScheduleKind::cooperative, 128, 64, 4, 2, {{switches::query_in_registers, false}}};
+  if (head_dim <= 64) {
+    tiling.block_n = 96;
+    tiling.stages = 1;
+  }
+  if (head_dim == 128) tiling.block_n = 32;
+  if (head_dim > 128 || request.variant.strides == Strides::any) {
+    tiling.block_m = 64;
+    tiling.block_n = 64;
+    tiling.stages = 1;
+  }
+  return tiling;
 }
 
 Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
   const int head_dim = request.variant.head_dim;
   const bool long_rows = request.length == Length::long_rows;
   Tiling tiling{.kind = ScheduleKind::specialised, .block_m = 128, .block_n = 128, .warps = 8, .stages = 2};
-  if (head_dim <= 64 && long_rows) tiling.block_m = 192;
-  if (head_dim == 192) tiling.block_n = 96;
-  if (head_dim == 256) tiling.block_n = long_rows ? 80 : 64;
+  if (head_dim <= 96) tiling.block_m = 192;
+  if (head_dim == 96) tiling.block_n = 96;
+  if (head_dim >= 192) tiling.block_n = 64;
   tiling.warps = tiling.block_m / rows_per_warp;
-  tiling.switches = {{switches::query_in_registers, head_dim <= 128 && tiling.warps == 8},
-                     {switches::overlap_tiles, head_dim <= 128},
-                     {switches::ping_pong, true}};
+  tiling.switches = {{switches::query_in_registers, head_dim == 128},
+                     {switches::overlap_tiles, head_dim <= 192},
+                     {switches::ping_pong, head_dim != 128 || !long_rows}};
   return tiling;
 }
 

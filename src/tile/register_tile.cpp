@@ -69,7 +69,8 @@ std::vector<Line> RegisterTile::lines(Axis axis) const {
 }
 
 int RegisterTile::lane_bits_within(Axis axis) const {
-  ensure(std::ranges::none_of(layout_.warps, [&](const Digit& digit) { return along(other(axis), digit.step) != 0; }),
+  ensure(std::ranges::none_of(
+             layout_.warps, [&](const Digit& digit) { return digit.count > 1 && along(other(axis), digit.step) != 0; }),
          "a line that is spread over several warps can't be reduced");
   int bits = 0;
   int place = 1;

@@ -45,9 +45,15 @@ ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
   const Point stored = corner_ + (transposed_ ? at.transposed() : at);
   const auto [row, more_rows] = split_periods(stored.row, ir::matrix_side);
   const auto [column, more_columns] = split_periods(stored.column, slab_columns());
-  const Value in_slab = row * row_bytes() + column % slab_columns() * element_bytes;
-  const Value varying =
-      column / slab_columns() * slab_bytes() + (swizzled ? ir::swizzle(in_slab, row_bytes()) : in_slab);
+  const auto offset = [&](const Value& across) {
+    const Value in_slab = row * row_bytes() + across % slab_columns() * element_bytes;
+    return across / slab_columns() * slab_bytes() + (swizzled ? ir::swizzle(in_slab, row_bytes()) : in_slab);
+  };
+  // Adding a constant that can't carry is an XOR, which commutes with the swizzle. One register then serves a whole
+  // row.
+  const auto [lane_column, step] = ir::split_constant(column);
+  const bool commutes = swizzled && (possible_bits(lane_column) & step) == 0;
+  const Value varying = commutes ? offset(lane_column) ^ static_cast<int>(step * element_bytes) : offset(column);
   return start_ + (varying + (more_rows * row_bytes() + more_columns / slab_columns() * slab_bytes()));
 }
 

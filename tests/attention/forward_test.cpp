@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <random>
+
+#include "harness/attention.hpp"
+#include "harness/catch.hpp"
+
+namespace attnjit::test {
+
+using tools::Shape;
+
+BACKEND_TEST(head_dims, "Forward is right at every head dim, in both types", "[attention]") {
+  for (const int head_dim : {32, 64, 96, 128, 192, 256}) {
+    check_attention(backend, {.dtype = DType::bf16, .head_dim = head_dim}, Shape{2, 2, 1, 150, 270});
+    check_attention(backend, {.dtype = DType::f16, .head_dim = head_dim, .mask = {.causal = true}},
+                    Shape{1, 3, 3, 333, 400});
+  }
+}
+
+BACKEND_TEST(lengths, "Forward is right at the edges of tiles, for each mask", "[attention]") {
+  for (const Mask mask : {Mask{}, Mask{true}, Mask{true, Align::top_left}}) {
+    for (const int queries : {0, 1, 63, 192, 257}) {
+      for (const int keys : {0, 1, 128, 129, 300}) {
+        check_attention(backend, {.head_dim = 32, .mask = mask}, Shape{1, 2, 1, queries, keys});
+      }
+    }
+  }
+  check_attention(backend, {.head_dim = 32}, Shape{0, 2, 1, 5, 5});
+  check_attention(backend, {.head_dim = 32}, Shape{2, 0, 0, 5, 5});
+}
+
+BACKEND_TEST(scales, "Forward takes any finite scale", "[attention]") {
+  for (const float scale : {0.0F, -0.3F, 1e-42F, 2.0F, 1e20F}) {
+    CAPTURE(scale);
+    check_attention(backend, {.head_dim = 32, .mask = {.causal = true}, .scale = scale}, Shape{1, 1, 1, 140, 300});
+  }
+}
+
+BACKEND_TEST(extremes, "Forward is right for huge scores, and for scores that keep rising or falling", "[attention]") {
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    const Config config{.dtype = dtype, .head_dim = 64, .mask = {.causal = true}};
+    const auto check_with = [&](float query, const std::function<float(float, std::int64_t)>& key) {
+      tools::HostTensors inputs = random_inputs(config, Shape{1, 1, 1, 200, 700});
+      rewrite(inputs["q"], [&](float, std::int64_t row) { return row % 3 == 0 ? query / 1024 : query; });
+      rewrite(inputs["k"], key);
+      check_attention(backend, config, inputs);
+    };
+    check_with(49152, [](float, std::int64_t) { return 49152.0F; });
+    check_with(32, [](float, std::int64_t) { return -64.0F; });
+    check_with(1, [](float noise, std::int64_t row) { return row == 300 ? 200 : noise; });
+    for (const float slope : {0.05F, -0.05F}) {
+      check_with(1, [=](float noise, std::int64_t row) { return noise + slope * static_cast<float>(row); });
+    }
+  }
+}
+
+BACKEND_TEST(schedules, "Forward is right with every schedule that it accepts", "[attention]") {
+  std::mt19937 generator(5);
+  const auto pick = [&](std::initializer_list<int> choices) { return choices.begin()[generator() % choices.size()]; };
+  const bool specialised = backend.kind == ScheduleKind::specialised;
+  for (int accepted = 0; accepted < 24;) {
+    Config config{.head_dim = pick({32, 64, 96, 128, 192, 256}), .mask = {.causal = pick({0, 1}) == 1}};
+    Schedule& schedule = config.schedule;
+    const int warps = specialised ? pick({4, 8, 12, 16}) : pick({1, 2, 3, 4, 5, 8, 16});
+    schedule = {backend.kind, warps * pick({16, 16, 32}), pick({16, 32, 48, 64, 80, 112, 176, 256}), warps,
+                pick({1, 2, 3, 4})};
+    schedule.switches["query-in-registers"] = pick({0, 1}) == 1;
+    if (specialised) schedule.switches.insert({{"overlap-tiles", pick({0, 1}) == 1}, {"ping-pong", pick({0, 1}) == 1}});
+    try {
+      const ForwardPlan plan = ForwardPlan::compile(backend.device, config);
+      CHECK(plan.schedule() == schedule);
+    } catch (const UsageError&) {
+      continue;
+    }
+    CAPTURE(accepted);
+    check_attention(backend, config, Shape{1, 6, 2, pick({70, 300}), pick({90, 333})});
+    ++accepted;
+  }
+}
+
+TEST_CASE("Every tile is computed, however many multiprocessors share them", "[attention]") {
+  for (const int multiprocessors : {1, 2, 3, 5, 8, 53}) {
+    const Backend backend{Device::open("sim:sm_90a", {.multiprocessors = multiprocessors}), ScheduleKind::specialised};
+    for (const bool causal : {false, true}) {
+      for (const Shape shape : {Shape{3, 5, 1, 130, 20}, Shape{1, 2, 2, 700, 20}, Shape{7, 17, 1, 10, 20}}) {
+        check_attention(backend, {.head_dim = 32, .mask = {causal, Align::top_left}, .schedule = {.block_m = 64}},
+                        shape);
+      }
+    }
+  }
+}
+
+TEST_CASE("Every target's defaults fit its shared memory and are right", "[attention]") {
+  for (const Target target : Target::all()) {
+    const Backend backend{Device::open("sim", {.target = target}), ScheduleKind::cooperative};
+    for (const int head_dim : {128, 192, 256})
+      check_attention(backend, {.head_dim = head_dim}, Shape{1, 1, 1, 70, 150});
+  }
+}
+
+}  // namespace attnjit::test

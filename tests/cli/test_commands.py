@@ -1,0 +1,129 @@
+"""The command line on the simulator."""
+
+import json
+import math
+import random
+import shutil
+
+from harness import ProgramTest, decode, encode, with_header
+
+SHAPE = [1, 3, 2, 32]
+PLAIN = {"q": (SHAPE, 0), "k": (SHAPE, 1), "v": (SHAPE, 1)}
+RUN = "run in.safetensors -o out.safetensors --device sim:sm_90a"
+
+
+class Run(ProgramTest):
+    def write(self, contents):
+        (self.folder / "in.safetensors").write_bytes(contents)
+
+    def outputs(self, flags=""):
+        self.attnjit(f"{RUN} {flags}")
+        return decode((self.folder / "out.safetensors").read_bytes())
+
+    def test_equal_scores_give_the_running_mean(self):
+        self.write(encode(PLAIN | {"v": (SHAPE, [value for value in (2, 4, 9) for _ in range(64)])}))
+        outputs = self.outputs("--causal")
+        self.assertEqual(outputs["o"], (SHAPE, [mean for mean in (2, 3, 5) for _ in range(64)]))
+        self.assertEqual(outputs["lse"][0], [1, 2, 3])
+        for got, keys in zip(outputs["lse"][1], [1, 2, 3] * 2, strict=True):
+            self.assertAlmostEqual(got, math.log(keys), 5)
+
+    def test_heads_may_come_before_rows(self):
+        self.write(encode(PLAIN | {"v": (SHAPE, [value for value in (2, 4) for _ in range(32)] * 3)}))
+        outputs = self.outputs("--causal --layout BHSD")
+        self.assertEqual(outputs["o"], (SHAPE, [mean for mean in (2, 3) for _ in range(32)] * 3))
+        self.assertEqual(outputs["lse"][0], [1, 3, 2])
+
+    def test_bad_files_are_named_and_the_old_output_is_kept(self):
+        good = encode(PLAIN)
+        output = self.folder / "out.safetensors"
+        output.write_text("precious")
+        for contents, message in [
+            (b"", "too few for a safetensors file"),
+            (b"\x93NUMPY\x01\x00 and so on", "not a safetensors file"),
+            (good[:-1], "cut short"),
+            (with_header(b"[" * 100000), "not a JSON object"),
+            (with_header(b'{"q": {"dtype": "F16", "shape": [-1], "data_offsets": [0, 0]}}'), "needs a dtype, a shape"),
+            (good.replace(b"[1, 3, 2, 32]", b"[1, 4, 2, 32]", 1), "can't take 384 bytes"),
+            (encode({"q": PLAIN["q"], "key": PLAIN["k"]}), "no tensor is named 'k'; it has: key, q"),
+            (encode(PLAIN, "F64"), "save it as F16 or BF16"),
+            (encode(PLAIN, "F32"), "attention takes f16 or bf16"),
+            (encode(PLAIN | {"q": ([3, 64], 0)}), "it needs 4 axes"),
+            (encode(PLAIN | {"v": ([1, 2, 2, 32], 0)}), "it must be [1, 3, 2, 32]"),
+            (encode(PLAIN | {"bias": ([1], 0)}), "holds 'bias'"),
+        ]:
+            with self.subTest(message):
+                self.write(contents)
+                self.refused(RUN, message)
+                self.assertEqual(output.read_text(), "precious")
+
+    def test_a_damaged_header_never_crashes(self):
+        generator = random.Random(1)
+        for _ in range(100):
+            contents = bytearray(encode(PLAIN))
+            contents[generator.randrange(260)] = generator.choice(b'0123456789-[]{}",e\xff')
+            self.write(contents)
+            process = self.start(RUN)
+            errors = process.communicate()[1]
+            self.assertIn(process.returncode, (0, 2), errors)
+
+    def test_bad_paths_are_named(self):
+        self.refused(RUN, "in.safetensors: No such file")
+        self.write(encode(PLAIN))
+        self.refused("run in.safetensors -o missing/out.safetensors", "can't write missing/out.safetensors")
+        self.refused("run in.safetensors -o ./in.safetensors", "would overwrite the input")
+        self.refused("run in.safetensors -o /dev/full --device sim", "No space left")
+
+    def test_like_takes_the_type_and_shapes_from_a_file(self):
+        self.write(encode(PLAIN))
+        output = self.attnjit("check --like in.safetensors --device sim:sm_80")[0]
+        self.assertIn("f16, head_dim 32, batch 1, 2/2 heads, 3 queries", output)
+        self.refused("check --like in.safetensors --heads 8", "excludes")
+
+
+class Commands(ProgramTest):
+    def test_check_passes_with_a_chosen_schedule(self):
+        schedule = "--block-m 64 --block-n 48 --stages 3 --switch overlap-tiles=off"
+        output = self.attnjit(f"check --device sim:H100 --dtype half --keys 200 --kv-heads 2 --causal {schedule}")[0]
+        self.assertIn("specialised, 64 queries x 48 keys, 4 warps, 3 stage(s)", output)
+        self.assertIn("on all 800 rows: ok", output)
+
+    def test_dump_writes_the_same_to_a_file(self):
+        printed = self.attnjit("dump --target sm_86 --head-dim 64")[0]
+        self.attnjit("dump --target sm_86 --head-dim 64 -o kernel.ptx")
+        self.assertIn("mma.sync", printed)
+        self.assertEqual((self.folder / "kernel.ptx").read_text(), printed)
+        self.assertIn("kernel attnjit_forward", self.attnjit("dump --target sm_90a --emit IR")[0])
+
+    def test_dump_prints_sass(self):
+        if not (shutil.which("ptxas") and shutil.which("nvdisasm")):
+            self.skipTest("ptxas and nvdisasm are not both on PATH")
+        self.assertIn("HGMMA", self.attnjit("dump --target sm_90a --emit isa")[0])
+
+    def test_explain_says_why(self):
+        output = self.attnjit("explain --target sm_86 --head-dim 256 --stages 2")[0]
+        self.assertIn("sm_86 has no TMA", output)
+        self.assertIn("sm_86 has 99 KiB", output)
+        self.assertIn("shared memory  98304 bytes", output)
+
+    def test_bench_reports_json(self):
+        result = json.loads(self.attnjit("bench --device sim:sm_80 --keys 64 --json")[0])
+        self.assertTrue(result["simulated"])
+        self.assertAlmostEqual(result["teraflops"] * result["run_seconds"] * 1e12 / (4 * 4 * 64 * 64 * 128), 1)
+
+    def test_bad_usage_says_what_would_work(self):
+        for arguments, message in [
+            ("", "Subcommands"),
+            ("dump --target gfx1100 -o kernel.ptx", "use one of sm_80"),
+            ("dump --target sm_90a --head-dim 256 --block-n 256 -o kernel.ptx", "Try --block-n"),
+            ("dump --target sm_80 --emit llvm", "use one of ir, ptx"),
+            ("dump --target sm_80 --switch ping-pong", "NAME=on"),
+            ("dump --target sm_80 --scale 1e99", "finite"),
+            ("check --heads 6 --kv-heads 4", "must divide"),
+            ("check --keys -1", "can't be negative"),
+            ("check --device sim --keys 1000000000 --heads 1000", "this machine has"),
+            ("check --window 3,3", "not expected"),
+            ("cache warm --device sim:sm_80", "nothing to cache"),
+        ]:
+            with self.subTest(arguments):
+                self.refused(arguments, message)

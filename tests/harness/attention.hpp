@@ -1,0 +1,36 @@
+// Running attention on a device and holding it to the reference.
+#pragma once
+
+#include <functional>
+
+#include "common/workload.hpp"
+
+namespace attnjit::test {
+
+/// A device, and the kind of schedule to run on it.
+struct Backend {
+  Device device;
+  ScheduleKind kind;
+
+  Config configure(Config config) const;
+};
+
+/// Both schedules on the simulator, or those that the GPU has. Empty, after a note that the test is skipped, if
+/// there is no GPU.
+std::vector<Backend> backends(bool on_gpu);
+
+void check_results(const std::vector<tools::Deviation>& deviations);
+void check_attention(const Backend& backend, const Config& config, const tools::HostTensors& inputs);
+void check_attention(const Backend& backend, const Config& config, const tools::Shape& shape);
+
+/// Replaces each element of a [batch, row, head, column] tensor by `change(element, row)`.
+void rewrite(tools::HostTensor& tensor, const std::function<float(float, std::int64_t)>& change);
+
+}  // namespace attnjit::test
+
+/// Defines a test of `backend` that runs on the simulator under `tag`, and on the GPU under [gpu].
+#define BACKEND_TEST(function, name, tag)                                                \
+  static void function(const Backend& backend);                                          \
+  TEST_CASE(name, tag) { std::ranges::for_each(backends(false), function); }             \
+  TEST_CASE(name " (GPU)", "[gpu]") { std::ranges::for_each(backends(true), function); } \
+  static void function(const Backend& backend)
