@@ -41,6 +41,8 @@ class Device {
   virtual std::unique_ptr<Module> load(const ir::Program& program) = 0;
 
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  /// Memory for the work that is put on `stream` while the pointer lives. Neither end waits for the stream.
+  virtual std::shared_ptr<void> allocate_on(Stream stream, std::size_t bytes) = 0;
   virtual void upload(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
   virtual void download(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;

@@ -12,7 +12,16 @@ struct EmitOptions {
   bool watchdog = false;
 };
 
-/// One module with all of the program's kernels, in the oldest PTX version that suffices.
+/// A version of PTX, and the CUDA release that introduced it, each as 10 · major + minor.
+struct Version {
+  int ptx = 0;
+  int cuda = 0;
+};
+
+/// The oldest that suffices.
+Version version_for(const ir::Program& program);
+
+/// One module with all of the program's kernels.
 std::string emit(const ir::Program& program, const EmitOptions& options = {});
 
 /// A tensor map parameter, as the driver encodes it.

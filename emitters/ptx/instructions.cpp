@@ -38,6 +38,16 @@ std::string guard(const Operand& condition) {
   return condition.is_constant() ? "" : fmt::format("@{} ", operand_text(condition));
 }
 
+std::string unpack(const Instruction& instruction) {
+  const std::string out = list(instruction.results);
+  const std::string in = list(instruction.operands);
+  const int half = instruction.attributes.index;
+  if (instruction.attributes.dtype == DType::f16) {
+    return fmt::format("mov.b32 {{%half0, %half1}}, {};\ncvt.f32.f16 {}, %half{};", in, out, half);
+  }
+  return half == 0 ? fmt::format("shl.b32 {}, {}, 16;", out, in) : fmt::format("and.b32 {}, {}, 0xffff0000;", out, in);
+}
+
 std::string arithmetic(const Instruction& instruction) {
   const Operands in = instruction.operands;
   const Type type = in.back().type;
@@ -79,6 +89,7 @@ std::string arithmetic(const Instruction& instruction) {
     case Op::widen: return plain("cvt", "s64.s32");
     case Op::narrow: return plain("cvt", "u32.u64");
     case Op::concatenate: return fmt::format("mov.b64 {}, {};", out, braced(in));
+    case Op::unpack: return unpack(instruction);
     case Op::pack:
       return fmt::format("cvt.rn.{}x2.f32 {}, {}, {};", name(instruction.attributes.dtype), out, operand_text(in[1]),
                          operand_text(in[0]));
@@ -130,15 +141,6 @@ std::string wgmma(const Instruction& instruction) {
                      a_in_shared ? fmt::format("{:d}, ", attributes.transpose_a) : "", attributes.transpose);
 }
 
-// PTX has no such instruction, but ptxas keeps a wait behind a profiler event, which is harmless if it does fire.
-std::string schedule_fence(Operands values) {
-  std::string text = "mov.pred %ready, 1;\n";
-  for (const Operand& value : values) {
-    text += fmt::format("setp.eq.and.f32 %ready, {}, 0fBF800000, %ready;\n", operand_text(value));
-  }
-  return text + "@%ready pmevent 0;";
-}
-
 }  // namespace
 
 std::string_view storage_type(Type type) { return std::array{"pred", "b32", "b64", "f32"}[static_cast<int>(type)]; }
@@ -178,6 +180,8 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
 
     case Op::load_global: return load_global(instruction);
     case Op::store_global: return store_global(instruction);
+    case Op::atomic_add:
+      return format("red.global.add{}.f32 {}, {};", in.size() > 2 ? ".v4" : "", at(), words_text(in.subspan(1)));
     case Op::load_shared: return format("ld.shared.{} {}, {};", memory_type(instruction, out), words_text(out), at());
     case Op::store_shared:
       return format("st.shared.{} {}, {};", memory_type(instruction, in.subspan(1)), at(), words_text(in.subspan(1)));
@@ -190,6 +194,9 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::copy_async:
       return format("cp.async.cg.shared.global {}, [{}], {}, {};", at(), operand_text(in[1]), ir::chunk_bytes,
                     operand_text(in[2]));
+    case Op::bulk_load:
+      return format("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes {}, [{}], {}, [{}];", at(),
+                    operand_text(in[1]), attributes.bytes, operand_text(in[2]));
     case Op::tensor_load:
       return format("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], {}, [{}];",
                     operand_text(in[5]), box(), operand_text(in[6]));
@@ -212,7 +219,6 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::mbarrier_arrive: return format("mbarrier.arrive.shared::cta.b64 _, {};", at());
     case Op::mbarrier_expect:
       return format("mbarrier.arrive.expect_tx.shared::cta.b64 _, {}, {};", at(), attributes.bytes);
-    case Op::schedule_fence: return schedule_fence(in);
     case Op::grow_registers: return format("setmaxnreg.inc.sync.aligned.u32 {};", attributes.count);
     case Op::shrink_registers: return format("setmaxnreg.dec.sync.aligned.u32 {};", attributes.count);
     default: internal_error("no PTX for {}", describe(instruction.op).name);

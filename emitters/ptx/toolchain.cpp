@@ -48,7 +48,7 @@ std::optional<std::filesystem::path> find_tool(std::string_view tool) {
   if (const auto home = environment("CUDA_HOME")) folders += ":" + *home + "/bin";
   std::istringstream list(folders + ":/usr/local/cuda/bin");
   for (std::string folder; std::getline(list, folder, ':');) {
-    const std::filesystem::path candidate = std::filesystem::path(folder) / tool;
+    std::filesystem::path candidate = std::filesystem::path(folder) / tool;
     if (!folder.empty() && access(candidate.c_str(), X_OK) == 0) return candidate;
   }
   return std::nullopt;

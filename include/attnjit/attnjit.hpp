@@ -1,6 +1,7 @@
 // The whole public API.
 #pragma once
 
+#include "attnjit/backward.hpp"
 #include "attnjit/cache.hpp"
 #include "attnjit/config.hpp"
 #include "attnjit/device.hpp"

@@ -12,7 +12,7 @@
 
 namespace attnjit {
 
-enum class Pass : std::uint8_t { forward };
+enum class Pass : std::uint8_t { forward, backward };
 
 /// Where the queries stand among the keys. A query's position is `row + keys - queries`, or `row` for top_left.
 enum class Align : std::uint8_t { bottom_right, top_left };
@@ -55,6 +55,9 @@ struct Config {
   Mask mask{};
   /// Multiplies q·k. Any finite number; 1/sqrt(head_dim) if unset.
   std::optional<float> scale{};
+  /// Backward gives the same bits for the same call on the same model of GPU. Forward always does.
+  bool deterministic = false;
+  /// For the pass that this configuration is compiled for.
   Schedule schedule{};
 };
 

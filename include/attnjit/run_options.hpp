@@ -15,7 +15,8 @@ struct Workspace {
 
 struct RunOptions {
   Stream stream = nullptr;
-  /// At least the plan's `workspace_size`, aligned to 16 bytes.
+  /// At least the plan's `workspace_size`, aligned to 16 bytes. If `forward` or `backward` get none, they take what
+  /// they need from the driver's stream-ordered memory pool.
   Workspace workspace{};
 };
 

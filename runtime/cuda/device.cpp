@@ -62,6 +62,14 @@ class CudaDevice final : public runtime::Device {
     return {std::bit_cast<void*>(address), [free = driver().free, address](void*) { free(address); }};
   }
 
+  std::shared_ptr<void> allocate_on(Stream stream, std::size_t bytes) override {
+    auto context = std::make_shared<ContextScope>(gpu_);
+    DeviceAddress address = 0;
+    check(driver().allocate_async(&address, bytes, stream), fmt::format("allocate {} bytes", bytes));
+    return {std::bit_cast<void*>(address),
+            [context, free = driver().free_async, address, stream](void*) { free(address, stream); }};
+  }
+
   void upload(void* destination, const void* source, std::size_t bytes, Stream stream) override {
     const ContextScope context(gpu_);
     check(driver().copy(std::bit_cast<DeviceAddress>(destination), std::bit_cast<DeviceAddress>(source), bytes, stream),

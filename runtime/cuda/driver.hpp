@@ -57,6 +57,8 @@ using DeviceAddress = unsigned long long;
                                                    const std::uint32_t*, int, int, int, int))                  \
   X(allocate,             cuMemAlloc_v2, (DeviceAddress*, std::size_t))                                        \
   X(free,                 cuMemFree_v2, (DeviceAddress))                                                       \
+  X(allocate_async,       cuMemAllocAsync, (DeviceAddress*, std::size_t, Handle))                              \
+  X(free_async,           cuMemFreeAsync, (DeviceAddress, Handle))                                             \
   X(copy,                 cuMemcpyAsync, (DeviceAddress, DeviceAddress, std::size_t, Handle))                  \
   X(synchronize,          cuStreamSynchronize, (Handle))                                                       \
   X(create_event,         cuEventCreate, (Handle*, unsigned))                                                  \
@@ -78,8 +80,9 @@ using DeviceAddress = unsigned long long;
 ATTNJIT_CUDA_CONSTANTS(ATTNJIT_DECLARE)
 #undef ATTNJIT_DECLARE
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declaration.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of a declaration.
 #define ATTNJIT_DECLARE_FUNCTION(name, vendor_name, parameters) Status(*name) parameters = nullptr;
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Driver {
   ATTNJIT_CUDA_FUNCTIONS(ATTNJIT_DECLARE_FUNCTION)

@@ -21,11 +21,12 @@ struct alignas(ptx::tensor_map_alignment) EncodedMap {
 };
 
 void encode(const ir::TensorMap<ir::Operand>& recipe, const ir::RecipeValues& values, EncodedMap& argument) {
-  const auto map = recipe.transform([&](const ir::Operand& operand) { return std::uint64_t(values(operand)); });
+  const auto map =
+      recipe.transform([&](const ir::Operand& operand) { return static_cast<std::uint64_t>(values(operand)); });
   const auto box = std::bit_cast<std::array<std::uint32_t, 4>>(map.box);
   constexpr std::array<std::uint32_t, 4> every_element{1, 1, 1, 1};
   const int row_bytes = 2 * map.box[0];
-  const int swizzle = row_bytes == 128 ? map_swizzle_128 : row_bytes == 64 ? map_swizzle_64 : map_swizzle_32;
+  const int swizzle = std::array{map_swizzle_32, map_swizzle_64, map_swizzle_128}.at(row_bytes / 64);
   check(driver().encode_tensor_map(&argument, map_of_uint16, box.size(), std::bit_cast<void*>(map.address),
                                    map.sizes.data(), map.strides.data(), box.data(), every_element.data(),
                                    map_not_interleaved, swizzle, map_promote_128, map_fill_zeros),
@@ -99,6 +100,10 @@ class CudaModule final : public runtime::Module {
 
 std::unique_ptr<runtime::Module> load_module(const Gpu& gpu, const ir::Program& program) {
   const ContextScope context(gpu);
+  if (const int needed = ptx::version_for(program).cuda; needed > driver().cuda_version) {
+    device_error("this kernel needs a driver for CUDA {}.{}, and the one installed is for {}.{}", needed / 10,
+                 needed % 10, driver().cuda_version / 10, driver().cuda_version % 10);
+  }
   const std::string text = ptx::emit(program, {.watchdog = environment_flag("ATTNJIT_WATCHDOG")});
   if (!can_compile()) {
     log("the driver has no compiler library, so only its own cache will keep " + program.description);

@@ -115,11 +115,13 @@ bool Block::execute(const Execution& execution) {
 
     case Op::load_global: load_global(execution); break;
     case Op::store_global: store_global(execution); break;
+    case Op::atomic_add: atomic_add(execution); break;
     case Op::load_shared: load_shared(execution); break;
     case Op::store_shared: store_shared(execution); break;
     case Op::load_matrix: load_matrix(execution); break;
     case Op::store_matrix: store_matrix(execution); break;
     case Op::copy_async: copy_async(execution); break;
+    case Op::bulk_load: bulk_load(execution); break;
     case Op::tensor_load: tensor_load(execution); break;
     case Op::tensor_store: tensor_store(execution); break;
     case Op::commit: warp.queue(attributes.queue).commit(); break;
@@ -138,7 +140,6 @@ bool Block::execute(const Execution& execution) {
     // These only change how fast a GPU runs, or keep together lanes that are never apart here.
     case Op::sync_warp:
     case Op::tensor_prefetch:
-    case Op::schedule_fence:
     case Op::grow_registers:
     case Op::shrink_registers:
     case Op::begin_loop:
@@ -167,7 +168,7 @@ void Block::branch(const ir::Instruction& instruction, Warp& warp) const {
   warp.position = bracket;
 }
 
-void Block::retire(Warp& warp) const {
+void Block::retire(Warp& warp) {
   if (!warp.queue(ir::Queue::tensor_stores).idle()) fault("missing wait: a TMA store is still reading shared memory");
   if (!warp.queue(ir::Queue::matmuls).idle()) fault("missing wait: a wgmma is still in flight");
 }

@@ -21,7 +21,7 @@ class Block {
   /// Returns false if the instruction has to wait.
   bool execute(const Execution& execution);
   void branch(const ir::Instruction& instruction, Warp& warp) const;
-  void retire(Warp& warp) const;
+  static void retire(Warp& warp);
   bool finished(const Warp& warp) const { return warp.position >= std::ssize(code_.kernel.body); }
   [[noreturn]] void report(std::string_view problem) const;
   [[noreturn]] void report_deadlock() const;

@@ -1,4 +1,5 @@
 // Loads, stores, cp.async and TMA.
+#include <atomic>
 #include <cstring>
 
 #include "ir/fragments.hpp"
@@ -69,6 +70,16 @@ Chunk read_chunk(const Launch& launch, ir::Word address, int bytes) {
   return chunk;
 }
 
+// `contents` arrive when a warp waits for them on the barrier.
+void start_transfer(const Execution& execution, const SharedMemory::Range& range, std::vector<std::byte> contents,
+                    ir::Word barrier) {
+  execution.shared.begin_write(range, execution.warp);
+  auto transfer = [&shared = execution.shared, range, contents = std::move(contents)](const Agent& writer) {
+    std::ranges::copy(contents, shared.finish_write(range, writer, Proxy::async));
+  };
+  execution.barriers.add_transfer(execution.warp, barrier, range.bytes, std::move(transfer));
+}
+
 }  // namespace
 
 void load_global(const Execution& execution) {
@@ -85,6 +96,17 @@ void store_global(const Execution& execution) {
   execution.warp.for_active_lanes([&](int lane) {
     if (execution.operand(1)[lane] == 0) return;
     from_registers(execution, lane, 2, execution.launch.global(execution.address(lane), bytes, bytes, Access::write));
+  });
+}
+
+void atomic_add(const Execution& execution) {
+  const int count = static_cast<int>(execution.instruction.operands.size()) - 1;
+  execution.warp.for_active_lanes([&](int lane) {
+    auto* sums =
+        reinterpret_cast<float*>(execution.launch.global(execution.address(lane), 4 * count, 4 * count, Access::write));
+    for (int n = 0; n < count; ++n) {
+      std::atomic_ref(sums[n]).fetch_add(ir::to_float(execution.operand(1 + n)[lane]), std::memory_order_relaxed);
+    }
   });
 }
 
@@ -118,19 +140,24 @@ void copy_async(const Execution& execution) {
   });
 }
 
+void bulk_load(const Execution& execution) {
+  const ir::Attributes& attributes = execution.instruction.attributes;
+  execution.warp.for_active_lanes([&](int lane) {
+    const std::byte* from =
+        execution.launch.global(execution.operand(1)[lane], attributes.bytes, ir::chunk_bytes, Access::read);
+    start_transfer(execution, {attributes.buffer, execution.address(lane), attributes.bytes, ir::chunk_bytes},
+                   {from, from + attributes.bytes}, execution.operand(2)[lane]);
+  });
+}
+
 void tensor_load(const Execution& execution) {
   execution.warp.for_active_lanes([&](int lane) {
     const Box box(execution, lane);
-    execution.shared.begin_write(box.range, execution.warp);
     std::vector<std::byte> contents(box.range.bytes);
     box.for_chunks([&](ir::Word offset, ir::Word address, int bytes) {
       std::ranges::copy(read_chunk(execution.launch, address, bytes), &contents.at(offset));
     });
-    auto transfer = [&shared = execution.shared, range = box.range,
-                     contents = std::move(contents)](const Agent& writer) {
-      std::ranges::copy(contents, shared.finish_write(range, writer, Proxy::async));
-    };
-    execution.barriers.add_transfer(execution.warp, execution.operand(6)[lane], box.range.bytes, std::move(transfer));
+    start_transfer(execution, box.range, std::move(contents), execution.operand(6)[lane]);
   });
 }
 

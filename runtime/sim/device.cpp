@@ -69,8 +69,12 @@ class Simulator final : public runtime::Device {
     constexpr std::size_t alignment = 256;
     void* memory = nullptr;
     if (posix_memalign(&memory, alignment, bytes) != 0) device_error("{} can't allocate {} bytes", info().name, bytes);
+    // NaN as any type of float, so that a kernel can't get away with assuming zeros. Huge buffers stay unmapped.
+    std::memset(memory, 0xff, std::min<std::size_t>(bytes, 1 << 28));
     return {memory, std::free};
   }
+
+  std::shared_ptr<void> allocate_on(Stream /*stream*/, std::size_t bytes) override { return allocate(bytes); }
 
   void upload(void* destination, const void* source, std::size_t bytes, Stream /*stream*/) override {
     std::memcpy(destination, source, bytes);

@@ -41,9 +41,11 @@ struct Execution {
 // copy_unit.cpp
 void load_global(const Execution& execution);
 void store_global(const Execution& execution);
+void atomic_add(const Execution& execution);
 void load_shared(const Execution& execution);
 void store_shared(const Execution& execution);
 void copy_async(const Execution& execution);
+void bulk_load(const Execution& execution);
 void tensor_load(const Execution& execution);
 void tensor_store(const Execution& execution);
 

@@ -60,7 +60,7 @@ tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
   return {.row_address = row_address, .rows = rows_, .column_stride = strides_[column_axis]};
 }
 
-MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, const std::array<int, 4>& box) {
+MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box) {
   ir::ProgramBuilder& program = context.program;
   // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `KeyBlocks`.
   const auto size = [&](int axis) { return max(shape(program, name, axis), 1); };
@@ -68,8 +68,8 @@ MappedTensor::MappedTensor(const KernelContext& context, const std::string& name
       .address = program.input(name + ".data"),
       .sizes = {context.variant.head_dim, size(row_axis), size(head_axis), size(batch_axis)},
       .strides = {stride(program, name, row_axis), stride(program, name, head_axis), stride(program, name, batch_axis)},
-      .box = box};
-  map_ = {.map = context.builder.tensor_map(name + "_map", map), .box_rows = box[1]};
+      .box = {box.column, box.row, 1, 1}};
+  map_ = {.map = context.builder.tensor_map(name + "_map", map), .box = box};
 }
 
 RowTensor::RowTensor(const KernelContext& context, const std::string& name) : data_(data_parameter(context, name)) {

@@ -61,7 +61,7 @@ class StridedTensor {
 /// The same, for TMA.
 class MappedTensor {
  public:
-  MappedTensor(const KernelContext& context, const std::string& name, const std::array<int, 4>& box);
+  MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box);
 
   tile::MappedMatrix operator[](const Head& head) const { return {map_, {head.index, head.batch}}; }
 

@@ -3,9 +3,8 @@
 // K and V tiles form one stream, K0 V0 K1 V1 …, through 2·stages buffers. Before each matmul the block waits for the
 // oldest load and synchronises, which also frees the buffer of the matmul before for the next load in the stream.
 #include "attention/forward.hpp"
-#include "attention/forward_tile.hpp"
+#include "attention/forward_state.hpp"
 #include "tile/matmul.hpp"
-#include "tile/ring.hpp"
 #include "tile/roles.hpp"
 #include "tile/shared_copy.hpp"
 
@@ -21,8 +20,8 @@ class CooperativeForward {
         tiling_(context.tiling),
         dtype_(context.variant.dtype),
         team_{&builder_, builder_.warp(), tiling_.warps, tile::MatrixUnit::warp},
-        problem_(context, Blocks::one_per_tile),
-        state_(problem_, team_),
+        tiles_(context, Blocks::one_per_tile),
+        state_(tiles_, team_),
         q_(context, "q"),
         k_(context, "k"),
         v_(context, "v"),
@@ -32,13 +31,13 @@ class CooperativeForward {
         values_(builder_, "V", {tiling_.block_n, context.variant.head_dim}, dtype_, tiling_.stages) {}
 
   void emit() const {
-    problem_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
+    tiles_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
   }
 
  private:
   void emit_tile(const QueryTile& tile) const {
     const int stages = tiling_.stages;
-    const KeyBlocks blocks = problem_.key_blocks(tile);
+    const KeyBlocks blocks = tiles_.key_blocks(tile);
     const tile::GlobalMatrix k = k_[tile.kv_head()];
     const tile::GlobalMatrix v = v_[tile.kv_head()];
     const auto load = [&](const SharedTile& buffers, const tile::GlobalMatrix& from, const Value& step) {
@@ -78,7 +77,7 @@ class CooperativeForward {
   tile::LeftOperand hold_query() const {
     if (!tiling_.uses(switches::query_in_registers)) return queries_;
     wait_for_oldest_load();
-    const tile::RegisterTile query(team_, state_.output.layout(), dtype_);
+    tile::RegisterTile query(team_, state_.output.layout(), dtype_);
     load(query, queries_);
     return query;
   }
@@ -92,7 +91,7 @@ class CooperativeForward {
   Tiling tiling_;
   DType dtype_;
   tile::Team team_;
-  ForwardProblem problem_;
+  QueryTiles tiles_;
   ForwardState state_;
   StridedTensor q_, k_, v_, o_;
   SharedTile queries_, keys_, values_;

@@ -14,6 +14,9 @@ class ScoreFunction {
 
   void apply(const ScoreBlock& scores) const;
 
+  /// The derivative of a logit with respect to q·k.
+  Value slope() const { return scale_; }
+
   Value factor() const { return factor_; }
   /// The factor times log2(e), for the hardware's base-2 exponential.
   Value log2_factor() const { return log2_factor_; }

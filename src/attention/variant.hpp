@@ -16,6 +16,8 @@ struct Variant {
   /// Whether the scale is positive and of ordinary size. The softmax then applies it for free.
   bool ordinary_scale = true;
   Strides strides = Strides::aligned;
+  /// Only set for backward. Forward always is.
+  bool deterministic = false;
 
   auto operator<=>(const Variant&) const = default;
 };
@@ -36,10 +38,17 @@ namespace switches {
 
 /// Load Q into registers once, instead of reading shared memory at each step.
 constexpr const char* query_in_registers = "query-in-registers";
-/// Start the next tile's first Q·Kᵀ together with this tile's last P·V.
+/// Forward: start the next tile's first Q·Kᵀ together with this tile's last P·V. Backward: load its K and V early.
 constexpr const char* overlap_tiles = "overlap-tiles";
 /// Warpgroups take turns at the matrix units.
 constexpr const char* ping_pong = "ping-pong";
+
+/// Compute dQ in a kernel of its own, instead of adding it up with atomics in the kernel for dK and dV.
+constexpr const char* split = "split";
+/// Half of the warps keep dV and the other half dK, for the same keys.
+constexpr const char* paired_warps = "paired-warps";
+/// Start Pᵀ·dO as soon as P is known, which holds P twice in registers.
+constexpr const char* early_dv = "early-dv";
 
 }  // namespace switches
 

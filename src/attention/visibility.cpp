@@ -14,6 +14,8 @@ Value Visibility::last_key_seen(const Value& query) const {
   return causal_ ? min(query + diagonal_, sizes_.keys - 1) : sizes_.keys - 1;
 }
 
+Value Visibility::first_query_seeing(const Value& key) const { return causal_ ? max(key - diagonal_, 0) : 0; }
+
 KeyBlocks Visibility::key_blocks(const Span& queries, int block_size) const {
   const Value last_key = last_key_seen(min(queries.last(), sizes_.queries - 1));
   const Value sees_nothing = last_key < 0;

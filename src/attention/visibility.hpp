@@ -24,6 +24,9 @@ class Visibility {
 
   KeyBlocks key_blocks(const Span& queries, int block_size) const;
 
+  /// From here on, queries see the key. It may be past the last query.
+  Value first_query_seeing(const Value& key) const;
+
   /// Sets hidden scores to -inf. A block that is wholly visible costs one branch.
   void apply(const ScoreBlock& scores) const;
 

@@ -16,10 +16,9 @@ ir::SharedAddress WorkQueue::slot(const Value& stage) const { return messages_ +
 
 void WorkQueue::Writer::push(const Message& message) const {
   ir::Builder& builder = *queue_.ring_.builder;
-  const Value stage = ring_.acquire();
-  builder.in_lanes(builder.elect(), [&] {
-    builder.store_shared(queue_.slot(stage), {message.begin(), message.end()});
-    builder.mbarrier_arrive(queue_.ring_.full(stage));
+  ring_.write([&](const Value& stage) {
+    builder.in_lanes(builder.lane() == 0,
+                     [&] { builder.store_shared(queue_.slot(stage), {message.begin(), message.end()}); });
   });
 }
 

@@ -118,6 +118,10 @@ void Builder::store_global(const Value& address, const std::vector<Value>& words
   access(Op::store_global, {}, address, rest, {.bytes = bytes});
 }
 
+void Builder::atomic_add(const Value& address, const std::vector<Value>& addends) {
+  access(Op::atomic_add, {}, address, addends, {});
+}
+
 std::vector<Value> Builder::load_shared(const SharedAddress& from, Type type, int bytes) {
   return access(Op::load_shared, word_types(type, bytes), from.address, {}, {.bytes = bytes, .buffer = from.buffer});
 }
@@ -137,6 +141,10 @@ void Builder::store_matrix(const SharedAddress& row, const std::vector<Value>& m
 
 void Builder::copy_async(const SharedAddress& to, const Value& from, const Value& condition) {
   access(Op::copy_async, {}, to.address, {from, select(condition, chunk_bytes, 0)}, {.buffer = to.buffer});
+}
+
+void Builder::bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier) {
+  access(Op::bulk_load, {}, to.address, {from, barrier.address}, {.bytes = bytes, .buffer = to.buffer});
 }
 
 void Builder::tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at,
@@ -206,8 +214,6 @@ void Builder::mbarrier_wait(const SharedAddress& barrier, const Value& parity) {
 
 void Builder::grow_registers(int count) { emit(Op::grow_registers, {}, {}, {.count = count}); }
 void Builder::shrink_registers(int count) { emit(Op::shrink_registers, {}, {}, {.count = count}); }
-
-void Builder::schedule_fence(const std::vector<Value>& values) { emit(Op::schedule_fence, {}, values); }
 
 ProgramBuilder::ProgramBuilder(const TargetInfo& target, std::string description)
     : program_{.target = &target, .description = std::move(description)}, recipe_(program_.recipe, target) {}

@@ -59,12 +59,14 @@ class Builder : public FunctionBuilder {
 
   std::vector<Value> load_global(const Value& address, Type type, int bytes, const Value& condition = true);
   void store_global(const Value& address, const std::vector<Value>& words, int bytes, const Value& condition = true);
+  void atomic_add(const Value& address, const std::vector<Value>& addends);
   std::vector<Value> load_shared(const SharedAddress& from, Type type, int bytes);
   void store_shared(const SharedAddress& to, const std::vector<Value>& words);
   std::vector<Value> load_matrix(const SharedAddress& row, int matrices, bool transpose);
   void store_matrix(const SharedAddress& row, const std::vector<Value>& matrices, bool transpose);
 
   void copy_async(const SharedAddress& to, const Value& from, const Value& condition = true);
+  void bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier);
   void tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at, const SharedAddress& barrier);
   void tensor_store(const SharedAddress& from, const Value& map, const Coordinates& at);
   void tensor_prefetch(const Value& map, const Coordinates& at);
@@ -90,9 +92,6 @@ class Builder : public FunctionBuilder {
   void mbarrier_wait(const SharedAddress& barrier, const Value& parity);
   void grow_registers(int count);
   void shrink_registers(int count);
-
-  /// Keeps the compiler from moving later waits above the arithmetic that leads to these values.
-  void schedule_fence(const std::vector<Value>& values);
 
  private:
   void region(const Value& condition, bool uniform, const Body& then, const Body& otherwise);

@@ -100,6 +100,10 @@ void evaluate_integer(const Instruction& instruction, const Lanes<Count>& lanes)
     case Op::below: return lanes.template binary<T>(std::less{});
     case Op::equal: return lanes.template binary<T>(std::equal_to{});
     case Op::not_equal: return lanes.template binary<T>(std::not_equal_to{});
+    case Op::unpack:
+      return lanes.template unary<T>([&attributes = instruction.attributes](T pair) {
+        return from_half(static_cast<std::uint16_t>(pair >> 16 * attributes.index), attributes.dtype);
+      });
     case Op::narrow: return lanes.template unary<std::uint32_t>(std::identity{});
     case Op::concatenate:
       return lanes.template binary<T>([](T low, T high) { return std::uint64_t{high} << 32 | low; });

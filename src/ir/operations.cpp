@@ -39,6 +39,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::concatenate, "concatenate", "l", "ii", arithmetic},  // low, high
     {Op::pack, "pack", "i", "ff", arithmetic, "dtype"},       // low, high
 
+    {Op::unpack, "unpack", "f", "i", arithmetic, "dtype index"},
+
     {Op::thread_index, "thread_index", "i", "", invariant},
     {Op::block_index, "block_index", "i", "", invariant},
     {Op::parameter, "parameter", "?", "", invariant, "index"},  // of a tensor map, its address
@@ -53,6 +55,7 @@ constexpr auto table = std::to_array<OpInfo>({
     // The first operand is an address. Two bytes travel in the low half of a register.
     {Op::load_global, "load_global", "w*", "lp", observes, "bytes"},  // zeros where the predicate is false
     {Op::store_global, "store_global", "", "lpw*", acts, "bytes"},
+    {Op::atomic_add, "atomic_add", "", "lf*", acts},  // to global memory, in no particular order
     {Op::load_shared, "load_shared", "w*", "i", observes, "buffer bytes"},
     {Op::store_shared, "store_shared", "", "iw*", acts, "buffer bytes"},
     {Op::load_matrix, "load_matrix", "i*", "i", observes, "buffer transpose", Feature::warp_matrix, whole_warp},
@@ -60,6 +63,8 @@ constexpr auto table = std::to_array<OpInfo>({
 
     // Shared address, global address, and how many of the 16 bytes to read; the rest become zeros.
     {Op::copy_async, "copy_async", "", "ili", acts, "buffer", Feature::warp_matrix},
+    // Shared address, global address, barrier.
+    {Op::bulk_load, "bulk_load", "", "ili", acts, "buffer bytes", Feature::warpgroups},
     // Tensor map, four coordinates, shared address, barrier.
     {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer", Feature::warpgroups},
     {Op::tensor_store, "tensor_store", "", "liiiii", acts, "buffer", Feature::warpgroups},
@@ -82,8 +87,6 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::mbarrier_wait, "mbarrier_wait", "", "ii", acts, "buffer", Feature::warpgroups},           // for a parity
     {Op::grow_registers, "grow_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
     {Op::shrink_registers, "shrink_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
-
-    {Op::schedule_fence, "schedule_fence", "", "f*", acts},
 
     {Op::begin_if, "if", "", "p", acts, "uniform"},
     {Op::begin_else, "else", "", "", acts},

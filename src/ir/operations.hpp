@@ -38,6 +38,7 @@ enum class Op : std::uint8_t {
   narrow,
   concatenate,
   pack,
+  unpack,
 
   // Where a lane is, and what the launch gave it.
   thread_index,
@@ -55,6 +56,7 @@ enum class Op : std::uint8_t {
   // Memory.
   load_global,
   store_global,
+  atomic_add,
   load_shared,
   store_shared,
   load_matrix,
@@ -62,6 +64,7 @@ enum class Op : std::uint8_t {
 
   // Copies and matmuls that take effect later, and their waits.
   copy_async,
+  bulk_load,
   tensor_load,
   tensor_store,
   tensor_prefetch,
@@ -83,9 +86,6 @@ enum class Op : std::uint8_t {
   mbarrier_wait,
   grow_registers,
   shrink_registers,
-
-  // For the compiler.
-  schedule_fence,
 
   // Structured control flow, as brackets in a flat list.
   begin_if,

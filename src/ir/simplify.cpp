@@ -148,9 +148,10 @@ std::vector<Operand*> recipe_outputs(Program& program) {
     for (Parameter& parameter : kernel.parameters) {
       outputs.push_back(&parameter.source);
       if (!parameter.map) continue;
-      outputs.push_back(&parameter.map->address);
-      for (Operand& size : parameter.map->sizes) outputs.push_back(&size);
-      for (Operand& stride : parameter.map->strides) outputs.push_back(&stride);
+      TensorMap<Operand>& map = *parameter.map;
+      outputs.push_back(&map.address);
+      for (Operand& size : map.sizes) outputs.push_back(&size);
+      for (Operand& stride : map.strides) outputs.push_back(&stride);
     }
   }
   std::erase_if(outputs, [](const Operand* output) { return output->is_constant(); });

@@ -16,6 +16,8 @@ enum class Feature : std::uint8_t {
   warp_matrix,
   /// stmatrix.
   store_matrix,
+  /// Atomic adds of four floats at once.
+  vector_atomics,
   /// TMA, transaction barriers, wgmma and setmaxnreg.
   warpgroups,
 };

@@ -233,4 +233,8 @@ Value pack(const Value& low, const Value& high, DType dtype) {
   return compute(Op::pack, Type::i32, {low, high}, {.dtype = dtype});
 }
 
+Value unpack(const Value& pair, int half, DType dtype) {
+  return compute(Op::unpack, Type::f32, {pair}, {.index = half, .dtype = dtype});
+}
+
 }  // namespace attnjit::ir

@@ -94,6 +94,8 @@ Value concatenate(const Value& low, const Value& high);
 
 /// Two floats rounded to a 16-bit type, in one register.
 Value pack(const Value& low, const Value& high, DType dtype);
+/// Half 0, the low one, or half 1 of such a register.
+Value unpack(const Value& pair, int half, DType dtype);
 
 /// An integer as a varying part plus a constant. Sums keep their constants outermost, so that the addresses of a
 /// tile's elements share one register.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "ir/evaluate.hpp"
 #include "ir/printer.hpp"
@@ -43,7 +44,7 @@ bool matches(std::string_view pattern, const std::vector<Operand>& operands, std
 
 bool moves_whole_words(int bytes, std::size_t words) {
   return std::has_single_bit(static_cast<unsigned>(bytes)) && bytes >= 2 && bytes <= 16 &&
-         words == static_cast<std::size_t>(ceil_div(bytes, 4));
+         std::cmp_equal(words, ceil_div(bytes, 4));
 }
 
 bool valid_wgmma(const Instruction& instruction) {
@@ -60,7 +61,10 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
   const std::size_t operands = instruction.operands.size();
   const bool half = size_of(attributes.dtype) == 2;
   switch (instruction.op) {
+    case Op::atomic_add: return operands == 2 || (operands == 5 && target.has(Feature::vector_atomics));
+    case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
     case Op::pack:
+    case Op::unpack:
     case Op::mma: return half;
     case Op::wgmma: return half && valid_wgmma(instruction);
     case Op::shuffle_xor:
@@ -132,7 +136,7 @@ class RegionChecker {
       regions_.push_back({Op::begin_else});
     }
     if (instruction.op == Op::break_if) {
-      const auto left = std::find_if(regions_.rbegin(), regions_.rend(), [](const Region& region) {
+      const auto left = std::ranges::find_if(regions_.rbegin(), regions_.rend(), [](const Region& region) {
         return region.opener == Op::begin_loop || !region.uniform;
       });
       check(left != regions_.rend() && left->uniform, instruction, "this has no loop that all its lanes can leave");

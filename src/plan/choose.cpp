@@ -23,7 +23,7 @@ struct Field {
   std::vector<int> values_around(int centre) const {
     std::vector<int> values;
     for (int value = step; value <= most; value += step) values.push_back(value);
-    std::ranges::stable_sort(values, {}, [&](int value) { return std::abs(value - centre); });
+    std::ranges::sort(values, {}, [&](int value) { return std::pair(std::abs(value - centre), value); });
     return values;
   }
 };
@@ -140,10 +140,10 @@ class Search {
   bool vary_switches(const Schedule& wanted, Tiling& tiling, std::map<std::string, bool>::iterator option) const {
     if (option == tiling.switches.end()) return !problem(tiling);
     if (vary_switches(wanted, tiling, std::next(option))) return true;
-    if (wanted.switches.contains(option->first) || !option->second) return false;
-    option->second = false;
+    if (wanted.switches.contains(option->first)) return false;
+    option->second = !option->second;
     if (vary_switches(wanted, tiling, std::next(option))) return true;
-    option->second = true;
+    option->second = !option->second;
     return false;
   }
 
@@ -158,7 +158,8 @@ class Search {
 
 Choice choose(const Request& request, const ir::TargetInfo& target) {
   Choice choice;
-  choice.family = &forward_family(choose_kind(request, target, choice.reasons));
+  const ScheduleKind kind = choose_kind(request, target, choice.reasons);
+  choice.family = request.pass == Pass::forward ? &forward_family(kind) : &backward_family(kind);
   const Search search(request, target, *choice.family);
   const Schedule& wanted = request.schedule;
   search.check_ranges(wanted);
@@ -173,6 +174,8 @@ Choice choose(const Request& request, const ir::TargetInfo& target) {
                                        request.variant.head_dim, request.length == Length::long_rows ? "long" : "short",
                                        preferred.block_m, preferred.block_n, preferred.warps, preferred.stages));
   if (problem) choice.reasons.push_back("changed to the nearest that works, because " + *problem);
+  if (request.variant.deterministic)
+    choice.reasons.emplace_back("split, because atomic adds to dQ would come in any order");
   if (request.variant.strides == Strides::any)
     choice.reasons.emplace_back("the strides force loads and stores of single elements");
   if (!request.variant.ordinary_scale)

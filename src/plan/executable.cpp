@@ -27,7 +27,7 @@ ir::Word stride_of(const plan::NamedTensor& tensor, int axis) {
 }  // namespace
 
 Executable::Executable(runtime::Device& device, const plan::Request& request, plan::CallTensors signature)
-    : variant_(request.variant), multiprocessors_(device.info().multiprocessors), simulated_(device.info().simulated) {
+    : device_(device), variant_(request.variant) {
   const Stopwatch stopwatch;
   Generated generated(request, device.info().target);
   log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
@@ -69,7 +69,7 @@ ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, float scale, co
       case Source::shape: inputs[n] = tensor.view.shape[binding.axis]; break;
       case Source::stride: inputs[n] = stride_of(tensor, binding.axis); break;
       case Source::scale: inputs[n] = ir::to_word(scale); break;
-      case Source::multiprocessors: inputs[n] = multiprocessors_; break;
+      case Source::multiprocessors: inputs[n] = device_.info().multiprocessors; break;
       case Source::workspace: inputs[n] = reinterpret_cast<ir::Word>(workspace.data); break;
     }
   }
@@ -78,6 +78,14 @@ ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, float scale, co
 
 std::size_t Executable::workspace_size(plan::CallTensors tensors) const {
   return evaluate(tensors, 1, {})(workspace_bytes_);
+}
+
+void Executable::run_allocating(plan::CallTensors tensors, float scale, const RunOptions& options) const {
+  const bool offered = options.workspace.data != nullptr || options.workspace.size > 0;
+  const std::size_t bytes = offered || workspace_bytes_.is_constant() ? 0 : workspace_size(tensors);
+  if (bytes == 0) return run(tensors, scale, options);
+  const std::shared_ptr<void> memory = device_.allocate_on(options.stream, bytes);
+  run(tensors, scale, {.stream = options.stream, .workspace = {memory.get(), bytes}});
 }
 
 void Executable::run(plan::CallTensors tensors, float scale, const RunOptions& options) const {
@@ -90,7 +98,7 @@ void Executable::run(plan::CallTensors tensors, float scale, const RunOptions& o
            workspace.data, needed);
   }
   // Only the simulator checks accesses.
-  if (!simulated_) return module_->launch(values, {}, options.stream);
+  if (!device_.info().simulated) return module_->launch(values, {}, options.stream);
   std::array<runtime::Region, plan::max_call_tensors + 1> regions;
   for (std::size_t n = 0; n < tensors.size(); ++n) regions[n] = tensors[n].region();
   regions[tensors.size()] = {"the workspace", start, start + needed, true};

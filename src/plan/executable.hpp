@@ -20,6 +20,8 @@ class Executable {
                                                 plan::CallTensors signature);
 
   void run(plan::CallTensors tensors, float scale, const RunOptions& options) const;
+  /// The same, but if the options have no workspace, takes what it needs from the stream's memory pool.
+  void run_allocating(plan::CallTensors tensors, float scale, const RunOptions& options) const;
   std::size_t workspace_size(plan::CallTensors tensors) const;
   const Schedule& schedule() const { return schedule_; }
 
@@ -35,9 +37,8 @@ class Executable {
   static Binding bind(const std::string& input, plan::CallTensors signature);
   ir::RecipeValues evaluate(plan::CallTensors tensors, float scale, const Workspace& workspace) const;
 
+  runtime::Device& device_;
   attention::Variant variant_;
-  int multiprocessors_;
-  bool simulated_;
   Schedule schedule_;
   ir::Function recipe_;
   ir::Operand workspace_bytes_;

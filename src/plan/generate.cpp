@@ -15,6 +15,7 @@ std::string describe(const plan::Request& request, const plan::Tiling& tiling, T
   std::string text =
       fmt::format("{} {} {} head_dim={}", name(request.pass), target.name(), name(variant.dtype), variant.head_dim);
   if (variant.mask.causal) text += fmt::format(" causal={}", name(variant.mask.align));
+  if (variant.deterministic) text += " deterministic";
   if (!variant.ordinary_scale) text += " any-scale";
   if (variant.strides == Strides::any) text += " any-strides";
   text += fmt::format(" {} {}x{} warps={} stages={}", name(tiling.kind), tiling.block_m, tiling.block_n, tiling.warps,

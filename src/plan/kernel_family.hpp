@@ -21,5 +21,6 @@ struct KernelFamily {
 };
 
 const KernelFamily& forward_family(ScheduleKind kind);
+const KernelFamily& backward_family(ScheduleKind kind);
 
 }  // namespace attnjit::plan

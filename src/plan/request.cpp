@@ -27,7 +27,8 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem)
              .head_dim = config.head_dim,
              .mask = config.mask,
              .ordinary_scale = scale >= 0x1p-60F && scale <= 0x1p60F,
-             .strides = problem.strides};
+             .strides = problem.strides,
+             .deterministic = config.deterministic && pass == Pass::backward};
 }
 
 float scale_of(const Config& config) {

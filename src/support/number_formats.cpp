@@ -29,7 +29,7 @@ std::uint16_t shift_to_nearest_even(std::uint32_t bits, int shift) {
 
 float from_f16(std::uint16_t bits) {
   const std::uint32_t magnitude = bits & 0x7fffU;
-  float value = std::bit_cast<float>((magnitude << f16_dropped_bits) + f16_bias_difference);
+  auto value = std::bit_cast<float>((magnitude << f16_dropped_bits) + f16_bias_difference);
   if (magnitude < 0x400) value = static_cast<float>(magnitude) * 0x1p-24F;
   if (magnitude >= f16_infinity) value = magnitude == f16_infinity ? INFINITY : NAN;
   return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) | (bits & 0x8000U) << 16);

@@ -10,7 +10,8 @@
 namespace attnjit {
 namespace {
 
-constexpr auto passes = std::to_array<Spelling<Pass>>({{Pass::forward, "forward", "fwd"}});
+constexpr auto passes =
+    std::to_array<Spelling<Pass>>({{Pass::forward, "forward", "fwd"}, {Pass::backward, "backward", "bwd"}});
 
 constexpr auto aligns = std::to_array<Spelling<Align>>({
     {Align::bottom_right, "bottom-right", "lower-right"},

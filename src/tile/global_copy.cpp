@@ -8,10 +8,10 @@ constexpr int chunk_elements = ir::chunk_bytes / element_bytes;
 
 // Neighbouring threads take neighbouring chunks of a slab's row; the team passes down the tile.
 struct Sweep {
-  Sweep(const Team& team, const SharedTile& tile)
-      : rows_per_pass(team.threads() * chunk_elements / tile.slab_columns()),
+  Sweep(const Team& team, int slab_columns)
+      : rows_per_pass(team.threads() * chunk_elements / slab_columns),
         start(position_of(team.thread(),
-                          {{tile.slab_columns() / chunk_elements, {0, chunk_elements}}, {rows_per_pass, {1, 0}}})) {}
+                          {{slab_columns / chunk_elements, {0, chunk_elements}}, {rows_per_pass, {1, 0}}})) {}
 
   int rows_per_pass;
   Point start;
@@ -20,7 +20,7 @@ struct Sweep {
 void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
                  bool checked) {
   ir::Builder& builder = *team.builder;
-  const Sweep sweep(team, to);
+  const Sweep sweep(team, to.slab_columns());
   const Offset extent = to.extent();
   const Value row = first_row + sweep.start.row;
   for (int down = 0; down < extent.row; down += sweep.rows_per_pass) {
@@ -35,6 +35,17 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
   }
 }
 
+std::vector<Value> load_chunk(ir::Builder& builder, const GlobalMatrix& from, const Point& at) {
+  const Value exists = within(at.row, from.rows);
+  Value source = from.row_address(at.row, 0) + at.column * from.column_stride;
+  if (from.is_aligned()) return builder.load_global(source, ir::Type::i32, ir::chunk_bytes, exists);
+  std::vector<Value> words(chunk_elements / 2, 0);
+  for (int n = 0; n < chunk_elements; ++n, source = source + from.column_stride) {
+    words[n / 2] = words[n / 2] | builder.load_global(source, ir::Type::i32, element_bytes, exists)[0] << n % 2 * 16;
+  }
+  return words;
+}
+
 void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
   ir::Builder& builder = *team.builder;
   const int chunks_per_row = to.extent().column / chunk_elements;
@@ -43,14 +54,7 @@ void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& f
     const Value chunk = pass * team.threads() + team.thread();
     const Point at{chunk / chunks_per_row, chunk % chunks_per_row * chunk_elements};
     builder.in_lanes(chunk < chunks, [&] {
-      const Value exists = within(first_row + at.row, from.rows);
-      Value source = from.row_address(first_row + at.row, 0) + at.column * from.column_stride;
-      std::vector<Value> words(chunk_elements / 2, 0);
-      for (int n = 0; n < chunk_elements; ++n, source = source + from.column_stride) {
-        words[n / 2] = words[n / 2] | builder.load_global(source, ir::Type::i32, element_bytes, exists)[0]
-                                          << n % 2 * 16;
-      }
-      builder.store_shared(to.address(at), words);
+      builder.store_shared(to.address(at), load_chunk(builder, from, {first_row + at.row, at.column}));
     });
   });
 }
@@ -81,12 +85,16 @@ void store_chunks(const RegisterTile& from, int row, const Value& address, const
   }
 }
 
-void store_elements(const RegisterTile& from, int row, const Value& address, const Value& stride, const Value& exists) {
-  Value place = address + from.origin().column * stride;
+// In pairs where the matrix is aligned, and else one at a time.
+void store_elements(const RegisterTile& from, int row, const Value& address, const GlobalMatrix& to,
+                    const Value& exists) {
+  const int count = to.is_aligned() ? 2 : 1;
+  Value place = address + from.origin().column * to.column_stride;
   int previous = 0;
-  for (const int column : from.layout().offsets(Axis::column)) {
-    place = place + (column - std::exchange(previous, column)) * stride;
-    from.team().builder->store_global(place, {from.at({row, column}) >> column % 2 * 16}, element_bytes, exists);
+  for (const int column : from.layout().offsets(Axis::column, count)) {
+    place = place + (column - std::exchange(previous, column)) * to.column_stride;
+    from.team().builder->store_global(place, {from.at({row, column}) >> column % 2 * 16}, count * element_bytes,
+                                      exists);
   }
 }
 
@@ -105,9 +113,30 @@ void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& f
   for (const int down : from.layout().offsets(Axis::row)) {
     const Value address = to.row_address(row, down);
     const Value exists = within(row + down, to.rows);
-    whole_chunks ? store_chunks(from, down, address, exists)
-                 : store_elements(from, down, address, to.column_stride, exists);
+    whole_chunks ? store_chunks(from, down, address, exists) : store_elements(from, down, address, to, exists);
   }
+}
+
+void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, DType dtype,
+                      const Value& first_row, Offset extent,
+                      const std::function<void(const Value&, const Value&)>& use) {
+  ir::Builder& builder = *team.builder;
+  const int slab = SharedTile::slab_columns(extent.column);
+  const Sweep sweep(team, slab);
+  builder.repeat((extent.row + sweep.rows_per_pass - 1) / sweep.rows_per_pass, [&](const Value& pass) {
+    const Value row = sweep.start.row + pass * sweep.rows_per_pass;
+    Value product = 0.0F;
+    for (int across = 0; across < extent.column; across += slab) {
+      const Point at{first_row + row, sweep.start.column + across};
+      const std::vector<Value> left = load_chunk(builder, matrices[0], at);
+      const std::vector<Value> right = load_chunk(builder, matrices[1], at);
+      for (int n = 0; n < chunk_elements; ++n) {
+        product = fma(unpack(left[n / 2], n % 2, dtype), unpack(right[n / 2], n % 2, dtype), product);
+      }
+    }
+    for (int bit = 1; bit < slab / chunk_elements; bit *= 2) product = product + builder.shuffle_xor(product, bit);
+    builder.in_lanes((sweep.start.column == 0) & (row < extent.row), [&] { use(row, product); });
+  });
 }
 
 }  // namespace attnjit::tile

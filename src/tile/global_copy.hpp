@@ -25,4 +25,10 @@ void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from
 
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from);
 
+/// The dot products of two matrices' rows, within `extent` from `first_row` on. `use` gets each in one lane, with the
+/// row's place in the extent.
+void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, DType dtype,
+                      const Value& first_row, Offset extent,
+                      const std::function<void(const Value& row, const Value& product)>& use);
+
 }  // namespace attnjit::tile

@@ -49,4 +49,17 @@ Layout accumulator_layout(const Team& team, Offset extent, int column_groups) {
   return layout;
 }
 
+int best_column_groups(MatrixUnit unit, int warps, Offset extent) {
+  const int square = ir::warp_mma().m;
+  const int together = unit == MatrixUnit::warpgroup ? ir::warps_per_warpgroup : 1;
+  const auto reads = [&](int groups) { return extent.row * groups * together / warps + extent.column / groups; };
+  int best = 0;
+  for (int groups = 1; groups <= warps; ++groups) {
+    const bool divides = warps % (groups * together) == 0 && extent.row % (square * warps / groups) == 0 &&
+                         extent.column % (square * groups) == 0;
+    if (divides && (best == 0 || reads(groups) < reads(best))) best = groups;
+  }
+  return best;
+}
+
 }  // namespace attnjit::tile

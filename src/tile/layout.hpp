@@ -80,4 +80,7 @@ struct Layout {
 /// group share out the rows.
 Layout accumulator_layout(const Team& team, Offset extent, int column_groups = 1);
 
+/// The column groups in which `warps` read least shared memory for a matmul of this extent; 0 if they can't share it.
+int best_column_groups(MatrixUnit unit, int warps, Offset extent);
+
 }  // namespace attnjit::tile

@@ -56,6 +56,21 @@ void RegisterTile::update(const std::function<Value(const Value&, const Point&)>
     registers_[n].set(change(registers_[n], base + layout_.elements[n]));
 }
 
+std::vector<Value> RegisterTile::spread(Axis axis, const std::vector<Value>& per_line) const {
+  const std::vector<int> offsets = layout_.offsets(axis);
+  std::vector<Value> result;
+  result.reserve(layout_.elements.size());
+  for (const Offset element : layout_.elements) {
+    result.push_back(per_line.at(std::ranges::find(offsets, along(axis, element)) - offsets.begin()));
+  }
+  return result;
+}
+
+void RegisterTile::combine(const std::vector<Value>& others,
+                           const std::function<Value(const Value&, const Value&)>& change) const {
+  for (std::size_t n = 0; n < registers_.size(); ++n) registers_[n].set(change(registers_[n], others.at(n)));
+}
+
 std::vector<Line> RegisterTile::lines(Axis axis) const {
   const Value base = along(axis, origin());
   std::vector<Line> result;

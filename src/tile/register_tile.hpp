@@ -46,6 +46,13 @@ class RegisterTile {
   void fill(const Value& value) const;
   void update(const std::function<Value(const Value& element, const Point& at)>& change) const;
 
+  /// A value for each register: its own, or that of its line from one for each of `lines(axis)`.
+  std::vector<Value> values() const { return {registers_.begin(), registers_.end()}; }
+  std::vector<Value> spread(Axis axis, const std::vector<Value>& per_line) const;
+
+  /// Replaces each register by `change(its value, its entry in others)`.
+  void combine(const std::vector<Value>& others, const std::function<Value(const Value&, const Value&)>& change) const;
+
   /// The rows, or the columns, that this lane has a share of. Tiles from one team's matmuls list them alike.
   std::vector<Line> lines(Axis axis) const;
 

@@ -15,7 +15,7 @@ Ring::Ring(ir::Builder& builder, const std::string& name, int stages, int writer
     : builder(&builder),
       stages(stages),
       barriers(builder.shared_buffer(name + " barriers", 2 * stages * barrier_bytes, barrier_bytes)) {
-  builder.in_lanes(builder.thread_index() == 0, [&] {
+  builder.in_lanes(Value(stages > 0) & (builder.thread_index() == 0), [&] {
     for (int stage = 0; stage < stages; ++stage) {
       builder.mbarrier_init(full(stage), writers);
       builder.mbarrier_init(empty(stage), readers);
@@ -47,6 +47,23 @@ Value RingWriter::acquire() const {
   ring_.builder->mbarrier_wait(ring_.empty(stage), cursor_.lap() ^ 1);
   cursor_.advance();
   return stage;
+}
+
+void RingWriter::fill(int bytes, const std::function<void(const Value&, const ir::SharedAddress&)>& loads) const {
+  ir::Builder& builder = *ring_.builder;
+  const Value stage = acquire();
+  builder.in_lanes(builder.elect(), [&] {
+    builder.mbarrier_expect(ring_.full(stage), bytes);
+    loads(stage, ring_.full(stage));
+  });
+}
+
+void RingWriter::write(const std::function<void(const Value&)>& stores) const {
+  ir::Builder& builder = *ring_.builder;
+  const Value stage = acquire();
+  stores(stage);
+  builder.sync_warp();
+  builder.mbarrier_arrive(ring_.full(stage), builder.lane() == 0);
 }
 
 Value RingReader::wait() const {

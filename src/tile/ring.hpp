@@ -9,7 +9,7 @@ namespace attnjit::tile {
 
 /// Two mbarriers for each stage. The block must synchronise between making a ring and using it.
 struct Ring {
-  /// Each writer and each reader arrives once for each use of a stage.
+  /// `writers` and `readers` count warps. A ring with no stages emits nothing.
   Ring(ir::Builder& builder, const std::string& name, int stages, int writers, int readers);
 
   ir::SharedAddress full(const Value& stage) const;
@@ -38,10 +38,16 @@ class RingWriter {
  public:
   explicit RingWriter(const Ring& ring) : ring_(ring), cursor_(*ring.builder, ring.stages) {}
 
-  /// Waits until the next stage is empty, and returns it. It is full when the writers have arrived at `Ring::full`.
-  Value acquire() const;
+  // Each waits until the next stage is empty.
+
+  /// One lane starts `loads`, which bring `bytes` and report them to the barrier that they are given.
+  void fill(int bytes, const std::function<void(const Value& stage, const ir::SharedAddress& full)>& loads) const;
+
+  /// The warp writes its part of the stage with `stores`.
+  void write(const std::function<void(const Value& stage)>& stores) const;
 
  private:
+  Value acquire() const;
   Ring ring_;
   StageCursor cursor_;
 };

@@ -1,5 +1,9 @@
 #include "tile/shared_copy.hpp"
 
+#include <algorithm>
+
+#include "support/error.hpp"
+
 namespace attnjit::tile {
 namespace {
 
@@ -46,9 +50,27 @@ void store(const SharedTile& to, const RegisterTile& from, int first_column) {
     const Offset place{corner.row, corner.column - first_column};
     if (place.column < 0 || place.column >= to.extent().column) return;
     const std::vector<Variable> registers = square_registers(from, corner);
-    builder.store_matrix(matrix_row(builder, to, from.warp_origin() + place), {registers.begin(), registers.end()},
-                         to.is_transposed());
+    if (builder.target().has(ir::Feature::store_matrix)) {
+      return builder.store_matrix(matrix_row(builder, to, from.warp_origin() + place),
+                                  {registers.begin(), registers.end()}, to.is_transposed());
+    }
+    ensure(!to.is_transposed(), "only stmatrix can transpose");
+    for (std::size_t n = 0; n < registers.size(); ++n) {
+      builder.store_shared(to.address(from.origin() + place + ir::warp_mma().a.elements[2 * n]), {registers[n]});
+    }
   });
+}
+
+std::vector<Value> load_line_values(const RegisterTile& tile, Axis axis, const ir::SharedAddress& array) {
+  const std::vector<int> offsets = tile.layout().offsets(axis);
+  std::vector<Value> values;
+  while (values.size() < offsets.size()) {
+    const std::size_t next = values.size();
+    const int count = next + 1 < offsets.size() && offsets[next + 1] == offsets[next] + 1 ? 2 : 1;
+    const ir::SharedAddress address = array + (along(axis, tile.origin()) + offsets[next]) * 4;
+    std::ranges::copy(tile.team().builder->load_shared(address, ir::Type::f32, 4 * count), std::back_inserter(values));
+  }
+  return values;
 }
 
 }  // namespace attnjit::tile

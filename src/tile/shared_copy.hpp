@@ -23,4 +23,7 @@ void load(const RegisterTile& to, const SharedTile& from);
 /// Stores the part of `from` that starts at `first_column` and is as wide as `to`.
 void store(const SharedTile& to, const RegisterTile& from, int first_column = 0);
 
+/// From an array of floats with one for each row, or each column, those for the tile's `lines`.
+std::vector<Value> load_line_values(const RegisterTile& tile, Axis axis, const ir::SharedAddress& array);
+
 }  // namespace attnjit::tile

@@ -13,12 +13,14 @@ std::pair<Value, int> split_periods(const Value& coordinate, int period) {
 
 }  // namespace
 
-SharedTile::SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages)
+SharedTile::SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages,
+                       int column_groups)
     : start_(builder.shared_buffer(std::move(name), stages * bytes(extent), ir::swizzle_alignment)),
       dtype_(dtype),
+      slab_columns_(slab_columns(extent.column / column_groups)),
       whole_(extent),
       extent_(extent) {
-  ensure(extent.row % ir::matrix_side == 0 && extent.column % 16 == 0 && size_of(dtype) == element_bytes,
+  ensure(extent.row % ir::matrix_side == 0 && slab_columns_ >= 16 && size_of(dtype) == element_bytes,
          "a shared tile can't be {}x{}", extent.row, extent.column);
 }
 

@@ -4,6 +4,7 @@
 // swizzled as TMA and wgmma expect. The same layout suits cp.async and ldmatrix.
 #pragma once
 
+#include <numeric>
 #include <string>
 
 #include "tile/layout.hpp"
@@ -14,15 +15,16 @@ class SharedTile {
  public:
   static constexpr int element_bytes = 2;
 
-  /// Declares a buffer for `stages` tiles, and views the first.
-  SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages = 1);
+  /// Declares a buffer for `stages` tiles, and views the first. If warpgroups will share out its columns in a matmul,
+  /// `column_groups` makes each share start a slab.
+  SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages = 1, int column_groups = 1);
 
   static int bytes(Offset extent) { return extent.row * extent.column * element_bytes; }
-  static int slab_columns(int columns) { return columns % 64 == 0 ? 64 : columns % 32 == 0 ? 32 : 16; }
+  static int slab_columns(int columns) { return std::gcd(columns, 64); }
 
   Offset extent() const { return transposed_ ? extent_.transposed() : extent_; }
   DType dtype() const { return dtype_; }
-  int slab_columns() const { return slab_columns(whole_.column); }
+  int slab_columns() const { return slab_columns_; }
   /// Whether the view's columns are the rows in memory.
   bool is_transposed() const { return transposed_; }
 
@@ -44,6 +46,7 @@ class SharedTile {
 
   ir::SharedAddress start_;
   DType dtype_;
+  int slab_columns_;
   // These three count rows and columns as they lie in memory.
   Offset whole_;
   Offset extent_;

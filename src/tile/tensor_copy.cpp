@@ -11,8 +11,8 @@ constexpr int max_box_rows = 256;
 
 template <class Visit>
 void for_boxes(Offset extent, const MappedMatrix& matrix, const Value& first_row, Visit visit) {
-  for (int row = 0; row < extent.row; row += matrix.tensor.box_rows) {
-    for (int column = 0; column < extent.column; column += SharedTile::slab_columns(extent.column)) {
+  for (int row = 0; row < extent.row; row += matrix.tensor.box.row) {
+    for (int column = 0; column < extent.column; column += matrix.tensor.box.column) {
       visit(Point{row, column}, ir::Coordinates{column, first_row + row, matrix.plane[0], matrix.plane[1]});
     }
   }
@@ -20,13 +20,13 @@ void for_boxes(Offset extent, const MappedMatrix& matrix, const Value& first_row
 
 }  // namespace
 
-std::array<int, 4> load_box(Offset extent) {
-  int rows = std::min(extent.row, max_box_rows);
-  while (extent.row % rows != 0) rows -= ir::matrix_side;
-  return {SharedTile::slab_columns(extent.column), rows, 1, 1};
+Offset load_box(const SharedTile& tile) {
+  int rows = std::min(tile.extent().row, max_box_rows);
+  while (tile.extent().row % rows != 0) rows -= ir::matrix_side;
+  return {rows, tile.slab_columns()};
 }
 
-std::array<int, 4> store_box(int columns) { return load_box({square, columns}); }
+Offset store_box(const SharedTile& staging) { return {square, staging.slab_columns()}; }
 
 void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& from, const Value& first_row,
                 const ir::SharedAddress& barrier) {

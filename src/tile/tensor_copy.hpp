@@ -9,7 +9,7 @@ namespace attnjit::tile {
 /// A tensor map with axes (column, row, and two that pick a matrix), whose box is some rows of one slab.
 struct TileMap {
   Value map;
-  int box_rows = 0;
+  Offset box;
 };
 
 /// Rows outside the matrix read as zeros and are not written.
@@ -18,9 +18,9 @@ struct MappedMatrix {
   std::array<Value, 2> plane;
 };
 
-/// The box for loading tiles of this extent, and for storing them.
-std::array<int, 4> load_box(Offset extent);
-std::array<int, 4> store_box(int columns);
+/// The box for loading a shared tile, and for storing through one.
+Offset load_box(const SharedTile& tile);
+Offset store_box(const SharedTile& staging);
 
 // Each of these two is for one thread. `barrier` must be told to expect the tile's bytes.
 void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& from, const Value& first_row,

@@ -80,8 +80,7 @@ void check_strided(const Backend& backend, const Arrangement& inputs, const Arra
   const ForwardTensors tensors{q.on_device(), k.on_device(), v.on_device(), o.on_device(), lse.on_device()};
   REQUIRE(classify(tensors).strides == expected);
   forward(device, config, tensors);
-  check_results(
-      tools::compare_with_reference(config, {q.on_host(), k.on_host(), v.on_host(), o.on_host(), lse.on_host()}));
+  check_results(tools::compare_forward(config, {q.on_host(), k.on_host(), v.on_host(), o.on_host(), lse.on_host()}));
   CHECK(o.written() == 38400);
   CHECK(lse.written() == 600);
 }
@@ -118,7 +117,7 @@ BACKEND_TEST(huge_strides, "Offsets past 32 bits are right", "[attention]") {
   forward(backend.device, config, {in, in, in, {start + 128, config.dtype, in.shape, in.strides}});
   for (std::int64_t row = 0; row < rows; ++row)
     backend.device.download(&output.bytes[row * 128], start + row * stride * 2 + 128, 128);
-  check_results(tools::compare_with_reference(config, {input.view(), input.view(), input.view(), output.view()}));
+  check_results(tools::compare_forward(config, {input.view(), input.view(), input.view(), output.view()}));
 }
 
 }  // namespace attnjit::test

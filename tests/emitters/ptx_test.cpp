@@ -14,11 +14,11 @@ namespace attnjit::test {
 namespace {
 
 // An index into each of the lists in `generate_choice`.
-using Choice = std::array<int, 7>;
-constexpr Choice choice_counts{7, 6, 2, 3, 2, 2, 2};
+using Choice = std::array<int, 8>;
+constexpr Choice choice_counts{7, 6, 2, 3, 2, 2, 2, 3};
 
 Code generate_choice(const Choice& choice) {
-  const auto [where, head_dim, dtype, mask, scale, strides, length] = choice;
+  const auto [where, head_dim, dtype, mask, scale, strides, length, pass] = choice;
   const std::vector<Target> targets = Target::all();
   const bool extra = where == std::ssize(targets);
   Config config{.dtype = dtype == 0 ? DType::bf16 : DType::f16,
@@ -26,7 +26,8 @@ Code generate_choice(const Choice& choice) {
                 .mask = {mask > 0, mask == 2 ? Align::top_left : Align::bottom_right}};
   if (scale == 1) config.scale = -1;
   if (extra) config.schedule.kind = ScheduleKind::cooperative;
-  return generate(config, Pass::forward, extra ? Target::parse("sm_90a") : targets[where],
+  config.deterministic = pass == 2;
+  return generate(config, pass == 0 ? Pass::forward : Pass::backward, extra ? Target::parse("sm_90a") : targets[where],
                   {static_cast<Strides>(strides), static_cast<Length>(length)});
 }
 
@@ -69,7 +70,7 @@ std::string assess(const std::string& text, const Code& code) {
     if (kernel.spilled_bytes > 0) problems += " " + kernel.name + " spills " + std::to_string(kernel.spilled_bytes);
     for (const std::string& warning : kernel.warnings) problems += " " + warning;
   }
-  return problems.empty() ? "" : text.substr(0, text.find(".version")) + problems;
+  return problems.empty() ? "fine" : text.substr(0, text.find(".version")) + problems;
 }
 
 }  // namespace
@@ -114,7 +115,7 @@ TEST_CASE("Default configurations assemble with no spills and no serialised wgmm
   std::set<std::size_t> done;
   std::deque<std::future<std::string>> running;
   const auto finish_until = [&](std::size_t left) {
-    for (; running.size() > left; running.pop_front()) CHECK(running.front().get() == "");
+    for (; running.size() > left; running.pop_front()) CHECK(running.front().get() == "fine");
   };
   for (const Choice& choice : choices) {
     const Code code = generate_choice(choice);

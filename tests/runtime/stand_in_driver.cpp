@@ -103,6 +103,9 @@ Status cuMemFree_v2(DeviceAddress address) {
   return success;
 }
 
+Status cuMemAllocAsync(DeviceAddress* address, std::size_t bytes, Handle) { return cuMemAlloc_v2(address, bytes); }
+Status cuMemFreeAsync(DeviceAddress address, Handle) { return cuMemFree_v2(address); }
+
 Status cuMemcpyAsync(DeviceAddress to, DeviceAddress from, std::size_t bytes, Handle) {
   std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes);
   return in_context(__func__);

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "attnjit/attnjit.hpp"
 #include "harness/catch.hpp"
@@ -13,7 +14,8 @@ TEST_CASE("Every 16-bit number survives a trip through float", "[support]") {
   for (int bits = 0; bits < 65536; ++bits) {
     const float value = from_half(bits, dtype);
     const std::uint16_t back = to_half(value, dtype);
-    changed += (std::isnan(value) ? std::isnan(from_half(back, dtype)) : back == bits) ? 0 : 1;
+    const bool same = std::isnan(value) ? std::isnan(from_half(back, dtype)) : std::cmp_equal(back, bits);
+    changed += same ? 0 : 1;
   }
   CHECK(changed == 0);
 }

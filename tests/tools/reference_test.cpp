@@ -23,7 +23,7 @@ TEST_CASE("The reference accepts a worked example, and no other result", "[tools
   const auto k = tensor({1, 2, 1, 1}, {0, 1});
   const auto v = tensor({1, 2, 1, 1}, {4, 8});
   const auto errors = [&](std::initializer_list<float> o, std::initializer_list<float> lse) {
-    return tools::compare_with_reference(
+    return tools::compare_forward(
         config, {q.view(), k.view(), v.view(), tensor(q.shape, o).view(), tensor({1, 1, 3}, lse).view()});
   };
   const float log4 = std::log(4.0F);
@@ -41,8 +41,8 @@ TEST_CASE("A large problem is checked on a sample that includes the last row", "
   tools::HostTensor o = inputs["q"];
   rewrite(o, [](float, std::int64_t) { return 1.0F; });
   const auto judge = [&] {
-    return tools::compare_with_reference(config, {inputs["q"].view(), inputs["k"].view(), inputs["v"].view(), o.view()},
-                                         1e5)[0];
+    return tools::compare_forward(config, {inputs["q"].view(), inputs["k"].view(), inputs["v"].view(), o.view()},
+                                  1e5)[0];
   };
   CHECK((judge().acceptable() && judge().rows == 8000 && judge().rows_checked < 1000));
   o.set(o.size() - 1, 2);

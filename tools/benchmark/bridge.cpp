@@ -22,6 +22,7 @@ Tensor tensor_of(const json& call, const char* name) {
 Schedule schedule_of(const json& fields) {
   Schedule schedule;
   for (const auto& [key, value] : fields.items()) {
+    if (key == "deterministic") continue;
     if (key == "kind") {
       schedule.kind = parse_schedule_kind(value.get<std::string>());
     } else if (value.is_boolean()) {
@@ -37,25 +38,37 @@ Schedule schedule_of(const json& fields) {
   return schedule;
 }
 
-void launch(const json& call) {
+std::int64_t launch(const json& call) {
   static const Device device = Device::open("cuda:0");
   const auto tensor = [&](const char* name) { return tensor_of(call, name); };
   const Tensor q = tensor("q");
   const Config config{.dtype = q.dtype,
                       .head_dim = static_cast<int>(q.shape[3]),
                       .mask = {.causal = call.at("causal")},
+                      .deterministic = call.at("schedule").value("deterministic", false),
                       .schedule = schedule_of(call.at("schedule"))};
-  const RunOptions options{.stream = std::bit_cast<Stream>(call.at("stream").get<std::uintptr_t>())};
-  forward(device, config, {q, tensor("k"), tensor("v"), tensor("o"), tensor("lse")}, options);
+  const Tensor workspace = tensor("workspace");
+  const RunOptions options{
+      .stream = std::bit_cast<Stream>(call.at("stream").get<std::uintptr_t>()),
+      .workspace = {workspace.data, static_cast<std::size_t>(workspace.shape[0] * size_of(workspace.dtype))}};
+  if (!call.contains("do")) {
+    forward(device, config, {q, tensor("k"), tensor("v"), tensor("o"), tensor("lse")}, options);
+    return 0;
+  }
+  const BackwardTensors tensors{q,  tensor("k"),  tensor("v"),  tensor("o"), tensor("lse"), tensor("do"),
+                                {}, tensor("dq"), tensor("dk"), tensor("dv")};
+  backward(device, config, tensors, options);
+  return static_cast<std::int64_t>(BackwardPlan::compile(device, config, classify(tensors)).workspace_size(tensors));
 }
 
 }  // namespace
 
-/// Launches the call that `description` gives in JSON. Returns null, or an error message.
-extern "C" const char* attnjit_bridge_launch(const char* description) {
+/// Launches the call that `description` gives in JSON, and says how much workspace it took. Returns null, or an error
+/// message.
+extern "C" const char* attnjit_bridge_launch(const char* description, std::int64_t* workspace_bytes) {
   thread_local std::string message;
   try {
-    launch(json::parse(description));
+    *workspace_bytes = launch(json::parse(description));
     return nullptr;
   } catch (const std::exception& error) {
     return (message = error.what()).c_str();

@@ -17,8 +17,8 @@ class Bridge:
         self._launch = ctypes.CDLL(str(build.resolve() / "lib" / "libattnjit_bridge.so")).attnjit_bridge_launch
         self._launch.restype = ctypes.c_char_p
 
-    def launch(self, tensors: Mapping[str, torch.Tensor], causal: bool, schedule: Schedule) -> None:
-        """Launches on the current stream."""
+    def launch(self, tensors: Mapping[str, torch.Tensor], causal: bool, schedule: Schedule) -> int:
+        """Launches on the current stream: backward if there is a `do`. Returns the bytes of workspace that it took."""
         call: dict[str, object] = {
             name: {
                 "data": tensor.data_ptr(),
@@ -29,5 +29,7 @@ class Bridge:
             for name, tensor in tensors.items()
         }
         call |= {"causal": causal, "schedule": schedule, "stream": torch.cuda.current_stream().cuda_stream}
-        if error := self._launch(json.dumps(call).encode()):
+        workspace_bytes = ctypes.c_int64()
+        if error := self._launch(json.dumps(call).encode(), ctypes.byref(workspace_bytes)):
             raise RuntimeError(error.decode())
+        return workspace_bytes.value

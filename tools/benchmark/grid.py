@@ -15,8 +15,8 @@ class Shape:
     causal: bool
 
     @property
-    def forward_flops(self) -> float:
-        return 4 * self.batch * self.heads * self.length**2 * self.head_dim / (2 if self.causal else 1)
+    def matmul_flops(self) -> float:
+        return 2 * self.batch * self.heads * self.length**2 * self.head_dim / (2 if self.causal else 1)
 
     def __str__(self) -> str:
         heads = f"{self.heads}" if self.heads == self.kv_heads else f"{self.heads}/{self.kv_heads}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from bridge import Bridge, Schedule
@@ -17,14 +17,18 @@ _REFERENCE_ROWS = 2048
 
 
 class Problem:
-    """Tensors are bf16 and [batch, length, heads, head_dim]."""
+    """Forward. Tensors are bf16 and [batch, length, heads, head_dim]."""
+
+    matmuls = 2
 
     def __init__(self, shape: Shape, inputs: Tensors | None = None) -> None:
         def noise(heads: int) -> torch.Tensor:
             return torch.randn(shape.batch, shape.length, heads, shape.head_dim, device="cuda", dtype=torch.bfloat16)
 
         self.shape = shape
+        self.flops = self.matmuls * shape.matmul_flops
         self.inputs = inputs or {"q": noise(shape.heads), "k": noise(shape.kv_heads), "v": noise(shape.kv_heads)}
+        self.output_gradient = noise(shape.heads)
         if sum(tensor.nbytes for tensor in self.inputs.values()) < 2 * torch.cuda.get_device_properties().L2_cache_size:
             raise ValueError(f"{shape} would stay in L2 from one call to the next, and time the cache")
         self._wanted = self._reference()
@@ -43,17 +47,7 @@ class Problem:
         return work
 
     def pytorch(self, backend: SDPBackend) -> Contender:
-        q, k, v = (self.inputs[name].transpose(1, 2) for name in "qkv")
-        grouped = self.shape.heads != self.shape.kv_heads
-
-        def work() -> Tensors:
-            with sdpa_kernel(backend):
-                o = torch.nn.functional.scaled_dot_product_attention(
-                    q, k, v, is_causal=self.shape.causal, enable_gqa=grouped
-                )
-            return {"o": o.transpose(1, 2)}
-
-        return work
+        return lambda: {"o": self._attend(backend, self.inputs)}
 
     def error(self, name: str, results: Tensors) -> float:
         """The largest relative L2 error, on the last KV head of the last sequence. Raises if it is too large."""
@@ -65,15 +59,60 @@ class Problem:
                 raise RuntimeError(f"{name} is wrong on {self.shape}: {output} has error {errors[-1]:.3g} or a NaN")
         return max(errors)
 
-    def _reference(self) -> Tensors:
-        shape = self.shape
-        q = self.inputs["q"][-1, :, -shape.heads // shape.kv_heads :].double()
-        k, v = (self.inputs[name][-1, :, -1].double() for name in "kv")
-        positions = torch.arange(shape.length, device="cuda")
-        parts = []
+    def _attend(self, backend: SDPBackend, inputs: Tensors) -> torch.Tensor:
+        q, k, v = (inputs[name].transpose(1, 2) for name in "qkv")
+        grouped = self.shape.heads != self.shape.kv_heads
+        with sdpa_kernel(backend):
+            o = torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, is_causal=self.shape.causal, enable_gqa=grouped
+            )
+        return o.transpose(1, 2)
+
+    def _checked_part(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor[-1, :, -tensor.shape[2] // self.shape.kv_heads :].double()
+
+    def _exact_outputs(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Iterator[torch.Tensor]:
+        """Some rows at a time, to bound the memory."""
+        positions = torch.arange(self.shape.length, device="cuda")
         for rows in positions.split(_REFERENCE_ROWS):
-            scores = q[rows] @ k.T * shape.head_dim**-0.5
-            if shape.causal:
+            scores = q[rows] @ k[:, 0].T * self.shape.head_dim**-0.5
+            if self.shape.causal:
                 scores = scores.masked_fill(positions > rows[:, None, None], -torch.inf)
-            parts.append(scores.softmax(-1) @ v)
-        return {"o": torch.cat(parts)}
+            yield scores.softmax(-1) @ v[:, 0]
+
+    def _reference(self) -> Tensors:
+        return {"o": torch.cat(list(self._exact_outputs(*(self._checked_part(self.inputs[name]) for name in "qkv"))))}
+
+
+class BackwardProblem(Problem):
+    """Each contender is timed with all its helper kernels, on the results of its own forward."""
+
+    matmuls = 5
+
+    def attnjit(self, bridge: Bridge, schedule: Schedule) -> Contender:
+        gradients = {f"d{name}": torch.full_like(tensor, torch.nan) for name, tensor in self.inputs.items()}
+        tensors = self.inputs | super().attnjit(bridge, {})() | gradients | {"do": self.output_gradient}
+        tensors["workspace"] = torch.empty(bridge.launch(tensors, self.shape.causal, schedule) // 4, device="cuda")
+
+        def work() -> Tensors:
+            bridge.launch(tensors, self.shape.causal, schedule)
+            return gradients
+
+        return work
+
+    def pytorch(self, backend: SDPBackend) -> Contender:
+        leaves = {name: tensor.detach().requires_grad_() for name, tensor in self.inputs.items()}
+        o = self._attend(backend, leaves)
+
+        def work() -> Tensors:
+            gradients = torch.autograd.grad(o, list(leaves.values()), self.output_gradient, retain_graph=True)
+            return {f"d{name}": gradient for name, gradient in zip(leaves, gradients, strict=True)}
+
+        return work
+
+    def _reference(self) -> Tensors:
+        leaves = {name: self._checked_part(self.inputs[name]).requires_grad_() for name in "qkv"}
+        output_gradients = self._checked_part(self.output_gradient).split(_REFERENCE_ROWS)
+        for o, gradient in zip(self._exact_outputs(*leaves.values()), output_gradients, strict=True):
+            o.backward(gradient)
+        return {f"d{name}": leaf.grad for name, leaf in leaves.items()}

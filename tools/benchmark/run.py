@@ -6,7 +6,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-SUITES = ("forward", "captured", "startup")
+SUITES = ("forward", "backward", "captured", "startup")
 
 
 def main() -> None:
@@ -25,7 +25,12 @@ def main() -> None:
 
     if not torch.cuda.is_available():
         raise SystemExit("the benchmarks need an NVIDIA GPU, and PyTorch built for CUDA")
-    suites = {"forward": throughput.forward, "captured": throughput.captured, "startup": startup.startup}
+    suites = {
+        "forward": throughput.forward,
+        "backward": throughput.backward,
+        "captured": throughput.captured,
+        "startup": startup.startup,
+    }
     settings = Settings(arguments.build, arguments.sustained, arguments.tensors)
     hardware = torch.cuda.get_device_name()
     arguments.out.mkdir(parents=True, exist_ok=True)

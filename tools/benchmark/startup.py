@@ -7,13 +7,15 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
+from itertools import product
 
 import torch
 from report import Settings, Table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _HEADS, _LENGTH = 2, 4096
-_LAUNCHES = 200
+_LAUNCHES = 50
 
 
 def _bench(settings: Settings, cache: str, *flags: str) -> dict[str, float]:
@@ -24,29 +26,41 @@ def _bench(settings: Settings, cache: str, *flags: str) -> dict[str, float]:
     return result
 
 
-def _cudnn(head_dim: int) -> dict[str, float]:
-    q = torch.randn(1, _HEADS, _LENGTH, head_dim, device="cuda", dtype=torch.bfloat16)
+def _cudnn(head_dim: int) -> dict[str, dict[str, float]]:
+    """The host's time for each pass through PyTorch."""
+    q = torch.randn(1, _HEADS, _LENGTH, head_dim, device="cuda", dtype=torch.bfloat16, requires_grad=True)
 
-    def host_seconds(calls: int) -> float:
+    def host_seconds(work: Callable[[], object], calls: int) -> float:
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(calls):
-            torch.nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True)
+            work()
         return (time.perf_counter() - start) / calls
 
+    def measure(work: Callable[[], object]) -> dict[str, float]:
+        return {
+            "cuDNN first call, ms": 1e3 * host_seconds(work, 1),
+            "SDPA call, us": 1e6 * host_seconds(work, _LAUNCHES),
+        }
+
+    def attend() -> torch.Tensor:
+        return torch.nn.functional.scaled_dot_product_attention(q, q, q, is_causal=True)
+
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        return {"cuDNN first call, ms": 1e3 * host_seconds(1), "SDPA call, us": 1e6 * host_seconds(_LAUNCHES)}
+        with torch.no_grad():
+            forward = measure(attend)
+        o = attend()
+        return {"forward": forward, "backward": measure(lambda: torch.autograd.grad(o, q, o, retain_graph=True))}
 
 
 def startup(settings: Settings) -> list[Table]:
     table = Table("startup", "causal bf16")
     for head_dim in (64, 128, 256):
-        peer = _cudnn(head_dim)
-        for schedule in ("specialised", "cooperative"):
-            flags = ["--causal", f"--keys={_LENGTH}", f"--head-dim={head_dim}", f"--schedule={schedule}"]
+        for (direction, peer), schedule in product(_cudnn(head_dim).items(), ("specialised", "cooperative")):
+            flags = [f"--keys={_LENGTH}", f"--head-dim={head_dim}", f"--pass={direction}", f"--schedule={schedule}"]
             with tempfile.TemporaryDirectory() as cache:
-                cold, warm = (_bench(settings, cache, "--device=cuda:0", *flags) for _ in range(2))
-            table.rows[f"d{head_dim} {schedule}"] = {
+                cold, warm = (_bench(settings, cache, "--device=cuda:0", "--causal", *flags) for _ in range(2))
+            table.rows[f"{direction} d{head_dim} {schedule}"] = {
                 "generate, ms": 1e3 * warm["generate_seconds"],
                 "cold compile, ms": 1e3 * cold["plan_seconds"],
                 "from disk, ms": 1e3 * warm["plan_seconds"],

@@ -8,18 +8,17 @@ from collections.abc import Iterable
 import torch
 from bridge import Bridge
 from grid import GRID, Shape
-from problem import Problem
+from problem import BackwardProblem, Problem
 from report import Settings, Table
 from timing import Burst, time_bursts
 from torch.nn.attention import SDPBackend
 
-RATIOS = [("attnjit", "cuDNN"), ("cooperative", "FA2")]
 
-
-def _measure(title: str, problems: Iterable[Problem], settings: Settings) -> list[Table]:
+def _measure(title: str, problems: Iterable[Problem], settings: Settings, deterministic: bool = False) -> list[Table]:
     bridge = Bridge(settings.build)
-    bursts = Table(title, "TFLOP/s in bursts", RATIOS, chart=True)
-    sustained = Table(f"{title}-sustained", "TFLOP/s over one second", RATIOS)
+    ratios = [("attnjit", "cuDNN"), ("cooperative", "FA2")] + ([("deterministic", "attnjit")] if deterministic else [])
+    bursts = Table(title, "TFLOP/s in bursts", ratios, chart=True)
+    sustained = Table(f"{title}-sustained", "TFLOP/s over one second", ratios)
     errors = Table(f"{title}-error", "relative L2 error against float64, in thousandths")
     for problem in problems:
         contenders = {
@@ -28,7 +27,9 @@ def _measure(title: str, problems: Iterable[Problem], settings: Settings) -> lis
             "cooperative": problem.attnjit(bridge, {"kind": "cooperative"}),
             "FA2": problem.pytorch(SDPBackend.FLASH_ATTENTION),
         }
-        row, teraflop = str(problem.shape), problem.shape.forward_flops / 1e12
+        if deterministic:
+            contenders["deterministic"] = problem.attnjit(bridge, {"deterministic": True})
+        row, teraflop = str(problem.shape), problem.flops / 1e12
         print(f"{title}: {row}", file=sys.stderr, flush=True)
         errors.rows[row] = {name: 1e3 * problem.error(name, work()) for name, work in contenders.items()}
         graphs = {name: Burst(work) for name, work in contenders.items()}
@@ -40,6 +41,10 @@ def _measure(title: str, problems: Iterable[Problem], settings: Settings) -> lis
 
 def forward(settings: Settings) -> list[Table]:
     return _measure("forward", map(Problem, GRID), settings)
+
+
+def backward(settings: Settings) -> list[Table]:
+    return _measure("backward", map(BackwardProblem, GRID), settings, deterministic=True)
 
 
 def captured(settings: Settings) -> list[Table]:

@@ -34,14 +34,15 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// By the usual convention, a square causal mask halves the count.
+// By the usual convention, a square causal mask halves the count, and backward is five matmuls however it is done.
 double operations(const Problem& problem) {
   const auto queries = static_cast<double>(problem.shape.queries);
   const auto keys = static_cast<double>(problem.shape.keys);
   const double side = std::min(queries, keys);
   const double beside = problem.config.mask.align == Align::top_left ? queries - side : keys - side;
   const double pairs = problem.config.mask.causal ? side * (side / 2 + beside) : queries * keys;
-  return 4 * pairs * problem.config.head_dim * static_cast<double>(problem.shape.batch * problem.shape.heads);
+  return (problem.pass == Pass::forward ? 4 : 10) * pairs * problem.config.head_dim *
+         static_cast<double>(problem.shape.batch * problem.shape.heads);
 }
 
 void show_progress(std::string_view text) {
@@ -83,9 +84,11 @@ int bench(const Flags& flags) {
   const double generating = host_seconds([&] { generate_code().text(); });
 
   show_progress("preparing");
-  const tools::Workload workload(device, problem.config, random_inputs(problem.config, problem.shape, problem.order),
-                                 problem.order);
-  const double planning = host_seconds([&] { ForwardPlan::compile(device, problem.config, problem.problem_class); });
+  // Creating the driver's context is no part of planning.
+  device.synchronize();
+  const double planning =
+      host_seconds([&] { tools::compile(device, problem.config, problem.pass, problem.problem_class); });
+  const tools::Workload workload(device, problem.config, problem.random_inputs(), problem.order);
   workload.launch();
   const std::vector<tools::Deviation> deviations = workload.check(check_effort);
   if (!std::ranges::all_of(deviations, &tools::Deviation::acceptable)) {

@@ -33,8 +33,8 @@ int cache_warm(const Flags& flags) {
         "{} compiles nothing, so there is nothing to cache; use a GPU, such as --device cuda:0", device.info().name));
   }
   const std::string folder = where();
-  const ForwardPlan plan = ForwardPlan::compile(device, problem.config, problem.problem_class);
-  fmt::print("compiled for {}, with the cache in {}: {}\n", device.info().model, folder, describe(plan.schedule()));
+  const Schedule schedule = tools::compile(device, problem.config, problem.pass, problem.problem_class);
+  fmt::print("compiled for {}, with the cache in {}: {}\n", device.info().model, folder, describe(schedule));
   return 0;
 }
 

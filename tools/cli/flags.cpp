@@ -15,8 +15,8 @@ constexpr std::int64_t default_length = 1024;
 
 // Attention libraries give these names a meaning, so to pass over one would give a wrong result in silence.
 constexpr auto unsupported_tensors =
-    std::to_array<std::string_view>({"do", "dlse", "cu_seqlens_q", "cu_seqlens_k", "seqlens_k", "page_table", "bias",
-                                     "mask", "alibi_slopes", "sinks", "q_descale", "k_descale", "v_descale"});
+    std::to_array<std::string_view>({"cu_seqlens_q", "cu_seqlens_k", "seqlens_k", "page_table", "bias", "mask",
+                                     "alibi_slopes", "sinks", "q_descale", "k_descale", "v_descale"});
 
 tools::AxisOrder parse_order(const std::string& text) {
   if (lower_case(text) == "bshd") return tools::AxisOrder::bshd;
@@ -57,6 +57,9 @@ void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
     throw UsageError(
         fmt::format("the file holds '{}', which attnjit {} can't apply; remove it to run without", name, version()));
   }
+  if (file.has("dlse") && !file.has("do"))
+    throw UsageError("the file holds dlse but no do; add do, as zeros if need be");
+  if (file.has("do")) problem.pass = Pass::backward;
   const Dims q = attention_shape(file, "q", problem.order);
   const Dims k = attention_shape(file, "k", problem.order);
   problem.config.dtype = file.describe("q").dtype;
@@ -83,8 +86,9 @@ Problem::Problem(const Flags& flags)
              .head_dim = flags.head_dim,
              .mask = {.causal = flags.causal, .align = parse_align(flags.align)},
              .scale = parse_scale(flags.scale),
+             .deterministic = flags.deterministic,
              .schedule = parse_schedule(flags)},
-      pass(parse_pass(flags.pass)),
+      pass(Pass::forward),
       shape{.batch = flags.batch,
             .heads = flags.heads,
             .kv_heads = flags.kv_heads.value_or(flags.heads),
@@ -92,6 +96,7 @@ Problem::Problem(const Flags& flags)
             .keys = flags.keys.value_or(flags.queries.value_or(default_length))},
       order(parse_order(flags.layout)) {
   if (flags.file) take_from_file(file.emplace(*flags.file), *this);
+  if (flags.pass) pass = parse_pass(*flags.pass);
   check_shape(shape);
   const auto dense = [&](std::int64_t rows, std::int64_t heads) {
     return ConstTensor::contiguous(nullptr, config.dtype, {shape.batch, rows, heads, config.head_dim});
@@ -99,6 +104,14 @@ Problem::Problem(const Flags& flags)
   problem_class =
       classify(ForwardTensors{.q = dense(shape.queries, shape.heads), .k = dense(shape.keys, shape.kv_heads)});
   problem_class.strides = parse_strides(flags.strides);
+}
+
+tools::HostTensors Problem::random_inputs() const {
+  tools::HostTensors inputs = tools::random_inputs(config, shape, pass, order);
+  if (pass == Pass::backward && file && file->has("dlse")) {
+    inputs["dlse"] = tools::HostTensor::random(DType::f32, {shape.batch, shape.heads, shape.queries}, 5);
+  }
+  return inputs;
 }
 
 Device open_device(const Flags& flags) {

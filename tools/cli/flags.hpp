@@ -19,7 +19,7 @@ struct Flags {
   std::optional<std::string> output;
   std::string layout = "bshd";
 
-  std::string pass = "forward";
+  std::optional<std::string> pass;
   std::string dtype = "bf16";
   int head_dim = 128;
   std::int64_t batch = 1;
@@ -30,6 +30,7 @@ struct Flags {
   bool causal = false;
   std::string align = "bottom-right";
   std::optional<double> scale;
+  bool deterministic = false;
 
   std::optional<std::string> schedule;
   std::optional<int> block_m, block_n, warps, stages;
@@ -41,6 +42,9 @@ struct Flags {
 
 struct Problem {
   explicit Problem(const Flags& flags);
+
+  /// Also dlse, if the file has one.
+  tools::HostTensors random_inputs() const;
 
   Config config;
   Pass pass;

@@ -24,8 +24,8 @@ class Grammar {
     add_code(command(app_, "explain", "Show the schedule that is chosen, why, and what it uses", explain));
 
     CLI::App& run_command = command(app_, "run", "Compute attention on the tensors of a safetensors file", run);
-    run_command.add_option("input", flags_.file, "A file with q, k and v")->required();
-    run_command.add_option("-o,--output", flags_.output, "The file to write o and lse to")->required();
+    run_command.add_option("input", flags_.file, "A file with q, k and v; with do, backward runs too")->required();
+    run_command.add_option("-o,--output", flags_.output, "The file for o, lse and the gradients")->required();
     add_common(run_command);
     add_multiprocessors(run_command);
 
@@ -73,6 +73,8 @@ class Grammar {
     app.add_option("--align", flags_.align, "Where the queries stand among the keys: bottom-right or top-left")
         ->capture_default_str();
     app.add_option("--scale", flags_.scale, "Multiplies the scores. Default: 1/sqrt(head_dim)");
+    app.add_flag("--deterministic", flags_.deterministic,
+                 "Make backward give the same bits on every run, as forward does");
     app.add_option("--layout", flags_.layout, "The order of the tensors' axes: bshd or bhsd")->capture_default_str();
 
     app.option_defaults()->group("Schedule (chosen for you if not given)");
@@ -87,7 +89,7 @@ class Grammar {
 
   void add_shape(CLI::App& app) {
     app.option_defaults()->group("Problem");
-    app.add_option("--pass", flags_.pass, "forward")->capture_default_str();
+    app.add_option("--pass", flags_.pass, "forward or backward. Default: forward, unless --like's file holds do");
     CLI::Option* like = app.add_option("--like", flags_.file, "Take the type and the shapes from a safetensors file");
     for (CLI::Option* option : {
              app.add_option("--dtype", flags_.dtype, "f16 or bf16")->capture_default_str(),

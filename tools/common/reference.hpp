@@ -24,13 +24,15 @@ struct Deviation {
 
 /// A call's tensors, in host memory and with any strides.
 struct HostCall {
-  ConstTensor q{}, k{}, v{}, o{}, lse{};
+  ConstTensor q{}, k{}, v{}, o{}, lse{}, dout{}, dlse{}, dq{}, dk{}, dv{};
 };
 
 /// Rows are sampled if checking them all would take more multiplications than this.
 constexpr double default_effort = 4e9;
 
-std::vector<Deviation> compare_with_reference(const Config& config, const HostCall& call,
-                                              double effort = default_effort);
+std::vector<Deviation> compare_forward(const Config& config, const HostCall& call, double effort = default_effort);
+
+/// Takes the call's o and lse as they are, as the library does.
+std::vector<Deviation> compare_backward(const Config& config, const HostCall& call, double effort = default_effort);
 
 }  // namespace attnjit::tools

@@ -26,8 +26,7 @@ constexpr auto stored_types =
     std::to_array<StoredType>({{DType::f16, "F16"}, {DType::bf16, "BF16"}, {DType::f32, "F32"}});
 
 bool holds_counts(const json& list) {
-  return list.is_array() &&
-         std::all_of(list.begin(), list.end(), [](const json& item) { return item.is_number_unsigned(); });
+  return list.is_array() && std::ranges::all_of(list.get_ref<const json::array_t&>(), &json::is_number_unsigned);
 }
 
 }  // namespace

@@ -23,16 +23,23 @@ struct Shape {
   std::int64_t keys = 0;
 };
 
-HostTensors random_inputs(const Config& config, const Shape& shape, AxisOrder order = AxisOrder::bshd);
+HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass = Pass::forward,
+                          AxisOrder order = AxisOrder::bshd);
+
+/// Compiles a pass, and returns its schedule.
+Schedule compile(const Device& device, const Config& config, Pass pass, const ProblemClass& problem);
 
 class Workload {
  public:
-  /// `inputs` holds q, k and v. The outputs start as NaN.
+  /// `inputs` holds q, k and v. With do, and perhaps dlse, the pass is backward, and the configuration's schedule is
+  /// for that; forward then runs here, on the same kind of schedule, unless `inputs` also holds o and lse.
+  /// Outputs start as NaN.
   Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order = AxisOrder::bshd);
 
   const ForwardTensors& forward_tensors() const { return forward_; }
+  const BackwardTensors& backward_tensors() const { return backward_; }
 
-  /// Starts the work, compiling if need be.
+  /// Starts the pass, compiling if need be.
   void launch() const;
 
   /// These wait for it.
@@ -40,7 +47,10 @@ class Workload {
   std::vector<Deviation> check(double effort = default_effort) const;
 
  private:
-  Tensor place(const std::string& name, const HostTensor& contents);
+  void prepare_backward();
+  /// Puts the input of this name on the device. If there is none: no tensor, or an output of this type and shape.
+  Tensor place(const std::string& name);
+  Tensor place(const std::string& name, DType dtype, const Dims& shape);
 
   Device device_;
   Config config_;
@@ -48,6 +58,8 @@ class Workload {
   AxisOrder order_;
   std::map<std::string, DeviceTensor> placed_;
   ForwardTensors forward_;
+  BackwardTensors backward_;
+  Buffer workspace_;
 };
 
 }  // namespace attnjit::tools

@@ -1,42 +1,15 @@
 // What forward does with a tile of queries, apart from how a schedule feeds and overlaps the two matmuls.
 #pragma once
 
+#include "attention/query_tiles.hpp"
 #include "attention/softmax.hpp"
-#include "attention/visibility.hpp"
-#include "attention/work_order.hpp"
 
 namespace attnjit::attention {
-
-struct QueryTile {
-  Head head;
-  Value kv_head_index;
-  Value first_query;
-
-  Head kv_head() const { return {head.batch, kv_head_index}; }
-};
-
-/// The arguments and features that every warp of a forward kernel shares.
-class ForwardProblem {
- public:
-  ForwardProblem(const KernelContext& context, Blocks blocks);
-
-  void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
-  KeyBlocks key_blocks(const QueryTile& tile) const;
-
-  KernelContext context;
-  Sizes sizes;
-  ScoreFunction score_function;
-  Visibility visibility;
-  RowTensor lse;
-
- private:
-  WorkOrder order_;
-};
 
 /// The registers of the warps that compute.
 class ForwardState {
  public:
-  ForwardState(const ForwardProblem& problem, const tile::Team& team);
+  ForwardState(const QueryTiles& tiles, const tile::Team& team);
 
   /// Turns q·k, in `scores`, into masked scores.
   void prepare_scores(const QueryTile& tile, const Value& first_key) const;
@@ -54,7 +27,8 @@ class ForwardState {
   OnlineSoftmax softmax;
 
  private:
-  const ForwardProblem& problem_;
+  const QueryTiles& tiles_;
+  RowTensor lse_;
 };
 
 }  // namespace attnjit::attention

@@ -1,0 +1,35 @@
+// The backward pass: the gradients of q, k and v, from those of o and lse.
+#pragma once
+
+#include "attnjit/plan.hpp"
+#include "attnjit/tensor.hpp"
+
+namespace attnjit {
+
+/// Each gradient is shaped as the tensor that it belongs to: see `ForwardTensors`.
+struct BackwardTensors {
+  ConstTensor q{};
+  ConstTensor k{};
+  ConstTensor v{};
+  /// Forward's outputs. They may have been merged from several shards of the keys, of which k and v are one.
+  ConstTensor o{};
+  ConstTensor lse{};
+  /// The gradient of o, since `do` is a keyword.
+  ConstTensor dout{};
+  /// Optional.
+  ConstTensor dlse{};
+  /// These are overwritten, not added to.
+  Tensor dq{};
+  Tensor dk{};
+  Tensor dv{};
+};
+
+ProblemClass classify(const BackwardTensors& tensors);
+
+using BackwardPlan = Plan<BackwardTensors>;
+
+/// Classifies the tensors, finds or compiles their plan, and runs it.
+void backward(const Device& device, const Config& config, const BackwardTensors& tensors,
+              const RunOptions& options = {});
+
+}  // namespace attnjit

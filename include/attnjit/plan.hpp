@@ -1,0 +1,41 @@
+// Compiled kernels for one pass of one configuration.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "attnjit/config.hpp"
+#include "attnjit/device.hpp"
+#include "attnjit/run_options.hpp"
+
+namespace attnjit {
+
+namespace detail {
+class Executable;
+}
+
+/// `ForwardPlan` or `BackwardPlan`. Immutable, cheap to copy, and safe to share between threads.
+template <class Tensors>
+class Plan {
+ public:
+  /// Compiles, unless the memory cache or the disk cache has the kernels.
+  static Plan compile(const Device& device, const Config& config, const ProblemClass& problem = {});
+
+  /// Puts the work on the stream. Never compiles, allocates or synchronises, so a graph can capture it.
+  void run(const Tensors& tensors, const RunOptions& options = {}) const;
+
+  /// The bytes of workspace that `run` needs for these shapes.
+  std::size_t workspace_size(const Tensors& tensors) const;
+
+  /// The schedule in use, with every field set.
+  const Schedule& schedule() const;
+
+ private:
+  Plan(std::shared_ptr<const detail::Executable> executable, float scale)
+      : executable_(std::move(executable)), scale_(scale) {}
+
+  std::shared_ptr<const detail::Executable> executable_;
+  float scale_;
+};
+
+}  // namespace attnjit

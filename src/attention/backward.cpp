@@ -1,0 +1,29 @@
+#include "attention/backward.hpp"
+
+#include "attention/backward_kernels.hpp"
+#include "attention/key_state.hpp"
+#include "tile/roles.hpp"
+
+namespace attnjit::attention {
+
+int query_gradient_groups(const Variant& variant, const Tiling& tiling) {
+  return best_column_groups(matrix_unit(tiling), tiling.warps, {tiling.block_m, variant.head_dim});
+}
+
+Budget backward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  const bool specialised = tiling.kind == ScheduleKind::specialised;
+  return {.shared_bytes = KeyBuffers::Plan(variant, tiling, target).bytes,
+          .registers = KeyState::registers(variant, tiling, target),
+          .register_limit =
+              (specialised ? tile::registers_per_consumer : tile::registers_per_thread)(target, tiling.warps)};
+}
+
+void build_backward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
+  const BackwardPass pass(program, variant, tiling);
+  build_prepare(pass);
+  tiling.kind == ScheduleKind::specialised ? build_specialised_keys(pass) : build_cooperative_keys(pass);
+  tiling.uses(switches::split) ? build_queries(pass) : build_convert_queries(pass);
+  build_sum_parts(pass);
+}
+
+}  // namespace attnjit::attention

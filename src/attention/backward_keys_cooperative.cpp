@@ -1,0 +1,105 @@
+// dK and dV with every warp both loading and computing. A block takes one tile of keys.
+//
+// If fused, a step's dQ is computed at the start of the next. The barrier that the loads need anyway then also covers
+// dS.
+#include "attention/backward_kernels.hpp"
+#include "attention/key_state.hpp"
+#include "tile/register_order.hpp"
+#include "tile/staged_loop.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+class CooperativeKeys {
+ public:
+  CooperativeKeys(const KernelContext& context, const BackwardPass& pass)
+      : builder_(context.builder),
+        team_{&builder_, builder_.warp(), context.tiling.warps, tile::MatrixUnit::warp},
+        tiles_(context, pass, Blocks::one_per_tile),
+        buffers_(context),
+        state_(tiles_, buffers_, team_, handover(builder_)),
+        owned_{{{context, "k"}, {context, "v"}}},
+        streamed_{{{context, "q"}, {context, "do"}}} {}
+
+  void emit() const {
+    tiles_.for_each_tile([&](const KeyTile& tile) {
+      state_.reset();
+      const QueryWalk walk(tiles_, tile);
+      builder_.when(walk.steps() > 0, [&] { walk_queries(tile, walk); });
+      state_.store(tile);
+    });
+  }
+
+ private:
+  // The barrier at the top of the next step frees the buffer again.
+  static Handover handover(ir::Builder& builder) {
+    const int barrier = builder.reserve_barriers(1);
+    return {.send =
+                [&builder, barrier](const Handover::Access& write) {
+                  write(0);
+                  builder.barrier_arrive(barrier, builder.warps());
+                },
+            .receive =
+                [&builder, barrier](const Handover::Access& read) {
+                  builder.barrier_sync(barrier, builder.warps());
+                  read(0);
+                }};
+  }
+
+  void walk_queries(const KeyTile& tile, const QueryWalk& walk) const {
+    const Tiling& tiling = tiles_.context.tiling;
+    const bool fused = !tiling.uses(switches::split);
+    builder_.comment("Load K and V, and the first queries");
+    for (const int side : {0, 1})
+      start_load(team_, buffers_.owned(0, side), owned_[side][tile.kv_head], tile.first_key);
+    const QueryWalk ahead(tiles_, tile);
+    const Variable previous(builder_, Value(0));
+    tile::staged_loop(
+        builder_, walk.steps(), tiling.stages, [&](const Value&, const Value& stage) { load_queries(ahead, stage); },
+        [&](const Value& index, const Value& stage) {
+          if (fused) builder_.when(index > 0, [&] { add_query_gradient(previous, index - 1); });
+          const KeyStep step{{walk.first_query(), tile.first_key}, 0, stage};
+          state_.compute_score_gradients(step);
+          if (fused) builder_.when(state_.holds_score_gradients(), [&] { state_.publish(index & 1); });
+          state_.accumulate(step);
+          previous.set(walk.block_id());
+          walk.advance();
+        });
+    if (!fused) return;
+    builder_.sync_block();
+    add_query_gradient(previous, walk.steps() - 1);
+  }
+
+  void load_queries(const QueryWalk& walk, const Value& stage) const {
+    for (const int side : {0, 1})
+      start_load(team_, buffers_.streamed(stage, side), streamed_[side][walk.head()], walk.first_query());
+    const int bytes = QueryBlocks::statistics_bytes(tiles_.query_blocks.rows());
+    const Value statistics = tiles_.query_blocks.statistics(walk.block_id());
+    for (int done = 0; done < bytes; done += team_.threads() * ir::chunk_bytes) {
+      const Value offset = team_.thread() * ir::chunk_bytes + done;
+      builder_.in_lanes(offset < bytes,
+                        [&] { builder_.copy_async(buffers_.statistics(stage) + offset, statistics + offset); });
+    }
+    walk.advance();
+  }
+
+  void add_query_gradient(const Value& block_id, const Value& step) const {
+    add_registers_atomically(tiles_.query_blocks.sums(block_id), state_.start_query_gradient(0, step & 1));
+  }
+
+  ir::Builder& builder_;
+  tile::Team team_;
+  KeyTiles tiles_;
+  KeyBuffers buffers_;
+  KeyState state_;
+  std::array<StridedTensor, 2> owned_;
+  std::array<StridedTensor, 2> streamed_;
+};
+
+}  // namespace
+
+void build_cooperative_keys(const BackwardPass& pass) {
+  CooperativeKeys(pass.add_kernel("keys", pass.tiling.warps), pass).emit();
+}
+
+}  // namespace attnjit::attention

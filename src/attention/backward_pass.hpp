@@ -1,0 +1,96 @@
+// What the kernels of the backward pass share: the workspace, and how it is cut up.
+#pragma once
+
+#include <string>
+
+#include "attention/arguments.hpp"
+
+namespace attnjit::attention {
+
+inline tile::MatrixUnit matrix_unit(const Tiling& tiling) {
+  return tiling.kind == ScheduleKind::specialised ? tile::MatrixUnit::warpgroup : tile::MatrixUnit::warp;
+}
+
+/// The warps that hold one tile of dK or dV.
+inline int key_team_warps(const Tiling& tiling) {
+  return tiling.uses(switches::paired_warps) ? tiling.warps / 2 : tiling.warps;
+}
+
+/// On the host: all values are the recipe's.
+struct BackwardPass {
+  BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling);
+
+  KernelContext add_kernel(const std::string& name, int warps) const;
+
+  ir::ProgramBuilder& program;
+  Variant variant;
+  Tiling tiling;
+  Sizes sizes;
+
+  /// For each head: blocks of `block_m` queries, and tiles of `block_n` keys.
+  Value query_blocks;
+  Value key_tiles;
+
+  /// A block sums dK and dV over the query heads of a group. Where that leaves too few tiles to fill the GPU, the
+  /// group is cut into parts.
+  Value heads_per_part;
+  Value parts;
+
+  // Addresses in the workspace.
+  Value statistics;
+  Value query_sums;
+  Value part_sums;
+};
+
+/// In a kernel: the workspace's entries for each block of queries.
+class QueryBlocks {
+ public:
+  QueryBlocks(const KernelContext& context, const BackwardPass& pass);
+
+  /// Numbers the blocks of all heads.
+  Value id(const Head& head, const Value& block) const {
+    return (head.batch * heads_ + head.index) * per_head_ + block;
+  }
+  Head head_of(const Value& id) const { return {id / per_head_ / heads_, id / per_head_ % heads_}; }
+  Value first_query_of(const Value& id) const { return id % per_head_ * rows_; }
+
+  int rows() const { return rows_; }
+  Value per_head() const { return per_head_; }
+
+  /// Two arrays of floats: the bias that turns a query's scores into exponents of P, then delta. A row past the last
+  /// query has a bias of -inf, so it needs no mask.
+  Value statistics(const Value& id) const { return statistics_ + widen(id) * statistics_bytes(rows_); }
+  static int statistics_bytes(int rows) { return 2 * deltas_offset(rows); }
+  static int deltas_offset(int rows) { return rows * 4; }
+
+  /// dQ without its scale, in register order.
+  Value sums(const Value& id) const { return sums_ + widen(id) * sum_bytes_; }
+
+ private:
+  int rows_;
+  int sum_bytes_;
+  Value heads_;
+  Value per_head_;
+  Value statistics_;
+  Value sums_;
+};
+
+/// In a kernel: each part's dK and dV, in register order.
+class PartSums {
+ public:
+  enum Gradient : std::uint8_t { dv, dk };
+
+  PartSums(const KernelContext& context, const BackwardPass& pass);
+
+  Value address(const Head& kv_head, const Value& tile, const Value& part, Gradient gradient) const;
+
+  Value parts;
+  Value key_tiles;
+
+ private:
+  int tile_bytes_;
+  Value kv_heads_;
+  Value start_;
+};
+
+}  // namespace attnjit::attention

@@ -1,0 +1,150 @@
+#include "attention/key_state.hpp"
+
+#include <algorithm>
+
+#include "attention/backward.hpp"
+#include "attention/score_gradient.hpp"
+#include "tile/matmul.hpp"
+#include "tile/register_order.hpp"
+#include "tile/shared_copy.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+using tile::RegisterTile;
+
+constexpr tile::Axis query_axis = tile::Axis::column;
+
+}  // namespace
+
+KeyState::KeyState(const KeyTiles& tiles, const KeyBuffers& buffers, const tile::Team& all, Handover handover)
+    : tiles_(tiles),
+      context_(tiles.context),
+      buffers_(buffers),
+      handover_(std::move(handover)),
+      paired_(context_.tiling.uses(switches::paired_warps)),
+      all_(all),
+      team_(paired_ ? tile::Team{all.builder, all.warp % (all.warps / 2), all.warps / 2, all.unit} : all),
+      side_(paired_ ? all.warp / team_.warps : 0),
+      factor_(team_, accumulator_layout(team_, {context_.tiling.block_n, context_.tiling.block_m}),
+              context_.variant.dtype),
+      dk_(accumulator(team_, {context_.tiling.block_n, context_.variant.head_dim})),
+      dv_(paired_ ? dk_ : RegisterTile(team_, dk_.layout())),
+      dk_tensor_(context_, "dk"),
+      dv_tensor_(context_, "dv") {}
+
+void KeyState::reset() const {
+  dk_.fill(0.0F);
+  if (!paired_) dv_.fill(0.0F);
+}
+
+void KeyState::compute_score_gradients(const KeyStep& step) const {
+  context_.builder.comment("S^T = K Q^T and dP^T = V dO^T");
+  paired_ ? compute_paired(step) : compute_unpaired(step);
+}
+
+void KeyState::compute_unpaired(const KeyStep& step) const {
+  const bool early = context_.tiling.uses(switches::early_dv);
+  const RegisterTile weights = start_product(step, KeyBuffers::score_side);
+  const RegisterTile gradient = start_product(step, KeyBuffers::gradient_side);
+  const auto add_to_dv = [&] {
+    context_.builder.comment("dV += P^T dO");
+    matmul_add(dv_, convert(weights, factor_.dtype()), buffers_.streamed(step.stage, KeyBuffers::gradient_side));
+  };
+  wait_for_matmuls(team_, 1);
+  to_weights(weights, step);
+  if (early) add_to_dv();
+  wait_for_matmuls(team_, early ? 1 : 0);
+  to_score_gradient(gradient, query_axis, deltas(step), weights.values());
+  factor_.assign(gradient);
+  if (!early) add_to_dv();
+}
+
+void KeyState::compute_paired(const KeyStep& step) const {
+  const RegisterTile product = start_product(step, side_);
+  wait_for_matmuls(team_);
+  context_.builder.when(
+      holds_score_gradients(),
+      [&] {
+        handover_.receive([&](const Value& stage) {
+          to_score_gradient(product, query_axis, deltas(step), load_registers(product, buffers_.weights(stage)));
+        });
+      },
+      [&] {
+        to_weights(product, step);
+        handover_.send([&](const Value& stage) { store_registers(buffers_.weights(stage), product); });
+      });
+  factor_.assign(product);
+}
+
+RegisterTile KeyState::start_product(const KeyStep& step, const Value& side) const {
+  RegisterTile product(team_, factor_.layout());
+  matmul(product, buffers_.owned(step.owned_stage, side), buffers_.streamed(step.stage, side).transposed());
+  return product;
+}
+
+void KeyState::to_weights(const RegisterTile& scores, const KeyStep& step) const {
+  recompute_weights({scores, step.corner, query_axis}, tiles_.score_function, tiles_.visibility,
+                    [&] { return load_line_values(scores, query_axis, buffers_.statistics(step.stage)); });
+}
+
+std::vector<Value> KeyState::deltas(const KeyStep& step) const {
+  return load_line_values(factor_, query_axis,
+                          buffers_.statistics(step.stage) + QueryBlocks::deltas_offset(context_.tiling.block_m));
+}
+
+void KeyState::accumulate(const KeyStep& step) const {
+  context_.builder.comment(paired_ ? "dV += P^T dO, or dK += dS^T Q" : "dK += dS^T Q");
+  matmul_add(dk_, factor_, buffers_.streamed(step.stage, paired_ ? side_ ^ 1 : KeyBuffers::score_side));
+}
+
+void KeyState::publish(const Value& gradient_stage) const {
+  tile::store(buffers_.score_gradients(gradient_stage), factor_);
+}
+
+RegisterTile KeyState::start_query_gradient(const Value& owned_stage, const Value& gradient_stage) const {
+  context_.builder.comment("dQ = dS K");
+  RegisterTile gradient = accumulator(all_, {context_.tiling.block_m, context_.variant.head_dim},
+                                      query_gradient_groups(context_.variant, context_.tiling));
+  matmul(gradient, buffers_.score_gradients(gradient_stage).transposed(),
+         buffers_.owned(owned_stage, KeyBuffers::score_side));
+  return gradient;
+}
+
+void KeyState::store(const KeyTile& tile) const {
+  context_.builder.comment("Store dK and dV");
+  const auto store_dv = [&] { store(tile, dv_, PartSums::dv); };
+  if (!paired_) store_dv();
+  context_.builder.when(
+      holds_score_gradients(),
+      [&] {
+        dk_.update([&](const Value& sum, const tile::Point&) { return sum * tiles_.score_function.slope(); });
+        store(tile, dk_, PartSums::dk);
+      },
+      store_dv);
+}
+
+void KeyState::store(const KeyTile& tile, const RegisterTile& gradient, PartSums::Gradient which) const {
+  const PartSums& sums = tiles_.part_sums;
+  const StridedTensor& tensor = which == PartSums::dk ? dk_tensor_ : dv_tensor_;
+  context_.builder.when(
+      sums.parts == 1,
+      [&] { tile::store(tensor[tile.kv_head], tile.first_key, convert(gradient, context_.variant.dtype)); },
+      [&] {
+        store_registers(sums.address(tile.kv_head, tile.first_key / context_.tiling.block_n, tile.part, which),
+                        gradient);
+      });
+}
+
+int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  constexpr int addresses_and_counters = 24;
+  // Paired or not, the block holds two tiles of each size.
+  const int scores = tiling.block_n * tiling.block_m;
+  const int while_weighing = 2 * scores + (tiling.uses(switches::early_dv) ? scores / 2 : 0);
+  const int while_adding = scores + (tiling.uses(switches::split) ? 0 : tiling.block_m * variant.head_dim);
+  return (2 * tiling.block_n * variant.head_dim + std::max(while_weighing, while_adding)) /
+             (tiling.warps * target.lanes) +
+         addresses_and_counters;
+}
+
+}  // namespace attnjit::attention
