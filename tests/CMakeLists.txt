@@ -23,7 +23,7 @@ file(MAKE_DIRECTORY "${stand_in_folder}")
 file(CREATE_LINK libcuda.so.1 "${stand_in_folder}/libnvidia-ptxjitcompiler.so.1" SYMBOLIC)
 
 # One test for each Catch2 tag. The last four need ptxas, CUDA's headers and a GPU.
-set(tags support ir ptx runtime tile attention plan tools ptxas cuda-headers compiler-header gpu)
+set(tags support ir ptx runtime tile attention backward plan tools ptxas cuda-headers compiler-header gpu)
 foreach(tag IN LISTS tags)
   add_test(NAME ${tag} COMMAND attnjit_tests "[${tag}]" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()

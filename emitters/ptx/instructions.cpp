@@ -20,16 +20,10 @@ std::string braced(Operands operands) { return "{" + list(operands) + "}"; }
 std::string_view signed_type(Type type) { return std::array{"pred", "s32", "s64", "f32"}[static_cast<int>(type)]; }
 std::string_view unsigned_type(Type type) { return type == Type::i64 ? "u64" : "u32"; }
 
-// The width of a load or store, and its registers.
-std::string width(const Instruction& instruction) {
-  const int bytes = instruction.attributes.bytes;
-  return bytes <= 4 ? fmt::format("u{}", 8 * bytes) : fmt::format("v{}.u32", bytes / 4);
-}
-
 std::string memory_type(const Instruction& instruction, Operands words) {
-  std::string text = width(instruction);
-  if (words[0].type == Type::f32) text[text.size() - 3] = 'f';
-  return text;
+  const int bytes = instruction.attributes.bytes;
+  const char kind = words[0].type == Type::f32 ? 'f' : 'u';
+  return bytes <= 4 ? fmt::format("{}{}", kind, 8 * bytes) : fmt::format("v{}.{}32", bytes / 4, kind);
 }
 
 std::string words_text(Operands words) { return words.size() == 1 ? list(words) : braced(words); }

@@ -28,7 +28,6 @@ void for_mbarriers(const Execution& execution, Visit visit) {
 bool synchronise(const Execution& execution) {
   const auto& [instruction, warp, shared, barriers, launch] = execution;
   const ir::Attributes& attributes = instruction.attributes;
-  bool ready = true;
   switch (instruction.op) {
     case Op::barrier_sync: return barriers.sync(warp, warp.uniform(instruction.operands[0]), attributes.count);
     case Op::barrier_arrive: barriers.arrive(warp, warp.uniform(instruction.operands[0]), attributes.count); break;
@@ -42,12 +41,11 @@ bool synchronise(const Execution& execution) {
                     [&](ir::Word at, int) { execution.barriers.arrive_at(execution.warp, at, attributes.bytes); });
       break;
     case Op::mbarrier_wait:
-      ready = barriers.try_wait(warp, warp.uniform(instruction.operands[0]) + instruction.displacement,
-                                warp.uniform(instruction.operands[1]));
-      break;
+      return barriers.try_wait(warp, warp.uniform(instruction.operands[0]) + instruction.displacement,
+                               warp.uniform(instruction.operands[1]));
     default: internal_error("the simulator can't run {}", describe(instruction.op).name);
   }
-  return ready;
+  return true;
 }
 
 }  // namespace

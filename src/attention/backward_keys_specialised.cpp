@@ -143,14 +143,15 @@ class Consumer {
   void step(const KeyTile& tile, const QueryWalk& walk, bool with_query_gradient) const {
     const KeyStep current{{walk.first_query(), tile.first_key}, owned_.stage(), streamed_.wait()};
     state_.compute_score_gradients(current);
-    const std::optional<tile::RegisterTile> query_gradient =
-        with_query_gradient ? std::optional(start_query_gradient()) : std::nullopt;
     builder_.when(Value(fused_) & state_.holds_score_gradients(), [&] {
       gradient_writer_.write([&](const Value& stage) {
         state_.publish(stage);
         builder_.proxy_fence();
       });
     });
+    // Only now: dS has been packed to be written, which makes room in the registers for dQ.
+    const std::optional<tile::RegisterTile> query_gradient =
+        with_query_gradient ? std::optional(start_query_gradient()) : std::nullopt;
     state_.accumulate(current);
     if (query_gradient) finish_query_gradient(*query_gradient, 1);
     wait_for_matmuls(team_);

@@ -1,7 +1,5 @@
 // The split backward's kernel for dQ, on both schedules. As in forward, a block takes a tile of queries and walks
 // their keys, so each row of dQ is summed by one warp in a fixed order.
-#include <cstdio>
-#include <cstdlib>
 
 #include "attention/backward_kernels.hpp"
 #include "attention/query_pipeline.hpp"
@@ -31,8 +29,6 @@ Tiling query_tiling(const BackwardPass& pass) {
     tiling.warps = 4;
     if (head_dim > 128) tiling.block_n = 32;
   }
-  if (const char* e = getenv("DQ"))
-    sscanf(e, "%dx%dx%dx%d", &tiling.block_m, &tiling.block_n, &tiling.warps, &tiling.stages);
   while (QueryPipeline::shared_bytes(pass.variant, tiling, 2) > pass.program.target().shared_bytes)
     tiling.block_n -= 16;
   return tiling;

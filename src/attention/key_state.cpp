@@ -44,20 +44,15 @@ void KeyState::compute_score_gradients(const KeyStep& step) const {
 }
 
 void KeyState::compute_unpaired(const KeyStep& step) const {
-  const bool early = context_.tiling.uses(switches::early_dv);
   const RegisterTile weights = start_product(step, KeyBuffers::score_side);
   const RegisterTile gradient = start_product(step, KeyBuffers::gradient_side);
-  const auto add_to_dv = [&] {
-    context_.builder.comment("dV += P^T dO");
-    matmul_add(dv_, convert(weights, factor_.dtype()), buffers_.streamed(step.stage, KeyBuffers::gradient_side));
-  };
   wait_for_matmuls(team_, 1);
   to_weights(weights, step);
-  if (early) add_to_dv();
-  wait_for_matmuls(team_, early ? 1 : 0);
+  wait_for_matmuls(team_);
   to_score_gradient(gradient, query_axis, deltas(step), weights.values());
   factor_.assign(gradient);
-  if (!early) add_to_dv();
+  context_.builder.comment("dV += P^T dO");
+  matmul_add(dv_, convert(weights, factor_.dtype()), buffers_.streamed(step.stage, KeyBuffers::gradient_side));
 }
 
 void KeyState::compute_paired(const KeyStep& step) const {
@@ -140,7 +135,7 @@ int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::
   constexpr int addresses_and_counters = 24;
   // Paired or not, the block holds two tiles of each size.
   const int scores = tiling.block_n * tiling.block_m;
-  const int while_weighing = 2 * scores + (tiling.uses(switches::early_dv) ? scores / 2 : 0);
+  const int while_weighing = 2 * scores;
   const int while_adding = scores + (tiling.uses(switches::split) ? 0 : tiling.block_m * variant.head_dim);
   return (2 * tiling.block_n * variant.head_dim + std::max(while_weighing, while_adding)) /
              (tiling.warps * target.lanes) +

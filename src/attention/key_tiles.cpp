@@ -24,17 +24,18 @@ void KeyTiles::for_each_tile(const std::function<void(const KeyTile&)>& body) co
 QueryWalk::QueryWalk(const KeyTiles& tiles, const KeyTile& tile)
     : blocks_(tiles.query_blocks),
       batch_(tile.kv_head.batch),
-      first_block_(tiles.visibility.first_query_seeing(tile.first_key) / blocks_.rows()),
-      head_(tiles.context.builder, tile.kv_head.index * tiles.sizes.group + tile.part * tiles.heads_per_part),
-      block_(tiles.context.builder, first_block_),
-      steps_(min(tiles.heads_per_part, tiles.sizes.group - tile.part * tiles.heads_per_part) *
-             max(blocks_.per_head() - first_block_, 0)) {}
+      first_head_(tile.kv_head.index * tiles.sizes.group + tile.part * tiles.heads_per_part),
+      heads_(min(tiles.heads_per_part, tiles.sizes.group - tile.part * tiles.heads_per_part)),
+      head_(tiles.context.builder, first_head_),
+      block_(tiles.context.builder, blocks_.per_head() - 1),
+      steps_(heads_ *
+             max(blocks_.per_head() - tiles.visibility.first_query_seeing(tile.first_key) / blocks_.rows(), 0)) {}
 
 void QueryWalk::advance() const {
-  const Value next = block_ + 1;
-  const Value wraps = next == blocks_.per_head();
-  head_.set(head_ + select(wraps, 1, 0));
-  block_.set(select(wraps, first_block_, next));
+  const Value next = head_ + 1;
+  const Value wraps = next == first_head_ + heads_;
+  block_.set(block_ - select(wraps, 1, 0));
+  head_.set(select(wraps, first_head_, next));
 }
 
 }  // namespace attnjit::attention

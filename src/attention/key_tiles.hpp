@@ -34,7 +34,8 @@ class KeyTiles {
   WorkOrder order_;
 };
 
-/// Steps through the blocks of queries that see a tile, head after head.
+/// Steps through the blocks of queries that see a tile, last first, and through the heads within each. All tiles of a
+/// KV head so start at the same place and keep in step, which keeps Q, dO and the sums for dQ in L2.
 class QueryWalk {
  public:
   QueryWalk(const KeyTiles& tiles, const KeyTile& tile);
@@ -50,7 +51,8 @@ class QueryWalk {
  private:
   const QueryBlocks& blocks_;
   Value batch_;
-  Value first_block_;
+  Value first_head_;
+  Value heads_;
   Variable head_;
   Variable block_;
   Value steps_;

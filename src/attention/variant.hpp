@@ -47,9 +47,6 @@ constexpr const char* ping_pong = "ping-pong";
 constexpr const char* split = "split";
 /// Half of the warps keep dV and the other half dK, for the same keys.
 constexpr const char* paired_warps = "paired-warps";
-/// Start Pᵀ·dO as soon as P is known, which holds P twice in registers.
-constexpr const char* early_dv = "early-dv";
-
 }  // namespace switches
 
 /// What a tiling needs, known before any code is built.

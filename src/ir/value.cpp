@@ -175,8 +175,11 @@ Value operator>>(const Value& a, const Value& bits) {
 Value operator&(const Value& a, const Value& b) {
   const auto [left, right] = commuted(a, b);
   if (right.is(0)) return right;
-  if (right.is_constant() && right.type() == Type::i32 && (possible_bits(left) & ~possible_bits(right)) == 0)
-    return left;
+  if (right.is_constant() && right.type() == Type::i32) {
+    const std::uint32_t kept = possible_bits(left) & possible_bits(right);
+    if (kept == 0) return 0;
+    if (kept == possible_bits(left)) return left;
+  }
   return right.operand() == all_ones(right.type()).operand() ? left : binary(Op::bit_and, {left, right});
 }
 

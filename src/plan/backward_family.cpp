@@ -13,34 +13,40 @@ constexpr int keys_per_warp = 16;
 
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& /*target*/) {
   const int head_dim = request.variant.head_dim;
-  const bool paired = head_dim > 128;
-  return {.kind = ScheduleKind::cooperative,
-          .block_m = 64,
-          .block_n = paired ? 64 : 128,
-          .warps = 8,
-          .stages = 2,
-          .switches = {{switches::split, request.variant.deterministic}, {switches::paired_warps, paired}}};
+  const bool paired = head_dim > 64;
+  Tiling tiling{.kind = ScheduleKind::cooperative,
+                .block_m = paired ? 64 : 32,
+                .block_n = head_dim > 128 ? 64 : 128,
+                .warps = paired ? 8 : 4,
+                .stages = 2,
+                .switches = {{switches::split, request.variant.deterministic}, {switches::paired_warps, paired}}};
+  if (request.variant.strides == Strides::any) {
+    tiling.block_m = 32;
+    tiling.block_n = 64;
+  }
+  return tiling;
 }
 
+// Split costs seven matmuls for five, but saves the traffic of dQ's float32 sums. That wins where a tile has only 64
+// keys to spread each add over, and where rows are so short that clearing and converting the sums counts.
 Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
-  const int head_dim = request.variant.head_dim;
-  const bool paired = head_dim > 128;
+  const attention::Variant& variant = request.variant;
+  const bool paired = variant.head_dim > 128;
+  const bool split = variant.deterministic || paired || (variant.mask.causal && request.length == Length::short_rows);
   return {.kind = ScheduleKind::specialised,
-          .block_m = head_dim <= 64 ? 128 : 64,
+          .block_m = variant.head_dim <= 64 ? 128 : 64,
           .block_n = paired ? 64 : 128,
           .warps = 8,
           .stages = 2,
-          .switches = {{switches::split, request.variant.deterministic || paired},
+          .switches = {{switches::split, split},
                        {switches::paired_warps, paired},
-                       {switches::early_dv, head_dim > 64 && !paired},
-                       {switches::overlap_tiles, head_dim <= 96}}};
+                       {switches::overlap_tiles, variant.head_dim <= (split ? 192 : 96)}}};
 }
 
 std::optional<std::string> objection(const attention::Variant& variant, const Tiling& tiling) {
   const int together = tiling.kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
   const int halves = tiling.uses(switches::paired_warps) ? 2 : 1;
   if (variant.deterministic && !tiling.uses(switches::split)) return "a deterministic backward needs split=on";
-  if (halves == 2 && tiling.uses(switches::early_dv)) return "early-dv has no meaning with paired-warps";
   if (tiling.warps % (halves * together) != 0)
     return fmt::format("paired-warps needs a multiple of {} warps", 2 * together);
   if (tiling.block_n % (keys_per_warp * tiling.warps / halves) != 0) {

@@ -70,7 +70,10 @@ Value SharedTile::descriptor(const Point& at) const {
                                                   .row_bytes = row_bytes()}
                                  .encode();
   const Value chunks = (varying & ir::MatrixDescriptor::address_mask) / ir::chunk_bytes;
-  return concatenate(chunks + static_cast<int>(bits), static_cast<int>(bits >> 32));
+  // A descriptor takes two of the few uniform registers, and one instruction to make. So it is never reused.
+  ir::FunctionBuilder& builder = *chunks.builder();
+  const Value low = builder.emit(ir::Op::add, {ir::Type::i32}, {chunks, static_cast<int>(bits)})[0];
+  return concatenate(low, static_cast<int>(bits >> 32));
 }
 
 }  // namespace attnjit::tile

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <random>
 
 #include "harness/attention.hpp"
 #include "harness/catch.hpp"
@@ -54,27 +53,7 @@ BACKEND_TEST(extremes, "Forward is right for huge scores, and for scores that ke
 }
 
 BACKEND_TEST(schedules, "Forward is right with every schedule that it accepts", "[attention]") {
-  std::mt19937 generator(5);
-  const auto pick = [&](std::initializer_list<int> choices) { return choices.begin()[generator() % choices.size()]; };
-  const bool specialised = backend.kind == ScheduleKind::specialised;
-  for (int accepted = 0; accepted < 24;) {
-    Config config{.head_dim = pick({32, 64, 96, 128, 192, 256}), .mask = {.causal = pick({0, 1}) == 1}};
-    Schedule& schedule = config.schedule;
-    const int warps = specialised ? pick({4, 8, 12, 16}) : pick({1, 2, 3, 4, 5, 8, 16});
-    schedule = {backend.kind, warps * pick({16, 16, 32}), pick({16, 32, 48, 64, 80, 112, 176, 256}), warps,
-                pick({1, 2, 3, 4})};
-    schedule.switches["query-in-registers"] = pick({0, 1}) == 1;
-    if (specialised) schedule.switches.insert({{"overlap-tiles", pick({0, 1}) == 1}, {"ping-pong", pick({0, 1}) == 1}});
-    try {
-      const ForwardPlan plan = ForwardPlan::compile(backend.device, config);
-      CHECK(plan.schedule() == schedule);
-    } catch (const UsageError&) {
-      continue;
-    }
-    CAPTURE(accepted);
-    check_attention(backend, config, Shape{1, 6, 2, pick({70, 300}), pick({90, 333})});
-    ++accepted;
-  }
+  check_random_schedules(backend, Pass::forward, 24);
 }
 
 TEST_CASE("Every tile is computed, however many multiprocessors share them", "[attention]") {
@@ -89,11 +68,15 @@ TEST_CASE("Every tile is computed, however many multiprocessors share them", "[a
   }
 }
 
-TEST_CASE("Every target's defaults fit its shared memory and are right", "[attention]") {
+TEST_CASE("Every target's defaults fit its shared memory and are right, in both passes", "[attention]") {
   for (const Target target : Target::all()) {
     const Backend backend{Device::open("sim", {.target = target}), ScheduleKind::cooperative};
-    for (const int head_dim : {128, 192, 256})
-      check_attention(backend, {.head_dim = head_dim}, Shape{1, 1, 1, 70, 150});
+    for (const int head_dim : {128, 192, 256}) {
+      for (const bool deterministic : {false, true}) {
+        check_attention(backend, {.head_dim = head_dim, .deterministic = deterministic}, Shape{1, 1, 1, 70, 150},
+                        Pass::backward);
+      }
+    }
   }
 }
 

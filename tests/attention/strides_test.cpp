@@ -66,7 +66,7 @@ const Arrangement shifted{dense.strides, 1};
 const Arrangement reversed{{19200, -128, 64, 1}, 19200};
 const Arrangement rows_contiguous{{19200, 1, 9600, 150}};
 
-// `inputs` is for q and v, `keys` for k.
+// Runs both passes. `inputs` is for q, v and dO, and `keys` for k.
 void check_strided(const Backend& backend, const Arrangement& inputs, const Arrangement& keys,
                    const Arrangement& outputs, Strides expected) {
   INFO(tools::to_string(inputs.strides) << tools::to_string(keys.strides) << tools::to_string(outputs.strides));
@@ -80,8 +80,20 @@ void check_strided(const Backend& backend, const Arrangement& inputs, const Arra
   const ForwardTensors tensors{q.on_device(), k.on_device(), v.on_device(), o.on_device(), lse.on_device()};
   REQUIRE(classify(tensors).strides == expected);
   forward(device, config, tensors);
-  check_results(tools::compare_forward(config, {q.on_host(), k.on_host(), v.on_host(), o.on_host(), lse.on_host()}));
-  CHECK(o.written() == 38400);
+  Strided dout(device, config.dtype, shape, inputs, 4);
+  Strided dlse(device, DType::f32, {2, 2, 150}, {{0, 1, -2}, 300}, 5);
+  Strided dq(device, config.dtype, shape, outputs);
+  Strided dk(device, config.dtype, shape, outputs);
+  Strided dv(device, config.dtype, shape, outputs);
+  backward(device, config,
+           {tensors.q, tensors.k, tensors.v, tensors.o, tensors.lse, dout.on_device(), dlse.on_device(), dq.on_device(),
+            dk.on_device(), dv.on_device()});
+
+  const tools::HostCall call{q.on_host(),    k.on_host(),    v.on_host(),  o.on_host(),  lse.on_host(),
+                             dout.on_host(), dlse.on_host(), dq.on_host(), dk.on_host(), dv.on_host()};
+  check_results(tools::compare_forward(config, call));
+  check_results(tools::compare_backward(config, call));
+  for (const Strided* output : {&o, &dq, &dk, &dv}) CHECK(output->written() == 38400);
   CHECK(lse.written() == 600);
 }
 
@@ -96,6 +108,7 @@ BACKEND_TEST(aligned_strides, "Permuted, padded and broadcast tensors take the f
 
 BACKEND_TEST(any_strides, "Odd, shifted, negative and transposed strides are right", "[attention]") {
   if (backend.kind == ScheduleKind::specialised) return;
+  check_strided(backend, {{0, 0, 0, 0}}, dense, dense, Strides::any);
   for (const Arrangement& awkward : {odd, shifted, reversed, rows_contiguous}) {
     check_strided(backend, awkward, dense, dense, Strides::any);
     check_strided(backend, dense, awkward, dense, Strides::any);

@@ -28,6 +28,13 @@ class Run(ProgramTest):
         for got, keys in zip(outputs["lse"][1], [1, 2, 3] * 2, strict=True):
             self.assertAlmostEqual(got, math.log(keys), 5)
 
+    def test_do_asks_for_gradients(self):
+        self.write(encode(PLAIN | {"do": (SHAPE, 6)}))
+        outputs = self.outputs("--causal --deterministic")
+        self.assertEqual(sorted(outputs), ["dk", "dq", "dv", "lse", "o"])
+        for got, wanted in zip(outputs["dv"][1][::64], [6 + 3 + 2, 3 + 2, 2], strict=True):
+            self.assertAlmostEqual(got, wanted, 2)
+
     def test_heads_may_come_before_rows(self):
         self.write(encode(PLAIN | {"v": (SHAPE, [value for value in (2, 4) for _ in range(32)] * 3)}))
         outputs = self.outputs("--causal --layout BHSD")
@@ -51,6 +58,9 @@ class Run(ProgramTest):
             (encode(PLAIN | {"q": ([3, 64], 0)}), "it needs 4 axes"),
             (encode(PLAIN | {"v": ([1, 2, 2, 32], 0)}), "it must be [1, 3, 2, 32]"),
             (encode(PLAIN | {"bias": ([1], 0)}), "holds 'bias'"),
+            (encode(PLAIN | {"dlse": ([1, 2, 3], 0)}), "dlse but no do"),
+            (encode(PLAIN | {"do": ([1, 3, 1, 32], 0)}), "do has shape [1, 3, 1, 32]"),
+            (encode(PLAIN | {"do": (SHAPE, 0), "o": (SHAPE, 0)}), "no tensor is named 'lse'"),
         ]:
             with self.subTest(message):
                 self.write(contents)
@@ -87,6 +97,14 @@ class Commands(ProgramTest):
         output = self.attnjit(f"check --device sim:H100 --dtype half --keys 200 --kv-heads 2 --causal {schedule}")[0]
         self.assertIn("specialised, 64 queries x 48 keys, 4 warps, 3 stage(s)", output)
         self.assertIn("on all 800 rows: ok", output)
+
+    def test_backward_reaches_every_command(self):
+        flags = "--pass backward --device sim:sm_90a --keys 100 --head-dim 64"
+        self.assertIn("dv   error", self.attnjit(f"check {flags}")[0])
+        self.assertIn("TFLOP/s", self.attnjit(f"bench {flags}")[0])
+        self.assertIn("attnjit_backward_queries", self.attnjit(f"explain {flags} --deterministic")[0])
+        self.assertEqual(self.attnjit(f"dump {flags}")[0].count(".entry"), 4)
+        self.refused(f"dump {flags} --deterministic --switch split=off", "needs split=on")
 
     def test_dump_writes_the_same_to_a_file(self):
         printed = self.attnjit("dump --target sm_86 --head-dim 64")[0]

@@ -53,6 +53,11 @@ class StandIn(ProgramTest):
                 command = "run in.safetensors -o out.safetensors --device cuda:0"
                 self.refused(command, "a planted error", status=1, STAND_IN_FAIL=function)
 
+    def test_a_driver_too_old_for_a_kernel_is_named_before_compiling(self):
+        message = "needs a driver for CUDA 12.1, and the one installed is for 12.0"
+        self.refused(f"{WARM} --pass backward", message, status=1, STAND_IN_VERSION="12000")
+        self.attnjit(f"{WARM} --pass backward --deterministic", STAND_IN_VERSION="12000")
+
     def test_the_target_follows_the_gpu_and_the_driver(self):
         for capability, version, target in [(90, 12000, "sm_90a"), (103, 13000, "sm_100"), (100, 12040, "sm_89")]:
             output = self.attnjit("devices", STAND_IN_CAPABILITY=str(capability), STAND_IN_VERSION=str(version))[0]

@@ -1,5 +1,7 @@
 #include "harness/attention.hpp"
 
+#include <random>
+
 #include "harness/catch.hpp"
 
 namespace attnjit::test {
@@ -37,8 +39,37 @@ void check_attention(const Backend& backend, const Config& config, const tools::
   check_results(workload.check());
 }
 
-void check_attention(const Backend& backend, const Config& config, const tools::Shape& shape) {
-  check_attention(backend, config, random_inputs(config, shape));
+void check_attention(const Backend& backend, const Config& config, const tools::Shape& shape, Pass pass) {
+  check_attention(backend, config, random_inputs(config, shape, pass));
+}
+
+void check_random_schedules(const Backend& backend, Pass pass, int count) {
+  std::mt19937 generator(5);
+  const auto pick = [&](std::initializer_list<int> choices) { return choices.begin()[generator() % choices.size()]; };
+  const bool specialised = backend.kind == ScheduleKind::specialised;
+  const Schedule defaults =
+      generate(backend.configure({.head_dim = 32}), pass, backend.device.info().target).schedule();
+  for (int accepted = 0; accepted < count;) {
+    Config config{
+        .head_dim = pick({32, 64, 96, 128, 192, 256}), .mask = {.causal = pick({0, 1}) == 1}, .schedule = defaults};
+    Schedule& schedule = config.schedule;
+    const int warps = specialised ? pick({4, 8, 12, 16}) : pick({1, 2, 3, 4, 5, 8, 16});
+    schedule.warps = warps;
+    schedule.block_m = warps * pick({8, 16, 16, 32});
+    schedule.block_n = pick({16, 32, 48, 64, 64, 80, 112, 128, 176, 256});
+    if (pass == Pass::backward) std::swap(schedule.block_m, schedule.block_n);
+    schedule.stages = pick({1, 2, 3, 4});
+    for (auto& [option, on] : schedule.switches) on = pick({0, 1}) == 1;
+    try {
+      const Schedule compiled = tools::compile(backend.device, config, pass, {});
+      CHECK(compiled == schedule);
+    } catch (const UsageError&) {
+      continue;
+    }
+    CAPTURE(accepted);
+    check_attention(backend, config, tools::Shape{1, 6, 2, pick({70, 300}), pick({90, 333})}, pass);
+    ++accepted;
+  }
 }
 
 void rewrite(tools::HostTensor& tensor, const std::function<float(float, std::int64_t)>& change) {

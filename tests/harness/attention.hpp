@@ -21,7 +21,11 @@ std::vector<Backend> backends(bool on_gpu);
 
 void check_results(const std::vector<tools::Deviation>& deviations);
 void check_attention(const Backend& backend, const Config& config, const tools::HostTensors& inputs);
-void check_attention(const Backend& backend, const Config& config, const tools::Shape& shape);
+void check_attention(const Backend& backend, const Config& config, const tools::Shape& shape,
+                     Pass pass = Pass::forward);
+
+/// Checks `count` random schedules, of those that the library accepts.
+void check_random_schedules(const Backend& backend, Pass pass, int count);
 
 /// Replaces each element of a [batch, row, head, column] tensor by `change(element, row)`.
 void rewrite(tools::HostTensor& tensor, const std::function<float(float, std::int64_t)>& change);

@@ -34,6 +34,23 @@ TEST_CASE("The reference accepts a worked example, and no other result", "[tools
   CHECK_FALSE(errors({0, 4, 7}, {-INFINITY, 0.01F, log4})[1].acceptable());
 }
 
+TEST_CASE("The reference accepts worked gradients, and no others", "[tools]") {
+  // Weights 1/4 and 3/4, so o = 7. With do = 2 and dlse = 4, delta = 10 and dS = (-1/2, 9/2).
+  const float scale = std::log(3.0F);
+  const Config config{.dtype = DType::f16, .head_dim = 1, .scale = scale};
+  const auto one = [](float value) { return tensor({1, 1, 1, 1}, {value}); };
+  const auto two = [](float first, float second) { return tensor({1, 2, 1, 1}, {first, second}); };
+  const auto judge = [&](float slip) {
+    return tools::compare_backward(
+        config,
+        {one(1).view(), two(0, 1).view(), two(4, 8).view(), one(7).view(), tensor({1, 1, 1}, {std::log(4.0F)}).view(),
+         one(2).view(), tensor({1, 1, 1}, {4}).view(), one(4.5F * scale + slip).view(),
+         two(-0.5F * scale + slip, 4.5F * scale).view(), two(0.5F + slip, 1.5F).view()});
+  };
+  for (const tools::Deviation& deviation : judge(0)) CHECK(deviation.error < 1e-6);
+  for (const tools::Deviation& deviation : judge(0.01F)) CHECK_FALSE(deviation.acceptable());
+}
+
 TEST_CASE("A large problem is checked on a sample that includes the last row", "[tools]") {
   const Config config{.head_dim = 32};
   tools::HostTensors inputs = random_inputs(config, tools::Shape{4, 2, 2, 1000, 10});
