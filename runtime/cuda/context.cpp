@@ -39,6 +39,12 @@ ContextScope::ContextScope(const Gpu& gpu) {
   pushed_ = true;
 }
 
+unsigned long long ContextScope::id() {
+  unsigned long long id = 0;
+  check(driver().context_id(nullptr, &id), "identify the current context");
+  return id;
+}
+
 ContextScope::~ContextScope() {
   Handle popped = nullptr;
   if (pushed_) driver().pop_context(&popped);

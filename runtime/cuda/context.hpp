@@ -33,6 +33,9 @@ class ContextScope {
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
 
+  /// Of the current context. No other context ever gets the same.
+  static unsigned long long id();
+
  private:
   bool pushed_ = false;
 };

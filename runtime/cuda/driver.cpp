@@ -62,8 +62,8 @@ const Driver& driver() {
   return api;
 }
 
-void check(Status status, std::string_view doing) {
-  if (status != success) device_error("the CUDA driver failed to {}: {}", doing, describe_status(driver(), status));
+void report_failure(Status status, std::string_view doing) {
+  device_error("the CUDA driver failed to {}: {}", doing, describe_status(driver(), status));
 }
 
 }  // namespace attnjit::cuda

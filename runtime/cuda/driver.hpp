@@ -41,6 +41,7 @@ using DeviceAddress = unsigned long long;
   X(device_attribute,     cuDeviceGetAttribute, (int*, int, int))                                              \
   X(retain_primary,       cuDevicePrimaryCtxRetain, (Handle*, int))                                            \
   X(current_context,      cuCtxGetCurrent, (Handle*))                                                          \
+  X(context_id,           cuCtxGetId, (Handle, unsigned long long*))                                           \
   X(current_device,       cuCtxGetDevice, (int*))                                                              \
   X(set_context,          cuCtxSetCurrent, (Handle))                                                           \
   X(push_context,         cuCtxPushCurrent_v2, (Handle))                                                       \
@@ -96,7 +97,11 @@ struct Driver {
 /// Throws DeviceError, with the cause, if there is no usable driver.
 const Driver& driver();
 
+[[noreturn]] void report_failure(Status status, std::string_view doing);
+
 /// Throws DeviceError unless `status` is success. `doing` completes "failed to …".
-void check(Status status, std::string_view doing);
+inline void check(Status status, std::string_view doing) {
+  if (status != success) report_failure(status, doing);
+}
 
 }  // namespace attnjit::cuda

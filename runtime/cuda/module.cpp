@@ -24,7 +24,7 @@ void encode(const ir::TensorMap<ir::Operand>& recipe, const ir::RecipeValues& va
   const auto map =
       recipe.transform([&](const ir::Operand& operand) { return static_cast<std::uint64_t>(values(operand)); });
   const auto box = std::bit_cast<std::array<std::uint32_t, 4>>(map.box);
-  constexpr std::array<std::uint32_t, 4> every_element{1, 1, 1, 1};
+  static constexpr std::array<std::uint32_t, 4> every_element{1, 1, 1, 1};
   const int row_bytes = 2 * map.box[0];
   const int swizzle = std::array{map_swizzle_32, map_swizzle_64, map_swizzle_128}.at(row_bytes / 64);
   check(driver().encode_tensor_map(&argument, map_of_uint16, box.size(), std::bit_cast<void*>(map.address),
@@ -46,6 +46,7 @@ class CudaModule final : public runtime::Module {
   void launch(const ir::RecipeValues& values, std::span<const runtime::Region> /*regions*/,
               Stream stream) const override {
     const ContextScope context(gpu_);
+    const bool at_home = ContextScope::id() == home_;
     for (const Entry& entry : entries_) {
       const auto blocks = static_cast<unsigned>(values(entry.blocks));
       if (blocks == 0) continue;
@@ -63,8 +64,8 @@ class CudaModule final : public runtime::Module {
           pointers[n] = &numbers[n];
         }
       }
-      check(driver().launch(entry.kernel, blocks, 1, 1, entry.threads, 1, 1, entry.shared_bytes, stream,
-                            pointers.data(), nullptr),
+      check(driver().launch(at_home ? entry.function : entry.kernel, blocks, 1, 1, entry.threads, 1, 1,
+                            entry.shared_bytes, stream, pointers.data(), nullptr),
             "launch the kernel");
     }
   }
@@ -72,6 +73,8 @@ class CudaModule final : public runtime::Module {
  private:
   struct Entry {
     Handle kernel;
+    /// The same in the context that loaded it, which spares the driver a lookup.
+    Handle function;
     std::vector<ir::Parameter> parameters;
     ir::Operand blocks;
     int threads;
@@ -87,10 +90,11 @@ class CudaModule final : public runtime::Module {
     // The driver would otherwise copy the code to the GPU at the first launch.
     Handle function = nullptr;
     check(driver().get_function(&function, handle), "load the kernel");
-    entries_.push_back({handle, kernel.parameters, kernel.blocks, kernel.threads, kernel.shared_bytes()});
+    entries_.push_back({handle, function, kernel.parameters, kernel.blocks, kernel.threads, kernel.shared_bytes()});
   }
 
   const Gpu& gpu_;
+  unsigned long long home_ = ContextScope::id();
   std::string binary_;
   Owned library_{nullptr, driver().unload_library};
   std::vector<Entry> entries_;

@@ -1,5 +1,6 @@
 #include "ir/evaluate.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <limits>
@@ -48,8 +49,8 @@ float flushed(float value) {
 }
 
 template <std::size_t Count>
-void evaluate_float(const Instruction& instruction, const Lanes<Count>& lanes) {
-  switch (instruction.op) {
+void evaluate_float(const Arithmetic& operation, const Lanes<Count>& lanes) {
+  switch (operation.op) {
     case Op::add: return lanes.template binary<float>(std::plus{});
     case Op::subtract: return lanes.template binary<float>(std::minus{});
     case Op::multiply: return lanes.template binary<float>(std::multiplies{});
@@ -64,7 +65,7 @@ void evaluate_float(const Instruction& instruction, const Lanes<Count>& lanes) {
     case Op::log2: return lanes.template unary<float>([](float a) { return std::log2(flushed(a)); });
     case Op::reciprocal: return lanes.template unary<float>([](float a) { return flushed(1 / flushed(a)); });
     case Op::pack:
-      return lanes.template binary<float>([dtype = instruction.attributes.dtype](float low, float high) {
+      return lanes.template binary<float>([dtype = operation.dtype](float low, float high) {
         return std::uint32_t{to_half(high, dtype)} << 16 | to_half(low, dtype);
       });
     case Op::fma:
@@ -72,15 +73,15 @@ void evaluate_float(const Instruction& instruction, const Lanes<Count>& lanes) {
         lanes.out[n] = to_word(std::fma(to_float(lanes.in[0][n]), to_float(lanes.in[1][n]), to_float(lanes.in[2][n])));
       }
       return;
-    default: internal_error("{} is not arithmetic on floats", describe(instruction.op).name);
+    default: internal_error("{} is not arithmetic on floats", describe(operation.op).name);
   }
 }
 
 template <class T, std::size_t Count>
-void evaluate_integer(const Instruction& instruction, const Lanes<Count>& lanes) {
+void evaluate_integer(const Arithmetic& operation, const Lanes<Count>& lanes) {
   using Signed = std::make_signed_t<T>;
   constexpr T bits = std::numeric_limits<T>::digits;
-  switch (instruction.op) {
+  switch (operation.op) {
     case Op::add: return lanes.template binary<T>(std::plus{});
     case Op::subtract: return lanes.template binary<T>(std::minus{});
     case Op::multiply: return lanes.template binary<T>(std::multiplies{});
@@ -101,51 +102,68 @@ void evaluate_integer(const Instruction& instruction, const Lanes<Count>& lanes)
     case Op::equal: return lanes.template binary<T>(std::equal_to{});
     case Op::not_equal: return lanes.template binary<T>(std::not_equal_to{});
     case Op::unpack:
-      return lanes.template unary<T>([&attributes = instruction.attributes](T pair) {
-        return from_half(static_cast<std::uint16_t>(pair >> 16 * attributes.index), attributes.dtype);
+      return lanes.template unary<T>([&operation](T pair) {
+        return from_half(static_cast<std::uint16_t>(pair >> 16 * operation.index), operation.dtype);
       });
     case Op::narrow: return lanes.template unary<std::uint32_t>(std::identity{});
     case Op::concatenate:
       return lanes.template binary<T>([](T low, T high) { return std::uint64_t{high} << 32 | low; });
-    default: internal_error("{} is not arithmetic on integers", describe(instruction.op).name);
+    default: internal_error("{} is not arithmetic on integers", describe(operation.op).name);
   }
 }
 
 template <std::size_t Count>
-void evaluate_lanes(const Instruction& instruction, const Lanes<Count>& lanes) {
+void evaluate_lanes(const Arithmetic& operation, const Lanes<Count>& lanes) {
   const auto& [operands, result] = lanes;
-  if (instruction.op == Op::copy || instruction.op == Op::widen)
+  if (operation.op == Op::copy || operation.op == Op::widen)
     return lanes.template unary<std::uint64_t>(std::identity{});
-  if (instruction.op == Op::select) {
+  if (operation.op == Op::select) {
     for (std::size_t n = 0; n < result.size(); ++n) result[n] = operands[0][n] != 0 ? operands[1][n] : operands[2][n];
     return;
   }
-  switch (instruction.operands[0].type) {
-    case Type::f32: return evaluate_float(instruction, lanes);
-    case Type::i64: return evaluate_integer<std::uint64_t>(instruction, lanes);
-    default: return evaluate_integer<std::uint32_t>(instruction, lanes);
+  switch (operation.type) {
+    case Type::f32: return evaluate_float(operation, lanes);
+    case Type::i64: return evaluate_integer<std::uint64_t>(operation, lanes);
+    default: return evaluate_integer<std::uint32_t>(operation, lanes);
   }
 }
 
 }  // namespace
 
+Arithmetic::Arithmetic(const Instruction& instruction)
+    : op(instruction.op),
+      type(instruction.operands[0].type),
+      dtype(instruction.attributes.dtype),
+      index(static_cast<std::uint8_t>(instruction.attributes.index)) {}
+
 void evaluate(const Instruction& instruction, const std::array<const Word*, 3>& operands, std::span<Word> result) {
-  evaluate_lanes<std::dynamic_extent>(instruction, {operands, result});
+  evaluate_lanes<std::dynamic_extent>(Arithmetic(instruction), {operands, result});
 }
 
-RecipeValues::RecipeValues(const Function& recipe, std::span<const Word> inputs) {
-  for (const Instruction& instruction : recipe.body) {
-    Word& result = values_[instruction.results[0].id];
+Recipe::Recipe(const Function& function, const std::function<int(const std::string&)>& place_of_input)
+    : registers_(function.registers.size()) {
+  const auto slot = [&](const Operand& operand) {
+    if (operand.is_constant()) constants_.push_back(operand.bits);
+    return static_cast<Slot>(operand.is_constant() ? registers_ + constants_.size() - 1 : operand.id);
+  };
+  for (const Instruction& instruction : function.body) {
     if (instruction.op == Op::parameter) {
-      result = inputs[instruction.attributes.index];
+      inputs_.emplace_back(slot(instruction.results[0]),
+                           place_of_input(function.parameters[instruction.attributes.index].name));
       continue;
     }
-    std::array<const Word*, 3> operands{};
-    for (std::size_t n = 0; n < instruction.operands.size(); ++n) {
-      const Operand& operand = instruction.operands[n];
-      operands[n] = operand.is_constant() ? &operand.bits : &values_[operand.id];
-    }
-    evaluate_lanes<1>(instruction, {operands, std::span<Word, 1>(&result, 1)});
+    Step& step = steps_.emplace_back(Step{Arithmetic(instruction), slot(instruction.results[0]), {}});
+    std::ranges::transform(instruction.operands, step.operands.begin(), slot);
+  }
+  ensure(registers_ + constants_.size() <= RecipeValues::capacity, "the recipe is too long");
+}
+
+RecipeValues::RecipeValues(const Recipe& recipe, std::span<const Word> inputs) {
+  std::ranges::copy(recipe.constants_, &values_[recipe.registers_]);
+  for (const auto& [slot, place] : recipe.inputs_) values_[slot] = inputs[place];
+  for (const auto& [operation, result, in] : recipe.steps_) {
+    const std::array<const Word*, 3> operands{&values_[in[0]], &values_[in[1]], &values_[in[2]]};
+    evaluate_lanes<1>(operation, {operands, std::span<Word, 1>(&values_[result], 1)});
   }
 }
 

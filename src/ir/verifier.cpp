@@ -4,7 +4,6 @@
 #include <bit>
 #include <utility>
 
-#include "ir/evaluate.hpp"
 #include "ir/printer.hpp"
 #include "support/arithmetic.hpp"
 #include "support/error.hpp"
@@ -165,7 +164,6 @@ void verify(const Instruction& instruction, const TargetInfo& target) {
 
 void verify(const Program& program) {
   const TargetInfo& target = *program.target;
-  ensure(program.recipe.registers.size() <= RecipeValues::capacity, "the recipe is too long");
   for (const Kernel& kernel : program.kernels) {
     ensure(kernel.threads <= target.threads_per_block, "{} has too many threads for {}", kernel.name, target.name);
     ensure(kernel.shared_bytes() <= target.shared_bytes, "{} has {} bytes of shared memory, too much for {}",

@@ -3,6 +3,7 @@
 
 #include "attention/backward.hpp"
 #include "plan/kernel_family.hpp"
+#include "support/arithmetic.hpp"
 
 namespace attnjit::plan {
 namespace {
@@ -11,20 +12,23 @@ namespace switches = attention::switches;
 
 constexpr int keys_per_warp = 16;
 
-Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& /*target*/) {
-  const int head_dim = request.variant.head_dim;
-  const bool paired = head_dim > 64;
-  Tiling tiling{.kind = ScheduleKind::cooperative,
-                .block_m = paired ? 64 : 32,
-                .block_n = head_dim > 128 ? 64 : 128,
-                .warps = paired ? 8 : 4,
-                .stages = 2,
-                .switches = {{switches::split, request.variant.deterministic}, {switches::paired_warps, paired}}};
-  if (request.variant.strides == Strides::any) {
-    tiling.block_m = 32;
-    tiling.block_n = 64;
-  }
-  return tiling;
+// The largest tiles need an H100's shared memory, and fit its registers with none to spare.
+Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
+  const attention::Variant& variant = request.variant;
+  const auto tiling = [&](int block_m, int block_n, int warps, bool paired) {
+    return Tiling{ScheduleKind::cooperative,
+                  block_m,
+                  block_n,
+                  warps,
+                  2,
+                  {{switches::split, variant.deterministic}, {switches::paired_warps, paired}}};
+  };
+  const bool modest = target.shared_bytes < 128 * kibibyte || variant.strides == Strides::any;
+  if (variant.head_dim <= 64) return tiling(32, variant.strides == Strides::any ? 64 : 128, 4, false);
+  if (modest && variant.head_dim <= 128) return tiling(32, 64, 4, true);
+  if (modest) return tiling(variant.head_dim == 256 ? 16 : 32, 32, 4, true);
+  const bool halved = !target.has(ir::Feature::warpgroups) && variant.head_dim > 96;
+  return tiling(halved ? 32 : 64, variant.head_dim <= 128 ? 128 : 64, 8, true);
 }
 
 // Split costs seven matmuls for five, but saves the traffic of dQ's float32 sums. That wins where a tile has only 64

@@ -54,9 +54,20 @@ void check_axes(const NamedTensor& tensor) {
   }
 }
 
+// The usual case, and a quick one to see.
+bool is_row_major(const ConstTensor& view) {
+  std::int64_t covered = 0;
+  for (int axis = view.shape.rank() - 1; axis >= 0; --axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] <= covered) return false;
+    covered += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  return true;
+}
+
 // Each axis must step over all that the axes with smaller strides cover.
 void check_no_overlap(const NamedTensor& tensor) {
   const ConstTensor& view = tensor.view;
+  if (is_row_major(view)) return;
   for (int axis = 0; axis < view.shape.rank(); ++axis) {
     if (view.shape[axis] < 2) continue;
     std::int64_t covered = 0;

@@ -12,66 +12,68 @@
 namespace attnjit::detail {
 namespace {
 
-// TMA needs real memory behind a tensor map even if it reads none of it, so an empty tensor borrows an address.
-ir::Word address_of(const plan::NamedTensor& tensor, plan::CallTensors all) {
-  if (!tensor.view.given()) return 0;
-  const auto lender = tensor.empty() ? std::ranges::find(all, false, &plan::NamedTensor::empty) : all.end();
-  return reinterpret_cast<ir::Word>((lender == all.end() ? tensor : *lender).view.data);
-}
+// A call's inputs to its recipe are these, then for each tensor its address, its shape and its strides.
+enum CallInput : std::uint8_t { scale_input, multiprocessors_input, workspace_input, first_tensor_input };
+constexpr int axes = 4;
+constexpr int inputs_per_tensor = 1 + 2 * axes;
 
-// Frameworks leave any number in a stride that is never used.
-ir::Word stride_of(const plan::NamedTensor& tensor, int axis) {
-  return tensor.view.shape[axis] < 2 || tensor.empty() ? 0 : tensor.view.strides[axis] * size_of(tensor.view.dtype);
-}
-
-}  // namespace
-
-Executable::Executable(runtime::Device& device, const plan::Request& request, plan::CallTensors signature)
-    : device_(device), variant_(request.variant) {
-  const Stopwatch stopwatch;
-  Generated generated(request, device.info().target);
-  log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
-  module_ = device.load(generated.program);
-  schedule_ = std::move(generated.schedule);
-  recipe_ = std::move(generated.program.recipe);
-  workspace_bytes_ = generated.program.workspace_bytes;
-  for (const ir::Parameter& input : recipe_.parameters) bindings_.push_back(bind(input.name, signature));
-}
-
-std::shared_ptr<const Executable> Executable::find(const Device& device, const plan::Request& request,
-                                                   plan::CallTensors signature) {
-  DeviceState& state = DeviceState::of(device);
-  return state.executables.get(request,
-                               [&] { return std::make_shared<const Executable>(*state.device, request, signature); });
-}
-
-Executable::Binding Executable::bind(const std::string& input, plan::CallTensors signature) {
-  if (input == "scale") return {Source::scale};
-  if (input == "multiprocessors") return {Source::multiprocessors};
-  if (input == "workspace") return {Source::workspace};
+int place_of_input(const std::string& input, plan::CallTensors signature) {
+  if (input == "scale") return scale_input;
+  if (input == "multiprocessors") return multiprocessors_input;
+  if (input == "workspace") return workspace_input;
   for (int tensor = 0; tensor < std::ssize(signature); ++tensor) {
     const std::string name(signature[tensor].name);
-    if (input == name + ".data") return {Source::data, tensor};
-    if (input.starts_with(name + ".shape.")) return {Source::shape, tensor, input.back() - '0'};
-    if (input.starts_with(name + ".stride.")) return {Source::stride, tensor, input.back() - '0'};
+    const int first = first_tensor_input + tensor * inputs_per_tensor;
+    if (input == name + ".data") return first;
+    if (input.starts_with(name + ".shape.")) return first + 1 + (input.back() - '0');
+    if (input.starts_with(name + ".stride.")) return first + 1 + axes + (input.back() - '0');
   }
   internal_error("no part of a call is named {}", input);
 }
 
+void write_inputs(const plan::NamedTensor& tensor, plan::CallTensors all, std::span<ir::Word> inputs) {
+  const ConstTensor& view = tensor.view;
+  const bool empty = tensor.empty();
+  // TMA needs real memory behind a tensor map even if it reads none of it, so an empty tensor borrows an address.
+  const auto lender = empty && view.given() ? std::ranges::find(all, false, &plan::NamedTensor::empty) : all.end();
+  inputs[0] = reinterpret_cast<ir::Word>(lender == all.end() ? view.data : lender->view.data);
+  for (int axis = 0; axis < axes; ++axis) {
+    inputs[1 + axis] = view.shape[axis];
+    // Frameworks leave any number in a stride that is never used.
+    inputs[1 + axes + axis] = empty || view.shape[axis] < 2 ? 0 : view.strides[axis] * size_of(view.dtype);
+  }
+}
+
+}  // namespace
+
+Executable::Executable(runtime::Device& device, const attention::Variant& variant, const Generated& generated,
+                       plan::CallTensors signature)
+    : device_(device),
+      variant_(variant),
+      schedule_(generated.schedule),
+      recipe_(generated.program.recipe, [&](const std::string& input) { return place_of_input(input, signature); }),
+      workspace_bytes_(generated.program.workspace_bytes),
+      module_(device.load(generated.program)) {}
+
+std::shared_ptr<const Executable> Executable::find(const Device& device, const plan::Request& request,
+                                                   plan::CallTensors signature) {
+  DeviceState& state = DeviceState::of(device);
+  return state.executables.get(request, [&] {
+    const Stopwatch stopwatch;
+    const Generated generated(request, device.info().target);
+    log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
+    return std::make_shared<const Executable>(*state.device, request.variant, generated, signature);
+  });
+}
+
 ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, float scale, const Workspace& workspace) const {
   plan::validate(tensors, variant_.dtype, variant_.head_dim, variant_.strides);
-  std::array<ir::Word, ir::RecipeValues::capacity> inputs;
-  for (std::size_t n = 0; n < bindings_.size(); ++n) {
-    const Binding& binding = bindings_[n];
-    const plan::NamedTensor& tensor = tensors[binding.tensor];
-    switch (binding.source) {
-      case Source::data: inputs[n] = address_of(tensor, tensors); break;
-      case Source::shape: inputs[n] = tensor.view.shape[binding.axis]; break;
-      case Source::stride: inputs[n] = stride_of(tensor, binding.axis); break;
-      case Source::scale: inputs[n] = ir::to_word(scale); break;
-      case Source::multiprocessors: inputs[n] = device_.info().multiprocessors; break;
-      case Source::workspace: inputs[n] = reinterpret_cast<ir::Word>(workspace.data); break;
-    }
+  std::array<ir::Word, first_tensor_input + plan::max_call_tensors * inputs_per_tensor> inputs;
+  inputs[scale_input] = ir::to_word(scale);
+  inputs[multiprocessors_input] = device_.info().multiprocessors;
+  inputs[workspace_input] = reinterpret_cast<ir::Word>(workspace.data);
+  for (std::size_t n = 0; n < tensors.size(); ++n) {
+    write_inputs(tensors[n], tensors, std::span(inputs).subspan(first_tensor_input + n * inputs_per_tensor));
   }
   return {recipe_, inputs};
 }

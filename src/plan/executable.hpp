@@ -6,14 +6,15 @@
 
 #include "attnjit/run_options.hpp"
 #include "plan/call.hpp"
-#include "plan/request.hpp"
+#include "plan/generated.hpp"
 
 namespace attnjit::detail {
 
 class Executable {
  public:
   /// Only the names and the order of `signature` matter. Every call must have the same.
-  Executable(runtime::Device& device, const plan::Request& request, plan::CallTensors signature);
+  Executable(runtime::Device& device, const attention::Variant& variant, const Generated& generated,
+             plan::CallTensors signature);
 
   /// From the device's memory cache, if it is there.
   static std::shared_ptr<const Executable> find(const Device& device, const plan::Request& request,
@@ -26,23 +27,13 @@ class Executable {
   const Schedule& schedule() const { return schedule_; }
 
  private:
-  enum class Source : std::uint8_t { data, shape, stride, scale, multiprocessors, workspace };
-
-  struct Binding {
-    Source source;
-    int tensor = 0;
-    int axis = 0;
-  };
-
-  static Binding bind(const std::string& input, plan::CallTensors signature);
   ir::RecipeValues evaluate(plan::CallTensors tensors, float scale, const Workspace& workspace) const;
 
   runtime::Device& device_;
   attention::Variant variant_;
   Schedule schedule_;
-  ir::Function recipe_;
+  ir::Recipe recipe_;
   ir::Operand workspace_bytes_;
-  std::vector<Binding> bindings_;
   std::unique_ptr<runtime::Module> module_;
 };
 

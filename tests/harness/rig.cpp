@@ -61,13 +61,10 @@ Words TestKernel::run(runtime::Device& device) const {
   const auto in = place("in", input);
   const auto out = place("out", output);
 
-  std::vector<ir::Word> inputs;
-  inputs.reserve(program.recipe.parameters.size());
-  for (const ir::Parameter& parameter : program.recipe.parameters) {
-    inputs.push_back(reinterpret_cast<ir::Word>((parameter.name == "in" ? in : out).get()));
-  }
+  const ir::Recipe recipe(program.recipe, [](const std::string& name) { return name == "in" ? 0 : 1; });
+  const std::array inputs{reinterpret_cast<ir::Word>(in.get()), reinterpret_cast<ir::Word>(out.get())};
   const auto module = device.load(program);
-  module->launch({program.recipe, inputs}, regions, nullptr);
+  module->launch({recipe, inputs}, regions, nullptr);
   if (!output.empty()) device.download(output.data(), out.get(), 4 * output.size(), nullptr);
   return output;
 }

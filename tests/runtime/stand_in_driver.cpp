@@ -68,6 +68,7 @@ Status cuDeviceGetAttribute(int* value, int which, int) {
 Status cuDevicePrimaryCtxRetain(Handle* context, int) { return give(context, &contexts, status_of(__func__)); }
 Status cuCtxGetDevice(int* device) { return give(device, 0, in_context(__func__)); }
 Status cuCtxGetCurrent(Handle* context) { return give(context, contexts > 0 ? &contexts : nullptr); }
+Status cuCtxGetId(Handle, unsigned long long* id) { return give(id, 1U, in_context(__func__)); }
 Status cuCtxSetCurrent(Handle) { return give(&contexts, 1, status_of(__func__)); }
 Status cuCtxPushCurrent_v2(Handle) { return give(&contexts, contexts + 1, status_of(__func__)); }
 Status cuCtxPopCurrent_v2(Handle*) { return give(&contexts, contexts - 1); }

@@ -18,6 +18,7 @@ namespace {
 constexpr double burst_seconds = 12e-3;
 constexpr auto rest = std::chrono::milliseconds(30);
 constexpr int bursts = 5;
+constexpr int host_bursts = 21;
 // More would fill the driver's queue, and the host would wait for the GPU.
 constexpr double most_launches = 256;
 constexpr double check_effort = 2e8;
@@ -57,18 +58,24 @@ struct Timing {
 Timing time_launches(const Device& device, const tools::Workload& workload) {
   const double once = device.time([&] { workload.launch(); });
   const int launches = static_cast<int>(std::clamp(burst_seconds / std::max(once, 1e-9), 1.0, most_launches));
+  const auto burst = [&] {
+    for (int launch = 0; launch < launches; ++launch) workload.launch();
+  };
   std::vector<double> on_device;
-  std::vector<double> on_host;
-  for (int burst = 1; burst <= bursts; ++burst) {
-    show_progress(fmt::format("timing burst {} of {}", burst, bursts));
+  for (int number = 1; number <= bursts; ++number) {
+    show_progress(fmt::format("timing burst {} of {}", number, bursts));
     std::this_thread::sleep_for(rest);
-    // The first launch after a rest wakes both sides up.
+    // The first launch after a rest wakes the GPU up.
     if (!device.info().simulated) workload.launch();
-    on_device.push_back(device.time([&] {
-      on_host.push_back(host_seconds([&] {
-        for (int launch = 0; launch < launches; ++launch) workload.launch();
-      }));
-    }));
+    on_device.push_back(device.time(burst));
+  }
+  if (device.info().simulated) return {median(on_device) / launches, median(on_device) / launches};
+
+  // The host is timed with no rests, which would let its caches go cold.
+  std::vector<double> on_host(host_bursts);
+  for (double& seconds : on_host) {
+    seconds = host_seconds(burst);
+    device.synchronize();
   }
   return {median(on_device) / launches, median(on_host) / launches};
 }
