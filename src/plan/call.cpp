@@ -87,8 +87,9 @@ void check_sizes(const Dims& q, const Dims& k) {
     refuse("q has {} heads and k has {}; the heads of k and v must divide those of q", q[2], k[2]);
   }
   const std::int64_t tiles_per_head = std::max(q[1], k[1]) / smallest_tile + 1;
-  if (q[0] * q[2] > max_tiles / tiles_per_head) {
-    refuse("{} sequences with {} heads and {} rows are over 2^33 rows in all; split the batch", q[0], q[2],
+  const std::int64_t heads = std::max(q[2], k[2]);
+  if (q[0] * heads > max_tiles / tiles_per_head) {
+    refuse("{} sequences with {} heads and {} rows are over 2^33 rows in all; split the batch", q[0], heads,
            std::max(q[1], k[1]));
   }
 }

@@ -89,13 +89,16 @@ void store_chunks(const RegisterTile& from, int row, const Value& address, const
 void store_elements(const RegisterTile& from, int row, const Value& address, const GlobalMatrix& to,
                     const Value& exists) {
   const int count = to.is_aligned() ? 2 : 1;
-  Value place = address + from.origin().column * to.column_stride;
-  int previous = 0;
-  for (const int column : from.layout().offsets(Axis::column, count)) {
-    place = place + (column - std::exchange(previous, column)) * to.column_stride;
-    from.team().builder->store_global(place, {from.at({row, column}) >> column % 2 * 16}, count * element_bytes,
-                                      exists);
-  }
+  ir::Builder& builder = *from.team().builder;
+  // A branch for each row keeps ptxas from working out the whole tile's addresses at once.
+  builder.in_lanes(exists, [&] {
+    Value place = address + from.origin().column * to.column_stride;
+    int previous = 0;
+    for (const int column : from.layout().offsets(Axis::column, count)) {
+      place = place + (column - std::exchange(previous, column)) * to.column_stride;
+      builder.store_global(place, {from.at({row, column}) >> column % 2 * 16}, count * element_bytes);
+    }
+  });
 }
 
 }  // namespace
