@@ -77,11 +77,11 @@ using DeviceAddress = unsigned long long;
   X(log,         nvPTXCompilerGetErrorLog, (Handle, char*))
 // clang-format on
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of declarations.
 #define ATTNJIT_DECLARE(name, vendor_name, value) constexpr int name = value;
 ATTNJIT_CUDA_CONSTANTS(ATTNJIT_DECLARE)
 #undef ATTNJIT_DECLARE
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are parts of a declaration.
 #define ATTNJIT_DECLARE_FUNCTION(name, vendor_name, parameters) Status(*name) parameters = nullptr;
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -88,7 +88,6 @@ Problem::Problem(const Flags& flags)
              .scale = parse_scale(flags.scale),
              .deterministic = flags.deterministic,
              .schedule = parse_schedule(flags)},
-      pass(Pass::forward),
       shape{.batch = flags.batch,
             .heads = flags.heads,
             .kv_heads = flags.kv_heads.value_or(flags.heads),

@@ -47,7 +47,7 @@ struct Problem {
   tools::HostTensors random_inputs() const;
 
   Config config;
-  Pass pass;
+  Pass pass = Pass::forward;
   tools::Shape shape;
   tools::AxisOrder order;
   ProblemClass problem_class;
