@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(attnjit VERSION 0.1.0 DESCRIPTION "FlashAttention kernels, generated at run time" LANGUAGES CXX)
 
 option(ATTNJIT_BUILD_TOOLS "Build the command line, the benchmarks and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(ATTNJIT_BUILD_AMDGCN "Build the back end for AMD GPUs, if LLVM 22 is found" ON)
 option(ATTNJIT_BUILD_TESTS "Build the tests (needs the tools)" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -38,12 +39,19 @@ set_target_properties(attnjit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${
 attnjit_layer(support src/support support)
 attnjit_layer(ir src/ir ir USES support)
 attnjit_layer(ptx emitters/ptx emitters/ptx USES ir)
-attnjit_layer(runtime runtime runtime USES ptx)
+attnjit_layer(amdgcn emitters/amdgcn emitters/amdgcn USES ir)
+attnjit_layer(runtime runtime runtime USES ptx amdgcn)
 attnjit_layer(tile src/tile tile USES ir)
 attnjit_layer(attention src/attention attention USES tile)
 attnjit_layer(plan src/plan plan USES attention runtime)
 target_compile_definitions(attnjit_support PRIVATE ATTNJIT_VERSION="${PROJECT_VERSION}")
 target_include_directories(attnjit_support SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
+
+target_compile_definitions(attnjit_amdgcn PRIVATE ATTNJIT_LIBDIR="${CMAKE_INSTALL_LIBDIR}"
+                                                  ATTNJIT_INSTALLED_LIBDIR="${CMAKE_INSTALL_FULL_LIBDIR}")
+if(ATTNJIT_BUILD_AMDGCN)
+  add_subdirectory(emitters/amdgcn/llvm)
+endif()
 
 if(ATTNJIT_BUILD_TOOLS)
   add_subdirectory(tools)

@@ -10,6 +10,7 @@ function(attnjit_layer name folder prefix)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${root}/${prefix}" SYMBOLIC)
 
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+  list(FILTER sources EXCLUDE REGEX "/emitters/amdgcn/llvm/") # a library of its own
   add_library(attnjit_${name} OBJECT ${sources})
   list(TRANSFORM layer_USES PREPEND attnjit_)
   target_include_directories(attnjit_${name} PUBLIC "${root}" "${PROJECT_SOURCE_DIR}/include")

@@ -21,6 +21,9 @@ struct Region {
   bool writable = false;
 };
 
+/// The most that a kernel may have, so that a launch can keep its arguments on the stack.
+constexpr std::size_t max_parameters = 96;
+
 class Module {
  public:
   virtual ~Module() = default;
@@ -43,8 +46,8 @@ class Device {
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
   /// Memory for the work that is put on `stream` while the pointer lives. Neither end waits for the stream.
   virtual std::shared_ptr<void> allocate_on(Stream stream, std::size_t bytes) = 0;
-  virtual void upload(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
-  virtual void download(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
+  /// From the host to the device, or back: addresses tell which.
+  virtual void copy(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
   virtual double time(const std::function<void()>& enqueue, Stream stream) = 0;
 

@@ -13,6 +13,9 @@ set_target_properties(attnjit_cli PROPERTIES OUTPUT_NAME attnjit INSTALL_RPATH "
 # Parsing flags takes no time to run, and a long time to optimise.
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS attnjit_cli)
+if(TARGET attnjit_llvm)
+  add_dependencies(attnjit_cli attnjit_llvm)
+endif()
 
 add_library(attnjit_bridge MODULE benchmark/bridge.cpp)
 target_link_libraries(attnjit_bridge PRIVATE attnjit::attnjit nlohmann_json::nlohmann_json)

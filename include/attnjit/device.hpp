@@ -17,7 +17,8 @@ namespace detail {
 struct DeviceState;
 }
 
-/// A `cudaStream_t`; null is the default stream. The simulator has no streams, and finishes each call at once.
+/// A `cudaStream_t` or a `hipStream_t`; null is the default stream. The simulator has no streams, and finishes each
+/// call at once.
 using Stream = void*;
 
 struct DeviceInfo {
@@ -56,7 +57,7 @@ class Buffer {
 /// A handle: cheap to copy, and safe to share between threads. Handles opened alike share their compiled kernels.
 class Device {
  public:
-  /// Opens "cuda:N" or "sim:TARGET". An empty name gives the first GPU or, if there is none, the simulator.
+  /// Opens "cuda:N", "hip:N" or "sim:TARGET". An empty name gives the first GPU or, if there is none, the simulator.
   static Device open(std::string_view name = {}, const DeviceOptions& options = {});
 
   /// The usable GPUs, then the simulated targets.

@@ -25,6 +25,7 @@ struct KernelResources {
   std::string name;
   /// For each thread, at launch.
   int registers = 0;
+  /// On AMD, the scratch memory of a lane.
   int spilled_bytes = 0;
   /// The assembler's warnings about speed, such as serialised wgmmas.
   std::vector<std::string> warnings{};
@@ -33,7 +34,9 @@ struct KernelResources {
 /// All kernels of a pass, as one module.
 class Code {
  public:
-  /// PTX.
+  /// "ptx" for NVIDIA, "llvm" for AMD.
+  std::string_view language() const;
+  /// The module in that language.
   std::string text() const;
   /// attnjit's own IR, with the recipe that launches it.
   std::string ir() const;
@@ -43,7 +46,8 @@ class Code {
   const std::vector<std::string>& reasons() const;
   std::vector<KernelInfo> kernels() const;
 
-  // These run ptxas, and `isa` also nvdisasm. They throw DeviceError if a tool is missing.
+  // For NVIDIA these run ptxas, and `isa` also nvdisasm. For AMD they, and `text`, need attnjit's LLVM back end. They
+  // throw DeviceError if what they need is missing.
   std::string binary() const;
   std::string isa() const;
   std::vector<KernelResources> resources() const;

@@ -18,7 +18,8 @@ Target choose_target(const Gpu& gpu, std::string_view model, std::optional<Targe
   std::erase_if(usable, [&](Target target) {
     const ir::TargetInfo& info = ir::describe(target);
     const bool runs = info.forward_compatible ? info.capability <= capability : info.capability == capability;
-    return !runs || info.shared_bytes > gpu.attribute(shared_bytes_per_block) || info.cuda_version > cuda_version;
+    return info.vendor != ir::Vendor::nvidia || !runs || info.shared_bytes > gpu.attribute(shared_bytes_per_block) ||
+           info.cuda_version > cuda_version;
   });
   if (usable.empty()) {
     device_error("{} has compute capability {}.{}; attnjit needs 8.0 or later", model, capability / 10,
@@ -26,6 +27,8 @@ Target choose_target(const Gpu& gpu, std::string_view model, std::optional<Targe
   }
   if (!wanted) return usable.back();
   if (std::ranges::find(usable, *wanted) != usable.end()) return *wanted;
+  if (ir::describe(*wanted).vendor != ir::Vendor::nvidia)
+    refuse("target {} is not for NVIDIA GPUs such as {}", wanted->name(), model);
   const int needed = ir::describe(*wanted).cuda_version;
   refuse("target {} (CUDA {}.{} or later) can't run on {} with a driver for CUDA {}.{}; use one of {}", wanted->name(),
          needed / 10, needed % 10, model, cuda_version / 10, cuda_version % 10,
@@ -70,16 +73,11 @@ class CudaDevice final : public runtime::Device {
             [context, free = driver().free_async, address, stream](void*) { free(address, stream); }};
   }
 
-  void upload(void* destination, const void* source, std::size_t bytes, Stream stream) override {
+  void copy(void* destination, const void* source, std::size_t bytes, Stream stream) override {
     const ContextScope context(gpu_);
     check(driver().copy(std::bit_cast<DeviceAddress>(destination), std::bit_cast<DeviceAddress>(source), bytes, stream),
           "copy memory");
     synchronize(stream);
-  }
-
-  // With unified addressing, the driver knows which way a copy goes.
-  void download(void* destination, const void* source, std::size_t bytes, Stream stream) override {
-    upload(destination, source, bytes, stream);
   }
 
   void synchronize(Stream stream) override {

@@ -12,7 +12,7 @@
 namespace attnjit::cuda {
 namespace {
 
-constexpr std::size_t max_parameters = 96;
+using runtime::max_parameters;
 
 using Owned = std::unique_ptr<void, Status (*)(Handle)>;
 

@@ -127,6 +127,8 @@ bool Block::execute(const Execution& execution) {
     case Op::proxy_fence: shared_.proxy_fence(warp); break;
     case Op::mma: mma(execution); break;
     case Op::wgmma: wgmma(execution); break;
+    case Op::load_transposed: load_transposed(execution); break;
+    case Op::mfma: mfma(execution); break;
     case Op::wgmma_fence: warp.wgmma_fence(); break;
 
     case Op::begin_if:

@@ -76,12 +76,8 @@ class Simulator final : public runtime::Device {
 
   std::shared_ptr<void> allocate_on(Stream /*stream*/, std::size_t bytes) override { return allocate(bytes); }
 
-  void upload(void* destination, const void* source, std::size_t bytes, Stream /*stream*/) override {
+  void copy(void* destination, const void* source, std::size_t bytes, Stream /*stream*/) override {
     std::memcpy(destination, source, bytes);
-  }
-
-  void download(void* destination, const void* source, std::size_t bytes, Stream stream) override {
-    upload(destination, source, bytes, stream);
   }
 
   void synchronize(Stream /*stream*/) override {}

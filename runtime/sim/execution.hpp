@@ -55,4 +55,8 @@ void store_matrix(const Execution& execution);
 void mma(const Execution& execution);
 void wgmma(const Execution& execution);
 
+// cdna_unit.cpp
+void load_transposed(const Execution& execution);
+void mfma(const Execution& execution);
+
 }  // namespace attnjit::sim

@@ -34,7 +34,7 @@ int SharedMemory::locate(const Range& range) const {
 const std::byte* SharedMemory::read(const Range& range, const Agent& reader, Proxy proxy) {
   const int offset = locate(range);
   const int first = offset / word_bytes;
-  const int words = range.bytes / word_bytes;
+  const int words = std::max(range.bytes / word_bytes, 1);
   for (int word = first; word < first + words; ++word) {
     const LastWrite& last = writes_[word];
     if (word > first && last == writes_[word - 1]) continue;

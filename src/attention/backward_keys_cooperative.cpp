@@ -5,6 +5,7 @@
 #include "attention/backward_kernels.hpp"
 #include "attention/key_state.hpp"
 #include "tile/register_order.hpp"
+#include "tile/roles.hpp"
 #include "tile/staged_loop.hpp"
 
 namespace attnjit::attention {
@@ -33,15 +34,15 @@ class CooperativeKeys {
  private:
   // The barrier at the top of the next step frees the buffer again.
   static Handover handover(ir::Builder& builder) {
-    const int barrier = builder.reserve_barriers(1);
+    const tile::Gate gate(builder);
     return {.send =
-                [&builder, barrier](const Handover::Access& write) {
+                [gate](const Handover::Access& write) {
                   write(0);
-                  builder.barrier_arrive(barrier, builder.warps());
+                  gate.open();
                 },
             .receive =
-                [&builder, barrier](const Handover::Access& read) {
-                  builder.barrier_sync(barrier, builder.warps());
+                [gate](const Handover::Access& read) {
+                  gate.pass();
                   read(0);
                 }};
   }
@@ -73,13 +74,8 @@ class CooperativeKeys {
   void load_queries(const QueryWalk& walk, const Value& stage) const {
     for (const int side : {0, 1})
       start_load(team_, buffers_.streamed(stage, side), streamed_[side][walk.head()], walk.first_query());
-    const int bytes = QueryBlocks::statistics_bytes(tiles_.query_blocks.rows());
-    const Value statistics = tiles_.query_blocks.statistics(walk.block_id());
-    for (int done = 0; done < bytes; done += team_.threads() * ir::chunk_bytes) {
-      const Value offset = team_.thread() * ir::chunk_bytes + done;
-      builder_.in_lanes(offset < bytes,
-                        [&] { builder_.copy_async(buffers_.statistics(stage) + offset, statistics + offset); });
-    }
+    start_load(team_, buffers_.statistics(stage), tiles_.query_blocks.statistics(walk.block_id()),
+               QueryBlocks::statistics_bytes(tiles_.query_blocks.rows()));
     walk.advance();
   }
 

@@ -29,8 +29,14 @@ Tiling query_tiling(const BackwardPass& pass) {
     tiling.warps = 4;
     if (head_dim > 128) tiling.block_n = 32;
   }
-  while (QueryPipeline::shared_bytes(pass.variant, tiling, 2) > pass.program.target().shared_bytes)
-    tiling.block_n -= 16;
+  while (QueryPipeline::shared_bytes(pass.variant, tiling, 2) > pass.program.target().shared_bytes) {
+    if (tiling.block_n > tile::square) {
+      tiling.block_n -= tile::square;
+    } else {
+      tiling.block_m -= tile::square;
+      --tiling.warps;
+    }
+  }
   return tiling;
 }
 

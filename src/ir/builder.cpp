@@ -14,6 +14,12 @@ namespace {
 constexpr int named_barriers = 16;
 constexpr int workspace_granule = 256;
 
+std::vector<Value> joined(std::initializer_list<std::span<const Value>> parts) {
+  std::vector<Value> values;
+  for (const std::span<const Value> part : parts) values.insert(values.end(), part.begin(), part.end());
+  return values;
+}
+
 std::vector<Type> word_types(Type type, int bytes) { return {static_cast<std::size_t>(ceil_div(bytes, 4)), type}; }
 
 }  // namespace
@@ -139,6 +145,10 @@ void Builder::store_matrix(const SharedAddress& row, const std::vector<Value>& m
   access(Op::store_matrix, {}, row.address, matrices, {.buffer = row.buffer, .transpose = transpose});
 }
 
+std::vector<Value> Builder::load_transposed(const SharedAddress& from) {
+  return access(Op::load_transposed, {Type::i32, Type::i32}, from.address, {}, {.buffer = from.buffer});
+}
+
 void Builder::copy_async(const SharedAddress& to, const Value& from, const Value& condition) {
   access(Op::copy_async, {}, to.address, {from, select(condition, chunk_bytes, 0)}, {.buffer = to.buffer});
 }
@@ -166,9 +176,12 @@ void Builder::proxy_fence() { emit(Op::proxy_fence, {}, {}); }
 
 std::vector<Value> Builder::mma(DType dtype, std::span<const Value> a, std::span<const Value> b,
                                 std::span<const Value> c) {
-  std::vector<Value> operands;
-  for (const std::span<const Value> part : {a, b, c}) operands.insert(operands.end(), part.begin(), part.end());
-  return emit(Op::mma, std::vector(c.size(), Type::f32), operands, {.dtype = dtype});
+  return emit(Op::mma, std::vector(c.size(), Type::f32), joined({a, b, c}), {.dtype = dtype});
+}
+
+std::vector<Value> Builder::mfma(DType dtype, std::span<const Value> a, std::span<const Value> b,
+                                 std::span<const Value> c) {
+  return emit(Op::mfma, std::vector(c.size(), Type::f32), joined({c, a, b}), {.dtype = dtype});
 }
 
 void Builder::wgmma(std::span<const Variable> accumulators, const std::vector<Value>& a, const Value& b,

@@ -65,6 +65,8 @@ class Builder : public FunctionBuilder {
   std::vector<Value> load_matrix(const SharedAddress& row, int matrices, bool transpose);
   void store_matrix(const SharedAddress& row, const std::vector<Value>& matrices, bool transpose);
 
+  std::vector<Value> load_transposed(const SharedAddress& from);
+
   void copy_async(const SharedAddress& to, const Value& from, const Value& condition = true);
   void bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier);
   void tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at, const SharedAddress& barrier);
@@ -80,6 +82,7 @@ class Builder : public FunctionBuilder {
   void wgmma(std::span<const Variable> accumulators, const std::vector<Value>& a, const Value& b,
              const Value& accumulate, const Attributes& attributes);
   void wgmma_fence();
+  std::vector<Value> mfma(DType dtype, std::span<const Value> a, std::span<const Value> b, std::span<const Value> c);
 
   void sync_block();
   void barrier_sync(const Value& id, int warps);

@@ -25,6 +25,18 @@ const MatrixInstruction& warp_mma() {
   return m16n8k16;
 }
 
+const MatrixInstruction& transposed_mfma() {
+  static const Fragment along_rows{{{16, {1, 0}}, {4, {0, 4}}}, {{0, 0}, {0, 1}, {0, 2}, {0, 3}}};
+  static const Fragment down_columns{{{16, {0, 1}}, {4, {4, 0}}}, {{0, 0}, {1, 0}, {2, 0}, {3, 0}}};
+  static const MatrixInstruction m16n16k16{
+      .m = 16, .n = 16, .k = 16, .a = along_rows, .b = down_columns, .c = along_rows};
+  return m16n16k16;
+}
+
+const MatrixInstruction& matrix_instruction(const TargetInfo& target) {
+  return target.has(Feature::mfma) ? transposed_mfma() : warp_mma();
+}
+
 // The top two bits are 1, 2 or 3 for rows of 128, 64 or 32 bytes.
 std::uint64_t MatrixDescriptor::encode() const {
   const auto field = [](int bytes, int shift) { return static_cast<std::uint64_t>(bytes / chunk_bytes) << shift; };

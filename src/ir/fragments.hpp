@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "ir/target.hpp"
+
 namespace attnjit::ir {
 
 struct Offset {
@@ -42,6 +44,13 @@ struct MatrixInstruction {
 
 /// mma.sync on 16-bit types. Each warp of a wgmma holds its A and its accumulators in the same fragments.
 const MatrixInstruction& warp_mma();
+
+/// MFMA 16×16×16 with its operands exchanged, so that the hardware computes the transposed product. Each lane then
+/// holds part of one row, and a result is already laid out as the next left operand. Two steps along k side by side are
+/// the operands of 16×16×32.
+const MatrixInstruction& transposed_mfma();
+
+const MatrixInstruction& matrix_instruction(const TargetInfo& target);
 
 /// ldmatrix and stmatrix move 8×8 matrices of 16-bit elements, whose rows are the 16-byte chunks of the swizzle.
 constexpr int matrix_side = 8;

@@ -61,6 +61,9 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::load_matrix, "load_matrix", "i*", "i", observes, "buffer transpose", Feature::warp_matrix, whole_warp},
     {Op::store_matrix, "store_matrix", "", "ii*", acts, "buffer transpose", Feature::store_matrix, whole_warp},
 
+    // Each lane names four 16-bit elements. Lane l gets element l % 4 of lanes l / 16 · 16 + l / 4 % 4 + {0, 4, 8, 12}.
+    {Op::load_transposed, "load_transposed", "ii", "i", observes, "buffer", Feature::wide_mfma, whole_warp},
+
     // Shared address, global address, and how many of the 16 bytes to read; the rest become zeros.
     {Op::copy_async, "copy_async", "", "ili", acts, "buffer", Feature::warp_matrix},
     // Shared address, global address, barrier.
@@ -69,8 +72,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer", Feature::warpgroups},
     {Op::tensor_store, "tensor_store", "", "liiiii", acts, "buffer", Feature::warpgroups},
     {Op::tensor_prefetch, "tensor_prefetch", "", "liiii", acts, "", Feature::warpgroups},
-    {Op::commit, "commit", "", "", acts, "queue", Feature::warp_matrix},
-    {Op::wait, "wait", "", "", acts, "queue count", Feature::warp_matrix},  // until at most `count` groups remain
+    {Op::commit, "commit", "", "", acts, "queue"},
+    {Op::wait, "wait", "", "", acts, "queue count"},  // until at most `count` groups remain
     {Op::proxy_fence, "proxy_fence", "", "", acts, "", Feature::warpgroups},
 
     // A, B and C in the fragments of `warp_mma`.
@@ -78,6 +81,9 @@ constexpr auto table = std::to_array<OpInfo>({
     // Whether to accumulate, B's descriptor, then A's descriptor or four registers. Updates its results in place.
     {Op::wgmma, "wgmma", "f*", "pl?*", acts, "dtype transpose_a transpose", Feature::warpgroups, whole_warp},
     {Op::wgmma_fence, "wgmma_fence", "", "", acts, "", Feature::warpgroups, whole_warp},
+
+    // C, A and B of a 16×16 product. A and B are two registers each for a depth of 16, or four for 32.
+    {Op::mfma, "mfma", "ffff", "ffffi*", observes, "dtype", Feature::mfma, whole_warp},
 
     {Op::barrier_sync, "barrier_sync", "", "i", acts, "count", Feature::core, whole_warp},
     {Op::barrier_arrive, "barrier_arrive", "", "i", acts, "count", Feature::warp_matrix, whole_warp},

@@ -61,6 +61,7 @@ enum class Op : std::uint8_t {
   store_shared,
   load_matrix,
   store_matrix,
+  load_transposed,
 
   // Copies and matmuls that take effect later, and their waits.
   copy_async,
@@ -76,6 +77,7 @@ enum class Op : std::uint8_t {
   mma,
   wgmma,
   wgmma_fence,
+  mfma,
 
   // Between the warps of a block.
   barrier_sync,

@@ -16,13 +16,29 @@ constexpr unsigned ampere = bit(Feature::core) | bit(Feature::warp_matrix);
 constexpr unsigned blackwell = ampere | bit(Feature::store_matrix) | bit(Feature::vector_atomics);
 constexpr unsigned hopper = blackwell | bit(Feature::warpgroups);
 
+// A lane has 512 registers, but only half of them serve ordinary arithmetic. Kernels keep to those.
+constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int shared_bytes, unsigned features) {
+  return {.name = name,
+          .aliases = aliases,
+          .shared_bytes = shared_bytes,
+          .features = bit(Feature::core) | bit(Feature::mfma) | features,
+          .forward_compatible = false,
+          .vendor = Vendor::amd,
+          .lanes = 64,
+          .registers_per_thread = 256,
+          .registers_per_block = 131072};
+}
+
 constexpr auto table = std::to_array<TargetInfo>({
-    {"sm_80", "a100 a800 a30", 80, 70, 110, 163 * kibibyte, ampere},
-    {"sm_86", "a10 a10g a40 rtx3090", 86, 71, 111, 99 * kibibyte, ampere},
-    {"sm_89", "l4 l40 l40s rtx4090", 89, 78, 118, 99 * kibibyte, ampere},
-    {"sm_90a", "sm_90 h100 h200 h800 h20 gh200", 90, 80, 120, 227 * kibibyte, hopper, false},
-    {"sm_100", "b100 b200 gb200", 100, 86, 127, 227 * kibibyte, blackwell},
-    {"sm_120", "rtx5090", 120, 87, 128, 99 * kibibyte, blackwell},
+    {"sm_80", "a100 a800 a30", 163 * kibibyte, ampere, 80, 70, 110},
+    {"sm_86", "a10 a10g a40 rtx3090", 99 * kibibyte, ampere, 86, 71, 111},
+    {"sm_89", "l4 l40 l40s rtx4090", 99 * kibibyte, ampere, 89, 78, 118},
+    {"sm_90a", "sm_90 h100 h200 h800 h20 gh200", 227 * kibibyte, hopper, 90, 80, 120, false},
+    {"sm_100", "b100 b200 gb200", 227 * kibibyte, blackwell, 100, 86, 127},
+    {"sm_120", "rtx5090", 99 * kibibyte, blackwell, 120, 87, 128},
+    cdna("gfx90a", "mi210 mi250 mi250x", 64 * kibibyte, 0),
+    cdna("gfx942", "mi300 mi300a mi300x mi325x", 64 * kibibyte, 0),
+    cdna("gfx950", "mi350x mi355x", 160 * kibibyte, bit(Feature::wide_mfma)),
 });
 
 }  // namespace
@@ -33,7 +49,11 @@ const TargetInfo& describe(Target target) { return *std::ranges::find(table, tar
 
 }  // namespace ir
 
-Target Target::parse(std::string_view text) { return Target(find_spelling("target", text, ir::table).name); }
+Target Target::parse(std::string_view text) {
+  // HIP adds a GPU's modes to its name, as in "gfx942:sramecc+:xnack-". Our code runs in all of them.
+  const bool has_modes = is_one_of(text.substr(0, 3), "gfx");
+  return Target(find_spelling("target", has_modes ? text.substr(0, text.find(':')) : text, ir::table).name);
+}
 
 std::vector<Target> Target::all() {
   std::vector<Target> result;

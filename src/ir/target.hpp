@@ -12,7 +12,7 @@ namespace attnjit::ir {
 /// A family of operations that a target has or lacks as a whole.
 enum class Feature : std::uint8_t {
   core,
-  /// cp.async, ldmatrix and mma.sync.
+  /// cp.async, ldmatrix, mma.sync, and barriers for part of a block.
   warp_matrix,
   /// stmatrix.
   store_matrix,
@@ -20,22 +20,31 @@ enum class Feature : std::uint8_t {
   vector_atomics,
   /// TMA, transaction barriers, wgmma and setmaxnreg.
   warpgroups,
+  /// AMD's matrix instructions.
+  mfma,
+  /// Those of twice the depth, and the read from LDS that transposes for them.
+  wide_mfma,
 };
+
+enum class Vendor : std::uint8_t { nvidia, amd };
 
 struct TargetInfo {
   std::string_view name;
   std::string_view aliases;
-  /// Compute capability, as 10 · major + minor.
-  int capability = 0;
-  /// The oldest PTX that knows the target, as 10 · major + minor, and the CUDA release that introduced it.
-  int ptx_version = 0;
-  int cuda_version = 0;
   /// The most that one block can have.
   int shared_bytes = 0;
   /// One bit for each Feature.
   unsigned features = 0;
+
+  // For NVIDIA, each as 10 · major + minor: the compute capability, the oldest PTX that knows the target, and the CUDA
+  // release that introduced that.
+  int capability = 0;
+  int ptx_version = 0;
+  int cuda_version = 0;
   /// Whether later GPUs can run its code.
   bool forward_compatible = true;
+
+  Vendor vendor = Vendor::nvidia;
   int lanes = 32;
   int registers_per_thread = 255;
   int registers_per_block = 65536;
@@ -44,7 +53,7 @@ struct TargetInfo {
   bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
 };
 
-/// Oldest first.
+/// Each vendor's oldest first.
 std::span<const TargetInfo> targets();
 const TargetInfo& describe(Target target);
 

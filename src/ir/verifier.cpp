@@ -65,6 +65,7 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::pack:
     case Op::unpack:
     case Op::mma: return half;
+    case Op::mfma: return half && (operands == 8 || (operands == 12 && target.has(Feature::wide_mfma)));
     case Op::wgmma: return half && valid_wgmma(instruction);
     case Op::shuffle_xor:
     case Op::broadcast: return instruction.results[0].type != Type::i64 && attributes.index < target.lanes;
@@ -86,13 +87,17 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
 // Walks a kernel, keeping the open regions and the values that each has defined.
 class RegionChecker {
  public:
-  explicit RegionChecker(const Kernel& kernel) : kernel_(kernel), in_scope_(kernel.registers.size()) {}
+  RegionChecker(const Kernel& kernel, const TargetInfo& target)
+      : kernel_(kernel), target_(target), in_scope_(kernel.registers.size()) {}
 
   void run() {
     for (const Instruction& instruction : kernel_.body) {
       check_registers(instruction);
       check(!describe(instruction.op).whole_warp || std::ranges::all_of(regions_, &Region::uniform), instruction,
             "every lane must execute this, but it is in a divergent region");
+      check(instruction.op != Op::barrier_sync || target_.has(Feature::warp_matrix) ||
+                instruction.attributes.count == kernel_.threads,
+            instruction, "this target's barriers are for the whole block");
       follow_control(instruction);
     }
     ensure(regions_.size() == 1, "a region of {} is never closed", kernel_.name);
@@ -143,6 +148,7 @@ class RegionChecker {
   }
 
   const Kernel& kernel_;
+  const TargetInfo& target_;
   std::vector<bool> in_scope_;
   std::vector<Region> regions_{1};
 };
@@ -168,7 +174,7 @@ void verify(const Program& program) {
     ensure(kernel.threads <= target.threads_per_block, "{} has too many threads for {}", kernel.name, target.name);
     ensure(kernel.shared_bytes() <= target.shared_bytes, "{} has {} bytes of shared memory, too much for {}",
            kernel.name, kernel.shared_bytes(), target.name);
-    RegionChecker(kernel).run();
+    RegionChecker(kernel, target).run();
   }
 }
 

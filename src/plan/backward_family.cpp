@@ -1,4 +1,4 @@
-// The backward kernels' default tilings, as measured on an H100, and the shapes that they can take.
+// The backward kernels' default tilings, as measured on an H100 or chosen to fit, and the shapes that they can take.
 #include <fmt/core.h>
 
 #include "attention/backward.hpp"
@@ -23,6 +23,11 @@ Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& targe
                   2,
                   {{switches::split, variant.deterministic}, {switches::paired_warps, paired}}};
   };
+  if (target.vendor == ir::Vendor::amd) {
+    Tiling single_stage = variant.head_dim <= 128 ? tiling(32, 64, 4, false) : tiling(16, 32, 4, true);
+    single_stage.stages = 1;
+    return single_stage;
+  }
   const bool modest = target.shared_bytes < 128 * kibibyte || variant.strides == Strides::any;
   if (variant.head_dim <= 64) return tiling(32, variant.strides == Strides::any ? 64 : 128, 4, false);
   if (modest && variant.head_dim <= 128) return tiling(32, 64, 4, true);

@@ -1,10 +1,12 @@
 #include "attnjit/device.hpp"
 
+#include <array>
 #include <charconv>
 #include <tuple>
 
 #include "plan/device_state.hpp"
 #include "runtime/cuda/device.hpp"
+#include "runtime/hip/device.hpp"
 #include "runtime/sim/device.hpp"
 #include "support/log.hpp"
 #include "support/text.hpp"
@@ -14,14 +16,24 @@ namespace {
 
 constexpr std::string_view default_simulated_target = "sm_90a";
 
-std::unique_ptr<runtime::Device> open_gpu(std::string_view number, const DeviceOptions& options) {
+struct GpuRuntime {
+  std::string_view name;
+  int (*count)();
+  std::unique_ptr<runtime::Device> (*open)(int, std::optional<Target>);
+};
+
+constexpr std::array gpu_runtimes{GpuRuntime{"cuda", cuda::count_devices, cuda::open_device},
+                                  GpuRuntime{"hip", hip::count_devices, hip::open_device}};
+
+std::unique_ptr<runtime::Device> open_gpu(const GpuRuntime& runtime, std::string_view number,
+                                          const DeviceOptions& options) {
   int ordinal = 0;
   const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), ordinal);
   if (!number.empty() && (error != std::errc() || end != number.data() + number.size() || ordinal < 0)) {
-    refuse("'{}' is not the number of a GPU; write cuda:0, cuda:1 and so on", number);
+    refuse("'{0}' is not the number of a GPU; write {1}:0, {1}:1 and so on", number, runtime.name);
   }
   if (options.multiprocessors) refuse("multiprocessors can only be set for the simulator, such as sim:sm_90a");
-  return cuda::open_device(ordinal, options.target);
+  return runtime.open(ordinal, options.target);
 }
 
 std::unique_ptr<runtime::Device> open_simulator(std::string_view name, const DeviceOptions& options) {
@@ -34,12 +46,13 @@ std::unique_ptr<runtime::Device> open_simulator(std::string_view name, const Dev
 }
 
 std::unique_ptr<runtime::Device> open_by_name(std::string_view name, const DeviceOptions& options) {
-  if (name.empty()) return cuda::count_devices() > 0 ? open_gpu("", options) : open_simulator("", options);
   const std::string_view kind = name.substr(0, name.find(':'));
   const std::string_view rest = name.substr(std::min(kind.size() + 1, name.size()));
-  if (is_one_of(kind, "cuda")) return open_gpu(rest, options);
-  if (is_one_of(kind, "sim")) return open_simulator(rest, options);
-  refuse("unknown device '{}'; use cuda:N or sim:TARGET, such as cuda:0 or sim:sm_90a", name);
+  for (const GpuRuntime& runtime : gpu_runtimes) {
+    if (name.empty() ? runtime.count() > 0 : is_one_of(kind, runtime.name)) return open_gpu(runtime, rest, options);
+  }
+  if (name.empty() || is_one_of(kind, "sim")) return open_simulator(rest, options);
+  refuse("unknown device '{}'; use cuda:N, hip:N or sim:TARGET, such as cuda:0 or sim:sm_90a", name);
 }
 
 }  // namespace
@@ -55,11 +68,13 @@ Device Device::open(std::string_view name, const DeviceOptions& options) {
 
 std::vector<DeviceInfo> Device::list() {
   std::vector<DeviceInfo> devices;
-  for (int ordinal = 0, count = cuda::count_devices(); ordinal < count; ++ordinal) {
-    try {
-      devices.push_back(cuda::open_device(ordinal)->info());
-    } catch (const DeviceError& error) {
-      warn(error.what());
+  for (const GpuRuntime& runtime : gpu_runtimes) {
+    for (int ordinal = 0, count = runtime.count(); ordinal < count; ++ordinal) {
+      try {
+        devices.push_back(runtime.open(ordinal, {})->info());
+      } catch (const DeviceError& error) {
+        warn(error.what());
+      }
     }
   }
   for (const Target target : Target::all()) devices.push_back(sim::open_device(target)->info());
@@ -73,11 +88,11 @@ Buffer Device::allocate(std::size_t bytes) const {
 }
 
 void Device::upload(void* destination, const void* source, std::size_t bytes, Stream stream) const {
-  if (bytes > 0) state_->device->upload(destination, source, bytes, stream);
+  if (bytes > 0) state_->device->copy(destination, source, bytes, stream);
 }
 
 void Device::download(void* destination, const void* source, std::size_t bytes, Stream stream) const {
-  if (bytes > 0) state_->device->download(destination, source, bytes, stream);
+  if (bytes > 0) state_->device->copy(destination, source, bytes, stream);
 }
 
 void Device::synchronize(Stream stream) const { state_->device->synchronize(stream); }

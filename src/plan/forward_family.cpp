@@ -1,4 +1,4 @@
-// The forward kernels' default tilings, as measured on an H100, and the shapes that they can take.
+// The forward kernels' default tilings, as measured on an H100 or chosen to fit, and the shapes that they can take.
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -14,9 +14,12 @@ namespace switches = attention::switches;
 constexpr int rows_per_warp = 16;
 
 // Wider tiles at head dims 64 and 128 are up to 7% faster, but ptxas spills a few registers in their loops.
-Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& /*target*/) {
+Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
   const int head_dim = request.variant.head_dim;
   Tiling tiling{ScheduleKind::cooperative, 128, 64, 4, 2, {{switches::query_in_registers, false}}};
+  // Loads to LDS are synchronous, so a second stage would gain nothing.
+  if (target.vendor == ir::Vendor::amd)
+    return {tiling.kind, head_dim <= 128 ? 128 : 64, head_dim <= 128 ? 64 : 32, 4, 1, tiling.switches};
   if (head_dim <= 64) {
     tiling.block_n = 96;
     tiling.stages = 1;

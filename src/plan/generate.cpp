@@ -1,5 +1,6 @@
 #include "attnjit/generate.hpp"
 
+#include "emitters/amdgcn/emit.hpp"
 #include "emitters/ptx/emit.hpp"
 #include "emitters/ptx/toolchain.hpp"
 #include "ir/printer.hpp"
@@ -9,6 +10,8 @@
 
 namespace attnjit {
 namespace {
+
+bool for_amd(const ir::Program& program) { return program.target->vendor == ir::Vendor::amd; }
 
 std::string describe(const plan::Request& request, const plan::Tiling& tiling, Target target) {
   const attention::Variant& variant = request.variant;
@@ -40,7 +43,12 @@ Code generate(const Config& config, Pass pass, Target target, const ProblemClass
   return Code(std::make_shared<detail::Generated>(plan::Request(config, pass, problem), target));
 }
 
-std::string Code::text() const { return ptx::emit(generated_->program); }
+std::string_view Code::language() const { return for_amd(generated_->program) ? "llvm" : "ptx"; }
+
+std::string Code::text() const {
+  const ir::Program& program = generated_->program;
+  return for_amd(program) ? amdgcn::emit(program, amdgcn::Form::llvm) : ptx::emit(program);
+}
 std::string Code::ir() const { return ir::print(generated_->program); }
 const Schedule& Code::schedule() const { return generated_->schedule; }
 const std::vector<std::string>& Code::reasons() const { return generated_->reasons; }
@@ -53,10 +61,19 @@ std::vector<KernelInfo> Code::kernels() const {
   return result;
 }
 
-std::string Code::binary() const { return ptx::assemble(text(), *generated_->program.target).cubin; }
-std::string Code::isa() const { return ptx::disassemble(binary()); }
+std::string Code::binary() const {
+  const ir::Program& program = generated_->program;
+  return for_amd(program) ? amdgcn::emit(program, amdgcn::Form::binary) : ptx::assemble(text(), *program.target).cubin;
+}
+
+std::string Code::isa() const {
+  const ir::Program& program = generated_->program;
+  return for_amd(program) ? amdgcn::emit(program, amdgcn::Form::isa) : ptx::disassemble(binary());
+}
+
 std::vector<KernelResources> Code::resources() const {
-  return ptx::assemble(text(), *generated_->program.target).kernels;
+  const ir::Program& program = generated_->program;
+  return for_amd(program) ? amdgcn::parse_resources(isa()) : ptx::assemble(text(), *program.target).kernels;
 }
 
 }  // namespace attnjit

@@ -17,6 +17,12 @@ struct Sweep {
   Point start;
 };
 
+// Without cp.async the chunk goes through registers, and has arrived when this returns.
+void start_chunk(ir::Builder& builder, const ir::SharedAddress& to, const Value& from, const Value& exists) {
+  if (builder.target().has(ir::Feature::warp_matrix)) return builder.copy_async(to, from, exists);
+  builder.store_shared(to, builder.load_global(from, ir::Type::i32, ir::chunk_bytes, exists));
+}
+
 void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
                  bool checked) {
   ir::Builder& builder = *team.builder;
@@ -29,7 +35,7 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
       const Value source = from.row_address(row, down) + sweep.start.column * element_bytes;
       const Value exists = checked ? within(row + down, from.rows) : true;
       for (int across = 0; across < extent.column; across += to.slab_columns()) {
-        builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes, exists);
+        start_chunk(builder, to.address(sweep.start + Offset{down, across}), source + across * element_bytes, exists);
       }
     });
   }
@@ -110,9 +116,17 @@ void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from
                      [&] { load_chunks(team, to, from, first_row, true); });
 }
 
+void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes) {
+  for (int done = 0; done < bytes; done += team.threads() * ir::chunk_bytes) {
+    const Value offset = team.thread() * ir::chunk_bytes + done;
+    team.builder->in_lanes(offset < bytes, [&] { start_chunk(*team.builder, to + offset, from + offset, true); });
+  }
+}
+
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from) {
   const Value row = first_row + from.origin().row;
-  const bool whole_chunks = to.is_aligned() && from.layout().offsets(Axis::column, chunk_elements).size() % 4 == 0;
+  const bool whole_chunks = to.is_aligned() && from.layout().lanes == ir::warp_mma().c.lanes &&
+                            from.layout().offsets(Axis::column, chunk_elements).size() % 4 == 0;
   for (const int down : from.layout().offsets(Axis::row)) {
     const Value address = to.row_address(row, down);
     const Value exists = within(row + down, to.rows);

@@ -23,6 +23,9 @@ struct GlobalMatrix {
 /// Starts to fill `to` with the rows from `first_row` on. They arrive with the next group of `Queue::copies`.
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row);
 
+/// The same for plain bytes, aligned to 16.
+void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes);
+
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from);
 
 /// The dot products of two matrices' rows, within `extent` from `first_row` on. `use` gets each in one lane, with the

@@ -31,7 +31,7 @@ std::vector<int> Layout::offsets(Axis axis, int granule) const {
 }
 
 Layout accumulator_layout(const Team& team, Offset extent, int column_groups) {
-  const ir::MatrixInstruction& mma = ir::warp_mma();
+  const ir::MatrixInstruction& mma = team.instruction();
   const int row_warps = team.warps / column_groups;
   const int columns = extent.column / column_groups;
   ensure(row_warps * column_groups == team.warps && extent.row % (mma.m * row_warps) == 0 &&
@@ -50,7 +50,6 @@ Layout accumulator_layout(const Team& team, Offset extent, int column_groups) {
 }
 
 int best_column_groups(MatrixUnit unit, int warps, Offset extent) {
-  const int square = ir::warp_mma().m;
   const int together = unit == MatrixUnit::warpgroup ? ir::warps_per_warpgroup : 1;
   const auto reads = [&](int groups) { return extent.row * groups * together / warps + extent.column / groups; };
   int best = 0;

@@ -23,6 +23,9 @@ using ir::Offset;
 using ir::Value;
 using ir::Variable;
 
+/// Matmuls on single warps, and the copies for them, go in squares of this many elements a side.
+constexpr int square = 16;
+
 enum class Axis : std::uint8_t { row, column };
 
 inline Axis other(Axis axis) { return axis == Axis::row ? Axis::column : Axis::row; }
@@ -46,7 +49,7 @@ struct Point {
 /// The sum of the steps that the digits of `index` select.
 Point position_of(const Value& index, const std::vector<Digit>& digits);
 
-/// Whether each warp multiplies on its own (mma.sync), or four together and asynchronously (wgmma).
+/// Whether each warp multiplies on its own (mma.sync, MFMA), or four together and asynchronously (wgmma).
 enum class MatrixUnit : std::uint8_t { warp, warpgroup };
 
 /// Consecutive warps that hold tiles and move them together.
@@ -57,6 +60,7 @@ struct Team {
   int warps = 0;
   MatrixUnit unit = MatrixUnit::warp;
 
+  const ir::MatrixInstruction& instruction() const { return matrix_instruction(builder->target()); }
   int threads() const { return warps * builder->target().lanes; }
   Value thread() const { return warp * builder->target().lanes + builder->lane(); }
 };

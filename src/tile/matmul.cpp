@@ -1,5 +1,7 @@
 #include "tile/matmul.hpp"
 
+#include <algorithm>
+
 #include "support/error.hpp"
 #include "tile/shared_copy.hpp"
 
@@ -14,7 +16,7 @@ struct Product {
 
   ir::Builder& builder() const { return *result.team().builder; }
   const SharedTile* left_in_shared() const { return std::get_if<SharedTile>(&left); }
-  std::vector<int> rows() const { return result.layout().offsets(Axis::row, ir::warp_mma().m); }
+  std::vector<int> rows() const { return result.layout().offsets(Axis::row, square); }
 
   std::vector<Value> left_registers(Offset corner) const {
     const std::vector<Variable> registers = square_registers(std::get<RegisterTile>(left), corner);
@@ -22,36 +24,56 @@ struct Product {
   }
 };
 
-void mma(const Product& product, Offset corner, std::span<const Value> left, std::span<const Value> right, bool add) {
-  const std::vector<Offset>& elements = ir::warp_mma().c.elements;
+void multiply_fragments(const Product& product, Offset corner, std::span<const Value> left,
+                        std::span<const Value> right, bool add) {
+  ir::Builder& builder = product.builder();
+  const std::vector<Offset>& elements = product.result.team().instruction().c.elements;
   std::vector<Value> sums;
   sums.reserve(elements.size());
   for (const Offset element : elements) sums.push_back(add ? product.result.at(corner + element).get() : 0.0F);
-  sums = product.builder().mma(product.right.dtype(), left, right, sums);
+  const DType dtype = product.right.dtype();
+  sums = builder.target().has(ir::Feature::mfma) ? builder.mfma(dtype, right, left, sums)
+                                                 : builder.mma(dtype, left, right, sums);
   for (std::size_t n = 0; n < sums.size(); ++n) product.result.at(corner + elements[n]).set(sums[n]);
 }
 
-void multiply_on_warps(const Product& product) {
+// The squares from `k` to `end`, which one instruction takes at once.
+void multiply_slice(const Product& product, int k, int end) {
   const Point origin = product.result.warp_origin();
+  const auto gather = [&](auto load) {
+    std::vector<Value> words;
+    for (int at = k; at < end; at += square) std::ranges::copy(load(at), std::back_inserter(words));
+    return words;
+  };
   const std::vector<int> rows = product.rows();
-  const std::vector<int> columns = product.result.layout().offsets(Axis::column, square);
-  for (int k = 0; k < product.right.extent().row; k += square) {
-    std::vector<std::vector<Value>> left;
-    left.reserve(rows.size());
-    for (const int row : rows) {
-      const SharedTile* shared = product.left_in_shared();
-      left.push_back(shared != nullptr ? load_square(product.builder(), *shared, {origin.row + row, k}, Side::left)
-                                       : product.left_registers({row, k}));
-    }
-    const bool add = product.accumulate || k > 0;
-    for (const int column : columns) {
-      const auto right = load_square(product.builder(), product.right, {k, origin.column + column}, Side::right);
-      for (std::size_t n = 0; n < rows.size(); ++n) {
-        mma(product, {rows[n], column}, left[n], std::span(right).first(2), add);
-        mma(product, {rows[n], column + ir::warp_mma().n}, left[n], std::span(right).last(2), add);
+  const SharedTile* shared = product.left_in_shared();
+  std::vector<std::vector<Value>> left;
+  left.reserve(rows.size());
+  for (const int row : rows) {
+    left.push_back(gather([&](int at) {
+      return shared != nullptr ? load_square(product.builder(), *shared, {origin.row + row, at}, Side::left)
+                               : product.left_registers({row, at});
+    }));
+  }
+  const int width = product.result.team().instruction().n;
+  for (const int column : product.result.layout().offsets(Axis::column, square)) {
+    const auto right = gather([&](int at) {
+      return load_square(product.builder(), product.right, {at, origin.column + column}, Side::right);
+    });
+    const std::size_t words = right.size() * width / square;
+    for (std::size_t n = 0; n < rows.size(); ++n) {
+      for (int part = 0; part < square / width; ++part) {
+        multiply_fragments(product, {rows[n], column + part * width}, left[n],
+                           std::span(right).subspan(part * words, words), product.accumulate || k > 0);
       }
     }
   }
+}
+
+void multiply_on_warps(const Product& product) {
+  const int depth = product.right.extent().row;
+  const int step = product.builder().target().has(ir::Feature::wide_mfma) ? 2 * square : square;
+  for (int k = 0; k < depth; k += step) multiply_slice(product, k, std::min(k + step, depth));
 }
 
 // One wgmma takes 64 rows and all of a warp's columns.

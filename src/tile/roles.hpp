@@ -1,4 +1,4 @@
-// Splitting a block into a warpgroup that loads and warpgroups that compute.
+// Giving a block's warps different roles, and keeping them in step.
 #pragma once
 
 #include <functional>
@@ -19,6 +19,20 @@ int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps);
 /// Runs each of up to four `producers` on a warp of the first warpgroup, and `consumer` on all later warps.
 void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
                 const std::function<void(const Team&)>& consumer);
+
+/// Some warps of a block `open` it and all the others `pass` it, which orders what the first wrote before what the
+/// second read. The first only wait for the second on a target that has no other kind of barrier.
+class Gate {
+ public:
+  explicit Gate(ir::Builder& builder) : builder_(&builder), barrier_(builder.reserve_barriers(1)) {}
+
+  void open() const;
+  void pass() const { builder_->barrier_sync(barrier_, builder_->warps()); }
+
+ private:
+  ir::Builder* builder_;
+  int barrier_;
+};
 
 /// Makes a team's warpgroups start their matmuls in turn, so that one's products overlap the others' arithmetic.
 class PingPong {

@@ -16,6 +16,25 @@ ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const
   return tile.address(position_of(builder.lane(), digits) + corner);
 }
 
+// A lane of an MFMA wants four elements along k. That is one read if k runs along the rows in memory, or if the LDS
+// can transpose; else it is four.
+std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
+  const ir::Fragment& fragment = side == Side::left ? ir::transposed_mfma().a : ir::transposed_mfma().b;
+  const Point start = position_of(builder.lane(), fragment.lanes) + corner;
+  if (from.is_transposed() == (side == Side::right)) return builder.load_shared(from.address(start), ir::Type::i32, 8);
+  if (builder.target().has(ir::Feature::wide_mfma)) {
+    const Point stored = position_of(builder.lane(), {{4, {0, 4}}, {square, {1, 0}}});
+    return builder.load_transposed(from.address((from.is_transposed() ? stored.transposed() : stored) + corner));
+  }
+  std::vector<Value> words(2, 0);
+  for (int n = 0; n < 4; ++n) {
+    const Value element =
+        builder.load_shared(from.address(start + fragment.elements[n]), ir::Type::i32, SharedTile::element_bytes)[0];
+    words[n / 2] = words[n / 2] | element << n % 2 * 16;
+  }
+  return words;
+}
+
 template <class Visit>
 void for_squares(const Layout& layout, Visit visit) {
   for (const int row : layout.offsets(Axis::row, square)) {
@@ -26,11 +45,12 @@ void for_squares(const Layout& layout, Visit visit) {
 }  // namespace
 
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
+  if (builder.target().has(ir::Feature::mfma)) return load_mfma_operand(builder, from, corner, side);
   return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (side == Side::left));
 }
 
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) {
-  const std::vector<Offset>& elements = ir::warp_mma().a.elements;
+  const std::vector<Offset>& elements = tile.team().instruction().a.elements;
   std::vector<Variable> registers;
   for (std::size_t n = 0; n < elements.size(); n += 2) registers.push_back(tile.at(corner + elements[n]));
   return registers;
@@ -56,7 +76,8 @@ void store(const SharedTile& to, const RegisterTile& from, int first_column) {
     }
     ensure(!to.is_transposed(), "only stmatrix can transpose");
     for (std::size_t n = 0; n < registers.size(); ++n) {
-      builder.store_shared(to.address(from.origin() + place + ir::warp_mma().a.elements[2 * n]), {registers[n]});
+      builder.store_shared(to.address(from.origin() + place + from.team().instruction().a.elements[2 * n]),
+                           {registers[n]});
     }
   });
 }

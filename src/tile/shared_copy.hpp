@@ -6,12 +6,9 @@
 
 namespace attnjit::tile {
 
-/// These copies, and matmuls on single warps, go in squares of this many elements a side.
-constexpr int square = 16;
-
 enum class Side : std::uint8_t { left, right };
 
-/// A warp's square from `corner` on, as one left operand of `warp_mma`, or as two right ones side by side.
+/// A warp's square from `corner` on, as a left operand of the matrix instruction, or as right ones side by side.
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side);
 
 /// The registers of the square at this offset in a 16-bit tile, as a left operand.

@@ -19,7 +19,8 @@ constexpr Choice choice_counts{7, 6, 2, 3, 2, 2, 2, 3};
 
 Code generate_choice(const Choice& choice) {
   const auto [where, head_dim, dtype, mask, scale, strides, length, pass] = choice;
-  const std::vector<Target> targets = Target::all();
+  std::vector<Target> targets = Target::all();
+  std::erase_if(targets, [](Target target) { return ir::describe(target).vendor != ir::Vendor::nvidia; });
   const bool extra = where == std::ssize(targets);
   Config config{.dtype = dtype == 0 ? DType::bf16 : DType::f16,
                 .head_dim = std::array{32, 64, 96, 128, 192, 256}.at(head_dim),

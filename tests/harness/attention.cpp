@@ -13,7 +13,12 @@ Config Backend::configure(Config config) const {
 
 std::vector<Backend> backends(bool on_gpu) {
   using enum ScheduleKind;
-  if (!on_gpu) return {{Device::open("sim:sm_80"), cooperative}, {Device::open("sim:sm_90a"), specialised}};
+  if (!on_gpu) {
+    return {{Device::open("sim:sm_80"), cooperative},
+            {Device::open("sim:sm_90a"), specialised},
+            {Device::open("sim:gfx942"), cooperative},
+            {Device::open("sim:gfx950"), cooperative}};
+  }
   const Device device = Device::open();
   if (device.info().simulated) {
     skip("there is no GPU");

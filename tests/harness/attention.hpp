@@ -15,7 +15,7 @@ struct Backend {
   Config configure(Config config) const;
 };
 
-/// Both schedules on the simulator, or those that the GPU has. Empty, after a note that the test is skipped, if
+/// Each kind of kernel on the simulator, or those that the GPU has. Empty, after a note that the test is skipped, if
 /// there is no GPU.
 std::vector<Backend> backends(bool on_gpu);
 

@@ -53,7 +53,7 @@ Words TestKernel::run(runtime::Device& device) const {
   std::vector<runtime::Region> regions;
   const auto place = [&](std::string_view name, const Words& words) {
     std::shared_ptr<void> memory = device.allocate(4 * words.size() + 4);
-    if (!words.empty()) device.upload(memory.get(), words.data(), 4 * words.size(), nullptr);
+    if (!words.empty()) device.copy(memory.get(), words.data(), 4 * words.size(), nullptr);
     const auto address = reinterpret_cast<std::uintptr_t>(memory.get());
     regions.push_back({name, address, address + 4 * words.size(), name == "out"});
     return memory;
@@ -65,7 +65,7 @@ Words TestKernel::run(runtime::Device& device) const {
   const std::array inputs{reinterpret_cast<ir::Word>(in.get()), reinterpret_cast<ir::Word>(out.get())};
   const auto module = device.load(program);
   module->launch({recipe, inputs}, regions, nullptr);
-  if (!output.empty()) device.download(output.data(), out.get(), 4 * output.size(), nullptr);
+  if (!output.empty()) device.copy(output.data(), out.get(), 4 * output.size(), nullptr);
   return output;
 }
 

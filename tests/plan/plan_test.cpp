@@ -104,7 +104,7 @@ TEST_CASE("A device's name or options that make no sense are refused", "[plan]")
   const auto opening = [](const char* name, const DeviceOptions& options = {}) {
     return message_of<UsageError>([&] { Device::open(name, options); });
   };
-  CHECK_THAT(opening("tpu:0"), says("use cuda:N or sim:TARGET"));
+  CHECK_THAT(opening("tpu:0"), says("use cuda:N, hip:N or sim:TARGET"));
   CHECK_THAT(opening("cuda:first"), says("not the number of a GPU"));
   CHECK_THAT(opening("cuda:0", {.multiprocessors = 2}), says("only be set for the simulator"));
   CHECK_THAT(opening("sim:sm_80", {.multiprocessors = 0}), says("1 to 256"));

@@ -36,17 +36,20 @@ SharedTile load_input(const Rig& rig, const Team& team, Offset extent, bool tran
 
 TEST_CASE("An accumulator's layout holds each element once", "[tile]") {
   const int groups = GENERATE(1, 2);
-  const Layout layout = accumulator_layout({nullptr, 0, 6}, {96, 80}, groups);
+  ir::ProgramBuilder program(ir::describe(Target::parse(GENERATE("sm_80", "gfx942"))), "a test");
+  const Team team{&program.add_kernel("test", 6), 0, 6};
+  const int lanes = program.target().lanes;
+  const Layout layout = accumulator_layout(team, {96, 160}, groups);
   std::set<std::pair<ir::Word, ir::Word>> seen;
-  for (int thread = 0; thread < 6 * 32; ++thread) {
+  for (int thread = 0; thread < team.threads(); ++thread) {
     for (const Offset offset : layout.elements) {
-      const Point at = position_of(thread / 32, layout.warps) + position_of(thread % 32, layout.lanes) + offset;
+      const Point at = position_of(thread / lanes, layout.warps) + position_of(thread % lanes, layout.lanes) + offset;
       seen.emplace(at.row.operand().bits, at.column.operand().bits);
     }
   }
-  CHECK(layout.elements.size() * 6 * 32 == 7680);
-  CHECK(seen.size() == 7680);
-  CHECK(*seen.rbegin() == std::pair<ir::Word, ir::Word>{95, 79});
+  CHECK(layout.elements.size() * team.threads() == 15360);
+  CHECK(seen.size() == 15360);
+  CHECK(*seen.rbegin() == std::pair<ir::Word, ir::Word>{95, 159});
 }
 
 TEST_CASE("Matmuls are right on either unit, with either operand transposed, and with warps split by columns",

@@ -36,7 +36,7 @@ struct Flags {
   std::optional<int> block_m, block_n, warps, stages;
   std::vector<std::string> switches;
 
-  std::string emit = "ptx";
+  std::string emit;
   bool json = false;
 };
 

@@ -12,10 +12,11 @@ namespace {
 
 std::string emit(const Code& code, const std::string& form) {
   if (form == "ir") return code.ir();
-  if (form == "ptx") return code.text();
+  if (form.empty() || form == code.language()) return code.text();
   if (form == "isa" || form == "sass") return code.isa();
   if (form == "binary" || form == "cubin") return code.binary();
-  throw UsageError(fmt::format("--emit is '{}'; use one of ir, ptx, isa, binary", form));
+  throw UsageError(
+      fmt::format("--emit is '{}'; for this target use one of ir, {}, isa, binary", form, code.language()));
 }
 
 void explain_kernels(const Code& code) {

@@ -18,7 +18,7 @@ class Grammar {
 
     CLI::App& dump_command = command(app_, "dump", "Print a configuration's code. Needs no GPU", dump);
     add_code(dump_command);
-    dump_command.add_option("--emit", flags_.emit, "ir, ptx, isa (SASS) or binary (cubin)")->capture_default_str();
+    dump_command.add_option("--emit", flags_.emit, "ir, ptx, llvm, isa or binary. Default: ptx, or llvm for AMD");
     dump_command.add_option("-o,--output", flags_.output, "A file to write instead of standard output");
 
     add_code(command(app_, "explain", "Show the schedule that is chosen, why, and what it uses", explain));
@@ -64,9 +64,10 @@ class Grammar {
 
   void add_common(CLI::App& app) {
     app.option_defaults()->group("Where");
-    app.add_option("--device", flags_.device, "cuda:N or sim:TARGET. Default: the first GPU, or else the simulator");
+    app.add_option("--device", flags_.device,
+                   "cuda:N, hip:N or sim:TARGET. Default: the first GPU, or else the simulator");
     app.add_option("--target", flags_.target,
-                   "sm_80, sm_86, sm_89, sm_90a, sm_100 or sm_120. Default: the device's own");
+                   "sm_80, sm_86, sm_89, sm_90a, sm_100, sm_120, gfx90a, gfx942 or gfx950. Default: the device's own");
 
     app.option_defaults()->group("Attention");
     app.add_flag("--causal", flags_.causal, "Hide the keys after each query's position");

@@ -1,0 +1,234 @@
+#include "emitters/amdgcn/llvm/instructions.hpp"
+
+#include <span>
+
+#include <llvm/IR/IntrinsicsAMDGPU.h>
+
+#include "support/error.hpp"
+
+namespace attnjit::amdgcn {
+namespace {
+
+using ir::Op;
+using llvm::Value;
+namespace intrinsic = llvm::Intrinsic;
+
+constexpr int global_space = 1;
+
+class Lowering {
+ public:
+  Lowering(const InstructionContext& context, const ir::Instruction& instruction, const Values& operands)
+      : context_(context),
+        builder_(context.builder),
+        instruction_(instruction),
+        attributes_(instruction.attributes),
+        in_(operands) {}
+
+  Values run() const {
+    if (describe(instruction_.op).effect == ir::Effect::arithmetic) return {arithmetic()};
+    switch (instruction_.op) {
+      case Op::thread_index: return {call(intrinsic::amdgcn_workitem_id_x, {})};
+      case Op::block_index: return {call(intrinsic::amdgcn_workgroup_id_x, {})};
+      // Accesses are relative to their buffer's global, so any base will do.
+      case Op::shared_base: return {builder_.getInt32(0)};
+
+      case Op::shuffle_xor: return {shuffle_xor()};
+      case Op::broadcast:
+        return {call(intrinsic::amdgcn_readlane, {in_[0], builder_.getInt32(attributes_.index)}, in_[0]->getType())};
+      case Op::any: return {builder_.CreateIsNotNull(call(intrinsic::amdgcn_ballot, {in_[0]}, builder_.getInt64Ty()))};
+      case Op::sync_warp: barrier(intrinsic::amdgcn_wave_barrier, "wavefront"); return {};
+      case Op::barrier_sync: barrier(intrinsic::amdgcn_s_barrier, "workgroup"); return {};
+
+      case Op::load_global: return split(guarded(in_[1], [&] { return load(global_pointer()); }));
+      case Op::store_global: guarded(in_[1], [&] { return store(global_pointer(), 2); }); return {};
+      case Op::atomic_add: atomic_add(); return {};
+      case Op::load_shared: return split(load(shared_pointer()));
+      case Op::store_shared: store(shared_pointer(), 1); return {};
+      case Op::load_transposed:
+        return split(call(intrinsic::amdgcn_ds_read_tr16_b64, {shared_pointer()}, vector_of(builder_.getInt16Ty(), 4)));
+      case Op::mfma: return split(mfma());
+
+      // There are no asynchronous copies on these targets, so their queue is always empty.
+      case Op::commit:
+      case Op::wait:
+      case Op::comment: return {};
+      default: internal_error("no AMDGCN for {}", describe(instruction_.op).name);
+    }
+  }
+
+ private:
+  static llvm::Type* vector_of(llvm::Type* element, std::size_t count) {
+    return llvm::FixedVectorType::get(element, count);
+  }
+
+  llvm::Type* half_type() const {
+    return attributes_.dtype == DType::f16 ? builder_.getHalfTy() : builder_.getBFloatTy();
+  }
+
+  Value* call(intrinsic::ID id, llvm::ArrayRef<Value*> arguments, llvm::ArrayRef<llvm::Type*> overloads = {}) const {
+    return builder_.CreateIntrinsic(id, overloads, arguments);
+  }
+
+  Value* join(std::span<Value* const> elements) const {
+    Value* result = llvm::PoisonValue::get(vector_of(elements[0]->getType(), elements.size()));
+    for (std::size_t n = 0; n < elements.size(); ++n) result = builder_.CreateInsertElement(result, elements[n], n);
+    return result;
+  }
+
+  // The instruction's results, from a value that holds all their bits.
+  Values split(Value* whole) const {
+    llvm::Type* type = type_of(builder_, instruction_.results[0].type);
+    if (whole->getType()->isIntegerTy(16)) return {builder_.CreateZExt(whole, type)};
+    Values results(instruction_.results.size());
+    Value* words = builder_.CreateBitCast(whole, vector_of(type, results.size()));
+    for (std::size_t n = 0; n < results.size(); ++n) results[n] = builder_.CreateExtractElement(words, n);
+    return results;
+  }
+
+  Value* arithmetic() const {
+    llvm::IRBuilder<>& b = builder_;
+    Value* x = in_.front();
+    Value* y = in_.back();
+    const bool real = x->getType()->isFloatTy();
+    const auto either = [&](auto on_floats, auto on_integers) { return real ? on_floats : on_integers; };
+    using enum llvm::Instruction::BinaryOps;
+    using enum llvm::CmpInst::Predicate;
+    switch (instruction_.op) {
+      case Op::copy: return x;
+      case Op::add: return b.CreateBinOp(either(FAdd, Add), x, y);
+      case Op::subtract: return b.CreateBinOp(either(FSub, Sub), x, y);
+      case Op::multiply: return b.CreateBinOp(either(FMul, Mul), x, y);
+      case Op::divide: return b.CreateUDiv(x, y);
+      case Op::remainder: return b.CreateURem(x, y);
+      case Op::min: return call(either(intrinsic::minnum, intrinsic::smin), in_, x->getType());
+      case Op::max: return call(either(intrinsic::maxnum, intrinsic::smax), in_, x->getType());
+      case Op::bit_and: return b.CreateAnd(x, y);
+      case Op::bit_or: return b.CreateOr(x, y);
+      case Op::bit_xor: return b.CreateXor(x, y);
+      case Op::shift_left: return b.CreateShl(x, b.CreateZExt(y, x->getType()));
+      case Op::shift_right: return b.CreateLShr(x, b.CreateZExt(y, x->getType()));
+      case Op::less: return b.CreateCmp(either(FCMP_OLT, ICMP_SLT), x, y);
+      case Op::less_equal: return b.CreateCmp(either(FCMP_OLE, ICMP_SLE), x, y);
+      case Op::below: return b.CreateICmpULT(x, y);
+      case Op::equal: return b.CreateCmp(either(FCMP_OEQ, ICMP_EQ), x, y);
+      case Op::not_equal: return b.CreateCmp(either(FCMP_UNE, ICMP_NE), x, y);
+      case Op::select: return b.CreateSelect(x, in_[1], y);
+      case Op::fma: return call(intrinsic::fma, in_, x->getType());
+      case Op::abs: return call(intrinsic::fabs, in_, x->getType());
+      case Op::exp2: return call(intrinsic::amdgcn_exp2, in_, x->getType());
+      case Op::log2: return call(intrinsic::amdgcn_log, in_, x->getType());
+      case Op::reciprocal: return call(intrinsic::amdgcn_rcp, in_, x->getType());
+      case Op::widen: return b.CreateSExt(x, b.getInt64Ty());
+      case Op::narrow: return b.CreateTrunc(x, b.getInt32Ty());
+      case Op::concatenate: return b.CreateBitCast(join(in_), b.getInt64Ty());
+      case Op::pack: return b.CreateBitCast(b.CreateFPTrunc(join(in_), vector_of(half_type(), 2)), b.getInt32Ty());
+      case Op::unpack:
+        return b.CreateFPExt(b.CreateExtractElement(b.CreateBitCast(x, vector_of(half_type(), 2)), attributes_.index),
+                             b.getFloatTy());
+      default: internal_error("no AMDGCN for {}", describe(instruction_.op).name);
+    }
+  }
+
+  Value* shuffle_xor() const {
+    Value* lane = builder_.CreateAnd(call(intrinsic::amdgcn_workitem_id_x, {}), context_.target.lanes - 1);
+    Value* source = builder_.CreateShl(builder_.CreateXor(lane, attributes_.index), 2);
+    Value* word = builder_.CreateBitCast(in_[0], builder_.getInt32Ty());
+    return builder_.CreateBitCast(call(intrinsic::amdgcn_ds_bpermute, {source, word}), in_[0]->getType());
+  }
+
+  void barrier(intrinsic::ID id, const char* scope_name) const {
+    const llvm::SyncScope::ID scope = builder_.getContext().getOrInsertSyncScopeID(scope_name);
+    builder_.CreateFence(llvm::AtomicOrdering::Release, scope);
+    call(id, {});
+    builder_.CreateFence(llvm::AtomicOrdering::Acquire, scope);
+  }
+
+  Value* global_pointer() const {
+    Value* base = builder_.CreateIntToPtr(in_[0], builder_.getPtrTy(global_space));
+    return builder_.CreatePtrAdd(base, builder_.getInt64(instruction_.displacement));
+  }
+
+  Value* shared_pointer() const {
+    const int constant = instruction_.displacement - context_.kernel.buffers[attributes_.buffer].offset;
+    return builder_.CreatePtrAdd(builder_.CreatePtrAdd(context_.buffers[attributes_.buffer], in_[0]),
+                                 builder_.getInt32(constant));
+  }
+
+  Value* load(Value* pointer) const {
+    llvm::Type* type =
+        attributes_.bytes == 2 ? builder_.getInt16Ty() : vector_of(builder_.getInt32Ty(), attributes_.bytes / 4);
+    return builder_.CreateAlignedLoad(type, pointer, llvm::Align(attributes_.bytes));
+  }
+
+  Value* store(Value* pointer, std::size_t first_word) const {
+    Value* bits = attributes_.bytes == 2 ? builder_.CreateTrunc(in_[first_word], builder_.getInt16Ty())
+                                         : join(std::span(in_).subspan(first_word));
+    return builder_.CreateAlignedStore(bits, pointer, llvm::Align(attributes_.bytes));
+  }
+
+  // What `access` gives where the condition holds, and zeros elsewhere.
+  Value* guarded(Value* condition, llvm::function_ref<Value*()> access) const {
+    if (condition == builder_.getTrue()) return access();
+    llvm::BasicBlock* before = builder_.GetInsertBlock();
+    llvm::BasicBlock* inside = llvm::BasicBlock::Create(builder_.getContext(), "access", before->getParent());
+    llvm::BasicBlock* after = llvm::BasicBlock::Create(builder_.getContext(), "accessed", before->getParent());
+    builder_.CreateCondBr(condition, inside, after);
+    builder_.SetInsertPoint(inside);
+    Value* value = access();
+    builder_.CreateBr(after);
+    builder_.SetInsertPoint(after);
+    if (value->getType()->isVoidTy()) return nullptr;
+    llvm::PHINode* merged = builder_.CreatePHI(value->getType(), 2);
+    merged->addIncoming(value, inside);
+    merged->addIncoming(llvm::Constant::getNullValue(value->getType()), before);
+    return merged;
+  }
+
+  // Without these promises LLVM would use a compare-and-swap loop. They hold for ordinary device memory.
+  void atomic_add() const {
+    llvm::LLVMContext& context = builder_.getContext();
+    llvm::AtomicRMWInst* add =
+        builder_.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, global_pointer(), in_[1], llvm::Align(4),
+                                 llvm::AtomicOrdering::Monotonic, context.getOrInsertSyncScopeID("agent"));
+    for (const char* promise : {"amdgpu.no.fine.grained.memory", "amdgpu.ignore.denormal.mode"}) {
+      add->setMetadata(promise, llvm::MDNode::get(context, {}));
+    }
+  }
+
+  Value* mfma() const {
+    const std::span<Value* const> factors = std::span(in_).subspan(4);
+    const std::size_t words = factors.size() / 2;
+    const bool f16 = attributes_.dtype == DType::f16;
+    intrinsic::ID id = f16 ? intrinsic::amdgcn_mfma_f32_16x16x16f16 : intrinsic::amdgcn_mfma_f32_16x16x16bf16_1k;
+    if (words == 4) id = f16 ? intrinsic::amdgcn_mfma_f32_16x16x32_f16 : intrinsic::amdgcn_mfma_f32_16x16x32_bf16;
+    llvm::Type* type = vector_of(f16 || words == 4 ? half_type() : builder_.getInt16Ty(), 2 * words);
+    Value* a = builder_.CreateBitCast(join(factors.first(words)), type);
+    Value* b = builder_.CreateBitCast(join(factors.last(words)), type);
+    Value* no_broadcast = builder_.getInt32(0);
+    return call(id, {a, b, join(std::span(in_).first(4)), no_broadcast, no_broadcast, no_broadcast});
+  }
+
+  const InstructionContext& context_;
+  llvm::IRBuilder<>& builder_;
+  const ir::Instruction& instruction_;
+  const ir::Attributes& attributes_;
+  const Values& in_;
+};
+
+}  // namespace
+
+llvm::Type* type_of(llvm::IRBuilder<>& builder, ir::Type type) {
+  switch (type) {
+    case ir::Type::pred: return builder.getInt1Ty();
+    case ir::Type::i32: return builder.getInt32Ty();
+    case ir::Type::i64: return builder.getInt64Ty();
+    default: return builder.getFloatTy();
+  }
+}
+
+Values lower_instruction(const InstructionContext& context, const ir::Instruction& instruction,
+                         const Values& operands) {
+  return Lowering(context, instruction, operands).run();
+}
+
+}  // namespace attnjit::amdgcn

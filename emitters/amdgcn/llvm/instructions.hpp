@@ -1,0 +1,27 @@
+// The LLVM IR for each operation that isn't control flow.
+#pragma once
+
+#include <vector>
+
+#include <llvm/IR/IRBuilder.h>
+
+#include "ir/program.hpp"
+
+namespace attnjit::amdgcn {
+
+using Values = std::vector<llvm::Value*>;
+
+struct InstructionContext {
+  llvm::IRBuilder<>& builder;
+  const ir::Kernel& kernel;
+  const ir::TargetInfo& target;
+  /// The LDS global of each shared buffer.
+  Values buffers;
+};
+
+llvm::Type* type_of(llvm::IRBuilder<>& builder, ir::Type type);
+
+/// Returns the results.
+Values lower_instruction(const InstructionContext& context, const ir::Instruction& instruction, const Values& operands);
+
+}  // namespace attnjit::amdgcn

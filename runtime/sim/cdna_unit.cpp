@@ -1,0 +1,66 @@
+// AMD's MFMA and transposing read. No recording from hardware stands behind these: they follow AMD's documents, in the
+// hardware's own terms rather than the tile layer's.
+#include <cstring>
+
+#include "runtime/sim/execution.hpp"
+#include "support/number_formats.hpp"
+
+namespace attnjit::sim {
+namespace {
+
+constexpr int side = 16;
+constexpr int max_depth = 32;
+
+// By k, then by A's row or B's column.
+using Factor = std::array<std::array<float, side>, max_depth>;
+
+// Lane l holds consecutive elements along k, from (l / 16) times their number on, of row or column l % 16.
+Factor read_factor(const Execution& execution, int first_operand, int words) {
+  Factor factor;
+  for (int element = 0; element < 2 * words; ++element) {
+    const Lanes values = execution.operand(first_operand + element / 2);
+    for (int lane = 0; lane < max_lanes; ++lane) {
+      const auto bits = static_cast<std::uint16_t>(values[lane] >> element % 2 * 16);
+      factor[lane / side * 2 * words + element][lane % side] = from_half(bits, execution.instruction.attributes.dtype);
+    }
+  }
+  return factor;
+}
+
+}  // namespace
+
+void load_transposed(const Execution& execution) {
+  std::array<std::array<std::uint16_t, 4>, max_lanes> in;
+  for (int lane = 0; lane < max_lanes; ++lane) {
+    const auto range = execution.range(execution.address(lane), sizeof in[lane]);
+    std::memcpy(in[lane].data(), execution.shared.read(range, execution.warp), sizeof in[lane]);
+  }
+  for (int word = 0; word < 2; ++word) {
+    execution.warp.write(execution.instruction.results[word], [&](int lane) {
+      const auto element = [&](int n) -> std::uint32_t {
+        return in[lane / side * side + 4 * n + lane / 4 % 4][lane % 4];
+      };
+      return static_cast<std::int32_t>(element(2 * word + 1) << 16 | element(2 * word));
+    });
+  }
+}
+
+void mfma(const Execution& execution) {
+  constexpr int sums = 4;
+  const int words = (static_cast<int>(execution.instruction.operands.size()) - sums) / 2;
+  const Factor a = read_factor(execution, sums, words);
+  const Factor b = read_factor(execution, sums + words, words);
+  std::array<std::array<float, side>, side> product{};
+  for (int row = 0; row < side; ++row) {
+    for (int k = 0; k < 8 * words; ++k) {
+      for (int column = 0; column < side; ++column) product[row][column] += a[k][row] * b[k][column];
+    }
+  }
+  for (int n = 0; n < sums; ++n) {
+    execution.warp.write(execution.instruction.results[n], [&](int lane) {
+      return ir::to_word(ir::to_float(execution.operand(n)[lane]) + product[lane / side * sums + n][lane % side]);
+    });
+  }
+}
+
+}  // namespace attnjit::sim

@@ -1,0 +1,94 @@
+"""Code for AMD GPUs, and the HIP runtime on a stand-in for AMD's."""
+
+import re
+import struct
+import sys
+import unittest
+
+from harness import BUILD, ProgramTest, encode
+
+RUN = "run in.safetensors -o out.safetensors --device hip:1"
+
+
+def setUpModule():
+    if not (BUILD / "lib" / "libattnjit_llvm.so").exists():
+        print("SKIPPED: attnjit was built without LLVM 22", file=sys.stderr)
+        raise unittest.SkipTest
+
+
+class Code(ProgramTest):
+    def test_dump_gives_each_form(self):
+        self.assertIn("llvm.amdgcn.mfma.f32.16x16x16bf16.1k", self.attnjit("dump --target MI300X --head-dim 32")[0])
+        isa = self.attnjit("dump --target gfx950 --head-dim 32 --emit isa")[0]
+        self.assertIn("v_mfma_f32_16x16x32_bf16", isa)
+        self.assertIn("ds_read_b64_tr_b16", isa)
+        self.attnjit("dump --target gfx90a:sramecc+:xnack- --head-dim 32 --emit binary -o kernel.hsaco")
+        shared_object, amdgpu = 3, 224
+        self.assertEqual(
+            struct.unpack_from("<HH", (self.folder / "kernel.hsaco").read_bytes(), 16), (shared_object, amdgpu)
+        )
+        self.refused("dump --target gfx942 --emit ptx", "use one of ir, llvm")
+
+    def test_dq_is_added_by_the_hardware_and_not_in_a_loop(self):
+        for target in ("gfx90a", "gfx942", "gfx950"):
+            isa = self.attnjit(f"dump --target {target} --pass backward --head-dim 32 --emit isa")[0]
+            self.assertIn("global_atomic_add_f32", isa)
+            self.assertNotIn("cmpswap", isa)
+
+    def test_defaults_need_no_scratch_at_the_usual_head_dims(self):
+        for target, head_dim, flags in [
+            ("gfx90a", 128, "--pass backward --causal"),
+            ("gfx90a", 64, "--dtype f16"),
+            ("gfx942", 128, "--causal"),
+            ("gfx942", 64, "--pass backward --deterministic"),
+            ("gfx950", 128, "--pass backward --dtype f16"),
+            ("gfx950", 64, "--strides any"),
+        ]:
+            output = self.attnjit(f"explain --target {target} --head-dim {head_dim} {flags}")[0]
+            self.assertEqual(set(re.findall(r"spills +(\d+)", output)), {"0"}, output)
+            self.assertRegex(output, r"registers +[1-9]")
+
+    def test_without_llvm_the_rest_still_works(self):
+        missing = {"ATTNJIT_LLVM_LIBRARY": "missing.so"}
+        self.refused("dump --target gfx942", "install llvm-22-dev", status=1, **missing)
+        self.attnjit("check --device sim:gfx942 --keys 20", **missing)
+
+    def test_nvidia_code_never_loads_llvm(self):
+        self.assertNotIn("LLVM", self.attnjit("dump --target sm_90a", LD_DEBUG="files")[1])
+
+
+class StandIn(ProgramTest):
+    def setUp(self):
+        super().setUp()
+        self.environment |= {"LD_LIBRARY_PATH": str(BUILD / "tests" / "stand-in"), "ATTNJIT_LOG": "1"}
+        tensors = {"q": ([3, 5, 4, 32], 0), "k": ([3, 7, 2, 32], 0), "v": ([3, 7, 2, 32], 0)}
+        (self.folder / "in.safetensors").write_bytes(encode(tensors))
+
+    def test_arguments_reach_the_right_device_in_the_order_that_the_kernel_declares(self):
+        text = self.attnjit("dump --like in.safetensors --target gfx942")[0]
+        names = re.findall(r"%(\w+)", re.search(r"@attnjit_forward\((.*)\)", text)[1])
+        errors = self.attnjit(f"{RUN} --scale 2", STAND_IN_ARGUMENTS=str(len(names)))[1]
+        values = re.search(r"launch on 1: 12 x 256: (.*)", errors)[1].split()
+        got = dict(zip(names, map(int, values), strict=True))
+        wanted = {"queries": 5, "keys": 7, "group": 2, "scale": 0x40000000, "q_stride1": 256, "k_stride0": 896}
+        self.assertEqual({name: got[name] for name in wanted}, wanted)
+
+    def test_the_second_process_finds_the_kernel_on_disk(self):
+        self.assertIn("compiled in", self.attnjit(RUN)[1])
+        self.assertIn("disk cache hit", self.attnjit(RUN)[1])
+        self.assertIn("compiled in", self.attnjit(RUN, STAND_IN_ARCHITECTURE="gfx950")[1])
+
+    def test_a_failure_of_any_call_is_reported_and_writes_no_file(self):
+        for function in (
+            *("hipInit", "hipGetDeviceCount", "hipGetDevicePropertiesR0600", "hipSetDevice", "hipMalloc"),
+            *("hipMemcpyAsync", "hipModuleLoadData", "hipModuleGetFunction", "hipModuleLaunchKernel"),
+        ):
+            with self.subTest(function):
+                self.refused(RUN, "a planted error", status=1, STAND_IN_FAIL=function)
+
+    def test_a_gpu_or_target_that_wont_do_is_named(self):
+        self.assertRegex(self.attnjit("devices")[0], r"hip:1 +gfx942 +304")
+        self.refused(RUN, "is a gfx1100; attnjit needs gfx90a", status=1, STAND_IN_ARCHITECTURE="gfx1100")
+        self.refused(f"{RUN} --target gfx950", "runs only gfx942")
+        self.refused("check --device hip:2", "there is no hip:2")
+        self.refused("check --device cuda:0 --target gfx942", "not for NVIDIA GPUs")

@@ -1,0 +1,107 @@
+// Stands in for HIP, so that its runtime's paths can be tested without a GPU. Memory is the host's. A launch runs
+// nothing, and prints the bytes of its arguments' low words on standard error.
+//
+// STAND_IN_FAIL names a function that fails. STAND_IN_ARCHITECTURE is the GPU's. STAND_IN_ARGUMENTS is how many
+// arguments to print.
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <string_view>
+
+#include "runtime/hip/api.hpp"
+
+using namespace attnjit::hip;
+
+namespace {
+
+thread_local int current = 0;
+
+std::string setting(const char* variable, const char* otherwise) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? otherwise : value;
+}
+
+Status status_of(std::string_view function) { return function == setting("STAND_IN_FAIL", "") ? 1 : success; }
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): the names are AMD's.
+extern "C" {
+
+Status hipInit(unsigned) { return status_of(__func__); }
+const char* hipGetErrorName(Status) { return "a planted error"; }
+
+Status hipGetDeviceCount(int* count) {
+  *count = 2;
+  return status_of(__func__);
+}
+
+Status hipDeviceGetAttribute(int* value, int, int) {
+  *value = 304;
+  return status_of(__func__);
+}
+
+Status hipGetDevicePropertiesR0600(char* properties, int) {
+  std::memset(properties, 0, properties_since_6.bytes);
+  std::snprintf(properties, 256, "Stand-in AMD GPU");
+  setting("STAND_IN_ARCHITECTURE", "gfx942:sramecc+:xnack-").copy(properties + properties_since_6.architecture_at, 255);
+  return status_of(__func__);
+}
+
+Status hipGetDevice(int* device) {
+  *device = current;
+  return status_of(__func__);
+}
+
+Status hipSetDevice(int device) {
+  current = device;
+  return status_of(__func__);
+}
+
+Status hipModuleLoadData(Handle* module, const char* image) {
+  *module = &current;
+  return std::string_view(image).starts_with("\177ELF") ? status_of(__func__) : 1;
+}
+
+Status hipModuleUnload(Handle) { return success; }
+
+Status hipModuleGetFunction(Handle* function, Handle module, const char*) {
+  *function = module;
+  return status_of(__func__);
+}
+
+Status hipModuleLaunchKernel(Handle, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
+                             unsigned, Handle, void** arguments, void**) {
+  std::fprintf(stderr, "launch on %d: %u x %u:", current, blocks, threads);
+  const int count = std::stoi(setting("STAND_IN_ARGUMENTS", "0"));
+  for (int n = 0; n < count; ++n) std::fprintf(stderr, " %d", *static_cast<int*>(arguments[n]));
+  std::fputc('\n', stderr);
+  return status_of(__func__);
+}
+
+Status hipMalloc(void** memory, std::size_t bytes) {
+  *memory = std::malloc(bytes);
+  return status_of(__func__);
+}
+
+Status hipFree(void* memory) {
+  std::free(memory);
+  return success;
+}
+
+Status hipMallocAsync(void** memory, std::size_t bytes, Handle) { return hipMalloc(memory, bytes); }
+Status hipFreeAsync(void* memory, Handle) { return hipFree(memory); }
+
+Status hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int, Handle) {
+  std::memcpy(to, from, bytes);
+  return status_of(__func__);
+}
+
+Status hipStreamSynchronize(Handle) { return status_of(__func__); }
+Status hipEventCreate(Handle*) { return status_of(__func__); }
+Status hipEventDestroy(Handle) { return success; }
+Status hipEventRecord(Handle, Handle) { return status_of(__func__); }
+Status hipEventElapsedTime(float*, Handle, Handle) { return status_of(__func__); }
+}
+// NOLINTEND(readability-identifier-naming)
