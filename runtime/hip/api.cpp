@@ -54,7 +54,7 @@ DeviceScope::DeviceScope(int ordinal) : ordinal_(ordinal) {
 }
 
 DeviceScope::~DeviceScope() {
-  if (previous_ != ordinal_) api().set_device(previous_);
+  if (previous_ != ordinal_) api_.set_device(previous_);
 }
 
 }  // namespace attnjit::hip

@@ -81,6 +81,7 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
 
  private:
+  const Api& api_ = api();
   int ordinal_;
   int previous_ = 0;
 };

@@ -1,8 +1,6 @@
 // The shared memory of a kernel that owns tiles of keys.
 #pragma once
 
-#include <optional>
-
 #include "attention/arguments.hpp"
 
 namespace attnjit::attention {

@@ -23,13 +23,9 @@ std::optional<std::string> environment(const char* variable) {
 
 bool environment_flag(const char* variable) { return environment(variable).value_or("0") != "0"; }
 
-bool logging() {
-  static const bool enabled = environment_flag("ATTNJIT_LOG");
-  return enabled;
-}
-
 void log(std::string_view message) {
-  if (logging()) print_line("", message);
+  static const bool enabled = environment_flag("ATTNJIT_LOG");
+  if (enabled) print_line("", message);
 }
 
 void warn(std::string_view message) { print_line("warning: ", message); }

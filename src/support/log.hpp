@@ -14,8 +14,7 @@ std::optional<std::string> environment(const char* variable);
 /// Whether the variable is set to anything but "0".
 bool environment_flag(const char* variable);
 
-/// Whether ATTNJIT_LOG asks for `log`'s messages.
-bool logging();
+/// Printed if ATTNJIT_LOG is set.
 void log(std::string_view message);
 
 /// Always printed.
