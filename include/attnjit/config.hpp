@@ -74,7 +74,7 @@ enum class Length : std::uint8_t { short_rows, long_rows };
 struct ProblemClass {
   /// A plan for aligned strides refuses other tensors.
   Strides strides = Strides::aligned;
-  /// Whether a query has at most 2048 keys. It only picks the default tiles: every plan takes every length.
+  /// Whether a query has at most 2048 keys. It only picks the default schedule: every plan takes every length.
   Length length = Length::long_rows;
 
   auto operator<=>(const ProblemClass&) const = default;

@@ -1,7 +1,7 @@
 // dK and dV on Hopper, in persistent blocks. Producer warps pick the tiles, load K and V, and stream Q and dO past.
 //
 // If fused, a step's dQ is computed during the next, by when the other warpgroups have written their part of dS.
-#include <algorithm>
+#include <optional>
 
 #include "attention/backward_kernels.hpp"
 #include "attention/key_state.hpp"

@@ -4,13 +4,12 @@
 #include "attention/backward.hpp"
 #include "plan/kernel_family.hpp"
 #include "support/arithmetic.hpp"
+#include "tile/layout.hpp"
 
 namespace attnjit::plan {
 namespace {
 
 namespace switches = attention::switches;
-
-constexpr int keys_per_warp = 16;
 
 // The largest tiles need an H100's shared memory, and fit its registers with none to spare.
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
@@ -58,8 +57,8 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
   if (variant.deterministic && !tiling.uses(switches::split)) return "a deterministic backward needs split=on";
   if (tiling.warps % (halves * together) != 0)
     return fmt::format("paired-warps needs a multiple of {} warps", 2 * together);
-  if (tiling.block_n % (keys_per_warp * tiling.warps / halves) != 0) {
-    return fmt::format("block_n {} is no multiple of {} keys for each of {} warps", tiling.block_n, keys_per_warp,
+  if (tiling.block_n % (tile::square * tiling.warps / halves) != 0) {
+    return fmt::format("block_n {} is no multiple of {} keys for each of {} warps", tiling.block_n, tile::square,
                        tiling.warps / halves);
   }
   if (tiling.block_m > 256) return fmt::format("block_m is {}; backward takes at most 256", tiling.block_m);

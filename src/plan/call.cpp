@@ -5,6 +5,7 @@
 
 #include "ir/fragments.hpp"
 #include "support/text.hpp"
+#include "tile/layout.hpp"
 
 namespace attnjit::plan {
 namespace {
@@ -14,7 +15,6 @@ constexpr std::int64_t short_row_keys = 2048;
 // Kernels count rows and tiles in 32 bits, with room for the tiles that hang over an edge.
 constexpr std::int64_t max_length = std::int64_t{1} << 30;
 constexpr std::int64_t max_tiles = std::int64_t{1} << 29;
-constexpr std::int64_t smallest_tile = 16;
 constexpr std::int64_t max_tma_stride = std::int64_t{1} << 39;
 constexpr double max_span = 0x1p60;
 
@@ -86,7 +86,7 @@ void check_sizes(const Dims& q, const Dims& k) {
   if (q[2] > 0 && (k[2] == 0 || q[2] % k[2] != 0)) {
     refuse("q has {} heads and k has {}; the heads of k and v must divide those of q", q[2], k[2]);
   }
-  const std::int64_t tiles_per_head = std::max(q[1], k[1]) / smallest_tile + 1;
+  const std::int64_t tiles_per_head = std::max(q[1], k[1]) / tile::square + 1;
   const std::int64_t heads = std::max(q[2], k[2]);
   if (q[0] * heads > max_tiles / tiles_per_head) {
     refuse("{} sequences with {} heads and {} rows are over 2^33 rows in all; split the batch", q[0], heads,

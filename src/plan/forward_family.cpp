@@ -5,13 +5,12 @@
 
 #include "attention/forward.hpp"
 #include "plan/kernel_family.hpp"
+#include "tile/layout.hpp"
 
 namespace attnjit::plan {
 namespace {
 
 namespace switches = attention::switches;
-
-constexpr int rows_per_warp = 16;
 
 // Wider tiles at head dims 64 and 128 are up to 7% faster, but ptxas spills a few registers in their loops.
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
@@ -40,7 +39,7 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   if (head_dim <= 96) tiling.block_m = 192;
   if (head_dim == 96) tiling.block_n = 96;
   if (head_dim >= 192) tiling.block_n = 64;
-  tiling.warps = tiling.block_m / rows_per_warp;
+  tiling.warps = tiling.block_m / tile::square;
   tiling.switches = {{switches::query_in_registers, head_dim == 128},
                      {switches::overlap_tiles, head_dim <= 192},
                      {switches::ping_pong, head_dim != 128 || !long_rows}};
@@ -48,8 +47,8 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
 }
 
 std::optional<std::string> objection(const attention::Variant& /*variant*/, const Tiling& tiling) {
-  if (tiling.block_m % (rows_per_warp * tiling.warps) != 0) {
-    return fmt::format("block_m {} is no multiple of {} rows for each of {} warps", tiling.block_m, rows_per_warp,
+  if (tiling.block_m % (tile::square * tiling.warps) != 0) {
+    return fmt::format("block_m {} is no multiple of {} rows for each of {} warps", tiling.block_m, tile::square,
                        tiling.warps);
   }
   if (tiling.uses(switches::ping_pong) && tiling.warps == ir::warps_per_warpgroup) {
