@@ -50,6 +50,7 @@ class Device {
   virtual void copy(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
   virtual double time(const std::function<void()>& enqueue, Stream stream) = 0;
+  virtual std::map<std::string, BankCycles> take_bank_cycles() { return {}; }
 
  private:
   DeviceInfo info_;

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <filesystem>
-#include <sstream>
 
 #include "attnjit/version.hpp"
 #include "support/log.hpp"
@@ -62,21 +61,5 @@ std::string emit(const ir::Program& program, Form form) {
 }
 
 std::string compiler_version() { return fmt::format("LLVM {}", back_end().llvm_version); }
-
-std::vector<KernelResources> parse_resources(const std::string& isa) {
-  std::vector<KernelResources> kernels;
-  std::istringstream lines(isa);
-  for (std::string line; std::getline(lines, line);) {
-    std::istringstream words(line);
-    std::string first;
-    std::string second;
-    words >> first >> second;
-    if (first == ".amdhsa_kernel") kernels.push_back({.name = second});
-    if (kernels.empty() || first != ";") continue;
-    if (second == "TotalNumVgprs:") words >> kernels.back().registers;
-    if (second == "ScratchSize:") words >> kernels.back().spilled_bytes;
-  }
-  return kernels;
-}
 
 }  // namespace attnjit::amdgcn

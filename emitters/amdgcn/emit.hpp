@@ -23,9 +23,6 @@ std::string emit(const ir::Program& program, Form form);
 /// Names the release of LLVM. Throws as `emit` does.
 std::string compiler_version();
 
-/// Reads the summaries that LLVM leaves in its ISA.
-std::vector<KernelResources> parse_resources(const std::string& isa);
-
 /// What the library exports, under the name `back_end_symbol`. Nothing is thrown across it.
 struct BackEnd {
   /// It shares the IR's types with us, so both must be of one release.

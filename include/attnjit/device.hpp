@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,6 +37,17 @@ struct DeviceOptions {
   std::optional<Target> target{};
   /// How many multiprocessors the simulator has. Each is a host thread.
   std::optional<int> multiprocessors{};
+};
+
+/// The cycles that a simulated kernel's loads and stores would have kept the banks of shared memory busy.
+struct BankCycles {
+  struct Count {
+    /// With no two lanes in one bank, and what such conflicts add to that.
+    std::int64_t needed = 0;
+    std::int64_t conflicts = 0;
+  };
+  Count reads{};
+  Count writes{};
 };
 
 /// Device memory, freed when its last copy goes. Frameworks pass their own memory instead.
@@ -76,6 +88,9 @@ class Device {
 
   /// The seconds that the device spends on what `enqueue` puts on `stream`.
   double time(const std::function<void()>& enqueue, Stream stream = nullptr) const;
+
+  /// By kernel name, for all that the simulator has run since this was last called. Empty for a GPU.
+  std::map<std::string, BankCycles> take_bank_cycles() const;
 
  private:
   friend struct detail::DeviceState;

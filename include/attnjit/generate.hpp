@@ -20,6 +20,20 @@ struct KernelInfo {
   int shared_bytes = 0;
 };
 
+/// One warp's instructions in a step of a loop, where nothing has to be masked or rescaled.
+struct InstructionMix {
+  int matmuls = 0;
+  /// Of all the matmuls together.
+  int multiply_adds = 0;
+  /// How many of the matmuls start while a load from global to shared memory is in flight.
+  int matmuls_under_prefetch = 0;
+  /// The other instructions, by the unit that takes them.
+  int vector = 0;
+  int scalar = 0;
+  int shared = 0;
+  int global = 0;
+};
+
 /// What the vendor's assembler made of one kernel.
 struct KernelResources {
   std::string name;
@@ -29,6 +43,12 @@ struct KernelResources {
   int spilled_bytes = 0;
   /// The assembler's warnings about speed, such as serialised wgmmas.
   std::vector<std::string> warnings{};
+  // These are known for AMD only.
+  std::optional<int> shared_bytes{};
+  /// The warps that fit on each SIMD.
+  std::optional<int> occupancy{};
+  /// Of the loop with the most matmuls, if there is one.
+  std::optional<InstructionMix> main_loop{};
 };
 
 /// All kernels of a pass, as one module.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/sim/banks.hpp"
+
 namespace attnjit::sim {
 namespace {
 
@@ -98,6 +100,7 @@ bool Block::execute(const Execution& execution) {
     warp.run_arithmetic(instruction);
     return true;
   }
+  count_bank_cycles(execution, bank_cycles_);
   const auto yield = [&](auto value) { warp.write(instruction.results[0], value); };
   const auto everywhere = [&](ir::Word value) { yield([value](int) { return value; }); };
   switch (instruction.op) {
@@ -119,6 +122,7 @@ bool Block::execute(const Execution& execution) {
     case Op::load_matrix: load_matrix(execution); break;
     case Op::store_matrix: store_matrix(execution); break;
     case Op::copy_async: copy_async(execution); break;
+    case Op::load_to_shared: load_to_shared(execution); break;
     case Op::bulk_load: bulk_load(execution); break;
     case Op::tensor_load: tensor_load(execution); break;
     case Op::tensor_store: tensor_store(execution); break;
@@ -140,6 +144,9 @@ bool Block::execute(const Execution& execution) {
     // These only change how fast a GPU runs, or keep together lanes that are never apart here.
     case Op::sync_warp:
     case Op::tensor_prefetch:
+    case Op::schedule_group:
+    case Op::schedule_fence:
+    case Op::set_priority:
     case Op::grow_registers:
     case Op::shrink_registers:
     case Op::begin_loop:

@@ -15,6 +15,9 @@ class Block {
   /// Throws DeviceError, naming the warp and the instruction, at the first fault.
   void run(int index);
 
+  /// Of all the blocks so far.
+  const BankCycles& bank_cycles() const { return bank_cycles_; }
+
  private:
   /// Returns whether the warp got any further.
   bool take_turn(Warp& warp);
@@ -32,6 +35,7 @@ class Block {
   std::vector<Warp> warps_;
   SharedMemory shared_;
   Barriers barriers_;
+  BankCycles bank_cycles_;
 };
 
 }  // namespace attnjit::sim

@@ -9,7 +9,7 @@ namespace attnjit::sim {
 using ir::Op;
 
 Code::Code(ir::Kernel source, const ir::TargetInfo& target)
-    : kernel(std::move(source)), lanes(target.lanes), jumps(kernel.body.size()) {
+    : kernel(std::move(source)), target(&target), lanes(target.lanes), jumps(kernel.body.size()) {
   std::vector<int> open;
   std::vector<std::vector<int>> breaks;
   for (int at = 0; at < std::ssize(kernel.body); ++at) {

@@ -15,6 +15,7 @@ struct Code {
   std::string describe(int at) const;
 
   ir::Kernel kernel;
+  const ir::TargetInfo* target;
   int lanes;
   /// For each instruction that can jump, the index of the bracket that it jumps to.
   std::vector<int> jumps;

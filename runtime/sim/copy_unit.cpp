@@ -4,6 +4,7 @@
 
 #include "ir/fragments.hpp"
 #include "runtime/sim/execution.hpp"
+#include "support/number_formats.hpp"
 
 namespace attnjit::sim {
 namespace {
@@ -25,6 +26,18 @@ void from_registers(const Execution& execution, int lane, int first_operand, std
     words[n - first_operand] = static_cast<std::int32_t>(execution.operand(n)[lane]);
   }
   std::memcpy(to, words.data(), execution.instruction.attributes.bytes);
+}
+
+void add_pair(const Execution& execution, int lane) {
+  const std::atomic_ref sums(
+      *reinterpret_cast<std::uint32_t*>(execution.launch.global(execution.address(lane), 4, 4, Access::write)));
+  const ir::Word addends = execution.operand(1)[lane];
+  std::uint32_t old = sums.load();
+  const auto sum = [&](int shift) -> std::uint32_t {
+    return to_bf16(from_bf16(old >> shift) + from_bf16(addends >> shift));
+  };
+  while (!sums.compare_exchange_weak(old, sum(16) << 16 | sum(0))) {
+  }
 }
 
 // One lane's TMA request.
@@ -64,10 +77,26 @@ class Box {
   std::array<ir::Word, 4> origin_{};
 };
 
-Chunk read_chunk(const Launch& launch, ir::Word address, int bytes) {
+Chunk read_chunk(const Launch& launch, ir::Word address, int bytes, int alignment = ir::chunk_bytes) {
   Chunk chunk{};
-  if (bytes > 0) std::memcpy(chunk.data(), launch.global(address, bytes, ir::chunk_bytes, Access::read), bytes);
+  if (bytes > 0) std::memcpy(chunk.data(), launch.global(address, bytes, alignment, Access::read), bytes);
   return chunk;
+}
+
+// `piece(lane)` gives where a lane's copy goes and what it brings. It arrives with its group of `Queue::copies`.
+template <class Piece>
+void start_copies(const Execution& execution, Piece piece) {
+  std::vector<std::pair<SharedMemory::Range, Chunk>> chunks;
+  chunks.reserve(execution.warp.lanes());
+  execution.warp.for_active_lanes([&](int lane) {
+    chunks.push_back(piece(lane));
+    execution.shared.begin_write(chunks.back().first, execution.warp);
+  });
+  execution.defer(ir::Queue::copies, [execution, chunks = std::move(chunks)] {
+    for (const auto& [range, chunk] : chunks) {
+      std::memcpy(execution.shared.finish_write(range, execution.warp, Proxy::generic), chunk.data(), range.bytes);
+    }
+  });
 }
 
 // `contents` arrive when a warp waits for them on the barrier.
@@ -102,6 +131,7 @@ void store_global(const Execution& execution) {
 void atomic_add(const Execution& execution) {
   const int count = static_cast<int>(execution.instruction.operands.size()) - 1;
   execution.warp.for_active_lanes([&](int lane) {
+    if (execution.instruction.attributes.dtype == DType::bf16) return add_pair(execution, lane);
     auto* sums =
         reinterpret_cast<float*>(execution.launch.global(execution.address(lane), 4 * count, 4 * count, Access::write));
     for (int n = 0; n < count; ++n) {
@@ -125,18 +155,23 @@ void store_shared(const Execution& execution) {
 }
 
 void copy_async(const Execution& execution) {
-  std::vector<std::pair<SharedMemory::Range, Chunk>> chunks;
-  chunks.reserve(execution.warp.lanes());
-  execution.warp.for_active_lanes([&](int lane) {
-    chunks.emplace_back(
+  start_copies(execution, [&](int lane) {
+    return std::pair(
         execution.range(execution.address(lane), ir::chunk_bytes),
         read_chunk(execution.launch, execution.operand(1)[lane], static_cast<int>(execution.operand(2)[lane])));
-    execution.shared.begin_write(chunks.back().first, execution.warp);
   });
-  execution.defer(ir::Queue::copies, [execution, chunks = std::move(chunks)] {
-    for (const auto& [range, chunk] : chunks) {
-      std::ranges::copy(chunk, execution.shared.finish_write(range, execution.warp, Proxy::generic));
-    }
+}
+
+void load_to_shared(const Execution& execution) {
+  const auto& [instruction, warp, shared, barriers, launch] = execution;
+  const int bytes = instruction.attributes.bytes;
+  const ir::Word to = warp.uniform(instruction.operands[0]) + instruction.displacement;
+  const ir::Word base = warp.uniform(instruction.operands[1]);
+  start_copies(execution, [&](ir::Word lane) {
+    const ir::Word from = base + static_cast<std::uint32_t>(execution.operand(2)[static_cast<int>(lane)]);
+    const bool wanted = execution.operand(3)[static_cast<int>(lane)] != 0;
+    return std::pair(execution.range(to + lane * bytes, bytes),
+                     read_chunk(execution.launch, from, wanted ? bytes : 0, bytes));
   });
 }
 

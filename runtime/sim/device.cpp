@@ -14,8 +14,28 @@
 namespace attnjit::sim {
 namespace {
 
+class BankLedger {
+ public:
+  void add(const std::string& kernel, const BankCycles& cycles) {
+    const std::scoped_lock lock(mutex_);
+    for (const auto side : {&BankCycles::reads, &BankCycles::writes}) {
+      (totals_[kernel].*side).needed += (cycles.*side).needed;
+      (totals_[kernel].*side).conflicts += (cycles.*side).conflicts;
+    }
+  }
+
+  std::map<std::string, BankCycles> take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(totals_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, BankCycles> totals_;
+};
+
 // Blocks start in the order of their indices, as on a GPU, and each multiprocessor holds one at a time.
-void run_grid(Launch& launch, int blocks, int multiprocessors) {
+void run_grid(Launch& launch, int blocks, int multiprocessors, BankLedger& ledger) {
   std::atomic<std::int64_t> next = 0;
   std::mutex mutex;
   std::exception_ptr failure;
@@ -24,6 +44,7 @@ void run_grid(Launch& launch, int blocks, int multiprocessors) {
       Block block(launch);
       for (std::int64_t index = next++; index < blocks && !launch.failed; index = next++)
         block.run(static_cast<int>(index));
+      ledger.add(launch.code.kernel.name, block.bank_cycles());
     } catch (...) {
       const std::scoped_lock lock(mutex);
       if (!launch.failed.exchange(true)) failure = std::current_exception();
@@ -38,7 +59,8 @@ void run_grid(Launch& launch, int blocks, int multiprocessors) {
 
 class SimulatedModule final : public runtime::Module {
  public:
-  SimulatedModule(const ir::Program& program, int multiprocessors) : multiprocessors_(multiprocessors) {
+  SimulatedModule(const ir::Program& program, int multiprocessors, BankLedger& ledger)
+      : multiprocessors_(multiprocessors), ledger_(ledger) {
     for (const ir::Kernel& kernel : program.kernels) codes_.emplace_back(kernel, *program.target);
   }
 
@@ -48,13 +70,14 @@ class SimulatedModule final : public runtime::Module {
       const auto blocks = static_cast<int>(values(code.kernel.blocks));
       if (blocks == 0) continue;
       Launch launch(code, values, regions);
-      run_grid(launch, blocks, multiprocessors_);
+      run_grid(launch, blocks, multiprocessors_, ledger_);
     }
   }
 
  private:
   std::vector<Code> codes_;
   int multiprocessors_;
+  BankLedger& ledger_;
 };
 
 class Simulator final : public runtime::Device {
@@ -62,7 +85,7 @@ class Simulator final : public runtime::Device {
   using Device::Device;
 
   std::unique_ptr<runtime::Module> load(const ir::Program& program) override {
-    return std::make_unique<SimulatedModule>(program, info().multiprocessors);
+    return std::make_unique<SimulatedModule>(program, info().multiprocessors, ledger_);
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
@@ -87,6 +110,11 @@ class Simulator final : public runtime::Device {
     enqueue();
     return stopwatch.seconds();
   }
+
+  std::map<std::string, BankCycles> take_bank_cycles() override { return ledger_.take(); }
+
+ private:
+  BankLedger ledger_;
 };
 
 }  // namespace

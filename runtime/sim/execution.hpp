@@ -45,6 +45,7 @@ void atomic_add(const Execution& execution);
 void load_shared(const Execution& execution);
 void store_shared(const Execution& execution);
 void copy_async(const Execution& execution);
+void load_to_shared(const Execution& execution);
 void bulk_load(const Execution& execution);
 void tensor_load(const Execution& execution);
 void tensor_store(const Execution& execution);

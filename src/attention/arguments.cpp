@@ -57,7 +57,10 @@ tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
   const auto row_address = [start, stride = strides_[row_axis]](const Value& row, int further) {
     return start + row * stride + further * stride;
   };
-  return {.row_address = row_address, .rows = rows_, .column_stride = strides_[column_axis]};
+  return {.row_address = row_address,
+          .rows = rows_,
+          .column_stride = strides_[column_axis],
+          .row_stride = strides_[row_axis]};
 }
 
 MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box) {

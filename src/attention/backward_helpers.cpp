@@ -47,8 +47,7 @@ void build_prepare(const BackwardPass& pass) {
   const Head head = blocks.head_of(id);
   const Value first_query = blocks.first_query_of(id);
   const tile::Offset extent{blocks.rows(), pass.variant.head_dim};
-  if (!pass.tiling.uses(switches::split))
-    clear(whole_block(builder), blocks.sums(id), tile::bytes_in_register_order(extent));
+  clear(whole_block(builder), blocks.sums(id), QueryBlocks::sum_bytes(pass.variant, pass.tiling));
 
   builder.comment("Each query's bias and delta");
   row_dot_products(whole_block(builder), {o[head], dout[head]}, pass.variant.dtype, first_query, extent,
@@ -80,8 +79,10 @@ void build_convert_queries(const BackwardPass& pass) {
   const Value id = builder.block_index();
   const tile::RegisterTile gradient = accumulator(whole_block(builder), {blocks.rows(), pass.variant.head_dim},
                                                   query_gradient_groups(pass.variant, pass.tiling));
-  gradient.combine(load_registers(gradient, blocks.sums(id)),
-                   [&](const Value&, const Value& sum) { return sum * function.slope(); });
+  const tile::RegisterTile sums(gradient.team(), gradient.layout(), query_sum_type(pass.tiling));
+  sums.assign(load_registers(sums, blocks.sums(id)));
+  gradient.assign(sums);
+  gradient.update([&](const Value& sum, const tile::Point&) { return sum * function.slope(); });
   store(dq[blocks.head_of(id)], blocks.first_query_of(id), convert(gradient, pass.variant.dtype));
 }
 

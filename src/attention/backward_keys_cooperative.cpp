@@ -51,15 +51,21 @@ class CooperativeKeys {
     const Tiling& tiling = tiles_.context.tiling;
     const bool fused = !tiling.uses(switches::split);
     builder_.comment("Load K and V, and the first queries");
-    for (const int side : {0, 1})
+    for (int side = 0; side < buffers_.plan.owned_sides; ++side)
       start_load(team_, buffers_.owned(0, side), owned_[side][tile.kv_head], tile.first_key);
+    std::optional<tile::RegisterTile> values;
+    if (tiling.uses(switches::values_in_registers)) {
+      const tile::SharedTile shape = buffers_.owned(0, 0);
+      values.emplace(team_, operand_layout(team_, shape.extent()), shape.dtype());
+      load(*values, owned_[KeyBuffers::gradient_side][tile.kv_head], tile.first_key);
+    }
     const QueryWalk ahead(tiles_, tile);
     const Variable previous(builder_, Value(0));
     tile::staged_loop(
         builder_, walk.steps(), tiling.stages, [&](const Value&, const Value& stage) { load_queries(ahead, stage); },
         [&](const Value& index, const Value& stage) {
           if (fused) builder_.when(index > 0, [&] { add_query_gradient(previous, index - 1); });
-          const KeyStep step{{walk.first_query(), tile.first_key}, 0, stage};
+          const KeyStep step{{walk.first_query(), tile.first_key}, 0, stage, values};
           state_.compute_score_gradients(step);
           if (fused) builder_.when(state_.holds_score_gradients(), [&] { state_.publish(index & 1); });
           state_.accumulate(step);
@@ -80,7 +86,8 @@ class CooperativeKeys {
   }
 
   void add_query_gradient(const Value& block_id, const Value& step) const {
-    add_registers_atomically(tiles_.query_blocks.sums(block_id), state_.start_query_gradient(0, step & 1));
+    add_registers_atomically(tiles_.query_blocks.sums(block_id),
+                             convert(state_.start_query_gradient(0, step & 1), query_sum_type(tiles_.context.tiling)));
   }
 
   ir::Builder& builder_;

@@ -23,11 +23,11 @@ BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, 
   heads_per_part = max(ceil_div(sizes.group, ceil_div(enough, max(tiles, 1))), 1);
   parts = max(ceil_div(sizes.group, heads_per_part), 1);
 
-  const auto tile_bytes = [&](int rows) { return tile::bytes_in_register_order({rows, variant.head_dim}); };
   const Value blocks = widen(sizes.batch * sizes.heads * query_blocks);
   statistics = program.workspace(blocks * QueryBlocks::statistics_bytes(tiling.block_m));
-  query_sums = program.workspace(blocks * (tiling.uses(switches::split) ? 0 : tile_bytes(tiling.block_m)));
-  part_sums = program.workspace(widen(select(parts > 1, tiles * parts, 0)) * 2 * tile_bytes(tiling.block_n));
+  query_sums = program.workspace(blocks * QueryBlocks::sum_bytes(variant, tiling));
+  part_sums = program.workspace(widen(select(parts > 1, tiles * parts, 0)) * 2 *
+                                tile::bytes_in_register_order({tiling.block_n, variant.head_dim}));
 }
 
 KernelContext BackwardPass::add_kernel(const std::string& name, int warps) const {
@@ -36,11 +36,16 @@ KernelContext BackwardPass::add_kernel(const std::string& name, int warps) const
 
 QueryBlocks::QueryBlocks(const KernelContext& context, const BackwardPass& pass)
     : rows_(pass.tiling.block_m),
-      sum_bytes_(tile::bytes_in_register_order({rows_, pass.variant.head_dim})),
+      sum_bytes_(sum_bytes(pass.variant, pass.tiling)),
       heads_(context.builder.parameter("block_heads", pass.sizes.heads)),
       per_head_(context.builder.parameter("query_blocks", pass.query_blocks)),
       statistics_(context.builder.parameter("statistics", pass.statistics)),
       sums_(context.builder.parameter("query_sums", pass.query_sums)) {}
+
+int QueryBlocks::sum_bytes(const Variant& variant, const Tiling& tiling) {
+  if (tiling.uses(switches::split)) return 0;
+  return tile::bytes_in_register_order({tiling.block_m, variant.head_dim}, query_sum_type(tiling));
+}
 
 PartSums::PartSums(const KernelContext& context, const BackwardPass& pass)
     : parts(context.builder.parameter("parts", pass.parts)),

@@ -16,6 +16,10 @@ inline int key_team_warps(const Tiling& tiling) {
   return tiling.uses(switches::paired_warps) ? tiling.warps / 2 : tiling.warps;
 }
 
+inline DType query_sum_type(const Tiling& tiling) {
+  return tiling.uses(switches::bf16_atomics) ? DType::bf16 : DType::f32;
+}
+
 /// On the host: all values are the recipe's.
 struct BackwardPass {
   BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling);
@@ -65,6 +69,7 @@ class QueryBlocks {
 
   /// dQ without its scale, in register order.
   Value sums(const Value& id) const { return sums_ + widen(id) * sum_bytes_; }
+  static int sum_bytes(const Variant& variant, const Tiling& tiling);
 
  private:
   int rows_;

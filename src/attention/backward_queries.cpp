@@ -21,6 +21,14 @@ constexpr tile::Axis query_axis = tile::Axis::row;
 Tiling query_tiling(const BackwardPass& pass) {
   const int head_dim = pass.variant.head_dim;
   Tiling tiling{.kind = pass.tiling.kind, .block_m = 128, .block_n = 64, .warps = 8, .stages = 2};
+  if (pass.program.target().has(ir::Feature::mfma)) {
+    return {tiling.kind,
+            head_dim <= 128 ? 128 : 64,
+            head_dim <= 64 ? 64 : 32,
+            4,
+            2,
+            {{switches::query_in_registers, true}}};
+  }
   if (tiling.kind == ScheduleKind::specialised) {
     if (head_dim <= 128) tiling.block_n = 128;
     if (head_dim == 256) tiling.block_n = 48;
@@ -67,12 +75,12 @@ class QueryGradient {
     }
   }
 
-  void start_scores(const SharedTile& queries, const SharedTile& keys) const {
+  void start_scores(const tile::LeftOperand& queries, const SharedTile& keys) const {
     tiles_.context.builder.comment("S = Q K^T and dP = dO V^T");
     matmul(weights_, queries, keys.transposed());
   }
 
-  void start_weight_gradients(const SharedTile& dout, const SharedTile& values) const {
+  void start_weight_gradients(const tile::LeftOperand& dout, const SharedTile& values) const {
     matmul(gradient_, dout, values.transposed());
   }
 
@@ -110,12 +118,14 @@ void emit_cooperative(const KernelContext& context, const QueryGradient::Outputs
   const std::array<StridedTensor, 2> own{{{context, "q"}, {context, "do"}}};
   const StridedTensor k(context, "k");
   const StridedTensor v(context, "v");
-  const SharedTile resident(builder, "Q and dO", {tiling.block_m, context.variant.head_dim}, context.variant.dtype, 2);
+  const SharedTile resident(builder, "Q and dO", {tiling.block_m, context.variant.head_dim}, context.variant.dtype,
+                            tiling.uses(switches::query_in_registers) ? 0 : 2);
   const SharedTile keys(builder, "K", {tiling.block_n, context.variant.head_dim}, context.variant.dtype, tiling.stages);
   const SharedTile values(builder, "V", keys.extent(), keys.dtype(), tiling.stages);
 
   tiles.for_each_tile([&](const QueryTile& tile) {
-    for (const int index : {0, 1}) start_load(team, resident.stage(index), own[index][tile.head], tile.first_query);
+    const tile::LeftOperand queries = hold(team, resident.stage(0), own[0][tile.head], tile.first_query);
+    const tile::LeftOperand dout = hold(team, resident.stage(1), own[1][tile.head], tile.first_query);
     const QueryGradient gradient(tiles, outputs, team, tile);
     const KeyBlocks blocks = tiles.key_blocks(tile);
     const auto load = [&](const Value& step, const Value& stage) {
@@ -123,8 +133,8 @@ void emit_cooperative(const KernelContext& context, const QueryGradient::Outputs
       start_load(team, values.stage(stage), v[tile.kv_head()], blocks.first_key(step));
     };
     tile::staged_loop(builder, blocks.count, tiling.stages, load, [&](const Value& step, const Value& stage) {
-      gradient.start_scores(resident.stage(0), keys.stage(stage));
-      gradient.start_weight_gradients(resident.stage(1), values.stage(stage));
+      gradient.start_scores(queries, keys.stage(stage));
+      gradient.start_weight_gradients(dout, values.stage(stage));
       gradient.accumulate(keys.stage(stage), blocks.first_key(step), [] {});
     });
     gradient.store();

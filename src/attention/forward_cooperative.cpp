@@ -7,6 +7,7 @@
 #include "tile/matmul.hpp"
 #include "tile/roles.hpp"
 #include "tile/shared_copy.hpp"
+#include "tile/staged_loop.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -26,7 +27,8 @@ class CooperativeForward {
         k_(context, "k"),
         v_(context, "v"),
         o_(context, "o"),
-        queries_(builder_, "Q", {tiling_.block_m, context.variant.head_dim}, dtype_),
+        queries_(builder_, "Q", {tiling_.block_m, context.variant.head_dim}, dtype_,
+                 tiling_.uses(switches::query_in_registers) ? 0 : 1),
         keys_(builder_, "K", {tiling_.block_n, context.variant.head_dim}, dtype_, tiling_.stages),
         values_(builder_, "V", {tiling_.block_n, context.variant.head_dim}, dtype_, tiling_.stages) {}
 
@@ -41,18 +43,17 @@ class CooperativeForward {
     const tile::GlobalMatrix k = k_[tile.kv_head()];
     const tile::GlobalMatrix v = v_[tile.kv_head()];
     const auto load = [&](const SharedTile& buffers, const tile::GlobalMatrix& from, const Value& step) {
-      builder_.when(step < blocks.count,
-                    [&] { start_load(team_, buffers.stage(step % stages), from, blocks.first_key(step)); });
-      builder_.commit(ir::Queue::copies);
+      tile::start_group(builder_, step < blocks.count,
+                        [&] { start_load(team_, buffers.stage(step % stages), from, blocks.first_key(step)); });
     };
 
     builder_.comment("Load Q, and fill all buffers of K and V but one");
-    start_load(team_, queries_, q_[tile.head], tile.first_query);
+    const tile::LeftOperand query = hold(team_, queries_, q_[tile.head], tile.first_query);
     for (int step = 0; step < stages; ++step) {
       load(keys_, k, step);
       if (step + 1 < stages) load(values_, v, step);
     }
-    const tile::LeftOperand query = hold_query();
+
     state_.output.fill(0.0F);
     state_.softmax.reset();
 
@@ -74,14 +75,6 @@ class CooperativeForward {
     store(o_[tile.head], tile.first_query, state_.finish(tile, state_.softmax.totals()));
   }
 
-  tile::LeftOperand hold_query() const {
-    if (!tiling_.uses(switches::query_in_registers)) return queries_;
-    wait_for_oldest_load();
-    tile::RegisterTile query(team_, state_.output.layout(), dtype_);
-    load(query, queries_);
-    return query;
-  }
-
   void wait_for_oldest_load() const {
     builder_.wait(ir::Queue::copies, 2 * tiling_.stages - 2);
     builder_.sync_block();
@@ -100,7 +93,8 @@ class CooperativeForward {
 }  // namespace
 
 Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
-  return {.shared_bytes = SharedTile::bytes({tiling.block_m + 2 * tiling.stages * tiling.block_n, variant.head_dim}),
+  const int query_rows = tiling.uses(switches::query_in_registers) ? 0 : tiling.block_m;
+  return {.shared_bytes = SharedTile::bytes({query_rows + 2 * tiling.stages * tiling.block_n, variant.head_dim}),
           .registers = ForwardState::registers(variant, tiling, target),
           .register_limit = tile::registers_per_thread(target, tiling.warps)};
 }

@@ -19,6 +19,7 @@ int key_column_groups(const KernelContext& context) {
 
 KeyBuffers::Plan::Plan(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
     : owned_stages(tiling.uses(switches::overlap_tiles) ? 2 : 1),
+      owned_sides(tiling.uses(switches::values_in_registers) ? 1 : 2),
       gradient_stages(tiling.uses(switches::split) ? 0 : 2),
       weight_stages(tiling.uses(switches::paired_warps) ? 1 : 0) {
   const bool specialised = tiling.kind == ScheduleKind::specialised;
@@ -26,7 +27,8 @@ KeyBuffers::Plan::Plan(const Variant& variant, const Tiling& tiling, const ir::T
   const int gradient_bytes = SharedTile::bytes(scores);
   const int weight_bytes = tile::bytes_in_register_order(scores);
   const int barriers = specialised ? 512 : 0;
-  bytes = 2 * SharedTile::bytes({owned_stages * tiling.block_n + tiling.stages * tiling.block_m, variant.head_dim}) +
+  bytes = SharedTile::bytes(
+              {owned_sides * owned_stages * tiling.block_n + 2 * tiling.stages * tiling.block_m, variant.head_dim}) +
           gradient_stages * gradient_bytes + weight_stages * weight_bytes +
           tiling.stages * QueryBlocks::statistics_bytes(tiling.block_m) + barriers;
 
@@ -44,7 +46,7 @@ KeyBuffers::KeyBuffers(const KernelContext& context)
     : plan(context.variant, context.tiling, context.program.target()),
       score_extent_{context.tiling.block_n, context.tiling.block_m},
       owned_(context.builder, "K and V", {context.tiling.block_n, context.variant.head_dim}, context.variant.dtype,
-             2 * plan.owned_stages, key_column_groups(context)),
+             plan.owned_sides * plan.owned_stages, key_column_groups(context)),
       streamed_(context.builder, "Q and dO", {context.tiling.block_m, context.variant.head_dim}, context.variant.dtype,
                 2 * context.tiling.stages),
       score_gradients_(context.builder, "dS", score_extent_, context.variant.dtype, plan.gradient_stages),

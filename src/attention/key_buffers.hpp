@@ -11,6 +11,8 @@ class KeyBuffers {
     Plan(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
 
     int owned_stages;
+    /// K and V, or K alone.
+    int owned_sides;
     /// For dSᵀ on its way to dQ, and for P on its way between paired warps; 0 if there is no such thing.
     int gradient_stages;
     int weight_stages;

@@ -74,7 +74,9 @@ void KeyState::compute_paired(const KeyStep& step) const {
 
 RegisterTile KeyState::start_product(const KeyStep& step, const Value& side) const {
   RegisterTile product(team_, factor_.layout());
-  matmul(product, buffers_.owned(step.owned_stage, side), buffers_.streamed(step.stage, side).transposed());
+  const bool held = step.values && side.is(KeyBuffers::gradient_side);
+  matmul(product, held ? tile::LeftOperand(*step.values) : buffers_.owned(step.owned_stage, side),
+         buffers_.streamed(step.stage, side).transposed());
   return product;
 }
 
@@ -137,7 +139,8 @@ int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::
   const int scores = tiling.block_n * tiling.block_m;
   const int while_weighing = 2 * scores;
   const int while_adding = scores + (tiling.uses(switches::split) ? 0 : tiling.block_m * variant.head_dim);
-  return (2 * tiling.block_n * variant.head_dim + std::max(while_weighing, while_adding)) /
+  const int values = tiling.uses(switches::values_in_registers) ? tiling.block_n * variant.head_dim / 2 : 0;
+  return (2 * tiling.block_n * variant.head_dim + values + std::max(while_weighing, while_adding)) /
              (tiling.warps * target.lanes) +
          addresses_and_counters;
 }

@@ -24,6 +24,8 @@ struct KeyStep {
   Position corner;
   Value owned_stage;
   Value stage;
+  /// V, if it isn't in its stage.
+  std::optional<tile::RegisterTile> values{};
 };
 
 class KeyState {

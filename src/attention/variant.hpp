@@ -36,7 +36,8 @@ struct Tiling {
 
 namespace switches {
 
-/// Load Q into registers once, instead of reading shared memory at each step.
+/// Hold Q in registers, instead of reading shared memory at each step. Backward can do the same with V.
+constexpr const char* values_in_registers = "values-in-registers";
 constexpr const char* query_in_registers = "query-in-registers";
 /// Forward: start the next tile's first Q·Kᵀ together with this tile's last P·V. Backward: load its K and V early.
 constexpr const char* overlap_tiles = "overlap-tiles";
@@ -47,6 +48,11 @@ constexpr const char* ping_pong = "ping-pong";
 constexpr const char* split = "split";
 /// Half of the warps keep dV and the other half dK, for the same keys.
 constexpr const char* paired_warps = "paired-warps";
+/// Add up dQ in bf16 instead of float32: half the traffic, and a rounding at each add.
+constexpr const char* bf16_atomics = "bf16-atomics";
+/// Off, these keep the tile layer from using a feature of the target.
+constexpr const char* transposing_reads = "transposing-reads";
+constexpr const char* interleave = "interleave";
 }  // namespace switches
 
 /// What a tiling needs, known before any code is built.

@@ -5,6 +5,8 @@
 // ordinary blocks as they finish. Persistent blocks take them in pairs, from both ends: a block that gets a section's
 // longest tile also gets its shortest, so no counter in memory is needed. Of its two, it starts with the one in the
 // first half of the section's heads, which halves the heads in flight again.
+//
+// Where blocks are dealt in turn to chiplets with an L2 each, each chiplet has such a list, of consecutive heads.
 #pragma once
 
 #include <functional>
@@ -53,6 +55,8 @@ class WorkOrder {
 
   ir::Builder* builder_;
   bool persistent_;
+  Value chiplets_;
+  Value chiplet_heads_;
   Value heads_;
   Value tiles_per_head_;
   Value section_heads_;

@@ -124,8 +124,8 @@ void Builder::store_global(const Value& address, const std::vector<Value>& words
   access(Op::store_global, {}, address, rest, {.bytes = bytes});
 }
 
-void Builder::atomic_add(const Value& address, const std::vector<Value>& addends) {
-  access(Op::atomic_add, {}, address, addends, {});
+void Builder::atomic_add(const Value& address, const std::vector<Value>& addends, DType dtype) {
+  access(Op::atomic_add, {}, address, addends, {.dtype = dtype});
 }
 
 std::vector<Value> Builder::load_shared(const SharedAddress& from, Type type, int bytes) {
@@ -151,6 +151,11 @@ std::vector<Value> Builder::load_transposed(const SharedAddress& from) {
 
 void Builder::copy_async(const SharedAddress& to, const Value& from, const Value& condition) {
   access(Op::copy_async, {}, to.address, {from, select(condition, chunk_bytes, 0)}, {.buffer = to.buffer});
+}
+
+void Builder::load_to_shared(const SharedAddress& to, const Value& base, const Value& offset, int bytes,
+                             const Value& condition) {
+  access(Op::load_to_shared, {}, to.address, {base, offset, condition}, {.bytes = bytes, .buffer = to.buffer});
 }
 
 void Builder::bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier) {
@@ -228,8 +233,18 @@ void Builder::mbarrier_wait(const SharedAddress& barrier, const Value& parity) {
 void Builder::grow_registers(int count) { emit(Op::grow_registers, {}, {}, {.count = count}); }
 void Builder::shrink_registers(int count) { emit(Op::shrink_registers, {}, {}, {.count = count}); }
 
+void Builder::schedule_group(Unit unit, int count) {
+  if (count > 0) emit(Op::schedule_group, {}, {}, {.index = static_cast<int>(unit), .count = count});
+}
+
+void Builder::schedule_fence() { emit(Op::schedule_fence, {}, {}); }
+
+void Builder::set_priority(int priority) { emit(Op::set_priority, {}, {}, {.index = priority}); }
+
 ProgramBuilder::ProgramBuilder(const TargetInfo& target, std::string description)
-    : program_{.target = &target, .description = std::move(description)}, recipe_(program_.recipe, target) {}
+    : program_{.target = &target, .description = std::move(description)},
+      usable_(target),
+      recipe_(program_.recipe, target) {}
 
 Value ProgramBuilder::input(const std::string& name, Type type) {
   if (!inputs_.contains(name)) inputs_.emplace(name, recipe_.declare({.name = name}, type));

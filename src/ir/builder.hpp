@@ -59,7 +59,7 @@ class Builder : public FunctionBuilder {
 
   std::vector<Value> load_global(const Value& address, Type type, int bytes, const Value& condition = true);
   void store_global(const Value& address, const std::vector<Value>& words, int bytes, const Value& condition = true);
-  void atomic_add(const Value& address, const std::vector<Value>& addends);
+  void atomic_add(const Value& address, const std::vector<Value>& addends, DType dtype = DType::f32);
   std::vector<Value> load_shared(const SharedAddress& from, Type type, int bytes);
   void store_shared(const SharedAddress& to, const std::vector<Value>& words);
   std::vector<Value> load_matrix(const SharedAddress& row, int matrices, bool transpose);
@@ -68,6 +68,8 @@ class Builder : public FunctionBuilder {
   std::vector<Value> load_transposed(const SharedAddress& from);
 
   void copy_async(const SharedAddress& to, const Value& from, const Value& condition = true);
+  void load_to_shared(const SharedAddress& to, const Value& base, const Value& offset, int bytes,
+                      const Value& condition = true);
   void bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier);
   void tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at, const SharedAddress& barrier);
   void tensor_store(const SharedAddress& from, const Value& map, const Coordinates& at);
@@ -96,6 +98,10 @@ class Builder : public FunctionBuilder {
   void grow_registers(int count);
   void shrink_registers(int count);
 
+  void schedule_group(Unit unit, int count);
+  void schedule_fence();
+  void set_priority(int priority);
+
  private:
   void region(const Value& condition, bool uniform, const Body& then, const Body& otherwise);
   std::vector<Value> access(Op op, const std::vector<Type>& results, const Value& address, std::vector<Value> rest,
@@ -112,7 +118,9 @@ class ProgramBuilder {
  public:
   ProgramBuilder(const TargetInfo& target, std::string description);
 
-  const TargetInfo& target() const { return *program_.target; }
+  const TargetInfo& target() const { return usable_; }
+  /// Builds as if the target lacked the feature.
+  void forgo(Feature feature) { usable_.forgo(feature); }
 
   /// A number that each call supplies, as a value of the recipe.
   Value input(const std::string& name, Type type = Type::i64);
@@ -127,6 +135,7 @@ class ProgramBuilder {
 
  private:
   Program program_;
+  TargetInfo usable_;
   FunctionBuilder recipe_;
   std::map<std::string, Value> inputs_;
   Value workspace_bytes_ = std::int64_t{0};

@@ -57,10 +57,11 @@ constexpr int matrix_side = 8;
 constexpr int chunk_bytes = 16;
 
 /// The swizzle of TMA and wgmma for rows of 32, 64 or 128 bytes: a chunk's place in its row is XORed with the number
-/// of its 128-byte line. `Address` is an integer or a value of the IR.
+/// of its 128-byte line. A larger `granule` keeps that many bytes together. `Address` is an integer or a value of the
+/// IR.
 template <class Address>
-Address swizzle(const Address& address, int row_bytes) {
-  return address ^ ((address >> 3) & (row_bytes - chunk_bytes));
+Address swizzle(const Address& address, int row_bytes, int granule = chunk_bytes) {
+  return address ^ ((address >> 3) & (row_bytes - granule));
 }
 
 /// The pattern repeats after this many bytes, so a swizzled tile starts at a multiple of it.

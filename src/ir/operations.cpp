@@ -55,17 +55,20 @@ constexpr auto table = std::to_array<OpInfo>({
     // The first operand is an address. Two bytes travel in the low half of a register.
     {Op::load_global, "load_global", "w*", "lp", observes, "bytes"},  // zeros where the predicate is false
     {Op::store_global, "store_global", "", "lpw*", acts, "bytes"},
-    {Op::atomic_add, "atomic_add", "", "lf*", acts},  // to global memory, in no particular order
+    {Op::atomic_add, "atomic_add", "", "lw*", acts, "dtype"},  // to global memory, in no particular order
     {Op::load_shared, "load_shared", "w*", "i", observes, "buffer bytes"},
     {Op::store_shared, "store_shared", "", "iw*", acts, "buffer bytes"},
     {Op::load_matrix, "load_matrix", "i*", "i", observes, "buffer transpose", Feature::warp_matrix, whole_warp},
     {Op::store_matrix, "store_matrix", "", "ii*", acts, "buffer transpose", Feature::store_matrix, whole_warp},
 
     // Each lane names four 16-bit elements. Lane l gets element l % 4 of lanes l / 16 · 16 + l / 4 % 4 + {0, 4, 8, 12}.
-    {Op::load_transposed, "load_transposed", "ii", "i", observes, "buffer", Feature::wide_mfma, whole_warp},
+    {Op::load_transposed, "load_transposed", "ii", "i", observes, "buffer", Feature::transposing_reads, whole_warp},
 
     // Shared address, global address, and how many of the 16 bytes to read; the rest become zeros.
     {Op::copy_async, "copy_async", "", "ili", acts, "buffer", Feature::warp_matrix},
+    // Shared and global address, both the warp's; the lane's unsigned offset from the second; whether to read or to
+    // give zeros. The lanes' bytes land side by side.
+    {Op::load_to_shared, "load_to_shared", "", "ilip", acts, "buffer bytes", Feature::mfma},
     // Shared address, global address, barrier.
     {Op::bulk_load, "bulk_load", "", "ili", acts, "buffer bytes", Feature::warpgroups},
     // Tensor map, four coordinates, shared address, barrier.
@@ -94,6 +97,11 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::grow_registers, "grow_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
     {Op::shrink_registers, "shrink_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
 
+    // The compiler should put `count` instructions of the Unit `index` next. No matmul or access to memory passes a
+    // fence, but arithmetic may.
+    {Op::schedule_group, "schedule_group", "", "", acts, "index count", Feature::scheduling},
+    {Op::schedule_fence, "schedule_fence", "", "", acts, "", Feature::scheduling},
+    {Op::set_priority, "set_priority", "", "", acts, "index", Feature::scheduling},
     {Op::begin_if, "if", "", "p", acts, "uniform"},
     {Op::begin_else, "else", "", "", acts},
     {Op::end_if, "end_if", "", "", acts},

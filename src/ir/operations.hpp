@@ -65,6 +65,7 @@ enum class Op : std::uint8_t {
 
   // Copies and matmuls that take effect later, and their waits.
   copy_async,
+  load_to_shared,
   bulk_load,
   tensor_load,
   tensor_store,
@@ -89,6 +90,10 @@ enum class Op : std::uint8_t {
   grow_registers,
   shrink_registers,
 
+  // How fast, never what.
+  schedule_group,
+  schedule_fence,
+  set_priority,
   // Structured control flow, as brackets in a flat list.
   begin_if,
   begin_else,

@@ -37,6 +37,9 @@ struct Operand {
 /// Each kind of asynchronous work is committed in groups, and waited for, apart from the others.
 enum class Queue : std::uint8_t { copies, tensor_stores, matmuls };
 
+/// What a scheduling group is made of.
+enum class Unit : std::uint8_t { matrix, exponential };
+
 /// What an instruction knows at compile time. The operation table says which fields each one reads.
 struct Attributes {
   int index = 0;

@@ -15,18 +15,24 @@ constexpr unsigned bit(Feature feature) { return 1U << static_cast<int>(feature)
 constexpr unsigned ampere = bit(Feature::core) | bit(Feature::warp_matrix);
 constexpr unsigned blackwell = ampere | bit(Feature::store_matrix) | bit(Feature::vector_atomics);
 constexpr unsigned hopper = blackwell | bit(Feature::warpgroups);
+constexpr unsigned cdna2 = bit(Feature::core) | bit(Feature::mfma) | bit(Feature::scheduling);
+constexpr unsigned cdna3 = cdna2 | bit(Feature::bf16_atomics);
+constexpr unsigned cdna4 = cdna3 | bit(Feature::wide_mfma) | bit(Feature::transposing_reads);
 
 // A lane has 512 registers, but only half of them serve ordinary arithmetic. Kernels keep to those.
-constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int shared_bytes, unsigned features) {
+constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int shared_bytes, unsigned features,
+                          int banks, int chiplets) {
   return {.name = name,
           .aliases = aliases,
           .shared_bytes = shared_bytes,
-          .features = bit(Feature::core) | bit(Feature::mfma) | features,
+          .features = features,
           .forward_compatible = false,
           .vendor = Vendor::amd,
           .lanes = 64,
           .registers_per_thread = 256,
-          .registers_per_block = 131072};
+          .registers_per_block = 131072,
+          .banks = banks,
+          .chiplets = chiplets};
 }
 
 constexpr auto table = std::to_array<TargetInfo>({
@@ -36,9 +42,9 @@ constexpr auto table = std::to_array<TargetInfo>({
     {"sm_90a", "sm_90 h100 h200 h800 h20 gh200", 227 * kibibyte, hopper, 90, 80, 120, false},
     {"sm_100", "b100 b200 gb200", 227 * kibibyte, blackwell, 100, 86, 127},
     {"sm_120", "rtx5090", 99 * kibibyte, blackwell, 120, 87, 128},
-    cdna("gfx90a", "mi210 mi250 mi250x", 64 * kibibyte, 0),
-    cdna("gfx942", "mi300 mi300a mi300x mi325x", 64 * kibibyte, 0),
-    cdna("gfx950", "mi350x mi355x", 160 * kibibyte, bit(Feature::wide_mfma)),
+    cdna("gfx90a", "mi210 mi250 mi250x", 64 * kibibyte, cdna2, 32, 1),
+    cdna("gfx942", "mi300 mi300a mi300x mi325x", 64 * kibibyte, cdna3, 32, 8),
+    cdna("gfx950", "mi350x mi355x", 160 * kibibyte, cdna4, 64, 8),
 });
 
 }  // namespace

@@ -22,8 +22,14 @@ enum class Feature : std::uint8_t {
   warpgroups,
   /// AMD's matrix instructions.
   mfma,
-  /// Those of twice the depth, and the read from LDS that transposes for them.
+  /// Those of twice the depth, and loads to LDS of 16 bytes a lane instead of 4.
   wide_mfma,
+  /// The read from LDS that transposes.
+  transposing_reads,
+  /// Hints on the order of instructions, and priorities of warps.
+  scheduling,
+  /// Atomic adds of a pair of bf16.
+  bf16_atomics,
 };
 
 enum class Vendor : std::uint8_t { nvidia, amd };
@@ -49,8 +55,13 @@ struct TargetInfo {
   int registers_per_thread = 255;
   int registers_per_block = 65536;
   int threads_per_block = 1024;
+  /// Of shared memory, four bytes wide each.
+  int banks = 32;
+  /// Each has an L2 cache of its own, and blocks are dealt to them in turn.
+  int chiplets = 1;
 
   bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
+  void forgo(Feature feature) { features &= ~(1U << static_cast<int>(feature)); }
 };
 
 /// Each vendor's oldest first.

@@ -60,7 +60,11 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
   const std::size_t operands = instruction.operands.size();
   const bool half = size_of(attributes.dtype) == 2;
   switch (instruction.op) {
-    case Op::atomic_add: return operands == 2 || (operands == 5 && target.has(Feature::vector_atomics));
+    case Op::atomic_add:
+      if (attributes.dtype == DType::bf16) return operands == 2 && target.has(Feature::bf16_atomics);
+      return operands == 2 || (operands == 5 && target.has(Feature::vector_atomics));
+    case Op::load_to_shared: return attributes.bytes == 4 || (attributes.bytes == 16 && target.has(Feature::wide_mfma));
+    case Op::set_priority: return attributes.index >= 0 && attributes.index <= 3;
     case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
     case Op::pack:
     case Op::unpack:

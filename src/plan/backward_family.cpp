@@ -11,6 +11,25 @@ namespace {
 
 namespace switches = attention::switches;
 
+// Without a transposing read, or the LDS for more keys, each warp gets one square of them.
+Tiling preferred_on_cdna(const attention::Variant& variant, const ir::TargetInfo& target) {
+  const bool roomy = target.shared_bytes >= 128 * kibibyte;
+  const bool paired = variant.head_dim > 128;
+  Tiling tiling{.block_m = roomy && variant.head_dim < 128 ? 64 : 32,
+                .block_n = roomy                    ? 256
+                           : variant.head_dim <= 64 ? 128
+                                                    : 64,
+                .warps = roomy ? 8 : 4,
+                .stages = 2};
+  if (paired)
+    tiling = {.block_m = roomy ? 32 : 16, .block_n = roomy ? 64 : 32, .warps = tiling.warps, .stages = roomy ? 2 : 1};
+  tiling.switches = {{switches::split, variant.deterministic},
+                     {switches::paired_warps, paired},
+                     {switches::values_in_registers, !paired}};
+  if (target.has(ir::Feature::bf16_atomics)) tiling.switches[switches::bf16_atomics] = false;
+  return tiling;
+}
+
 // The largest tiles need an H100's shared memory, and fit its registers with none to spare.
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
   const attention::Variant& variant = request.variant;
@@ -22,11 +41,7 @@ Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& targe
                   2,
                   {{switches::split, variant.deterministic}, {switches::paired_warps, paired}}};
   };
-  if (target.vendor == ir::Vendor::amd) {
-    Tiling single_stage = variant.head_dim <= 128 ? tiling(32, 64, 4, false) : tiling(16, 32, 4, true);
-    single_stage.stages = 1;
-    return single_stage;
-  }
+  if (target.vendor == ir::Vendor::amd) return preferred_on_cdna(variant, target);
   const bool modest = target.shared_bytes < 128 * kibibyte || variant.strides == Strides::any;
   if (variant.head_dim <= 64) return tiling(32, variant.strides == Strides::any ? 64 : 128, 4, false);
   if (modest && variant.head_dim <= 128) return tiling(32, 64, 4, true);
@@ -55,6 +70,10 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
   const int together = tiling.kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
   const int halves = tiling.uses(switches::paired_warps) ? 2 : 1;
   if (variant.deterministic && !tiling.uses(switches::split)) return "a deterministic backward needs split=on";
+  if (tiling.uses(switches::bf16_atomics) && (tiling.uses(switches::split) || variant.dtype != DType::bf16)) {
+    return "bf16-atomics needs bf16 tensors and split=off";
+  }
+  if (tiling.uses(switches::values_in_registers) && halves == 2) return "values-in-registers needs paired-warps=off";
   if (tiling.warps % (halves * together) != 0)
     return fmt::format("paired-warps needs a multiple of {} warps", 2 * together);
   if (tiling.block_n % (tile::square * tiling.warps / halves) != 0) {

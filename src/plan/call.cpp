@@ -5,7 +5,7 @@
 
 #include "ir/fragments.hpp"
 #include "support/text.hpp"
-#include "tile/layout.hpp"
+#include "tile/global_copy.hpp"
 
 namespace attnjit::plan {
 namespace {
@@ -24,7 +24,8 @@ bool has_aligned_strides(const NamedTensor& tensor) {
   const int chunk = ir::chunk_bytes / size_of(view.dtype);
   for (int axis = 0; axis < 3; ++axis) {
     const std::int64_t stride = view.strides[axis];
-    if (view.shape[axis] > 1 && (stride < 0 || stride >= max_tma_stride || (stride & (chunk - 1)) != 0)) return false;
+    const std::int64_t most = axis == 1 ? tile::GlobalMatrix::max_row_stride / size_of(view.dtype) : max_tma_stride - 1;
+    if (view.shape[axis] > 1 && (stride < 0 || stride > most || (stride & (chunk - 1)) != 0)) return false;
   }
   return view.strides[3] == 1 && reinterpret_cast<std::uintptr_t>(view.data) % ir::chunk_bytes == 0;
 }

@@ -61,7 +61,11 @@ class Search {
         target_(target),
         family_(family),
         preferred_(family.preferred(request, target)),
-        fields_(fields(preferred_.kind)) {}
+        fields_(fields(preferred_.kind)) {
+    for (const auto& [option, feature] : feature_switches) {
+      if (target.has(feature)) preferred_.switches[option] = true;
+    }
+  }
 
   const Tiling& preferred() const { return preferred_; }
 

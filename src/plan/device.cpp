@@ -95,6 +95,8 @@ void Device::download(void* destination, const void* source, std::size_t bytes, 
   if (bytes > 0) state_->device->copy(destination, source, bytes, stream);
 }
 
+std::map<std::string, BankCycles> Device::take_bank_cycles() const { return state_->device->take_bank_cycles(); }
+
 void Device::synchronize(Stream stream) const { state_->device->synchronize(stream); }
 
 double Device::time(const std::function<void()>& enqueue, Stream stream) const {

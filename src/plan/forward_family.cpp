@@ -16,9 +16,10 @@ namespace switches = attention::switches;
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
   const int head_dim = request.variant.head_dim;
   Tiling tiling{ScheduleKind::cooperative, 128, 64, 4, 2, {{switches::query_in_registers, false}}};
-  // Loads to LDS are synchronous, so a second stage would gain nothing.
-  if (target.vendor == ir::Vendor::amd)
-    return {tiling.kind, head_dim <= 128 ? 128 : 64, head_dim <= 128 ? 64 : 32, 4, 1, tiling.switches};
+  if (target.vendor == ir::Vendor::amd) {
+    return {tiling.kind, head_dim <= 128 ? 256 : 128,           head_dim <= 128 ? 64 : 32, 8,
+            2,           {{switches::query_in_registers, true}}};
+  }
   if (head_dim <= 64) {
     tiling.block_n = 96;
     tiling.stages = 1;

@@ -1,6 +1,7 @@
 #include "attnjit/generate.hpp"
 
 #include "emitters/amdgcn/emit.hpp"
+#include "emitters/amdgcn/resources.hpp"
 #include "emitters/ptx/emit.hpp"
 #include "emitters/ptx/toolchain.hpp"
 #include "ir/printer.hpp"
@@ -33,6 +34,9 @@ detail::Generated::Generated(const plan::Request& request, Target target) {
   plan::Choice choice = plan::choose(request, ir::describe(target));
   const plan::Tiling& tiling = choice.tiling;
   ir::ProgramBuilder builder(ir::describe(target), describe(request, tiling, target));
+  for (const auto& [option, feature] : plan::feature_switches) {
+    if (!tiling.uses(option)) builder.forgo(feature);
+  }
   choice.family->build(builder, request.variant, tiling);
   program = std::move(builder).finish();
   schedule = {tiling.kind, tiling.block_m, tiling.block_n, tiling.warps, tiling.stages, tiling.switches};

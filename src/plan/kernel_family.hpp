@@ -11,8 +11,13 @@ namespace attnjit::plan {
 
 using attention::Tiling;
 
+/// Every schedule has these switches, on by default, where the target has the feature.
+inline constexpr std::array feature_switches{
+    std::pair{attention::switches::transposing_reads, ir::Feature::transposing_reads},
+    std::pair{attention::switches::interleave, ir::Feature::scheduling}};
+
 struct KernelFamily {
-  /// The measured best, which may not fit a smaller GPU. Its switches are all that the family has.
+  /// The measured best, which may not fit a smaller GPU. Its switches are all the family's own.
   Tiling (*preferred)(const Request&, const ir::TargetInfo&);
   /// Why the kernels can't take a tiling, whatever memory there is.
   std::optional<std::string> (*objection)(const attention::Variant&, const Tiling&);

@@ -17,10 +17,31 @@ struct Sweep {
   Point start;
 };
 
-// Without cp.async the chunk goes through registers, and has arrived when this returns.
-void start_chunk(ir::Builder& builder, const ir::SharedAddress& to, const Value& from, const Value& exists) {
-  if (builder.target().has(ir::Feature::warp_matrix)) return builder.copy_async(to, from, exists);
-  builder.store_shared(to, builder.load_global(from, ir::Type::i32, ir::chunk_bytes, exists));
+// AMD's loads put a warp's bytes side by side, which is a few rows of one slab. So it is the source that is swizzled.
+void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
+                     bool checked) {
+  ir::Builder& builder = *team.builder;
+  const Offset extent = to.extent();
+  const int slab = to.slab_columns();
+  const bool wide = builder.target().has(ir::Feature::wide_mfma) && slab > square;
+  const int lane_elements = wide ? chunk_elements : 2;
+  const int rows = builder.target().lanes * lane_elements / slab;
+  const int row_warps = std::gcd(team.warps, extent.row / rows);
+  const int slab_warps = std::gcd(team.warps / row_warps, extent.column / slab);
+  const Point origin = position_of(team.warp, {{row_warps, {rows, 0}}, {slab_warps, {0, slab}}});
+  const Point lane = position_of(builder.lane(), {{slab / lane_elements, {0, lane_elements}}, {rows, {1, 0}}});
+  builder.when(row_warps * slab_warps == team.warps ? Value(true) : team.warp < row_warps * slab_warps, [&] {
+    for (int down = 0; down < extent.row; down += row_warps * rows) {
+      const Value row = origin.row + lane.row + down;
+      const Value offset = lane.row * narrow(from.row_stride) + to.column_stored_at({row, lane.column}) * element_bytes;
+      for (int across = 0; across < extent.column; across += slab_warps * slab) {
+        builder.load_to_shared(
+            to.unswizzled_address(origin + Offset{down, across}),
+            from.row_address(first_row + origin.row, down) + (origin.column + across) * element_bytes, offset,
+            lane_elements * element_bytes, checked ? within(first_row + row, from.rows) : true);
+      }
+    }
+  });
 }
 
 void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
@@ -35,18 +56,19 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
       const Value source = from.row_address(row, down) + sweep.start.column * element_bytes;
       const Value exists = checked ? within(row + down, from.rows) : true;
       for (int across = 0; across < extent.column; across += to.slab_columns()) {
-        start_chunk(builder, to.address(sweep.start + Offset{down, across}), source + across * element_bytes, exists);
+        builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes, exists);
       }
     });
   }
 }
 
-std::vector<Value> load_chunk(ir::Builder& builder, const GlobalMatrix& from, const Point& at) {
+std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at,
+                            int elements = chunk_elements) {
   const Value exists = within(at.row, from.rows);
   Value source = from.row_address(at.row, 0) + at.column * from.column_stride;
-  if (from.is_aligned()) return builder.load_global(source, ir::Type::i32, ir::chunk_bytes, exists);
-  std::vector<Value> words(chunk_elements / 2, 0);
-  for (int n = 0; n < chunk_elements; ++n, source = source + from.column_stride) {
+  if (from.is_aligned()) return builder.load_global(source, ir::Type::i32, elements * element_bytes, exists);
+  std::vector<Value> words(elements / 2, 0);
+  for (int n = 0; n < elements; ++n, source = source + from.column_stride) {
     words[n / 2] = words[n / 2] | builder.load_global(source, ir::Type::i32, element_bytes, exists)[0] << n % 2 * 16;
   }
   return words;
@@ -60,7 +82,7 @@ void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& f
     const Value chunk = pass * team.threads() + team.thread();
     const Point at{chunk / chunks_per_row, chunk % chunks_per_row * chunk_elements};
     builder.in_lanes(chunk < chunks, [&] {
-      builder.store_shared(to.address(at), load_chunk(builder, from, {first_row + at.row, at.column}));
+      builder.store_shared(to.address(at), load_run(builder, from, {first_row + at.row, at.column}));
     });
   });
 }
@@ -111,15 +133,31 @@ void store_elements(const RegisterTile& from, int row, const Value& address, con
 
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
   if (!from.is_aligned()) return load_elements(team, to, from, first_row);
+  const auto load = team.builder->target().has(ir::Feature::mfma) ? load_row_groups : load_chunks;
   team.builder->when((first_row >= 0) & (first_row + to.extent().row <= from.rows),
-                     [&] { load_chunks(team, to, from, first_row, false); },
-                     [&] { load_chunks(team, to, from, first_row, true); });
+                     [&] { load(team, to, from, first_row, false); }, [&] { load(team, to, from, first_row, true); });
 }
 
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes) {
-  for (int done = 0; done < bytes; done += team.threads() * ir::chunk_bytes) {
-    const Value offset = team.thread() * ir::chunk_bytes + done;
-    team.builder->in_lanes(offset < bytes, [&] { start_chunk(*team.builder, to + offset, from + offset, true); });
+  ir::Builder& builder = *team.builder;
+  const bool by_warp = builder.target().has(ir::Feature::mfma);
+  const int lane_bytes = by_warp ? 4 : ir::chunk_bytes;
+  for (int done = 0; done < bytes; done += team.threads() * lane_bytes) {
+    const Value offset = team.thread() * lane_bytes + done;
+    builder.in_lanes(offset < bytes, [&] {
+      if (!by_warp) return builder.copy_async(to + offset, from + offset);
+      builder.load_to_shared(to + (team.warp * builder.target().lanes * lane_bytes + done), from, offset, lane_bytes);
+    });
+  }
+}
+
+void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_row) {
+  const Layout& layout = to.layout();
+  const int run = layout.run();
+  for (std::size_t n = 0; n < layout.elements.size(); n += run) {
+    const std::vector<Value> words =
+        load_run(*to.team().builder, from, to.origin() + Point{first_row, 0} + layout.elements[n], run);
+    for (std::size_t word = 0; word < words.size(); ++word) to.registers()[n / 2 + word].set(words[word]);
   }
 }
 
@@ -145,8 +183,8 @@ void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matri
     Value product = 0.0F;
     for (int across = 0; across < extent.column; across += slab) {
       const Point at{first_row + row, sweep.start.column + across};
-      const std::vector<Value> left = load_chunk(builder, matrices[0], at);
-      const std::vector<Value> right = load_chunk(builder, matrices[1], at);
+      const std::vector<Value> left = load_run(builder, matrices[0], at);
+      const std::vector<Value> right = load_run(builder, matrices[1], at);
       for (int n = 0; n < chunk_elements; ++n) {
         product = fma(unpack(left[n / 2], n % 2, dtype), unpack(right[n / 2], n % 2, dtype), product);
       }

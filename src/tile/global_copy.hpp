@@ -16,6 +16,11 @@ struct GlobalMatrix {
   Value rows;
   /// In bytes. The constant 2 also promises that rows start at multiples of 16 bytes.
   Value column_stride;
+  /// In bytes. If the matrix is aligned, it is from 0 to `max_row_stride`.
+  Value row_stride;
+
+  /// AMD's loads to LDS reach up to 16 rows with an offset of 32 bits.
+  static constexpr std::int64_t max_row_stride = (std::int64_t{1} << 28) - 1;
 
   bool is_aligned() const { return column_stride.is(SharedTile::element_bytes); }
 };
@@ -25,6 +30,9 @@ void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from
 
 /// The same for plain bytes, aligned to 16.
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes);
+
+/// Fills a 16-bit tile with the rows from `first_row` on.
+void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_row);
 
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from);
 

@@ -30,6 +30,25 @@ std::vector<int> Layout::offsets(Axis axis, int granule) const {
   return {distinct.begin(), distinct.end()};
 }
 
+int Layout::run() const {
+  const auto across = std::ranges::find_if(lanes, [](const Digit& digit) { return digit.step.column != 0; });
+  return across->step.column;
+}
+
+const std::vector<Digit>& deep_operand_lanes() {
+  static const std::vector<Digit> lanes{{square, {1, 0}}, {4, {0, square / 2}}};
+  return lanes;
+}
+
+Layout operand_layout(const Team& team, Offset extent) {
+  Layout layout = accumulator_layout(team, extent);
+  if (!team.builder->target().has(ir::Feature::mfma) || extent.column % (2 * square) != 0) return layout;
+  // The second of two squares moves up beside the first.
+  for (Offset& element : layout.elements) element.column -= element.column / square % 2 * (square - layout.run());
+  layout.lanes = deep_operand_lanes();
+  return layout;
+}
+
 Layout accumulator_layout(const Team& team, Offset extent, int column_groups) {
   const ir::MatrixInstruction& mma = team.instruction();
   const int row_warps = team.warps / column_groups;

@@ -77,12 +77,22 @@ struct Layout {
   /// The distinct offsets along an axis, rounded down to multiples of `granule`, in order.
   std::vector<int> offsets(Axis axis, int granule = 1) const;
 
+  /// How many consecutive columns of a row a lane holds in consecutive elements.
+  int run() const;
+
   bool operator==(const Layout&) const = default;
 };
 
 /// How a matmul leaves its result. The warps form `column_groups` groups, which share out the columns; the warps of a
 /// group share out the rows.
 Layout accumulator_layout(const Team& team, Offset extent, int column_groups = 1);
+
+/// How to hold a left operand whose right one is stored with k along its rows. MFMAs take k in any order that both
+/// operands share, so there a lane takes 16 adjacent bytes of each.
+Layout operand_layout(const Team& team, Offset extent);
+
+/// The lanes of such an operand, which reaches over two squares.
+const std::vector<Digit>& deep_operand_lanes();
 
 /// The column groups in which `warps` read least shared memory for a matmul of this extent; 0 if they can't share it.
 int best_column_groups(MatrixUnit unit, int warps, Offset extent);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/arithmetic.hpp"
 #include "support/error.hpp"
 #include "tile/shared_copy.hpp"
 
@@ -22,6 +23,30 @@ struct Product {
     const std::vector<Variable> registers = square_registers(std::get<RegisterTile>(left), corner);
     return {registers.begin(), registers.end()};
   }
+
+  /// Whether k goes in the order of `operand_layout`.
+  bool is_deep() const {
+    if (const auto* registers = std::get_if<RegisterTile>(&left))
+      return registers->layout().lanes == deep_operand_lanes();
+    return builder().target().has(ir::Feature::mfma) && !left_in_shared()->is_transposed() && right.is_transposed();
+  }
+
+  /// A warp's operand for `depth` steps of k.
+  std::vector<Value> operand(Side side, Offset corner, int depth) const {
+    const Point origin = result.warp_origin();
+    const SharedTile* shared = side == Side::left ? left_in_shared() : &right;
+    const Point start = side == Side::left ? Point{origin.row, 0} : Point{0, origin.column};
+    const bool deep = is_deep() && depth > square;
+    if (deep && shared != nullptr) return load_deep_operand(builder(), *shared, start + corner);
+    std::vector<Value> words;
+    for (int k = 0; k < depth; k += square) {
+      const int step = deep ? k / 4 : k;
+      const Offset at = corner + (side == Side::left ? Offset{0, step} : Offset{step, 0});
+      std::ranges::copy(shared != nullptr ? load_square(builder(), *shared, start + at, side) : left_registers(at),
+                        std::back_inserter(words));
+    }
+    return words;
+  }
 };
 
 void multiply_fragments(const Product& product, Offset corner, std::span<const Value> left,
@@ -32,48 +57,113 @@ void multiply_fragments(const Product& product, Offset corner, std::span<const V
   sums.reserve(elements.size());
   for (const Offset element : elements) sums.push_back(add ? product.result.at(corner + element).get() : 0.0F);
   const DType dtype = product.right.dtype();
-  sums = builder.target().has(ir::Feature::mfma) ? builder.mfma(dtype, right, left, sums)
-                                                 : builder.mma(dtype, left, right, sums);
+  const std::size_t words = builder.target().has(ir::Feature::wide_mfma) ? left.size() : 2;
+  if (!builder.target().has(ir::Feature::mfma)) {
+    sums = builder.mma(dtype, left, right, sums);
+  } else {
+    for (std::size_t n = 0; n < left.size(); n += words)
+      sums = builder.mfma(dtype, right.subspan(n, words), left.subspan(n, words), sums);
+  }
   for (std::size_t n = 0; n < sums.size(); ++n) product.result.at(corner + elements[n]).set(sums[n]);
 }
 
-// The squares from `k` to `end`, which one instruction takes at once.
-void multiply_slice(const Product& product, int k, int end) {
-  const Point origin = product.result.warp_origin();
-  const auto gather = [&](auto load) {
-    std::vector<Value> words;
-    for (int at = k; at < end; at += square) std::ranges::copy(load(at), std::back_inserter(words));
-    return words;
-  };
-  const std::vector<int> rows = product.rows();
-  const SharedTile* shared = product.left_in_shared();
-  std::vector<std::vector<Value>> left;
-  left.reserve(rows.size());
-  for (const int row : rows) {
-    left.push_back(gather([&](int at) {
-      return shared != nullptr ? load_square(product.builder(), *shared, {origin.row + row, at}, Side::left)
-                               : product.left_registers({row, at});
-    }));
+// One operand on the right, and all that it is multiplied with.
+struct Step {
+  int k;
+  int depth;
+  int column;
+  /// For each square of rows. Only the first step of a slice along k has them.
+  std::vector<std::vector<Value>> left{};
+  std::vector<Value> right{};
+};
+
+std::vector<Step> steps_of(const Product& product) {
+  const int depth = product.right.extent().row;
+  const int slice = product.is_deep() || product.builder().target().has(ir::Feature::wide_mfma) ? 2 * square : square;
+  std::vector<Step> steps;
+  for (int k = 0; k < depth; k += slice) {
+    for (const int column : product.result.layout().offsets(Axis::column, square))
+      steps.push_back({k, std::min(slice, depth - k), column});
   }
-  const int width = product.result.team().instruction().n;
-  for (const int column : product.result.layout().offsets(Axis::column, square)) {
-    const auto right = gather([&](int at) {
-      return load_square(product.builder(), product.right, {at, origin.column + column}, Side::right);
-    });
-    const std::size_t words = right.size() * width / square;
-    for (std::size_t n = 0; n < rows.size(); ++n) {
-      for (int part = 0; part < square / width; ++part) {
-        multiply_fragments(product, {rows[n], column + part * width}, left[n],
-                           std::span(right).subspan(part * words, words), product.accumulate || k > 0);
-      }
-    }
-  }
+  return steps;
 }
 
+void load_operands(const Product& product, Step& step) {
+  if (step.column == 0) {
+    for (const int row : product.rows()) step.left.push_back(product.operand(Side::left, {row, step.k}, step.depth));
+  }
+  step.right = product.operand(Side::right, {step.k, step.column}, step.depth);
+}
+
+// Tells the compiler in which order to put a product's instructions, where the target takes such hints.
+class Interleaving {
+ public:
+  Interleaving(const Product& product, const std::vector<Step>& steps)
+      : builder_(product.builder()),
+        enabled_(builder_.target().has(ir::Feature::scheduling)),
+        after_softmax_(product.left_in_shared() == nullptr && !product.right.is_transposed()),
+        rows_(static_cast<int>(product.rows().size())),
+        last_slice_(steps.back().k),
+        weights_per_slice_(rows_ * square * steps[0].depth / builder_.target().lanes),
+        steps_per_slice_(static_cast<int>(std::ranges::count(steps, 0, &Step::k))) {}
+
+  /// How many steps before its use an operand is read. ptxas finds a good order by itself.
+  std::size_t reads_ahead() const { return enabled_ ? 2 : 0; }
+
+  // A product with no arithmetic of its own goes first, and leaves the gaps to the other warp's softmax.
+  void begin() const {
+    if (enabled_ && !after_softmax_) builder_.set_priority(1);
+    if (enabled_ && after_softmax_ && last_slice_ > 0)
+      builder_.schedule_group(ir::Unit::exponential, weights_per_slice_);
+  }
+
+  // The exponentials of the next slice go into the shadows of this one's MFMAs.
+  void after(const Step& step) const {
+    if (!enabled_) return;
+    for (int row = 0; row < rows_ && after_softmax_ && step.k < last_slice_; ++row) {
+      builder_.schedule_group(ir::Unit::matrix, 1);
+      builder_.schedule_group(ir::Unit::exponential, ceil_div(weights_per_slice_, rows_ * steps_per_slice_));
+    }
+    builder_.schedule_fence();
+  }
+
+  void end() const {
+    if (enabled_ && !after_softmax_) builder_.set_priority(0);
+  }
+
+ private:
+  ir::Builder& builder_;
+  bool enabled_;
+  bool after_softmax_;
+  int rows_;
+  int last_slice_;
+  int weights_per_slice_;
+  int steps_per_slice_;
+};
+
 void multiply_on_warps(const Product& product) {
-  const int depth = product.right.extent().row;
-  const int step = product.builder().target().has(ir::Feature::wide_mfma) ? 2 * square : square;
-  for (int k = 0; k < depth; k += step) multiply_slice(product, k, std::min(k + step, depth));
+  ensure(!product.is_deep() || product.right.is_transposed(), "the left operand's layout doesn't suit the right one");
+
+  const std::vector<int> rows = product.rows();
+  const int width = product.result.team().instruction().n;
+  std::vector<Step> steps = steps_of(product);
+  const Interleaving order(product, steps);
+  order.begin();
+  const Step* slice = steps.data();
+  for (std::size_t at = 0, loaded = 0; at < steps.size(); ++at) {
+    while (loaded < std::min(at + order.reads_ahead() + 1, steps.size())) load_operands(product, steps[loaded++]);
+    const Step& step = steps[at];
+    if (step.column == 0) slice = &step;
+    const std::size_t words = step.right.size() * width / square;
+    for (std::size_t n = 0; n < rows.size(); ++n) {
+      for (int part = 0; part < square / width; ++part) {
+        multiply_fragments(product, {rows[n], step.column + part * width}, slice->left[n],
+                           std::span(step.right).subspan(part * words, words), product.accumulate || step.k > 0);
+      }
+    }
+    order.after(step);
+  }
+  order.end();
 }
 
 // One wgmma takes 64 rows and all of a warp's columns.
@@ -110,6 +200,16 @@ void multiply(const Product& product) {
 }
 
 }  // namespace
+
+LeftOperand hold(const Team& team, const SharedTile& buffer, const GlobalMatrix& from, const Value& first_row) {
+  if (buffer.stages() > 0) {
+    start_load(team, buffer, from, first_row);
+    return buffer;
+  }
+  RegisterTile registers(team, operand_layout(team, buffer.extent()), buffer.dtype());
+  load(registers, from, first_row);
+  return registers;
+}
 
 void matmul(const RegisterTile& result, const LeftOperand& left, const SharedTile& right) {
   multiply({result, left, right, false});

@@ -3,12 +3,17 @@
 
 #include <variant>
 
+#include "tile/global_copy.hpp"
 #include "tile/register_tile.hpp"
 #include "tile/shared_tile.hpp"
 
 namespace attnjit::tile {
 
 using LeftOperand = std::variant<RegisterTile, SharedTile>;
+
+/// Loads a left operand for many products with transposed tiles: into `buffer`, where it arrives with the next group
+/// of `Queue::copies`, or into registers if that has no stages.
+LeftOperand hold(const Team& team, const SharedTile& buffer, const GlobalMatrix& from, const Value& first_row);
 
 // On warpgroups these only start the product: leave all three tiles alone until `wait_for_matmuls`.
 

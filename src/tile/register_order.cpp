@@ -59,13 +59,13 @@ std::vector<Value> load_registers(const RegisterTile& like, const ir::SharedAddr
 
 std::vector<Value> load_registers(const RegisterTile& like, const Value& from) {
   return load_runs(like, global_run(like), [&](ir::Builder& builder, const Value& offset, int bytes) {
-    return builder.load_global(from + offset, ir::Type::f32, bytes);
+    return builder.load_global(from + offset, like.registers()[0].operand().type, bytes);
   });
 }
 
 void add_registers_atomically(const Value& to, const RegisterTile& from) {
   store_runs(from, global_run(from), [&](ir::Builder& builder, const Value& offset, const auto& words) {
-    builder.atomic_add(to + offset, words);
+    builder.atomic_add(to + offset, words, from.dtype());
   });
 }
 

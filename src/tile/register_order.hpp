@@ -1,4 +1,4 @@
-// Float32 tiles in memory in the order of their registers. Every access is coalesced and free of bank conflicts, but
+// Tiles in memory in the order of their registers. Every access is coalesced and free of bank conflicts, but
 // only a tile of the same layout can make sense of them.
 #pragma once
 
@@ -6,7 +6,9 @@
 
 namespace attnjit::tile {
 
-inline int bytes_in_register_order(Offset extent) { return extent.row * extent.column * 4; }
+inline int bytes_in_register_order(Offset extent, DType dtype = DType::f32) {
+  return extent.row * extent.column * size_of(dtype);
+}
 
 void store_registers(const ir::SharedAddress& to, const RegisterTile& from);
 void store_registers(const Value& to, const RegisterTile& from);

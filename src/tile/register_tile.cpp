@@ -39,10 +39,15 @@ Point RegisterTile::warp_origin() const { return position_of(team_.warp, layout_
 Point RegisterTile::origin() const { return warp_origin() + position_of(team_.builder->lane(), layout_.lanes); }
 
 void RegisterTile::assign(const RegisterTile& source) const {
-  ensure(source.layout_ == layout_ && source.dtype_ == DType::f32, "assigning tiles of different layouts");
+  ensure(source.layout_ == layout_ && (source.dtype_ == DType::f32 || dtype_ == DType::f32), "assigning unlike tiles");
   const std::vector<Variable>& from = source.registers_;
   for (std::size_t n = 0; n < registers_.size(); ++n) {
-    registers_[n].set(dtype_ == DType::f32 ? from[n].get() : pack(from[2 * n], from[2 * n + 1], dtype_));
+    if (source.dtype_ == dtype_) {
+      registers_[n].set(from[n]);
+    } else {
+      registers_[n].set(dtype_ == DType::f32 ? unpack(from[n / 2], static_cast<int>(n % 2), source.dtype_)
+                                             : pack(from[2 * n], from[2 * n + 1], dtype_));
+    }
   }
 }
 
@@ -106,6 +111,7 @@ Value RegisterTile::across_lanes(Axis axis, Value value, Combine combine) const 
 Value RegisterTile::leads_line(Axis axis) const { return (team_.builder->lane() & lane_bits_within(axis)) == 0; }
 
 RegisterTile convert(const RegisterTile& source, DType dtype) {
+  if (source.dtype() == dtype) return source;
   RegisterTile result(source.team(), source.layout(), dtype);
   result.assign(source);
   return result;

@@ -39,8 +39,12 @@ class RegisterTile {
   Point warp_origin() const;
   Point origin() const;
 
-  /// Rounds a float32 tile of the same layout into this one.
+  /// Converts a tile of the same layout into this one. One of the two is float32.
   void assign(const RegisterTile& source) const;
+
+  void assign(const std::vector<Value>& values) const {
+    combine(values, [](const Value&, const Value& value) { return value; });
+  }
 
   // The rest is for float32 tiles.
   void fill(const Value& value) const;
@@ -77,6 +81,7 @@ inline RegisterTile accumulator(const Team& team, Offset extent, int column_grou
   return {team, accumulator_layout(team, extent, column_groups)};
 }
 
+/// The same registers, if the type is the same.
 RegisterTile convert(const RegisterTile& source, DType dtype);
 
 }  // namespace attnjit::tile

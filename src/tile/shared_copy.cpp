@@ -22,7 +22,7 @@ std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& fro
   const ir::Fragment& fragment = side == Side::left ? ir::transposed_mfma().a : ir::transposed_mfma().b;
   const Point start = position_of(builder.lane(), fragment.lanes) + corner;
   if (from.is_transposed() == (side == Side::right)) return builder.load_shared(from.address(start), ir::Type::i32, 8);
-  if (builder.target().has(ir::Feature::wide_mfma)) {
+  if (builder.target().has(ir::Feature::transposing_reads)) {
     const Point stored = position_of(builder.lane(), {{4, {0, 4}}, {square, {1, 0}}});
     return builder.load_transposed(from.address((from.is_transposed() ? stored.transposed() : stored) + corner));
   }
@@ -47,6 +47,12 @@ void for_squares(const Layout& layout, Visit visit) {
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
   if (builder.target().has(ir::Feature::mfma)) return load_mfma_operand(builder, from, corner, side);
   return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (side == Side::left));
+}
+
+std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner) {
+  const Point lane = position_of(builder.lane(), deep_operand_lanes());
+  return builder.load_shared(from.address((from.is_transposed() ? lane.transposed() : lane) + corner), ir::Type::i32,
+                             ir::chunk_bytes);
 }
 
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) {
@@ -87,7 +93,7 @@ std::vector<Value> load_line_values(const RegisterTile& tile, Axis axis, const i
   std::vector<Value> values;
   while (values.size() < offsets.size()) {
     const std::size_t next = values.size();
-    const int count = next + 1 < offsets.size() && offsets[next + 1] == offsets[next] + 1 ? 2 : 1;
+    const int count = axis == Axis::column ? tile.layout().run() : 1;
     const ir::SharedAddress address = array + (along(axis, tile.origin()) + offsets[next]) * 4;
     std::ranges::copy(tile.team().builder->load_shared(address, ir::Type::f32, 4 * count), std::back_inserter(values));
   }

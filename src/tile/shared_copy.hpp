@@ -11,6 +11,9 @@ enum class Side : std::uint8_t { left, right };
 /// A warp's square from `corner` on, as a left operand of the matrix instruction, or as right ones side by side.
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side);
 
+/// Two squares along k, which must run along the rows in memory, in the order of `operand_layout`.
+std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner);
+
 /// The registers of the square at this offset in a 16-bit tile, as a left operand.
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner);
 

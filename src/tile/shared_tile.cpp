@@ -17,7 +17,9 @@ SharedTile::SharedTile(ir::Builder& builder, std::string name, Offset extent, DT
                        int column_groups)
     : start_(builder.shared_buffer(std::move(name), stages * bytes(extent), ir::swizzle_alignment)),
       dtype_(dtype),
+      stages_(stages),
       slab_columns_(slab_columns(extent.column / column_groups)),
+      granule_bytes_(ir::chunk_bytes * builder.target().banks / 32),
       whole_(extent),
       extent_(extent) {
   ensure(extent.row % ir::matrix_side == 0 && slab_columns_ >= 16 && size_of(dtype) == element_bytes,
@@ -49,7 +51,8 @@ ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
   const auto [column, more_columns] = split_periods(stored.column, slab_columns());
   const auto offset = [&](const Value& across) {
     const Value in_slab = row * row_bytes() + across % slab_columns() * element_bytes;
-    return across / slab_columns() * slab_bytes() + (swizzled ? ir::swizzle(in_slab, row_bytes()) : in_slab);
+    return across / slab_columns() * slab_bytes() +
+           (swizzled ? ir::swizzle(in_slab, row_bytes(), granule_bytes_) : in_slab);
   };
   // Adding a constant that can't carry is an XOR, which commutes with the swizzle. One register then serves a whole
   // row.
@@ -61,6 +64,13 @@ ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
 
 ir::SharedAddress SharedTile::address(const Point& at) const { return locate(at, true); }
 ir::SharedAddress SharedTile::unswizzled_address(const Point& at) const { return locate(at, false); }
+
+// The swizzle is its own inverse.
+Value SharedTile::column_stored_at(const Point& at) const {
+  const Value row = split_periods(at.row, ir::matrix_side).first;
+  return ir::swizzle(row * row_bytes() + at.column * element_bytes, row_bytes(), granule_bytes_) % row_bytes() /
+         element_bytes;
+}
 
 Value SharedTile::descriptor(const Point& at) const {
   const auto [varying, constant] = ir::split_constant(unswizzled_address(at).address);

@@ -1,7 +1,8 @@
 // A matrix of 16-bit elements in shared memory, laid out so that no way of reading it has bank conflicts.
 //
 // Its columns are cut into slabs of 64, or of 32 or 16 where 64 doesn't divide them. A slab is stored row after row,
-// swizzled as TMA and wgmma expect. The same layout suits cp.async and ldmatrix.
+// swizzled as TMA and wgmma expect. The same layout suits cp.async and ldmatrix, and
+// CDNA's reads. With 64 banks, the swizzle moves chunks in pairs.
 #pragma once
 
 #include <numeric>
@@ -24,6 +25,7 @@ class SharedTile {
 
   Offset extent() const { return transposed_ ? extent_.transposed() : extent_; }
   DType dtype() const { return dtype_; }
+  int stages() const { return stages_; }
   int slab_columns() const { return slab_columns_; }
   /// Whether the view's columns are the rows in memory.
   bool is_transposed() const { return transposed_; }
@@ -38,6 +40,8 @@ class SharedTile {
   /// Where TMA or wgmma, which swizzle by themselves, should start. The row in memory must be a multiple of eight.
   ir::SharedAddress unswizzled_address(const Point& at) const;
   Value descriptor(const Point& at) const;
+  /// For copies that fill memory in order: the column that belongs where `at` would be with no swizzle.
+  Value column_stored_at(const Point& at) const;
 
  private:
   ir::SharedAddress locate(const Point& at, bool swizzled) const;
@@ -46,7 +50,9 @@ class SharedTile {
 
   ir::SharedAddress start_;
   DType dtype_;
+  int stages_;
   int slab_columns_;
+  int granule_bytes_;
   // These three count rows and columns as they lie in memory.
   Offset whole_;
   Offset extent_;

@@ -4,12 +4,16 @@
 
 namespace attnjit::tile {
 
+void start_group(ir::Builder& builder, const Value& wanted, const ir::Body& load) {
+  // AMD's waits count instructions, so they can only leave a group running if it is never empty while older ones run.
+  const ir::Body drain = [&] { builder.wait(ir::Queue::copies, 0); };
+  builder.when(wanted, load, builder.target().has(ir::Feature::mfma) ? drain : ir::Body());
+  builder.commit(ir::Queue::copies);
+}
+
 void staged_loop(ir::Builder& builder, const Value& steps, int stages, const StagedStep& load,
                  const StagedStep& compute) {
-  const auto start = [&](const Value& step) {
-    builder.when(step < steps, [&] { load(step, step % stages); });
-    builder.commit(ir::Queue::copies);
-  };
+  const auto start = [&](const Value& step) { start_group(builder, step < steps, [&] { load(step, step % stages); }); };
   const int ahead = stages - 1;
   for (int step = 0; step < ahead; ++step) start(step);
   builder.repeat(steps, [&](const Value& step) {

@@ -9,6 +9,9 @@ namespace attnjit::tile {
 
 using StagedStep = std::function<void(const Value& step, const Value& stage)>;
 
+/// Makes a group of `Queue::copies`: those that `load` starts, or none if they aren't `wanted`.
+void start_group(ir::Builder& builder, const Value& wanted, const ir::Body& load);
+
 /// `load` starts a step's copies, and is called in order of steps. Copies that were started before the loop arrive
 /// with the first. The block synchronises before each `compute`.
 void staged_loop(ir::Builder& builder, const Value& steps, int stages, const StagedStep& load,

@@ -165,4 +165,24 @@ TEST_CASE("A plan refuses a workspace that is missing, short or misaligned", "[b
   }
 }
 
+TEST_CASE("dQ can be added up in bf16 where the target has such atomics", "[backward]") {
+  const Backend backend{Device::open(GENERATE("sim:gfx942", "sim:gfx950")), ScheduleKind::cooperative};
+  Config config{.head_dim = 64, .mask = {.causal = true}, .schedule = {.switches = {{"bf16-atomics", true}}}};
+  check_attention(backend, config, Shape{1, 4, 2, 300, 600}, Pass::backward);
+  const auto refusal = [&](const char* target) {
+    return message_of<UsageError>([&] { generate(config, Pass::backward, Target::parse(target)); });
+  };
+  CHECK_THAT(refusal("gfx90a"), says("no switch 'bf16-atomics'"));
+  config.dtype = DType::f16;
+  CHECK_THAT(refusal("gfx942"), says("needs bf16 tensors"));
+}
+
+TEST_CASE("Every tile is computed, however the heads divide among chiplets", "[backward]") {
+  const Backend backend{Device::open("sim:gfx942", {.multiprocessors = 24}), ScheduleKind::cooperative};
+  for (const Shape shape :
+       {Shape{2, 8, 4, 300, 140}, Shape{3, 4, 2, 300, 140}, Shape{5, 8, 8, 40, 140}, Shape{1, 3, 3, 300, 140}}) {
+    check_attention(backend, {.head_dim = 32, .mask = {.causal = true}}, shape, Pass::backward);
+  }
+}
+
 }  // namespace attnjit::test

@@ -1,5 +1,7 @@
 """Code for AMD GPUs, and the HIP runtime on a stand-in for AMD's."""
 
+import itertools
+import os
 import re
 import struct
 import sys
@@ -35,18 +37,34 @@ class Code(ProgramTest):
             self.assertIn("global_atomic_add_f32", isa)
             self.assertNotIn("cmpswap", isa)
 
-    def test_defaults_need_no_scratch_at_the_usual_head_dims(self):
-        for target, head_dim, flags in [
-            ("gfx90a", 128, "--pass backward --causal"),
-            ("gfx90a", 64, "--dtype f16"),
-            ("gfx942", 128, "--causal"),
-            ("gfx942", 64, "--pass backward --deterministic"),
-            ("gfx950", 128, "--pass backward --dtype f16"),
-            ("gfx950", 64, "--strides any"),
-        ]:
-            output = self.attnjit(f"explain --target {target} --head-dim {head_dim} {flags}")[0]
+    def test_defaults_compile_and_at_the_usual_head_dims_are_lean(self):
+        passes = ("--pass forward", "--pass backward", "--pass backward --deterministic")
+        chosen = list(itertools.product(("gfx90a", "gfx942", "gfx950"), (64, 128), passes, ["--causal"]))
+        if os.environ.get("ATTNJIT_TEST_EXHAUSTIVE"):
+            options = [f"--dtype {dtype} {mask}" for dtype in ("f16", "bf16") for mask in ("", "--causal")]
+            chosen = itertools.product(("gfx90a", "gfx942", "gfx950"), (32, 64, 96, 128, 192, 256), passes, options)
+        for target, head_dim, *flags in chosen:
+            output = self.attnjit(f"explain --target {target} --head-dim {head_dim} {' '.join(flags)}")[0]
+            self.assertRegex(output, r"occupancy +[1-8]")
+            if head_dim not in (64, 128):
+                continue
             self.assertEqual(set(re.findall(r"spills +(\d+)", output)), {"0"}, output)
-            self.assertRegex(output, r"registers +[1-9]")
+            loops = re.findall(r"loop +(\d+) matmuls.*\n +([\d.]+) vector.*; (\d+) matmuls run under", output)
+            self.assertEqual(len(loops), 2 if "deterministic" in flags[0] else 1, output)
+            for matmuls, vector, under_prefetch in loops:
+                self.assertEqual(matmuls, under_prefetch, output)
+                if (target, head_dim) == ("gfx950", 128):
+                    self.assertLessEqual(float(vector), 8, output)
+
+    def test_switches_take_instructions_out_and_put_them_in(self):
+        dump = "dump --target gfx950 --head-dim 32 --emit isa --pass backward"
+        usual = self.attnjit(dump)[0]
+        changed = self.attnjit(
+            f"{dump} --switch transposing-reads=off --switch interleave=off --switch bf16-atomics=on"
+        )[0]
+        for mnemonic in ("ds_read_b64_tr_b16", "s_setprio", "global_atomic_add_f32"):
+            self.assertEqual((mnemonic in usual, mnemonic in changed), (True, False), mnemonic)
+        self.assertIn("global_atomic_pk_add_bf16", changed)
 
     def test_without_llvm_the_rest_still_works(self):
         missing = {"ATTNJIT_LLVM_LIBRARY": "missing.so"}
@@ -68,7 +86,7 @@ class StandIn(ProgramTest):
         text = self.attnjit("dump --like in.safetensors --target gfx942")[0]
         names = re.findall(r"%(\w+)", re.search(r"@attnjit_forward\((.*)\)", text)[1])
         errors = self.attnjit(f"{RUN} --scale 2", STAND_IN_ARGUMENTS=str(len(names)))[1]
-        values = re.search(r"launch on 1: 12 x 256: (.*)", errors)[1].split()
+        values = re.search(r"launch on 1: 12 x 512: (.*)", errors)[1].split()
         got = dict(zip(names, map(int, values), strict=True))
         wanted = {"queries": 5, "keys": 7, "group": 2, "scale": 0x40000000, "q_stride1": 256, "k_stride0": 896}
         self.assertEqual({name: got[name] for name in wanted}, wanted)

@@ -39,7 +39,8 @@ TEST_CASE("What is left open adapts to what is set", "[plan]") {
   CHECK(chosen({.head_dim = 128}).kind == ScheduleKind::specialised);
   CHECK(chosen({.head_dim = 128}, "sm_90a", {.strides = Strides::any}).kind == ScheduleKind::cooperative);
   CHECK(chosen({.head_dim = 128, .schedule = {.block_m = 64}}).warps == 4);
-  const Schedule deep = chosen({.head_dim = 256, .schedule = {.stages = 2}}, "sm_86");
+  const Schedule deep =
+      chosen({.head_dim = 256, .schedule = {.stages = 2, .switches = {{"query-in-registers", false}}}}, "sm_86");
   CHECK(deep.stages == 2);
   CHECK(deep.block_n == 32);
 }

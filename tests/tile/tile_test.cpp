@@ -16,7 +16,7 @@ GlobalMatrix dense(const Value& address, Offset extent) {
   const auto row_address = [=](const Value& row, int further) {
     return address + (row + further) * (2 * extent.column);
   };
-  return {row_address, extent.row, 2};
+  return {row_address, extent.row, 2, std::int64_t{2} * extent.column};
 }
 
 float element(const Words& words, int index) { return from_f16(words[index / 2] >> index % 2 * 16); }
@@ -27,7 +27,7 @@ SharedTile load_input(const Rig& rig, const Team& team, Offset extent, bool tran
   start_load(team, tile, dense(rig.in, stored), 0);
   rig.builder.commit(ir::Queue::copies);
   rig.builder.wait(ir::Queue::copies, 0);
-  rig.builder.proxy_fence();
+  if (team.unit == MatrixUnit::warpgroup) rig.builder.proxy_fence();
   rig.builder.sync_block();
   return transposed ? tile.transposed() : tile;
 }
@@ -52,9 +52,10 @@ TEST_CASE("An accumulator's layout holds each element once", "[tile]") {
   CHECK(*seen.rbegin() == std::pair<ir::Word, ir::Word>{95, 159});
 }
 
-TEST_CASE("Matmuls are right on either unit, with either operand transposed, and with warps split by columns",
+TEST_CASE("Matmuls are right on every unit, with either operand transposed, and with warps split by columns",
           "[tile]") {
-  const MatrixUnit unit = GENERATE(MatrixUnit::warp, MatrixUnit::warpgroup);
+  const std::string target = GENERATE("sm_80", "sm_90a", "gfx942", "gfx950");
+  const MatrixUnit unit = target == "sm_90a" ? MatrixUnit::warpgroup : MatrixUnit::warp;
   const bool left_transposed = GENERATE(false, true);
   const bool right_transposed = GENERATE(false, true);
   const int groups = GENERATE(1, 2);
@@ -70,7 +71,7 @@ TEST_CASE("Matmuls are right on either unit, with either operand transposed, and
                             wait_for_matmuls(team);
                             store(dense(rig.out, {m, n}), 0, convert(result, DType::f16));
                           }};
-  const Words got = kernel.simulate();
+  const Words got = kernel.simulate(target);
   int wrong = 0;
   for (int at = 0; at < m * n; at += 7) {
     float sum = 0;
@@ -80,7 +81,7 @@ TEST_CASE("Matmuls are right on either unit, with either operand transposed, and
     }
     wrong += element(got, at) == sum ? 0 : 1;
   }
-  CAPTURE(unit, left_transposed, right_transposed, groups, k);
+  CAPTURE(target, left_transposed, right_transposed, groups, k);
   CHECK(wrong == 0);
 }
 

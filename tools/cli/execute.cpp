@@ -50,6 +50,11 @@ int check(const Flags& flags) {
   workload.launch();
   fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model,
              describe(code.schedule()));
+  for (const auto& [kernel, cycles] : device.take_bank_cycles()) {
+    if (cycles.reads.needed + cycles.writes.needed == 0) continue;
+    fmt::print("{}: bank conflicts add {} cycles to {} of reads, and {} to {} of writes\n", kernel,
+               cycles.reads.conflicts, cycles.reads.needed, cycles.writes.conflicts, cycles.writes.needed);
+  }
   return report(stdout, workload.check()) ? 0 : exit_failure;
 }
 

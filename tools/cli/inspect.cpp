@@ -1,4 +1,5 @@
 // The commands that only look: dump, explain and devices.
+#include <algorithm>
 #include <cstdio>
 
 #include <fmt/core.h>
@@ -19,6 +20,16 @@ std::string emit(const Code& code, const std::string& form) {
       fmt::format("--emit is '{}'; for this target use one of ir, {}, isa, binary", form, code.language()));
 }
 
+void explain_main_loop(const InstructionMix& mix) {
+  constexpr double large_matmul = 32 * 32 * 16;
+  fmt::print("  main loop      {} matmuls, {} vector, {} scalar, {} shared, {} global\n", mix.matmuls, mix.vector,
+             mix.scalar, mix.shared, mix.global);
+  fmt::print(
+      "                 {:.1f} vector and {:.1f} shared for each 32x32x16 product; {} matmuls run under a prefetch\n",
+      mix.vector * large_matmul / mix.multiply_adds, mix.shared * large_matmul / mix.multiply_adds,
+      mix.matmuls_under_prefetch);
+}
+
 void explain_kernels(const Code& code) {
   std::vector<KernelResources> resources;
   std::string why_unknown;
@@ -28,14 +39,17 @@ void explain_kernels(const Code& code) {
     why_unknown = error.what();
   }
   for (const KernelInfo& kernel : code.kernels()) {
+    const auto used = std::ranges::find(resources, kernel.name, &KernelResources::name);
+    const bool known = used != resources.end();
     fmt::print("\n{}\n  threads        {}\n  shared memory  {} bytes\n", kernel.name, kernel.threads,
-               kernel.shared_bytes);
-    for (const KernelResources& used : resources) {
-      if (used.name != kernel.name) continue;
-      fmt::print("  registers      {} a thread at launch\n  spills         {} bytes\n", used.registers,
-                 used.spilled_bytes);
-      for (const std::string& warning : used.warnings) fmt::print("  warning        {}\n", warning);
-    }
+               known ? used->shared_bytes.value_or(kernel.shared_bytes) : kernel.shared_bytes);
+    if (!known) continue;
+    fmt::print("  registers      {} a thread at launch\n  spills         {} bytes\n", used->registers,
+               used->spilled_bytes);
+    if (const std::optional<int> warps = used->occupancy)
+      fmt::print("  occupancy      {} warp(s) on each SIMD\n", *warps);
+    if (const std::optional<InstructionMix> mix = used->main_loop) explain_main_loop(*mix);
+    for (const std::string& warning : used->warnings) fmt::print("  warning        {}\n", warning);
   }
   if (!why_unknown.empty()) fmt::print("\nRegisters and spills are unknown: {}\n", why_unknown);
 }

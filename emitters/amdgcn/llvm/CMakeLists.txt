@@ -9,7 +9,7 @@ if(NOT LLD_FOUND)
   return()
 endif()
 
-add_library(attnjit_llvm MODULE back_end.cpp instructions.cpp lower.cpp $<TARGET_OBJECTS:attnjit_ir>
+add_library(attnjit_llvm MODULE back_end.cpp instructions.cpp lower.cpp waits.cpp $<TARGET_OBJECTS:attnjit_ir>
                                 $<TARGET_OBJECTS:attnjit_support>)
 target_include_directories(attnjit_llvm PRIVATE $<TARGET_PROPERTY:attnjit_amdgcn,INCLUDE_DIRECTORIES>)
 target_include_directories(attnjit_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${LLD_INCLUDE_DIRS})

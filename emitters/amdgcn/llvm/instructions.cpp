@@ -14,6 +14,17 @@ using llvm::Value;
 namespace intrinsic = llvm::Intrinsic;
 
 constexpr int global_space = 1;
+constexpr int buffer_space = 8;
+
+// The operand of s_waitcnt: how many accesses of global memory, and of LDS, may still be running.
+constexpr int wait_for(int global, int shared) { return global / 16 << 14 | shared << 8 | 7 << 4 | global % 16; }
+constexpr int any_global = 63;
+constexpr int any_shared = 15;
+
+// The masks of the scheduling hints.
+constexpr int matrix_instructions = 0x8;
+constexpr int transcendental_instructions = 0x400;
+constexpr int arithmetic_instructions = 0x6 | transcendental_instructions;
 
 class Lowering {
  public:
@@ -36,21 +47,27 @@ class Lowering {
       case Op::broadcast:
         return {call(intrinsic::amdgcn_readlane, {in_[0], builder_.getInt32(attributes_.index)}, in_[0]->getType())};
       case Op::any: return {builder_.CreateIsNotNull(call(intrinsic::amdgcn_ballot, {in_[0]}, builder_.getInt64Ty()))};
-      case Op::sync_warp: barrier(intrinsic::amdgcn_wave_barrier, "wavefront"); return {};
-      case Op::barrier_sync: barrier(intrinsic::amdgcn_s_barrier, "workgroup"); return {};
+      case Op::sync_warp: barrier(intrinsic::amdgcn_wave_barrier); return {};
+      case Op::barrier_sync: barrier(intrinsic::amdgcn_s_barrier); return {};
 
       case Op::load_global: return split(guarded(in_[1], [&] { return load(global_pointer()); }));
       case Op::store_global: guarded(in_[1], [&] { return store(global_pointer(), 2); }); return {};
       case Op::atomic_add: atomic_add(); return {};
-      case Op::load_shared: return split(load(shared_pointer()));
-      case Op::store_shared: store(shared_pointer(), 1); return {};
+      case Op::load_shared: return split(beside_prefetches(load(shared_pointer())));
+      case Op::store_shared: beside_prefetches(store(shared_pointer(), 1)); return {};
       case Op::load_transposed:
-        return split(call(intrinsic::amdgcn_ds_read_tr16_b64, {shared_pointer()}, vector_of(builder_.getInt16Ty(), 4)));
+        return split(beside_prefetches(
+            call(intrinsic::amdgcn_ds_read_tr16_b64, {shared_pointer()}, vector_of(builder_.getInt16Ty(), 4))));
+      case Op::load_to_shared: load_to_shared(); return {};
+      case Op::wait: wait_for_copies(); return {};
+      case Op::schedule_group: schedule_group(); return {};
+      case Op::schedule_fence:
+        call(intrinsic::amdgcn_sched_barrier, {builder_.getInt32(arithmetic_instructions)});
+        return {};
+      case Op::set_priority: call(intrinsic::amdgcn_s_setprio, {builder_.getInt16(attributes_.index)}); return {};
       case Op::mfma: return split(mfma());
 
-      // There are no asynchronous copies on these targets, so their queue is always empty.
       case Op::commit:
-      case Op::wait:
       case Op::comment: return {};
       default: internal_error("no AMDGCN for {}", describe(instruction_.op).name);
     }
@@ -136,11 +153,46 @@ class Lowering {
     return builder_.CreateBitCast(call(intrinsic::amdgcn_ds_bpermute, {source, word}), in_[0]->getType());
   }
 
-  void barrier(intrinsic::ID id, const char* scope_name) const {
-    const llvm::SyncScope::ID scope = builder_.getContext().getOrInsertSyncScopeID(scope_name);
+  // The fences only bind the compiler. Those of a workgroup would also wait for the prefetches.
+  void barrier(intrinsic::ID id) const {
+    const llvm::SyncScope::ID scope = builder_.getContext().getOrInsertSyncScopeID("wavefront");
     builder_.CreateFence(llvm::AtomicOrdering::Release, scope);
+    if (id == intrinsic::amdgcn_s_barrier)
+      call(intrinsic::amdgcn_s_waitcnt, {builder_.getInt32(wait_for(any_global, 0))});
     call(id, {});
     builder_.CreateFence(llvm::AtomicOrdering::Acquire, scope);
+  }
+
+  void wait_for_copies() const {
+    if (!context_.waits.contains(&instruction_)) return;
+    call(intrinsic::amdgcn_s_waitcnt, {builder_.getInt32(wait_for(context_.waits.at(&instruction_), any_shared))});
+  }
+
+  Value* beside_prefetches(Value* access) const {
+    llvm::cast<llvm::Instruction>(access)->setMetadata(llvm::LLVMContext::MD_noalias, context_.prefetches);
+    return access;
+  }
+
+  // The buffer is as long as can be. A lane gets zeros by asking for an offset past its end.
+  void load_to_shared() const {
+    constexpr std::uint32_t length = 0xfffffff0;
+    constexpr int whole_words = 0x27000;
+    Value* none = builder_.getInt32(0);
+    Value* base = builder_.CreateIntToPtr(call(intrinsic::amdgcn_readfirstlane, {in_[1]}, in_[1]->getType()),
+                                          builder_.getPtrTy(global_space));
+    Value* buffer = call(intrinsic::amdgcn_make_buffer_rsrc,
+                         {base, builder_.getInt16(0), builder_.getInt64(length), builder_.getInt32(whole_words)},
+                         {builder_.getPtrTy(buffer_space), base->getType()});
+    Value* offset = builder_.CreateSelect(in_[3], in_[2], builder_.getInt32(length));
+    Value* load = call(intrinsic::amdgcn_raw_ptr_buffer_load_lds,
+                       {buffer, shared_pointer(), builder_.getInt32(attributes_.bytes), offset, none, none, none});
+    llvm::cast<llvm::Instruction>(load)->setMetadata(llvm::LLVMContext::MD_alias_scope, context_.prefetches);
+  }
+
+  void schedule_group() const {
+    constexpr std::array masks{matrix_instructions, transcendental_instructions};
+    call(intrinsic::amdgcn_sched_group_barrier,
+         {builder_.getInt32(masks.at(attributes_.index)), builder_.getInt32(attributes_.count), builder_.getInt32(0)});
   }
 
   Value* global_pointer() const {
@@ -187,8 +239,10 @@ class Lowering {
   // Without these promises LLVM would use a compare-and-swap loop. They hold for ordinary device memory.
   void atomic_add() const {
     llvm::LLVMContext& context = builder_.getContext();
+    Value* addend =
+        attributes_.dtype == DType::f32 ? in_[1] : builder_.CreateBitCast(in_[1], vector_of(half_type(), 2));
     llvm::AtomicRMWInst* add =
-        builder_.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, global_pointer(), in_[1], llvm::Align(4),
+        builder_.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, global_pointer(), addend, llvm::Align(4),
                                  llvm::AtomicOrdering::Monotonic, context.getOrInsertSyncScopeID("agent"));
     for (const char* promise : {"amdgpu.no.fine.grained.memory", "amdgpu.ignore.denormal.mode"}) {
       add->setMetadata(promise, llvm::MDNode::get(context, {}));

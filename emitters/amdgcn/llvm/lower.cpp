@@ -1,6 +1,10 @@
 #include "emitters/amdgcn/llvm/lower.hpp"
 
+#include <llvm/IR/MDBuilder.h>
+
 #include "emitters/amdgcn/llvm/instructions.hpp"
+#include "emitters/amdgcn/llvm/waits.hpp"
+#include "support/arithmetic.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::amdgcn {
@@ -10,6 +14,14 @@ using ir::Op;
 
 constexpr int shared_space = 3;
 constexpr int shared_alignment = 16;
+// One wave on each of a compute unit's SIMDs.
+constexpr int simd_threads = 256;
+
+llvm::MDNode* new_alias_scope(llvm::LLVMContext& context, const char* name) {
+  llvm::MDBuilder metadata(context);
+  return llvm::MDNode::get(context,
+                           metadata.createAnonymousAliasScope(metadata.createAnonymousAliasScopeDomain(), name));
+}
 
 // Turns a kernel's regions into basic blocks and its variables into allocas, which LLVM promotes to registers.
 class KernelLowering {
@@ -17,7 +29,12 @@ class KernelLowering {
   KernelLowering(const ir::Kernel& kernel, const ir::TargetInfo& target, llvm::Module& module)
       : kernel_(kernel),
         builder_(module.getContext()),
-        context_{builder_, kernel, target, {}},
+        context_{builder_,
+                 kernel,
+                 target,
+                 {},
+                 copies_left_by_waits(kernel),
+                 new_alias_scope(module.getContext(), "prefetches")},
         function_(declare(module)) {
     builder_.SetInsertPoint(new_block("entry"));
     for (const ir::Register& each : kernel.registers) {
@@ -60,6 +77,13 @@ class KernelLowering {
     function->addFnAttr("uniform-work-group-size", "true");
     // MFMAs in ordinary registers, which the softmax can use with no copies.
     function->addFnAttr("amdgpu-agpr-alloc", "0");
+    // To fit more waves, LLVM would save registers by reading LDS only just before each use.
+    if (std::ranges::count(kernel_.body, Op::schedule_fence, &ir::Instruction::op) > 0) {
+      function->addFnAttr("amdgpu-waves-per-eu",
+                          fmt::format("1,{}", std::max(ceil_div(kernel_.threads, simd_threads), 2)));
+    }
+    // Otherwise each operand of a maximum costs an instruction to quiet a signalling NaN.
+    function->addFnAttr("amdgpu-ieee", "false");
     return function;
   }
 

@@ -1,0 +1,13 @@
+// What a kernel uses, read from the ISA that LLVM prints.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "attnjit/generate.hpp"
+
+namespace attnjit::amdgcn {
+
+std::vector<KernelResources> parse_resources(const std::string& isa);
+
+}  // namespace attnjit::amdgcn
