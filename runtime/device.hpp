@@ -22,7 +22,7 @@ struct Region {
 };
 
 /// The most that a kernel may have, so that a launch can keep its arguments on the stack.
-constexpr std::size_t max_parameters = 96;
+constexpr std::size_t max_parameters = 160;
 
 class Module {
  public:

@@ -19,3 +19,4 @@ endif()
 
 add_library(attnjit_bridge MODULE benchmark/bridge.cpp)
 target_link_libraries(attnjit_bridge PRIVATE attnjit::attnjit nlohmann_json::nlohmann_json)
+target_include_directories(attnjit_bridge PRIVATE .)

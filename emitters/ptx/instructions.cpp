@@ -68,6 +68,8 @@ std::string arithmetic(const Instruction& instruction) {
       return plain("xor", storage_type(type));
     case Op::shift_left: return plain("shl", storage_type(first));
     case Op::shift_right: return plain("shr", unsigned_type(first));
+    case Op::rotate_left: return fmt::format("shf.l.wrap.b32 {}, {}, {};", out, operand_text(in[0]), list(in));
+    case Op::multiply_wide: return plain("mul.wide", "u32");
     case Op::less: return plain("setp.lt", signed_type(type));
     case Op::less_equal: return plain("setp.le", signed_type(type));
     case Op::below: return plain("setp.lt", unsigned_type(type));
@@ -80,6 +82,10 @@ std::string arithmetic(const Instruction& instruction) {
     case Op::exp2: return plain("ex2.approx.ftz", "f32");
     case Op::log2: return plain("lg2.approx.ftz", "f32");
     case Op::reciprocal: return plain("rcp.approx.ftz", "f32");
+    case Op::sqrt: return plain("sqrt.approx.ftz", "f32");
+    case Op::tanh: return plain("tanh.approx", "f32");
+    case Op::to_float: return plain("cvt.rn", "f32.s32");
+    case Op::bit_cast: return plain("mov", "b32");
     case Op::widen: return plain("cvt", "s64.s32");
     case Op::narrow: return plain("cvt", "u32.u64");
     case Op::concatenate: return fmt::format("mov.b64 {}, {};", out, braced(in));
@@ -176,6 +182,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::store_global: return store_global(instruction);
     case Op::atomic_add:
       return format("red.global.add{}.f32 {}, {};", in.size() > 2 ? ".v4" : "", at(), words_text(in.subspan(1)));
+    case Op::fetch_increment: return format("atom.global.add.u32 {}, {}, 1;", list(out), at());
     case Op::load_shared: return format("ld.shared.{} {}, {};", memory_type(instruction, out), words_text(out), at());
     case Op::store_shared:
       return format("st.shared.{} {}, {};", memory_type(instruction, in.subspan(1)), at(), words_text(in.subspan(1)));
@@ -202,7 +209,8 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::proxy_fence: return "fence.proxy.async.shared::cta;";
 
     case Op::mma:
-      return format("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {1}, {2}, {3}, {4};", name(attributes.dtype),
+      return format("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32 {2}, {3}, {4}, {5};",
+                    32 / size_of(attributes.dtype), attributes.dtype == DType::f32 ? "tf32" : name(attributes.dtype),
                     braced(out), braced(in.first(4)), braced(in.subspan(4, 2)), braced(in.last(4)));
     case Op::wgmma: return wgmma(instruction);
     case Op::wgmma_fence: return "wgmma.fence.sync.aligned;";

@@ -7,6 +7,7 @@
 #include "attnjit/device.hpp"
 #include "attnjit/dtype.hpp"
 #include "attnjit/error.hpp"
+#include "attnjit/extras.hpp"
 #include "attnjit/forward.hpp"
 #include "attnjit/generate.hpp"
 #include "attnjit/target.hpp"

@@ -1,6 +1,7 @@
 // The backward pass: the gradients of q, k and v, from those of o and lse.
 #pragma once
 
+#include "attnjit/extras.hpp"
 #include "attnjit/plan.hpp"
 #include "attnjit/tensor.hpp"
 
@@ -22,6 +23,11 @@ struct BackwardTensors {
   Tensor dq{};
   Tensor dk{};
   Tensor dv{};
+  /// Those that forward had.
+  Extras extras{};
+  /// Optional. Each has the shape and the type of its input.
+  Tensor dbias{};
+  Tensor dsinks{};
 };
 
 ProblemClass classify(const BackwardTensors& tensors);

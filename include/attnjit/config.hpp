@@ -17,10 +17,22 @@ enum class Pass : std::uint8_t { forward, backward };
 /// Where the queries stand among the keys. A query's position is `row + keys - queries`, or `row` for top_left.
 enum class Align : std::uint8_t { bottom_right, top_left };
 
+/// A query at position q sees the keys from `q - left` to `q + right`. -1 is unbounded.
+struct Window {
+  int left = -1;
+  int right = -1;
+
+  auto operator<=>(const Window&) const = default;
+};
+
+/// A key is visible if every part of the mask lets it be.
 struct Mask {
   /// A query sees the keys up to and including its own position.
   bool causal = false;
   Align align = Align::bottom_right;
+  Window window{};
+  /// Unless it is 0, positions are cut into chunks of this many, and a query sees only its own.
+  int chunk = 0;
 
   auto operator<=>(const Mask&) const = default;
 };
@@ -45,12 +57,15 @@ struct Schedule {
   std::optional<int> stages{};
   /// Finer choices by name, such as {"ping-pong", false}. `Code::schedule()` lists those that a schedule has.
   std::map<std::string, bool> switches{};
+  /// Columns of an output that a block computes. Scores are computed again for each such slice of the head dim.
+  std::optional<int> block_d{};
 
   auto operator<=>(const Schedule&) const = default;
 };
 
 struct Config {
   DType dtype = DType::bf16;
+  /// Of q and k, from 1 to 512.
   int head_dim = 0;
   Mask mask{};
   /// Multiplies q·k. Any finite number; 1/sqrt(head_dim) if unset.
@@ -59,10 +74,16 @@ struct Config {
   bool deterministic = false;
   /// For the pass that this configuration is compiled for.
   Schedule schedule{};
+  /// Of v and o; `head_dim` if unset.
+  std::optional<int> head_dim_v{};
+  /// Unless it is 0, a scaled score becomes `softcap · tanh(score / softcap)`.
+  float softcap = 0;
+  /// The probability that a weight is dropped, from 0 up to but not including 1. `RunOptions` has the seed.
+  float dropout = 0;
 };
 
 enum class Strides : std::uint8_t {
-  /// The last axis is contiguous, every row starts at a multiple of 16 bytes, and no stride is negative.
+  /// The last axis is contiguous, every row starts and ends at a multiple of 16 bytes, and no stride is negative.
   aligned,
   /// Anything else. Elements are moved one at a time.
   any,
@@ -70,12 +91,26 @@ enum class Strides : std::uint8_t {
 
 enum class Length : std::uint8_t { short_rows, long_rows };
 
-/// The little that generated code assumes about its tensors. `classify` finds it.
+struct TensorClass {
+  DType dtype = DType::f32;
+  Strides strides = Strides::any;
+  /// Whether a bias or a mask has a single row, for all queries.
+  bool one_row = false;
+
+  auto operator<=>(const TensorClass&) const = default;
+};
+
+using TensorClasses = std::map<std::string, TensorClass, std::less<>>;
+
+/// The little that generated code assumes about its tensors. `classify` finds it, and a plan refuses tensors that are
+/// otherwise.
 struct ProblemClass {
-  /// A plan for aligned strides refuses other tensors.
+  /// Of the tensors that `tensors` doesn't name.
   Strides strides = Strides::aligned;
   /// Whether a query has at most 2048 keys. It only picks the default schedule: every plan takes every length.
   Length length = Length::long_rows;
+  /// By name: the `Extras` that are given and their gradients, and any other tensor that isn't aligned.
+  TensorClasses tensors{};
 
   auto operator<=>(const ProblemClass&) const = default;
 };

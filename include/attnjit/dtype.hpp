@@ -6,17 +6,30 @@
 
 namespace attnjit {
 
-enum class DType : std::uint8_t { f16, bf16, f32 };
+/// Attention computes in the first three. The others are for lengths, seeds and masks.
+enum class DType : std::uint8_t { f16, bf16, f32, i32, i64, boolean };
 
 /// Accepts the usual spellings in any letter case: "bf16", "bfloat16", "fp16", "half", "float32".
 DType parse_dtype(std::string_view text);
 std::string_view name(DType dtype);
 
 /// Bytes in one element.
-constexpr int size_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+constexpr int size_of(DType dtype) {
+  switch (dtype) {
+    case DType::boolean: return 1;
+    case DType::f16:
+    case DType::bf16: return 2;
+    case DType::i64: return 8;
+    default: return 4;
+  }
+}
+
+constexpr bool is_floating(DType dtype) { return dtype <= DType::f32; }
 
 /// Reads one element from host memory.
 float read_element(const void* element, DType dtype);
+/// The same, exactly, for a type that isn't floating.
+std::int64_t read_integer(const void* element, DType dtype);
 
 /// Writes one element to host memory, rounding to nearest even.
 void write_element(void* element, DType dtype, float value);

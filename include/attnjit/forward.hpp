@@ -1,6 +1,7 @@
 // The forward pass: o = softmax(scale · q·kᵀ) · v.
 #pragma once
 
+#include "attnjit/extras.hpp"
 #include "attnjit/plan.hpp"
 #include "attnjit/tensor.hpp"
 
@@ -11,11 +12,13 @@ struct ForwardTensors {
   ConstTensor q{};
   /// [batch, keys, kv_heads, head_dim]. Query head h uses KV head h / (heads / kv_heads).
   ConstTensor k{};
+  /// [batch, keys, kv_heads, head_dim_v]
   ConstTensor v{};
-  /// Shaped as q. A row that sees no key is zero.
+  /// [batch, queries, heads, head_dim_v]. A row that sees no key is zero.
   Tensor o{};
   /// Optional: [batch, heads, queries] in float32, the natural log of each row's sum of exponentials.
   Tensor lse{};
+  Extras extras{};
 };
 
 ProblemClass classify(const ForwardTensors& tensors);

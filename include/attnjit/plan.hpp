@@ -31,11 +31,11 @@ class Plan {
   const Schedule& schedule() const;
 
  private:
-  Plan(std::shared_ptr<const detail::Executable> executable, float scale)
-      : executable_(std::move(executable)), scale_(scale) {}
+  Plan(std::shared_ptr<const detail::Executable> executable, const Config& config)
+      : executable_(std::move(executable)), config_(std::make_shared<const Config>(config)) {}
 
   std::shared_ptr<const detail::Executable> executable_;
-  float scale_;
+  std::shared_ptr<const Config> config_;
 };
 
 }  // namespace attnjit

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "attnjit/device.hpp"
 
@@ -18,6 +19,9 @@ struct RunOptions {
   /// At least the plan's `workspace_size`, aligned to 16 bytes. If `forward` or `backward` get none, they take what
   /// they need from the driver's stream-ordered memory pool.
   Workspace workspace{};
+  /// These two choose dropout's mask. Give backward those that its forward had, and each forward a new pair.
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
 };
 
 }  // namespace attnjit

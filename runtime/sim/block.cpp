@@ -117,6 +117,7 @@ bool Block::execute(const Execution& execution) {
     case Op::load_global: load_global(execution); break;
     case Op::store_global: store_global(execution); break;
     case Op::atomic_add: atomic_add(execution); break;
+    case Op::fetch_increment: fetch_increment(execution); break;
     case Op::load_shared: load_shared(execution); break;
     case Op::store_shared: store_shared(execution); break;
     case Op::load_matrix: load_matrix(execution); break;

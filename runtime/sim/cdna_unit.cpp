@@ -17,6 +17,11 @@ using Factor = std::array<std::array<float, side>, max_depth>;
 // Lane l holds consecutive elements along k, from (l / 16) times their number on, of row or column l % 16.
 Factor read_factor(const Execution& execution, int first_operand, int words) {
   Factor factor;
+  if (execution.instruction.attributes.dtype == DType::f32) {
+    for (int lane = 0; lane < max_lanes; ++lane)
+      factor[lane / side][lane % side] = ir::to_float(execution.operand(first_operand)[lane]);
+    return factor;
+  }
   for (int element = 0; element < 2 * words; ++element) {
     const Lanes values = execution.operand(first_operand + element / 2);
     for (int lane = 0; lane < max_lanes; ++lane) {
@@ -48,11 +53,12 @@ void load_transposed(const Execution& execution) {
 void mfma(const Execution& execution) {
   constexpr int sums = 4;
   const int words = (static_cast<int>(execution.instruction.operands.size()) - sums) / 2;
+  const int depth = 16 * words / size_of(execution.instruction.attributes.dtype);
   const Factor a = read_factor(execution, sums, words);
   const Factor b = read_factor(execution, sums + words, words);
   std::array<std::array<float, side>, side> product{};
   for (int row = 0; row < side; ++row) {
-    for (int k = 0; k < 8 * words; ++k) {
+    for (int k = 0; k < depth; ++k) {
       for (int column = 0; column < side; ++column) product[row][column] += a[k][row] * b[k][column];
     }
   }

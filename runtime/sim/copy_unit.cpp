@@ -56,15 +56,17 @@ class Box {
   void for_chunks(Visit visit) const {
     for (int offset = 0; offset < range.bytes; offset += ir::chunk_bytes) {
       const ir::Word column = origin_[0] + offset % row_bytes() / 2;
-      ir::Word address = map_->address + 2 * column;
+      // It may wrap around.
+      std::uint64_t address = map_->address + 2 * column;
       ir::Word bytes = column < 0 ? 0 : std::clamp<ir::Word>(2 * (map_->sizes[0] - column), 0, ir::chunk_bytes);
       int rest = offset / row_bytes();
       for (int axis = 1; axis < std::ssize(origin_); rest /= map_->box[axis++]) {
         const ir::Word index = origin_[axis] + rest % map_->box[axis];
         if (index < 0 || index >= map_->sizes[axis]) bytes = 0;
-        if (bytes > 0) address += index * map_->strides[axis - 1];
+        if (bytes > 0) address += static_cast<std::uint64_t>(index) * map_->strides[axis - 1];
       }
-      visit(ir::swizzle(range.address + offset, row_bytes()) - range.address, address, static_cast<int>(bytes));
+      visit(ir::swizzle(range.address + offset, row_bytes()) - range.address, static_cast<ir::Word>(address),
+            static_cast<int>(bytes));
     }
   }
 
@@ -137,6 +139,13 @@ void atomic_add(const Execution& execution) {
     for (int n = 0; n < count; ++n) {
       std::atomic_ref(sums[n]).fetch_add(ir::to_float(execution.operand(1 + n)[lane]), std::memory_order_relaxed);
     }
+  });
+}
+
+void fetch_increment(const Execution& execution) {
+  execution.warp.write(execution.instruction.results[0], [&](int lane) {
+    std::byte* counter = execution.launch.global(execution.address(lane), 4, 4, Access::write);
+    return std::atomic_ref(*reinterpret_cast<std::int32_t*>(counter)).fetch_add(1, std::memory_order_relaxed);
   });
 }
 

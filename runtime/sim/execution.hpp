@@ -42,6 +42,7 @@ struct Execution {
 void load_global(const Execution& execution);
 void store_global(const Execution& execution);
 void atomic_add(const Execution& execution);
+void fetch_increment(const Execution& execution);
 void load_shared(const Execution& execution);
 void store_shared(const Execution& execution);
 void copy_async(const Execution& execution);

@@ -25,6 +25,12 @@ ir::Offset in_matrix(int lane, int half, bool transpose) {
 
 std::uint16_t half_of(ir::Word word, int half) { return static_cast<std::uint16_t>(word >> (16 * half)); }
 
+// A TF32 stands where the first of a pair would. The unit ignores its lowest 13 bits.
+float element_of(ir::Word word, int half, DType dtype) {
+  if (dtype != DType::f32) return from_half(half_of(word, half), dtype);
+  return half == 0 ? ir::to_float(word & ir::tf32_bits) : 0;
+}
+
 // Fragment::position for every lane and element.
 class Positions {
  public:
@@ -50,7 +56,7 @@ void unpack(const Execution& execution, Operands words, const Positions& positio
     const Lanes values = execution.warp.read(words[element / 2]);
     for (int lane = 0; lane < warp_size; ++lane) {
       const ir::Offset at = positions(lane, element);
-      matrix[at.row][at.column] = from_half(half_of(values[lane], element % 2), execution.instruction.attributes.dtype);
+      matrix[at.row][at.column] = element_of(values[lane], element % 2, execution.instruction.attributes.dtype);
     }
   }
 }

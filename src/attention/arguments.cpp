@@ -3,84 +3,56 @@
 #include <fmt/core.h>
 
 namespace attnjit::attention {
-namespace {
 
-enum TensorAxis : std::uint8_t { batch_axis, row_axis, head_axis, column_axis };
-
-Value shape(ir::ProgramBuilder& program, std::string_view tensor, int axis) {
-  return program.input(fmt::format("{}.shape.{}", tensor, axis), ir::Type::i32);
+TensorArguments::TensorArguments(ir::ProgramBuilder& program, const std::string& name)
+    : data(program.input(name + ".data")) {
+  for (int axis = 0; axis < tensor_axes; ++axis) {
+    shape[axis] = program.input(fmt::format("{}.shape.{}", name, axis), ir::Type::i32);
+    strides[axis] = program.input(fmt::format("{}.stride.{}", name, axis));
+  }
 }
 
-Value stride(ir::ProgramBuilder& program, std::string_view tensor, int axis) {
-  return program.input(fmt::format("{}.stride.{}", tensor, axis));
+TensorArguments::TensorArguments(const KernelContext& context, const std::string& name)
+    : TensorArguments(context.program, name) {
+  ir::Builder& builder = context.builder;
+  has_elements = builder.parameter(name + "_shortest", min(min(shape[0], shape[1]), min(shape[2], shape[3]))) > 0;
+  data = builder.parameter(name + "_data", data);
+  for (int axis = 0; axis < tensor_axes; ++axis) {
+    shape[axis] = builder.parameter(fmt::format("{}_shape{}", name, axis), shape[axis]);
+    strides[axis] = builder.parameter(fmt::format("{}_stride{}", name, axis), strides[axis]);
+  }
 }
 
-Value data_parameter(const KernelContext& context, const std::string& tensor) {
-  return context.builder.parameter(tensor + "_data", context.program.input(tensor + ".data"));
+Value TensorArguments::address(const std::vector<Value>& indices) const {
+  Value result = data;
+  for (std::size_t n = 0; n < indices.size(); ++n)
+    result = result + indices[n] * strides[tensor_axes - indices.size() + n];
+  return result;
 }
 
-Value stride_parameter(const KernelContext& context, std::string_view tensor, int axis) {
-  return context.builder.parameter(fmt::format("{}_stride{}", tensor, axis), stride(context.program, tensor, axis));
+std::vector<Value> TensorArguments::clamped(const std::vector<Value>& indices) const {
+  std::vector<Value> result(tensor_axes - indices.size(), 0);
+  for (const Value& index : indices)
+    result.push_back(index.is(0) ? index : max(min(index, shape[result.size()] - 1), 0));
+  return result;
 }
 
-}  // namespace
+Value Lookup::operator()(const std::string& tensor, const std::vector<Value>& indices) {
+  const TensorArguments& arguments = tensors_.try_emplace(tensor, context_, tensor).first->second;
+  const Value address = arguments.address(arguments.clamped(indices));
+  if (const auto found = elements_.find(address.operand()); found != elements_.end()) return found->second;
 
-Sizes Sizes::on_host(ir::ProgramBuilder& program) {
-  const Value heads = shape(program, "q", head_axis);
-  const Value kv_heads = shape(program, "k", head_axis);
-  return {.batch = shape(program, "q", batch_axis),
-          .heads = heads,
-          .kv_heads = kv_heads,
-          .queries = shape(program, "q", row_axis),
-          .keys = shape(program, "k", row_axis),
-          .group = heads / max(kv_heads, 1)};
+  const DType dtype = context_.variant.tensors.at(tensor).dtype;
+  Value element = context_.builder.load_global(address, dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32,
+                                               std::min(size_of(dtype), 4), arguments.has_elements)[0];
+  if (size_of(dtype) == 2) element = unpack(element, 0, dtype);
+  if (dtype == DType::boolean) element = element != 0;
+  return elements_[address.operand()] = element;
 }
 
-Sizes Sizes::pass_to(ir::Builder& builder) const {
-  return {.batch = builder.parameter("batch", batch),
-          .heads = builder.parameter("heads", heads),
-          .kv_heads = builder.parameter("kv_heads", kv_heads),
-          .queries = builder.parameter("queries", queries),
-          .keys = builder.parameter("keys", keys),
-          .group = builder.parameter("group", group)};
-}
-
-StridedTensor::StridedTensor(const KernelContext& context, const std::string& name)
-    : data_(data_parameter(context, name)),
-      rows_(context.builder.parameter(name + "_rows", shape(context.program, name, row_axis))) {
-  for (int axis = 0; axis < std::ssize(strides_); ++axis) strides_[axis] = stride_parameter(context, name, axis);
-  if (context.variant.strides == Strides::aligned) strides_[column_axis] = size_of(context.variant.dtype);
-}
-
-tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
-  const Value start = data_ + head.batch * strides_[batch_axis] + head.index * strides_[head_axis];
-  const auto row_address = [start, stride = strides_[row_axis]](const Value& row, int further) {
-    return start + row * stride + further * stride;
-  };
-  return {.row_address = row_address,
-          .rows = rows_,
-          .column_stride = strides_[column_axis],
-          .row_stride = strides_[row_axis]};
-}
-
-MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box) {
-  ir::ProgramBuilder& program = context.program;
-  // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `KeyBlocks`.
-  const auto size = [&](int axis) { return max(shape(program, name, axis), 1); };
-  const ir::TensorMap<Value> map{
-      .address = program.input(name + ".data"),
-      .sizes = {context.variant.head_dim, size(row_axis), size(head_axis), size(batch_axis)},
-      .strides = {stride(program, name, row_axis), stride(program, name, head_axis), stride(program, name, batch_axis)},
-      .box = {box.column, box.row, 1, 1}};
-  map_ = {.map = context.builder.tensor_map(name + "_map", map), .box = box};
-}
-
-RowTensor::RowTensor(const KernelContext& context, const std::string& name) : data_(data_parameter(context, name)) {
-  for (int axis = 0; axis < std::ssize(strides_); ++axis) strides_[axis] = stride_parameter(context, name, axis);
-}
-
-Value RowTensor::address(const Head& head, const Value& row) const {
-  return data_ + head.batch * strides_[0] + head.index * strides_[1] + row * strides_[2];
+Value Lookup::uniform(const std::string& tensor, const std::vector<Value>& indices) {
+  const Value element = (*this)(tensor, indices);
+  return element.type() == ir::Type::pred ? context_.builder.any(element) : context_.builder.broadcast(element);
 }
 
 }  // namespace attnjit::attention

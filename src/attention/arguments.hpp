@@ -1,14 +1,17 @@
-// A call's tensors and sizes, carried from the host's recipe into a kernel.
+// A call's numbers and small tensors, carried from the host's recipe into a kernel.
 //
-// The recipe's inputs are named "TENSOR.data", "TENSOR.shape.AXIS" and "TENSOR.stride.AXIS" (in bytes), "scale" and
-// "multiprocessors". A tensor that isn't given has a null address.
+// The recipe's inputs are named "TENSOR.data", "TENSOR.shape.AXIS" and "TENSOR.stride.AXIS" (in bytes), or after a
+// number of the call, such as "scale". Every tensor has four axes, the first ones of length 1 if it was given with
+// fewer. An axis of length 1 has a stride of 0, and a tensor that isn't given has a null address.
 #pragma once
 
+#include <array>
+#include <map>
 #include <string>
 
 #include "attention/variant.hpp"
-#include "tile/global_copy.hpp"
-#include "tile/tensor_copy.hpp"
+#include "expr/evaluate.hpp"
+#include "ir/builder.hpp"
 
 namespace attnjit::attention {
 
@@ -21,65 +24,45 @@ struct KernelContext {
   ir::Builder& builder;
   Variant variant;
   Tiling tiling;
+
+  /// A number of the call, as a parameter.
+  Value number(const std::string& name, ir::Type type) const {
+    return builder.parameter(name, program.input(name, type));
+  }
 };
 
-struct Sizes {
-  Value batch;
-  Value heads;
-  Value kv_heads;
-  Value queries;
-  Value keys;
-  /// Query heads for each KV head.
-  Value group;
+constexpr int tensor_axes = 4;
 
-  /// As values of the recipe.
-  static Sizes on_host(ir::ProgramBuilder& program);
+/// A tensor's address, shape and strides, as values of the recipe or as parameters of a kernel.
+struct TensorArguments {
+  TensorArguments(ir::ProgramBuilder& program, const std::string& name);
+  TensorArguments(const KernelContext& context, const std::string& name);
 
-  /// The same, as parameters of a kernel.
-  Sizes pass_to(ir::Builder& builder) const;
+  /// Indices count from the last axis back, and are not checked.
+  Value address(const std::vector<Value>& indices) const;
+  /// One for each axis, each the nearest that the tensor has.
+  std::vector<Value> clamped(const std::vector<Value>& indices) const;
+
+  Value data;
+  std::array<Value, tensor_axes> shape;
+  std::array<Value, tensor_axes> strides;
+  Value has_elements = true;
 };
 
-/// One head of one sequence.
-struct Head {
-  Value batch;
-  Value index;
-};
-
-/// A [batch, row, head, column] tensor, for a kernel's own loads and stores.
-class StridedTensor {
+/// Reads elements of the call's optional tensors, each once. It must not outlive the region that it is used in.
+class Lookup {
  public:
-  StridedTensor(const KernelContext& context, const std::string& name);
+  explicit Lookup(const KernelContext& context) : context_(context) {}
 
-  tile::GlobalMatrix operator[](const Head& head) const;
+  /// Indices are clamped, and an empty tensor reads as zero. Gives a float, a predicate, or an integer's low 32 bits.
+  Value operator()(const std::string& tensor, const std::vector<Value>& indices);
+  /// The same for indices that all lanes agree on, which it tells the compiler.
+  Value uniform(const std::string& tensor, const std::vector<Value>& indices);
 
  private:
-  Value data_;
-  Value rows_;
-  std::array<Value, 4> strides_;
-};
-
-/// The same, for TMA.
-class MappedTensor {
- public:
-  MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box);
-
-  tile::MappedMatrix operator[](const Head& head) const { return {map_, {head.index, head.batch}}; }
-
- private:
-  tile::TileMap map_;
-};
-
-/// A [batch, head, row] tensor of float32.
-class RowTensor {
- public:
-  RowTensor(const KernelContext& context, const std::string& name);
-
-  Value given() const { return data_ != 0; }
-  Value address(const Head& head, const Value& row) const;
-
- private:
-  Value data_;
-  std::array<Value, 3> strides_;
+  const KernelContext& context_;
+  std::map<std::string, TensorArguments> tensors_;
+  std::map<ir::Operand, Value> elements_;
 };
 
 }  // namespace attnjit::attention

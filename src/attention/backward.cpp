@@ -2,17 +2,22 @@
 
 #include "attention/backward_kernels.hpp"
 #include "attention/key_state.hpp"
+#include "attention/sinks.hpp"
+#include "attention/tensor_gradients.hpp"
 #include "tile/roles.hpp"
 
 namespace attnjit::attention {
 
 int query_gradient_groups(const Variant& variant, const Tiling& tiling) {
-  return best_column_groups(matrix_unit(tiling), tiling.warps, {tiling.block_m, variant.head_dim});
+  return best_column_groups(matrix_unit(tiling), tiling.warps, {tiling.block_m, variant.key_width});
 }
 
 Budget backward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   const bool specialised = tiling.kind == ScheduleKind::specialised;
-  return {.shared_bytes = KeyBuffers::Plan(variant, tiling, target).bytes,
+  int bytes = KeyBuffers::Plan(variant, tiling, target).bytes;
+  if (tiling.uses(switches::split) && bytes <= target.shared_bytes)
+    bytes = std::max(bytes, query_kernel_bytes(variant, tiling, target));
+  return {.shared_bytes = bytes,
           .registers = KeyState::registers(variant, tiling, target),
           .register_limit =
               (specialised ? tile::registers_per_consumer : tile::registers_per_thread)(target, tiling.warps)};
@@ -21,9 +26,12 @@ Budget backward_budget(const Variant& variant, const Tiling& tiling, const ir::T
 void build_backward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
   const BackwardPass pass(program, variant, tiling);
   build_prepare(pass);
+  build_clear_tensor_sums(pass);
   tiling.kind == ScheduleKind::specialised ? build_specialised_keys(pass) : build_cooperative_keys(pass);
   tiling.uses(switches::split) ? build_queries(pass) : build_convert_queries(pass);
-  build_sum_parts(pass);
+  if (!pass.parts.is(1)) build_sum_parts(pass);
+  build_convert_tensor_sums(pass);
+  if (variant.has("dsinks")) build_sink_gradient(pass);
 }
 
 }  // namespace attnjit::attention

@@ -12,6 +12,9 @@ void build_prepare(const BackwardPass& pass);
 void build_cooperative_keys(const BackwardPass& pass);
 void build_specialised_keys(const BackwardPass& pass);
 
+/// The shared memory that `build_queries` takes.
+int query_kernel_bytes(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
+
 /// dQ: computed if split, or else converted from its sums.
 void build_queries(const BackwardPass& pass);
 void build_convert_queries(const BackwardPass& pass);

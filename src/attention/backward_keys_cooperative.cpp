@@ -56,7 +56,7 @@ class CooperativeKeys {
     std::optional<tile::RegisterTile> values;
     if (tiling.uses(switches::values_in_registers)) {
       const tile::SharedTile shape = buffers_.owned(0, 0);
-      values.emplace(team_, operand_layout(team_, shape.extent()), shape.dtype());
+      values.emplace(team_, operand_layout(team_, shape.extent(), shape.dtype()), shape.dtype());
       load(*values, owned_[KeyBuffers::gradient_side][tile.kv_head], tile.first_key);
     }
     const QueryWalk ahead(tiles_, tile);
@@ -65,7 +65,7 @@ class CooperativeKeys {
         builder_, walk.steps(), tiling.stages, [&](const Value&, const Value& stage) { load_queries(ahead, stage); },
         [&](const Value& index, const Value& stage) {
           if (fused) builder_.when(index > 0, [&] { add_query_gradient(previous, index - 1); });
-          const KeyStep step{{walk.first_query(), tile.first_key}, 0, stage, values};
+          const KeyStep step{tile, walk.head(), walk.first_query(), 0, stage, values};
           state_.compute_score_gradients(step);
           if (fused) builder_.when(state_.holds_score_gradients(), [&] { state_.publish(index & 1); });
           state_.accumulate(step);

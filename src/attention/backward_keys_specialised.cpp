@@ -20,8 +20,6 @@ using tile::SharedTile;
 
 constexpr int loader_warps = 2;
 
-KeyTile to_tile(const WorkQueue::Message& words) { return {{words[0], words[1]}, words[2], words[3]}; }
-
 // What the producers and the consumers share.
 struct Pipeline {
   Pipeline(const KernelContext& context, const BackwardPass& pass)
@@ -33,7 +31,8 @@ struct Pipeline {
                       context.tiling.warps),
         weight_ring(context.builder, "P", buffers.plan.weight_stages, key_team_warps(context.tiling),
                     key_team_warps(context.tiling)),
-        work(context.builder, loader_warps + context.tiling.warps) {}
+        work(context.builder, loader_warps + context.tiling.warps, tiles.word_count(),
+             tiles_ahead(context, Side::keys)) {}
 
   KeyTiles tiles;
   KeyBuffers buffers;
@@ -44,8 +43,7 @@ struct Pipeline {
 void pick_tiles(const Pipeline& pipeline) {
   pipeline.tiles.context.builder.comment("Producer: pick the tiles");
   const WorkQueue::Writer queue(pipeline.work);
-  pipeline.tiles.for_each_tile(
-      [&](const KeyTile& tile) { queue.push({tile.kv_head.batch, tile.kv_head.index, tile.part, tile.first_key}); });
+  pipeline.tiles.for_each_tile([&](const KeyTile& tile) { queue.push(pipeline.tiles.to_words(tile)); });
   queue.close();
 }
 
@@ -57,12 +55,12 @@ void load_keys(const Pipeline& pipeline) {
   const std::array<MappedTensor, 2> tensors{{{context, "k", load_box(shape)}, {context, "v", load_box(shape)}}};
   const RingWriter writer(pipeline.owned_ring);
   WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
-    const KeyTile tile = to_tile(message);
+    const KeyTile tile = pipeline.tiles.from_words(message);
     builder.in_lanes(context.tiling.uses(switches::overlap_tiles) ? Value(false) : builder.elect(), [&] {
       for (const MappedTensor& tensor : tensors)
         prefetch(builder, shape.extent(), tensor[tile.kv_head], tile.first_key);
     });
-    writer.fill(2 * SharedTile::bytes(shape.extent()), [&](const Value& stage, const ir::SharedAddress& full) {
+    writer.fill(2 * shape.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
       for (const int side : {0, 1})
         start_load(builder, pipeline.buffers.owned(stage, side), tensors[side][tile.kv_head], tile.first_key, full);
     });
@@ -78,9 +76,10 @@ void load_queries(const Pipeline& pipeline) {
   const int statistics_bytes = QueryBlocks::statistics_bytes(context.tiling.block_m);
   const RingWriter writer(pipeline.streamed_ring);
   WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
-    const QueryWalk walk(pipeline.tiles, to_tile(message));
+    const KeyTile tile = pipeline.tiles.from_words(message);
+    const QueryWalk walk(pipeline.tiles, tile);
     builder.repeat(walk.steps(), [&](const Value&) {
-      writer.fill(2 * SharedTile::bytes(shape.extent()) + statistics_bytes,
+      writer.fill(2 * shape.bytes() + statistics_bytes + pipeline.buffers.bias.bytes(),
                   [&](const Value& stage, const ir::SharedAddress& full) {
                     for (const int side : {0, 1}) {
                       start_load(builder, pipeline.buffers.streamed(stage, side), tensors[side][walk.head()],
@@ -88,6 +87,7 @@ void load_queries(const Pipeline& pipeline) {
                     }
                     builder.bulk_load(pipeline.buffers.statistics(stage),
                                       pipeline.tiles.query_blocks.statistics(walk.block_id()), statistics_bytes, full);
+                    pipeline.buffers.bias.start_load(stage, walk.head(), {walk.first_query(), tile.first_key}, full);
                   });
       walk.advance();
     });
@@ -111,20 +111,27 @@ class Consumer {
   void emit() const {
     WorkQueue::Reader(pipeline_.work).for_each([&](const WorkQueue::Message& message) {
       builder_.comment("A new tile of keys");
-      const KeyTile tile = to_tile(message);
+      const KeyTile tile = pipeline_.tiles.from_words(message);
       const QueryWalk walk(pipeline_.tiles, tile);
       state_.reset();
       owned_.wait();
       if (fused_) {
-        builder_.when(walk.steps() > 0, [&] {
-          step(tile, walk, false);
-          builder_.repeat(walk.steps() - 1, [&](const Value&) { step(tile, walk, true); });
-          finish_query_gradient(start_query_gradient(), 0);
-        });
+        builder_.when(
+            walk.steps() > 0,
+            [&] {
+              step(tile, walk, false);
+              builder_.repeat(walk.steps() - 1, [&](const Value&) { step(tile, walk, true); });
+              const tile::RegisterTile last = start_query_gradient();
+              wait_for_matmuls(team_);
+              owned_.give_back();
+              finish_query_gradient(last, 0);
+            },
+            [&] { owned_.give_back(); });
+        owned_.advance();
       } else {
         builder_.repeat(walk.steps(), [&](const Value&) { step(tile, walk, false); });
+        owned_.release();
       }
-      owned_.release();
       state_.store(tile);
     });
   }
@@ -141,7 +148,7 @@ class Consumer {
   }
 
   void step(const KeyTile& tile, const QueryWalk& walk, bool with_query_gradient) const {
-    const KeyStep current{{walk.first_query(), tile.first_key}, owned_.stage(), streamed_.wait()};
+    const KeyStep current{tile, walk.head(), walk.first_query(), owned_.stage(), streamed_.wait()};
     state_.compute_score_gradients(current);
     builder_.when(Value(fused_) & state_.holds_score_gradients(), [&] {
       gradient_writer_.write([&](const Value& stage) {

@@ -15,19 +15,24 @@ BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, 
     : program(program),
       variant(variant),
       tiling(tiling),
-      sizes(Sizes::on_host(program)),
-      query_blocks(ceil_div(sizes.queries, tiling.block_m)),
-      key_tiles(ceil_div(sizes.keys, tiling.block_n)) {
-  const Value tiles = sizes.batch * sizes.kv_heads * key_tiles;
+      sizes(Sizes::on_host(program, variant)),
+      all_queries(widen(sizes.queries) * (is_packed(variant, Side::queries) ? 1 : sizes.batch)) {
+  const Value tiles = sizes.kv_heads * TileNumbers(variant, sizes, Side::keys, tiling.block_n).count();
   const Value enough = tiles_per_multiprocessor * program.input("multiprocessors", ir::Type::i32);
-  heads_per_part = max(ceil_div(sizes.group, ceil_div(enough, max(tiles, 1))), 1);
-  parts = max(ceil_div(sizes.group, heads_per_part), 1);
+  const bool sliced = tiling.block_d < variant.key_width;
+  heads_per_part = max(sliced ? sizes.group : ceil_div(sizes.group, ceil_div(enough, max(tiles, 1))), 1);
+  parts = sliced ? 1 : max(ceil_div(sizes.group, heads_per_part), 1);
 
-  const Value blocks = widen(sizes.batch * sizes.heads * query_blocks);
+  const Value blocks = widen(sizes.heads * TileNumbers(variant, sizes, Side::queries, tiling.block_m).count());
   statistics = program.workspace(blocks * QueryBlocks::statistics_bytes(tiling.block_m));
   query_sums = program.workspace(blocks * QueryBlocks::sum_bytes(variant, tiling));
   part_sums = program.workspace(widen(select(parts > 1, tiles * parts, 0)) * 2 *
-                                tile::bytes_in_register_order({tiling.block_n, variant.head_dim}));
+                                tile::bytes_in_register_order({tiling.block_n, variant.key_width}));
+  if (variant.has("dsinks")) sink_terms = program.workspace(all_queries * sizes.heads * 4);
+  if (variant.has("dbias")) {
+    const auto shape = TensorArguments(program, "bias").shape;
+    tensor_sums["bias"] = program.workspace(widen(shape[0]) * shape[1] * shape[2] * shape[3] * 4);
+  }
 }
 
 KernelContext BackwardPass::add_kernel(const std::string& name, int warps) const {
@@ -37,25 +42,23 @@ KernelContext BackwardPass::add_kernel(const std::string& name, int warps) const
 QueryBlocks::QueryBlocks(const KernelContext& context, const BackwardPass& pass)
     : rows_(pass.tiling.block_m),
       sum_bytes_(sum_bytes(pass.variant, pass.tiling)),
-      heads_(context.builder.parameter("block_heads", pass.sizes.heads)),
-      per_head_(context.builder.parameter("query_blocks", pass.query_blocks)),
+      numbers_(pass.variant, Sizes::in_kernel(context), Side::queries, rows_),
       statistics_(context.builder.parameter("statistics", pass.statistics)),
       sums_(context.builder.parameter("query_sums", pass.query_sums)) {}
 
 int QueryBlocks::sum_bytes(const Variant& variant, const Tiling& tiling) {
   if (tiling.uses(switches::split)) return 0;
-  return tile::bytes_in_register_order({tiling.block_m, variant.head_dim}, query_sum_type(tiling));
+  return tile::bytes_in_register_order({tiling.block_m, variant.key_width}, query_sum_type(tiling));
 }
 
 PartSums::PartSums(const KernelContext& context, const BackwardPass& pass)
     : parts(context.builder.parameter("parts", pass.parts)),
-      key_tiles(context.builder.parameter("key_tiles", pass.key_tiles)),
-      tile_bytes_(tile::bytes_in_register_order({pass.tiling.block_n, pass.variant.head_dim})),
-      kv_heads_(context.builder.parameter("part_kv_heads", pass.sizes.kv_heads)),
+      tile_bytes_(tile::bytes_in_register_order({pass.tiling.block_n, pass.variant.key_width})),
+      numbers_(pass.variant, Sizes::in_kernel(context), Side::keys, pass.tiling.block_n),
       start_(context.builder.parameter("part_sums", pass.part_sums)) {}
 
 Value PartSums::address(const Head& kv_head, const Value& tile, const Value& part, Gradient gradient) const {
-  const Value index = ((kv_head.batch * kv_heads_ + kv_head.index) * key_tiles + tile) * parts + part;
+  const Value index = numbers_(kv_head, tile) * parts + part;
   return start_ + widen(2 * index + static_cast<int>(gradient)) * tile_bytes_;
 }
 

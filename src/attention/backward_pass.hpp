@@ -3,7 +3,8 @@
 
 #include <string>
 
-#include "attention/arguments.hpp"
+#include "attention/sequences.hpp"
+#include "tile/layout.hpp"
 
 namespace attnjit::attention {
 
@@ -31,9 +32,8 @@ struct BackwardPass {
   Tiling tiling;
   Sizes sizes;
 
-  /// For each head: blocks of `block_m` queries, and tiles of `block_n` keys.
-  Value query_blocks;
-  Value key_tiles;
+  /// Of one head, in all sequences.
+  Value all_queries;
 
   /// A block sums dK and dV over the query heads of a group. Where that leaves too few tiles to fill the GPU, the
   /// group is cut into parts.
@@ -44,6 +44,9 @@ struct BackwardPass {
   Value statistics;
   Value query_sums;
   Value part_sums;
+  Value sink_terms;
+  /// By the name of the tensor that they are the gradient of.
+  std::map<std::string, Value> tensor_sums;
 };
 
 /// In a kernel: the workspace's entries for each block of queries.
@@ -52,14 +55,9 @@ class QueryBlocks {
   QueryBlocks(const KernelContext& context, const BackwardPass& pass);
 
   /// Numbers the blocks of all heads.
-  Value id(const Head& head, const Value& block) const {
-    return (head.batch * heads_ + head.index) * per_head_ + block;
-  }
-  Head head_of(const Value& id) const { return {id / per_head_ / heads_, id / per_head_ % heads_}; }
-  Value first_query_of(const Value& id) const { return id % per_head_ * rows_; }
+  Value id(const Head& head, const Value& block) const { return numbers_(head, block); }
 
   int rows() const { return rows_; }
-  Value per_head() const { return per_head_; }
 
   /// Two arrays of floats: the bias that turns a query's scores into exponents of P, then delta. A row past the last
   /// query has a bias of -inf, so it needs no mask.
@@ -74,8 +72,7 @@ class QueryBlocks {
  private:
   int rows_;
   int sum_bytes_;
-  Value heads_;
-  Value per_head_;
+  TileNumbers numbers_;
   Value statistics_;
   Value sums_;
 };
@@ -90,11 +87,10 @@ class PartSums {
   Value address(const Head& kv_head, const Value& tile, const Value& part, Gradient gradient) const;
 
   Value parts;
-  Value key_tiles;
 
  private:
   int tile_bytes_;
-  Value kv_heads_;
+  TileNumbers numbers_;
   Value start_;
 };
 

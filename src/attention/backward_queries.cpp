@@ -16,33 +16,43 @@ using tile::SharedTile;
 
 constexpr tile::Axis query_axis = tile::Axis::row;
 
-// The user's schedule tiles the kernel for dK and dV. This one takes the best that was measured, or less where shared
-// memory is short.
-Tiling query_tiling(const BackwardPass& pass) {
-  const int head_dim = pass.variant.head_dim;
-  Tiling tiling{.kind = pass.tiling.kind, .block_m = 128, .block_n = 64, .warps = 8, .stages = 2};
-  if (pass.program.target().has(ir::Feature::mfma)) {
-    return {tiling.kind,
-            head_dim <= 128 ? 128 : 64,
-            head_dim <= 64 ? 64 : 32,
-            4,
-            2,
-            {{switches::query_in_registers, true}}};
+int shared_bytes(const Variant& variant, const Tiling& tiling) {
+  if (tiling.kind == ScheduleKind::specialised) return QueryPipeline::shared_bytes(variant, tiling, Pass::backward, 1);
+  const int own_rows = tiling.uses(switches::query_in_registers) ? 0 : tiling.block_m;
+  return SharedTile::bytes({2 * (own_rows + tiling.stages * tiling.block_n), variant.key_width}, variant.dtype);
+}
+
+// The best that was measured, or chosen to fit the registers.
+Tiling preferred_tiling(const Variant& variant, ScheduleKind kind, const ir::TargetInfo& target) {
+  const int row_bytes = variant.key_width * size_of(variant.dtype);
+  if (target.has(ir::Feature::mfma)) {
+    return {kind, row_bytes <= 256 ? 128 : 64,           row_bytes <= 128 ? 64 : 32, 4,
+            2,    {{switches::query_in_registers, true}}};
   }
-  if (tiling.kind == ScheduleKind::specialised) {
-    if (head_dim <= 128) tiling.block_n = 128;
-    if (head_dim == 256) tiling.block_n = 48;
-  } else {
-    tiling.block_m = 64;
-    tiling.warps = 4;
-    if (head_dim > 128) tiling.block_n = 32;
-  }
-  while (QueryPipeline::shared_bytes(pass.variant, tiling, 2) > pass.program.target().shared_bytes) {
+  if (kind == ScheduleKind::cooperative)
+    return {kind, 64, row_bytes <= 256 && !variant.has_tensor_gradients() ? 64 : 32, 4, 2};
+  if (variant.has_tensor_gradients()) return {kind, 128, 32, 8, 2};
+  const bool lean = !variant.softcap && !variant.dropout && !variant.has("bias") && !variant.has("mask");
+  if (variant.key_width <= 128) return {kind, 128, lean ? 128 : 64, 8, 2};
+  return {kind, 128, std::min(variant.key_width < 256 ? 64 : 48, lean ? 64 : 32), 8, 2};
+}
+
+// The user's schedule tiles the kernel for dK and dV. This one takes its own best, or less where shared memory is
+// short.
+Tiling query_tiling(const Variant& variant, const Tiling& of_keys, const ir::TargetInfo& target) {
+  Tiling tiling = preferred_tiling(variant, of_keys.kind, target);
+  tiling.block_d = of_keys.block_d;
+  const int fewest_warps = tiling.kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
+  while (shared_bytes(variant, tiling) > target.shared_bytes) {
     if (tiling.block_n > tile::square) {
       tiling.block_n -= tile::square;
+    } else if (tiling.warps > fewest_warps && !tiling.uses(switches::query_in_registers)) {
+      tiling.block_m /= 2;
+      tiling.warps /= 2;
+    } else if (tiling.stages > 1) {
+      --tiling.stages;
     } else {
-      tiling.block_m -= tile::square;
-      --tiling.warps;
+      break;
     }
   }
   return tiling;
@@ -52,6 +62,7 @@ Tiling query_tiling(const BackwardPass& pass) {
 class QueryGradient {
  public:
   struct Outputs {
+    const BackwardPass& pass;
     QueryBlocks blocks;
     StridedTensor dq;
   };
@@ -60,16 +71,17 @@ class QueryGradient {
       : tiles_(tiles),
         outputs_(outputs),
         tile_(tile),
-        sum_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.variant.head_dim})),
+        sum_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_d})),
         weights_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_n})),
         gradient_(team, weights_.layout()) {
     sum_.fill(0.0F);
     const int rows = outputs.blocks.rows();
     for (const tile::Line& line : sum_.lines(query_axis)) {
       const Value query = tile.first_query + line.index;
-      const Value exists = within(query, tiles.sizes.queries);
+      const Value exists = within(query, tile.head.sequence.queries.count);
       const Value place = outputs.blocks.statistics(outputs.blocks.id(tile.head, query / rows)) + query % rows * 4;
-      biases_.push_back(team.builder->load_global(place, ir::Type::f32, 4, exists)[0]);
+      biases_.push_back(select(exists, team.builder->load_global(place, ir::Type::f32, 4, exists)[0],
+                               -std::numeric_limits<float>::infinity()));
       deltas_.push_back(
           team.builder->load_global(place + QueryBlocks::deltas_offset(rows), ir::Type::f32, 4, exists)[0]);
     }
@@ -85,21 +97,33 @@ class QueryGradient {
   }
 
   // `release_values` is called once V has been read. The last product is still running when this returns.
-  void accumulate(const SharedTile& keys, const Value& first_key, const ir::Body& release_values) const {
+  void accumulate(const SharedTile& keys, const Value& first_key, const std::optional<SharedTile>& bias,
+                  const ir::Body& release_values) const {
+    const KernelContext& context = tiles_.context;
+    const auto block = [&](const RegisterTile& tile) {
+      return ScoreBlock{tile, tile_.head, {tile_.first_query, first_key}, query_axis, bias};
+    };
+    const auto weigh = [&](const std::optional<TensorTerms>& tensors) {
+      recompute_weights(block(weights_), tiles_.features, keys.dtype(), [&] { return biases_; }, tensors);
+    };
+    // Tensors' gradients need dP at once, so then the weights can't be computed while it runs.
+    const bool with_tensors = context.variant.has_tensor_gradients();
     wait_for_matmuls(sum_.team(), 1);
-    recompute_weights({weights_, {tile_.first_query, first_key}, query_axis}, tiles_.score_function, tiles_.visibility,
-                      [&] { return biases_; });
+    if (!with_tensors) weigh({});
     wait_for_matmuls(sum_.team());
     release_values();
-    to_score_gradient(gradient_, query_axis, deltas_, weights_.values());
-    tiles_.context.builder.comment("dQ += dS K");
-    matmul_add(sum_, convert(gradient_, keys.dtype()), keys);
+    to_differences(block(gradient_), tiles_.features.dropout, deltas_);
+    if (with_tensors) weigh(TensorTerms{{context, outputs_.pass, tile_.first_column == 0}, gradient_});
+    gradient_.combine(weights_.values(), std::multiplies{});
+    context.builder.comment("dQ += dS K");
+    matmul_add(sum_, convert(gradient_, keys.dtype()), keys.columns(tile_.first_column, context.tiling.block_d));
   }
 
   void store() const {
     tiles_.context.builder.comment("Store dQ");
-    sum_.update([&](const Value& sum, const tile::Point&) { return sum * tiles_.score_function.slope(); });
-    tile::store(outputs_.dq[tile_.head], tile_.first_query, convert(sum_, tiles_.context.variant.dtype));
+    sum_.scale(tiles_.features.score_function.uniform_slope());
+    tile::store(outputs_.dq[tile_.head].from_column(tile_.first_column), tile_.first_query,
+                convert(sum_, tiles_.context.variant.dtype));
   }
 
  private:
@@ -114,51 +138,52 @@ void emit_cooperative(const KernelContext& context, const QueryGradient::Outputs
   ir::Builder& builder = context.builder;
   const Tiling& tiling = context.tiling;
   const tile::Team team{&builder, builder.warp(), tiling.warps, tile::MatrixUnit::warp};
-  const QueryTiles tiles(context, Blocks::one_per_tile);
+  const QueryTiles tiles(context, context.variant.key_width, Blocks::one_per_tile);
   const std::array<StridedTensor, 2> own{{{context, "q"}, {context, "do"}}};
   const StridedTensor k(context, "k");
   const StridedTensor v(context, "v");
-  const SharedTile resident(builder, "Q and dO", {tiling.block_m, context.variant.head_dim}, context.variant.dtype,
+  const SharedTile resident(builder, "Q and dO", {tiling.block_m, context.variant.key_width}, context.variant.dtype,
                             tiling.uses(switches::query_in_registers) ? 0 : 2);
-  const SharedTile keys(builder, "K", {tiling.block_n, context.variant.head_dim}, context.variant.dtype, tiling.stages);
+  const SharedTile keys(builder, "K", {tiling.block_n, context.variant.key_width}, context.variant.dtype,
+                        tiling.stages);
   const SharedTile values(builder, "V", keys.extent(), keys.dtype(), tiling.stages);
 
   tiles.for_each_tile([&](const QueryTile& tile) {
     const tile::LeftOperand queries = hold(team, resident.stage(0), own[0][tile.head], tile.first_query);
     const tile::LeftOperand dout = hold(team, resident.stage(1), own[1][tile.head], tile.first_query);
     const QueryGradient gradient(tiles, outputs, team, tile);
-    const KeyBlocks blocks = tiles.key_blocks(tile);
+    const BlockRange blocks = tiles.key_blocks(tile);
     const auto load = [&](const Value& step, const Value& stage) {
-      start_load(team, keys.stage(stage), k[tile.kv_head()], blocks.first_key(step));
-      start_load(team, values.stage(stage), v[tile.kv_head()], blocks.first_key(step));
+      start_load(team, keys.stage(stage), k[tile.kv_head()], blocks.first_row(step));
+      start_load(team, values.stage(stage), v[tile.kv_head()], blocks.first_row(step));
     };
     tile::staged_loop(builder, blocks.count, tiling.stages, load, [&](const Value& step, const Value& stage) {
       gradient.start_scores(queries, keys.stage(stage));
       gradient.start_weight_gradients(dout, values.stage(stage));
-      gradient.accumulate(keys.stage(stage), blocks.first_key(step), [] {});
+      gradient.accumulate(keys.stage(stage), blocks.first_row(step), std::nullopt, [] {});
     });
     gradient.store();
   });
 }
 
 void emit_specialised(const KernelContext& context, const QueryGradient::Outputs& outputs) {
-  const bool roomy =
-      QueryPipeline::shared_bytes(context.variant, context.tiling, 4) <= context.program.target().shared_bytes;
-  const QueryPipeline pipeline(context, {"q", "do"}, roomy ? 2 : 1);
+  const bool roomy = QueryPipeline::shared_bytes(context.variant, context.tiling, Pass::backward, 2) <=
+                     context.program.target().shared_bytes;
+  const QueryPipeline pipeline(context, Pass::backward, roomy ? 2 : 1);
   pipeline.run([&](const tile::Team& team) {
     const tile::RingReader resident(pipeline.resident_ring);
     const tile::RingReader keys(pipeline.key_ring);
     const tile::RingReader values(pipeline.value_ring);
     WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
-      const QueryTile tile = QueryPipeline::to_tile(message);
+      const QueryTile tile = pipeline.tiles.from_words(message);
       const QueryGradient gradient(pipeline.tiles, outputs, team, tile);
-      const KeyBlocks blocks = pipeline.tiles.key_blocks(tile);
+      const BlockRange blocks = pipeline.tiles.key_blocks(tile);
       const Value stage = resident.wait();
       context.builder.repeat(blocks.count, [&](const Value& step) {
         const SharedTile key_tile = pipeline.keys.stage(keys.wait());
         gradient.start_scores(pipeline.resident(0, stage), key_tile);
         gradient.start_weight_gradients(pipeline.resident(1, stage), pipeline.values.stage(values.wait()));
-        gradient.accumulate(key_tile, blocks.first_key(step), [&] {
+        gradient.accumulate(key_tile, blocks.first_row(step), pipeline.bias[keys.stage()], [&] {
           values.release();
           resident.give_back(step == blocks.count - 1);
         });
@@ -173,12 +198,16 @@ void emit_specialised(const KernelContext& context, const QueryGradient::Outputs
 
 }  // namespace
 
+int query_kernel_bytes(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  return shared_bytes(variant, query_tiling(variant, tiling, target));
+}
+
 void build_queries(const BackwardPass& pass) {
-  const Tiling tiling = query_tiling(pass);
+  const Tiling tiling = query_tiling(pass.variant, pass.tiling, pass.program.target());
   const bool specialised = tiling.kind == ScheduleKind::specialised;
   KernelContext context = pass.add_kernel("queries", tiling.warps + (specialised ? tile::producer_warps : 0));
   context.tiling = tiling;
-  const QueryGradient::Outputs outputs{{context, pass}, {context, "dq"}};
+  const QueryGradient::Outputs outputs{pass, {context, pass}, {context, "dq", Access::write}};
   specialised ? emit_specialised(context, outputs) : emit_cooperative(context, outputs);
 }
 

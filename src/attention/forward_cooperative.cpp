@@ -21,16 +21,16 @@ class CooperativeForward {
         tiling_(context.tiling),
         dtype_(context.variant.dtype),
         team_{&builder_, builder_.warp(), tiling_.warps, tile::MatrixUnit::warp},
-        tiles_(context, Blocks::one_per_tile),
+        tiles_(context, context.variant.value_width, Blocks::one_per_tile),
         state_(tiles_, team_),
         q_(context, "q"),
         k_(context, "k"),
         v_(context, "v"),
-        o_(context, "o"),
-        queries_(builder_, "Q", {tiling_.block_m, context.variant.head_dim}, dtype_,
+        o_(context, "o", Access::write),
+        queries_(builder_, "Q", {tiling_.block_m, context.variant.key_width}, dtype_,
                  tiling_.uses(switches::query_in_registers) ? 0 : 1),
-        keys_(builder_, "K", {tiling_.block_n, context.variant.head_dim}, dtype_, tiling_.stages),
-        values_(builder_, "V", {tiling_.block_n, context.variant.head_dim}, dtype_, tiling_.stages) {}
+        keys_(builder_, "K", {tiling_.block_n, context.variant.key_width}, dtype_, tiling_.stages),
+        values_(builder_, "V", {tiling_.block_n, tiling_.block_d}, dtype_, tiling_.stages) {}
 
   void emit() const {
     tiles_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
@@ -39,12 +39,12 @@ class CooperativeForward {
  private:
   void emit_tile(const QueryTile& tile) const {
     const int stages = tiling_.stages;
-    const KeyBlocks blocks = tiles_.key_blocks(tile);
+    const BlockRange blocks = tiles_.key_blocks(tile);
     const tile::GlobalMatrix k = k_[tile.kv_head()];
-    const tile::GlobalMatrix v = v_[tile.kv_head()];
+    const tile::GlobalMatrix v = v_[tile.kv_head()].from_column(tile.first_column);
     const auto load = [&](const SharedTile& buffers, const tile::GlobalMatrix& from, const Value& step) {
       tile::start_group(builder_, step < blocks.count,
-                        [&] { start_load(team_, buffers.stage(step % stages), from, blocks.first_key(step)); });
+                        [&] { start_load(team_, buffers.stage(step % stages), from, blocks.first_row(step)); });
     };
 
     builder_.comment("Load Q, and fill all buffers of K and V but one");
@@ -65,14 +65,15 @@ class CooperativeForward {
 
       wait_for_oldest_load();
       load(keys_, k, step + stages);
-      state_.prepare_scores(tile, blocks.first_key(step));
+      const ScoreBlock block = state_.block(tile, blocks.first_row(step));
+      state_.prepare_scores(block);
       state_.softmax.follow().apply(state_.output, ForwardState::query_axis);
-      state_.softmax.exponentiate();
+      state_.weigh(block);
 
       builder_.comment("O += P V");
       matmul_add(state_.output, convert(state_.scores, dtype_), values_.stage(step % stages));
     });
-    store(o_[tile.head], tile.first_query, state_.finish(tile, state_.softmax.totals()));
+    store(o_[tile.head].from_column(tile.first_column), tile.first_query, state_.finish(tile, state_.softmax.totals()));
   }
 
   void wait_for_oldest_load() const {
@@ -94,7 +95,9 @@ class CooperativeForward {
 
 Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   const int query_rows = tiling.uses(switches::query_in_registers) ? 0 : tiling.block_m;
-  return {.shared_bytes = SharedTile::bytes({query_rows + 2 * tiling.stages * tiling.block_n, variant.head_dim}),
+  return {.shared_bytes =
+              SharedTile::bytes({query_rows + tiling.stages * tiling.block_n, variant.key_width}, variant.dtype) +
+              SharedTile::bytes({tiling.stages * tiling.block_n, tiling.block_d}, variant.dtype),
           .registers = ForwardState::registers(variant, tiling, target),
           .register_limit = tile::registers_per_thread(target, tiling.warps)};
 }

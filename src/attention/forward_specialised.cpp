@@ -19,12 +19,15 @@ using tile::SharedTile;
 struct SharedPlan {
   SharedPlan(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
       : query_stages(tiling.uses(switches::overlap_tiles) && !tiling.uses(switches::query_in_registers) ? 2 : 1) {
-    bytes = QueryPipeline::shared_bytes(variant, tiling, query_stages);
-    const int slab = SharedTile::slab_columns(variant.head_dim);
-    const int spare_slabs = std::max(target.shared_bytes - bytes, 0) / SharedTile::bytes({tiling.block_m, slab});
-    staging_columns = std::min(spare_slabs * slab, variant.head_dim);
-    if (staging_columns > 0 && SharedTile::slab_columns(staging_columns) != slab) staging_columns -= slab;
-    bytes += SharedTile::bytes({tiling.block_m, staging_columns});
+    bytes = QueryPipeline::shared_bytes(variant, tiling, Pass::forward, query_stages);
+    if (!variant.is_aligned("o")) return;
+    const int slab = SharedTile::slab_columns(tiling.block_d, variant.dtype);
+    const int spare_slabs =
+        std::max(target.shared_bytes - bytes, 0) / SharedTile::bytes({tiling.block_m, slab}, variant.dtype);
+    staging_columns = std::min(spare_slabs * slab, tiling.block_d);
+    if (staging_columns > 0 && SharedTile::slab_columns(staging_columns, variant.dtype) != slab)
+      staging_columns -= slab;
+    bytes += SharedTile::bytes({tiling.block_m, staging_columns}, variant.dtype);
   }
 
   int query_stages;
@@ -43,7 +46,7 @@ class Consumer {
         team_(team),
         state_(pipeline.tiles, team),
         weights_(team, state_.scores.layout(), context_.variant.dtype),
-        query_(team, state_.output.layout(), context_.variant.dtype),
+        query_(team, accumulator_layout(team, pipeline.resident_tiles.extent()), context_.variant.dtype),
         queries_(pipeline.resident_ring),
         keys_(pipeline.key_ring),
         values_(pipeline.value_ring),
@@ -62,7 +65,7 @@ class Consumer {
 
   void separate_tiles() const {
     work_.for_each([&](const WorkQueue::Message& message) {
-      const QueryTile tile = QueryPipeline::to_tile(message);
+      const QueryTile tile = pipeline_.tiles.from_words(message);
       first_block(tile, false);
       later_blocks(tile);
       last_product();
@@ -72,15 +75,13 @@ class Consumer {
 
   void overlapping_tiles() const {
     builder_.when(!work_.closed(), [&] {
-      first_block(QueryPipeline::to_tile(work_.current()), false);
+      first_block(current_tile(), false);
       builder_.loop([&] {
-        const QueryTile tile = QueryPipeline::to_tile(work_.current());
+        const QueryTile tile = current_tile();
         later_blocks(tile);
         const Totals totals = state_.softmax.totals();
         work_.next();
-        builder_.when(
-            work_.closed(), [&] { last_product(); },
-            [&] { first_block(QueryPipeline::to_tile(work_.current()), true); });
+        builder_.when(work_.closed(), [&] { last_product(); }, [&] { first_block(current_tile(), true); });
         store_(tile, state_.finish(tile, totals));
         builder_.break_if(work_.closed());
       });
@@ -91,9 +92,9 @@ class Consumer {
     builder_.comment("A new tile: its first block of keys");
     const SharedTile queries = pipeline_.resident(0, queries_.wait());
     if (query_in_registers()) load(query_, queries);
-    compute_scores(tile, 0, with_last_product);
+    const ScoreBlock block = compute_scores(tile, 0, with_last_product);
     state_.softmax.start();
-    state_.softmax.exponentiate();
+    state_.weigh(block);
     if (with_last_product) finish_product();
     weights_.assign(state_.scores);
   }
@@ -102,9 +103,9 @@ class Consumer {
     state_.output.fill(0.0F);
     builder_.repeat(pipeline_.tiles.key_blocks(tile).count - 1, [&](const Value& earlier) {
       builder_.comment("The main loop: a later block of keys");
-      compute_scores(tile, earlier + 1, true);
+      const ScoreBlock block = compute_scores(tile, earlier + 1, true);
       const Correction correction = state_.softmax.follow();
-      state_.softmax.exponentiate();
+      state_.weigh(block);
       finish_product();
       weights_.assign(state_.scores);
       correction.apply(state_.output, ForwardState::query_axis);
@@ -113,7 +114,7 @@ class Consumer {
   }
 
   // S = Q·Kᵀ, masked. With `and_product`, O += P·V for the block before is running when this returns.
-  void compute_scores(const QueryTile& tile, const Value& step, bool and_product) const {
+  ScoreBlock compute_scores(const QueryTile& tile, const Value& step, bool and_product) const {
     const SharedTile keys = pipeline_.keys.stage(keys_.wait());
     if (and_product) turns_.wait_for_turn();
     matmul(state_.scores, query_in_registers() ? tile::LeftOperand(query_) : pipeline_.resident(0, queries_.stage()),
@@ -123,12 +124,15 @@ class Consumer {
       turns_.pass_turn();
     }
     wait_for_matmuls(team_, and_product ? 1 : 0);
-    keys_.release();
-
-    const KeyBlocks blocks = pipeline_.tiles.key_blocks(tile);
+    const BlockRange blocks = pipeline_.tiles.key_blocks(tile);
+    ScoreBlock block = state_.block(tile, blocks.first_row(step));
+    block.bias = pipeline_.bias[keys_.stage()];
+    if (!block.bias) keys_.release();
     if (!query_in_registers()) queries_.give_back(step == blocks.count - 1);
     if (query_in_registers() && step.is(0)) queries_.give_back();
-    state_.prepare_scores(tile, blocks.first_key(step));
+    state_.prepare_scores(block);
+    if (block.bias) keys_.release();
+    return block;
   }
 
   void start_product() const { matmul_add(state_.output, weights_, pipeline_.values.stage(values_.wait())); }
@@ -145,17 +149,18 @@ class Consumer {
     finish_product();
   }
 
+  QueryTile current_tile() const { return pipeline_.tiles.from_words(work_.current()); }
   bool query_in_registers() const { return context_.tiling.uses(switches::query_in_registers); }
 
   Store make_store() const {
     if (!staging_) {
-      return [o = StridedTensor(context_, "o")](const QueryTile& tile, const RegisterTile& output) {
-        store(o[tile.head], tile.first_query, output);
+      return [o = StridedTensor(context_, "o", Access::write)](const QueryTile& tile, const RegisterTile& output) {
+        store(o[tile.head].from_column(tile.first_column), tile.first_query, output);
       };
     }
-    return [o = MappedTensor(context_, "o", store_box(*staging_)), staging = *staging_](const QueryTile& tile,
-                                                                                        const RegisterTile& output) {
-      start_store(o[tile.head], tile.first_query, output, staging);
+    return [o = MappedTensor(context_, "o", store_box(*staging_), Access::write), staging = *staging_](
+               const QueryTile& tile, const RegisterTile& output) {
+      start_store(o[tile.head].from_column(tile.first_column), tile.first_query, output, staging);
     };
   }
 
@@ -184,7 +189,7 @@ Budget specialised_forward_budget(const Variant& variant, const Tiling& tiling, 
 void build_specialised_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
   ir::Builder& builder = program.add_kernel("attnjit_forward", tile::producer_warps + tiling.warps);
   const SharedPlan plan(variant, tiling, program.target());
-  const QueryPipeline pipeline({program, builder, variant, tiling}, {"q"}, plan.query_stages);
+  const QueryPipeline pipeline({program, builder, variant, tiling}, Pass::forward, plan.query_stages);
   std::optional<SharedTile> staging;
   if (plan.staging_columns > 0)
     staging.emplace(builder, "O", tile::Offset{tiling.block_m, plan.staging_columns}, variant.dtype);

@@ -1,31 +1,48 @@
 #include "attention/forward_state.hpp"
 
+#include "attention/sinks.hpp"
+
 namespace attnjit::attention {
 
 ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team)
     : scores(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_n})),
-      output(accumulator(team, {tiles.context.tiling.block_m, tiles.context.variant.head_dim})),
-      softmax(scores, query_axis, tiles.score_function),
+      output(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_d})),
+      softmax(scores, query_axis, tiles.features.score_function),
       tiles_(tiles),
       lse_(tiles.context, "lse") {}
 
-void ForwardState::prepare_scores(const QueryTile& tile, const Value& first_key) const {
-  const ScoreBlock block{scores, {tile.first_query, first_key}, query_axis};
-  tiles_.score_function.apply(block);
-  tiles_.visibility.apply(block);
+void ForwardState::prepare_scores(const ScoreBlock& block) const {
+  const Features& features = tiles_.features;
+  features.score_function.apply(block);
+  // Ahead of the mask's branch, the maximum runs in the gaps of a slow score function.
+  const bool early = !features.score_function.is_linear();
+  if (early) softmax.measure();
+  features.visibility.apply(block, [&] {
+    if (early) softmax.measure();
+  });
+  if (!early) softmax.measure();
+}
+
+void ForwardState::weigh(const ScoreBlock& block) const {
+  softmax.exponentiate();
+  if (!tiles_.features.dropout.is_on()) return;
+  tiles_.context.builder.comment("Dropout");
+  block.keep(tiles_.features.dropout.kept(block), 0);
 }
 
 tile::RegisterTile ForwardState::finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals) const {
   ir::Builder& builder = tiles_.context.builder;
   builder.comment("Normalise, and store lse and O");
   const std::vector<tile::Line> lines = output.lines(query_axis);
-  const Value stores_lse = lse_.given() & output.leads_line(query_axis);
+  const Value stores_lse = lse_.given() & output.leads_line(query_axis) & (tile.first_column == 0);
+  const Dropout& dropout = tiles_.features.dropout;
   for (std::size_t n = 0; n < lines.size(); ++n) {
-    const Normaliser normaliser = softmax.finish(totals[n]);
-    lines[n].update([&](const Value& sum) { return sum * normaliser.inverse_sum; });
+    const Normaliser normaliser = with_sink(tiles_.context, tile.head, softmax.finish(totals[n]));
+    const Value factor = dropout.is_on() ? normaliser.inverse_sum * dropout.scale() : normaliser.inverse_sum;
+    lines[n].update([&](const Value& sum) { return sum * factor; });
     const Value query = tile.first_query + lines[n].index;
     builder.store_global(lse_.address(tile.head, query), {normaliser.lse}, sizeof(float),
-                         stores_lse & within(query, tiles_.sizes.queries));
+                         stores_lse & within(query, tile.head.sequence.queries.extent));
   }
   return convert(output, tiles_.context.variant.dtype);
 }
@@ -34,8 +51,8 @@ int ForwardState::registers(const Variant& variant, const Tiling& tiling, const 
   constexpr int addresses_and_counters = 24;
   // In halves of a register for each query. Only the specialised schedule holds the last weights beside new scores.
   const int weights = tiling.kind == ScheduleKind::specialised ? tiling.block_n : 0;
-  const int query = tiling.uses(switches::query_in_registers) ? variant.head_dim : 0;
-  const int halves = 2 * (variant.head_dim + tiling.block_n) + weights + query;
+  const int query = tiling.uses(switches::query_in_registers) ? variant.key_width * size_of(variant.dtype) / 2 : 0;
+  const int halves = 2 * (tiling.block_d + tiling.block_n) + weights + query;
   return tiling.block_m * halves / (2 * tiling.warps * target.lanes) + addresses_and_counters;
 }
 

@@ -3,6 +3,7 @@
 
 #include "attention/query_tiles.hpp"
 #include "attention/softmax.hpp"
+#include "attention/tensors.hpp"
 
 namespace attnjit::attention {
 
@@ -11,8 +12,14 @@ class ForwardState {
  public:
   ForwardState(const QueryTiles& tiles, const tile::Team& team);
 
-  /// Turns q·k, in `scores`, into masked scores.
-  void prepare_scores(const QueryTile& tile, const Value& first_key) const;
+  /// `scores`, as the block at this place.
+  ScoreBlock block(const QueryTile& tile, const Value& first_key) const {
+    return {scores, tile.head, {tile.first_query, first_key}, query_axis};
+  }
+  /// Turns q·k into masked scores, and has the softmax measure them.
+  void prepare_scores(const ScoreBlock& block) const;
+  /// Turns those into the weights for P·V, once the softmax has seen them.
+  void weigh(const ScoreBlock& block) const;
 
   /// Writes lse, and returns the normalised output in its final type.
   tile::RegisterTile finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals) const;

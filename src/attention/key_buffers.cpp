@@ -24,13 +24,14 @@ KeyBuffers::Plan::Plan(const Variant& variant, const Tiling& tiling, const ir::T
       weight_stages(tiling.uses(switches::paired_warps) ? 1 : 0) {
   const bool specialised = tiling.kind == ScheduleKind::specialised;
   const tile::Offset scores{tiling.block_n, tiling.block_m};
-  const int gradient_bytes = SharedTile::bytes(scores);
+  const int gradient_bytes = SharedTile::bytes(scores, variant.dtype);
   const int weight_bytes = tile::bytes_in_register_order(scores);
   const int barriers = specialised ? 512 : 0;
   bytes = SharedTile::bytes(
-              {owned_sides * owned_stages * tiling.block_n + 2 * tiling.stages * tiling.block_m, variant.head_dim}) +
-          gradient_stages * gradient_bytes + weight_stages * weight_bytes +
-          tiling.stages * QueryBlocks::statistics_bytes(tiling.block_m) + barriers;
+              {owned_sides * owned_stages * tiling.block_n + 2 * tiling.stages * tiling.block_m, variant.key_width},
+              variant.dtype) +
+          tiling.stages * StagedBias::bytes(variant, tiling) + gradient_stages * gradient_bytes +
+          weight_stages * weight_bytes + tiling.stages * QueryBlocks::statistics_bytes(tiling.block_m) + barriers;
 
   // One more stage lets warpgroups drift further apart, and so fill each other's gaps.
   const auto add_stage = [&](int& stages, int stage_bytes) {
@@ -44,10 +45,11 @@ KeyBuffers::Plan::Plan(const Variant& variant, const Tiling& tiling, const ir::T
 
 KeyBuffers::KeyBuffers(const KernelContext& context)
     : plan(context.variant, context.tiling, context.program.target()),
+      bias(context),
       score_extent_{context.tiling.block_n, context.tiling.block_m},
-      owned_(context.builder, "K and V", {context.tiling.block_n, context.variant.head_dim}, context.variant.dtype,
+      owned_(context.builder, "K and V", {context.tiling.block_n, context.variant.key_width}, context.variant.dtype,
              plan.owned_sides * plan.owned_stages, key_column_groups(context)),
-      streamed_(context.builder, "Q and dO", {context.tiling.block_m, context.variant.head_dim}, context.variant.dtype,
+      streamed_(context.builder, "Q and dO", {context.tiling.block_m, context.variant.key_width}, context.variant.dtype,
                 2 * context.tiling.stages),
       score_gradients_(context.builder, "dS", score_extent_, context.variant.dtype, plan.gradient_stages),
       weights_(context.builder.shared_buffer("P", plan.weight_stages * tile::bytes_in_register_order(score_extent_),

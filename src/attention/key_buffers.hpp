@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/arguments.hpp"
+#include "attention/staged_bias.hpp"
 
 namespace attnjit::attention {
 
@@ -32,6 +33,7 @@ class KeyBuffers {
   ir::SharedAddress weights(const Value& stage) const;
 
   Plan plan;
+  StagedBias bias;
 
  private:
   tile::Offset score_extent_;

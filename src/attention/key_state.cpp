@@ -28,10 +28,10 @@ KeyState::KeyState(const KeyTiles& tiles, const KeyBuffers& buffers, const tile:
       side_(paired_ ? all.warp / team_.warps : 0),
       factor_(team_, accumulator_layout(team_, {context_.tiling.block_n, context_.tiling.block_m}),
               context_.variant.dtype),
-      dk_(accumulator(team_, {context_.tiling.block_n, context_.variant.head_dim})),
+      dk_(accumulator(team_, {context_.tiling.block_n, context_.tiling.block_d})),
       dv_(paired_ ? dk_ : RegisterTile(team_, dk_.layout())),
-      dk_tensor_(context_, "dk"),
-      dv_tensor_(context_, "dv") {}
+      dk_tensor_(context_, "dk", Access::write),
+      dv_tensor_(context_, "dv", Access::write) {}
 
 void KeyState::reset() const {
   dk_.fill(0.0F);
@@ -44,15 +44,16 @@ void KeyState::compute_score_gradients(const KeyStep& step) const {
 }
 
 void KeyState::compute_unpaired(const KeyStep& step) const {
-  const RegisterTile weights = start_product(step, KeyBuffers::score_side);
+  const RegisterTile scores = start_product(step, KeyBuffers::score_side);
   const RegisterTile gradient = start_product(step, KeyBuffers::gradient_side);
   wait_for_matmuls(team_, 1);
-  to_weights(weights, step);
+  const RegisterTile weights = to_weights(scores, step);
   wait_for_matmuls(team_);
-  to_score_gradient(gradient, query_axis, deltas(step), weights.values());
+  subtract_deltas(gradient, step);
+  gradient.combine(scores.values(), std::multiplies{});
   factor_.assign(gradient);
   context_.builder.comment("dV += P^T dO");
-  matmul_add(dv_, convert(weights, factor_.dtype()), buffers_.streamed(step.stage, KeyBuffers::gradient_side));
+  matmul_add(dv_, convert(weights, factor_.dtype()), streamed_slice(step, KeyBuffers::gradient_side));
 }
 
 void KeyState::compute_paired(const KeyStep& step) const {
@@ -61,15 +62,17 @@ void KeyState::compute_paired(const KeyStep& step) const {
   context_.builder.when(
       holds_score_gradients(),
       [&] {
+        subtract_deltas(product, step);
         handover_.receive([&](const Value& stage) {
-          to_score_gradient(product, query_axis, deltas(step), load_registers(product, buffers_.weights(stage)));
+          product.combine(load_registers(product, buffers_.weights(stage)), std::multiplies{});
         });
+        factor_.assign(product);
       },
       [&] {
-        to_weights(product, step);
+        const RegisterTile weights = to_weights(product, step);
         handover_.send([&](const Value& stage) { store_registers(buffers_.weights(stage), product); });
+        factor_.assign(weights);
       });
-  factor_.assign(product);
 }
 
 RegisterTile KeyState::start_product(const KeyStep& step, const Value& side) const {
@@ -80,19 +83,28 @@ RegisterTile KeyState::start_product(const KeyStep& step, const Value& side) con
   return product;
 }
 
-void KeyState::to_weights(const RegisterTile& scores, const KeyStep& step) const {
-  recompute_weights({scores, step.corner, query_axis}, tiles_.score_function, tiles_.visibility,
-                    [&] { return load_line_values(scores, query_axis, buffers_.statistics(step.stage)); });
+ScoreBlock KeyState::block(const RegisterTile& tile, const KeyStep& step) const {
+  return {tile, step.head, {step.first_query, step.tile.first_key}, query_axis, buffers_.bias[step.stage]};
 }
 
-std::vector<Value> KeyState::deltas(const KeyStep& step) const {
-  return load_line_values(factor_, query_axis,
-                          buffers_.statistics(step.stage) + QueryBlocks::deltas_offset(context_.tiling.block_m));
+RegisterTile KeyState::to_weights(const RegisterTile& scores, const KeyStep& step) const {
+  return recompute_weights(block(scores, step), tiles_.features, factor_.dtype(),
+                           [&] { return load_line_values(scores, query_axis, buffers_.statistics(step.stage)); });
+}
+
+void KeyState::subtract_deltas(const RegisterTile& gradient, const KeyStep& step) const {
+  const ir::SharedAddress deltas =
+      buffers_.statistics(step.stage) + QueryBlocks::deltas_offset(context_.tiling.block_m);
+  to_differences(block(gradient, step), tiles_.features.dropout, load_line_values(gradient, query_axis, deltas));
+}
+
+tile::SharedTile KeyState::streamed_slice(const KeyStep& step, const Value& side) const {
+  return buffers_.streamed(step.stage, side).columns(step.tile.first_column, context_.tiling.block_d);
 }
 
 void KeyState::accumulate(const KeyStep& step) const {
   context_.builder.comment(paired_ ? "dV += P^T dO, or dK += dS^T Q" : "dK += dS^T Q");
-  matmul_add(dk_, factor_, buffers_.streamed(step.stage, paired_ ? side_ ^ 1 : KeyBuffers::score_side));
+  matmul_add(dk_, factor_, streamed_slice(step, paired_ ? side_ ^ 1 : KeyBuffers::score_side));
 }
 
 void KeyState::publish(const Value& gradient_stage) const {
@@ -101,7 +113,7 @@ void KeyState::publish(const Value& gradient_stage) const {
 
 RegisterTile KeyState::start_query_gradient(const Value& owned_stage, const Value& gradient_stage) const {
   context_.builder.comment("dQ = dS K");
-  RegisterTile gradient = accumulator(all_, {context_.tiling.block_m, context_.variant.head_dim},
+  RegisterTile gradient = accumulator(all_, {context_.tiling.block_m, context_.variant.key_width},
                                       query_gradient_groups(context_.variant, context_.tiling));
   matmul(gradient, buffers_.score_gradients(gradient_stage).transposed(),
          buffers_.owned(owned_stage, KeyBuffers::score_side));
@@ -110,12 +122,15 @@ RegisterTile KeyState::start_query_gradient(const Value& owned_stage, const Valu
 
 void KeyState::store(const KeyTile& tile) const {
   context_.builder.comment("Store dK and dV");
-  const auto store_dv = [&] { store(tile, dv_, PartSums::dv); };
+  const auto store_dv = [&] {
+    dv_.scale(tiles_.features.dropout.scale());
+    store(tile, dv_, PartSums::dv);
+  };
   if (!paired_) store_dv();
   context_.builder.when(
       holds_score_gradients(),
       [&] {
-        dk_.update([&](const Value& sum, const tile::Point&) { return sum * tiles_.score_function.slope(); });
+        dk_.scale(tiles_.features.score_function.uniform_slope());
         store(tile, dk_, PartSums::dk);
       },
       store_dv);
@@ -126,7 +141,10 @@ void KeyState::store(const KeyTile& tile, const RegisterTile& gradient, PartSums
   const StridedTensor& tensor = which == PartSums::dk ? dk_tensor_ : dv_tensor_;
   context_.builder.when(
       sums.parts == 1,
-      [&] { tile::store(tensor[tile.kv_head], tile.first_key, convert(gradient, context_.variant.dtype)); },
+      [&] {
+        tile::store(tensor[tile.kv_head].from_column(tile.first_column), tile.first_key,
+                    convert(gradient, context_.variant.dtype));
+      },
       [&] {
         store_registers(sums.address(tile.kv_head, tile.first_key / context_.tiling.block_n, tile.part, which),
                         gradient);
@@ -138,9 +156,11 @@ int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::
   // Paired or not, the block holds two tiles of each size.
   const int scores = tiling.block_n * tiling.block_m;
   const int while_weighing = 2 * scores;
-  const int while_adding = scores + (tiling.uses(switches::split) ? 0 : tiling.block_m * variant.head_dim);
-  const int values = tiling.uses(switches::values_in_registers) ? tiling.block_n * variant.head_dim / 2 : 0;
-  return (2 * tiling.block_n * variant.head_dim + values + std::max(while_weighing, while_adding)) /
+  const int while_adding = scores + (tiling.uses(switches::split) ? 0 : tiling.block_m * variant.key_width);
+  const int values = tiling.uses(switches::values_in_registers)
+                         ? tiling.block_n * variant.value_width * size_of(variant.dtype) / 4
+                         : 0;
+  return (2 * tiling.block_n * tiling.block_d + values + std::max(while_weighing, while_adding)) /
              (tiling.warps * target.lanes) +
          addresses_and_counters;
 }

@@ -7,6 +7,7 @@
 
 #include "attention/key_buffers.hpp"
 #include "attention/key_tiles.hpp"
+#include "attention/tensors.hpp"
 
 namespace attnjit::attention {
 
@@ -21,7 +22,9 @@ struct Handover {
 
 /// One block of queries against the tile, and the stages that hold them.
 struct KeyStep {
-  Position corner;
+  const KeyTile& tile;
+  Head head;
+  Value first_query;
   Value owned_stage;
   Value stage;
   /// V, if it isn't in its stage.
@@ -54,8 +57,12 @@ class KeyState {
   void compute_unpaired(const KeyStep& step) const;
   void compute_paired(const KeyStep& step) const;
   tile::RegisterTile start_product(const KeyStep& step, const Value& side) const;
-  void to_weights(const tile::RegisterTile& scores, const KeyStep& step) const;
-  std::vector<Value> deltas(const KeyStep& step) const;
+  ScoreBlock block(const tile::RegisterTile& tile, const KeyStep& step) const;
+  /// Returns Pᵀ for dV, and leaves in `scores` what dSᵀ needs.
+  tile::RegisterTile to_weights(const tile::RegisterTile& scores, const KeyStep& step) const;
+  void subtract_deltas(const tile::RegisterTile& gradient, const KeyStep& step) const;
+  /// The columns of Q or dO that this tile's gradients have.
+  tile::SharedTile streamed_slice(const KeyStep& step, const Value& side) const;
   void store(const KeyTile& tile, const tile::RegisterTile& gradient, PartSums::Gradient which) const;
 
   const KeyTiles& tiles_;

@@ -4,32 +4,51 @@ namespace attnjit::attention {
 
 KeyTiles::KeyTiles(const KernelContext& context, const BackwardPass& pass, Blocks blocks)
     : context(context),
-      sizes(pass.sizes.pass_to(context.builder)),
-      score_function(context),
-      visibility(context.builder, context.variant.mask, sizes),
+      sequences(context),
+      features(context),
       query_blocks(context, pass),
       part_sums(context, pass),
       heads_per_part(context.builder.parameter("heads_per_part", pass.heads_per_part)),
-      order_(context, {pass.sizes.batch, pass.sizes.kv_heads * pass.parts, pass.key_tiles, context.variant.mask.causal},
-             blocks) {}
+      slices_(context.variant.key_width / context.tiling.block_d),
+      order_(order_work(sequences,
+                        {Side::keys, context.tiling.block_n, pass.sizes.kv_heads * pass.parts * slices_,
+                         context.variant.is_uneven() && !context.tiling.uses(switches::dynamic_order)},
+                        blocks)) {}
+
+KeyTile KeyTiles::tile_of(const Head& kv_head, const Value& piece, const Value& first_key) const {
+  return slices_ > 1 ? KeyTile{kv_head, 0, first_key, piece * context.tiling.block_d}
+                     : KeyTile{kv_head, piece, first_key, 0};
+}
 
 void KeyTiles::for_each_tile(const std::function<void(const KeyTile&)>& body) const {
-  order_.for_each([&](const WorkItem& item) {
-    body({.kv_head = {item.head.batch, item.head.index / part_sums.parts},
-          .part = item.head.index % part_sums.parts,
-          .first_key = item.rank * context.tiling.block_n});
+  order_([&](const WorkItem& item) {
+    const Value pieces = part_sums.parts * slices_;
+    body(tile_of({item.head.sequence, item.head.index / pieces}, item.head.index % pieces,
+                 item.rank * context.tiling.block_n));
   });
+}
+
+std::vector<Value> KeyTiles::to_words(const KeyTile& tile) const {
+  std::vector<Value> words = tile.kv_head.sequence.words;
+  words.insert(words.end(),
+               {tile.kv_head.index, tile.part + tile.first_column / context.tiling.block_d, tile.first_key});
+  return words;
+}
+
+KeyTile KeyTiles::from_words(std::span<const Value> words) const {
+  const std::span<const Value> own = words.subspan(sequences.word_count());
+  return tile_of({sequences.from_words(words), own[0]}, own[1], own[2]);
 }
 
 QueryWalk::QueryWalk(const KeyTiles& tiles, const KeyTile& tile)
     : blocks_(tiles.query_blocks),
-      batch_(tile.kv_head.batch),
-      first_head_(tile.kv_head.index * tiles.sizes.group + tile.part * tiles.heads_per_part),
-      heads_(min(tiles.heads_per_part, tiles.sizes.group - tile.part * tiles.heads_per_part)),
+      sequence_(tile.kv_head.sequence),
+      range_(tiles.features.visibility.query_blocks(sequence_, {tile.first_key, tiles.context.tiling.block_n},
+                                                    blocks_.rows())),
+      first_head_(tile.kv_head.index * tiles.sequences.sizes.group + tile.part * tiles.heads_per_part),
+      heads_(min(tiles.heads_per_part, tiles.sequences.sizes.group - tile.part * tiles.heads_per_part)),
       head_(tiles.context.builder, first_head_),
-      block_(tiles.context.builder, blocks_.per_head() - 1),
-      steps_(heads_ *
-             max(blocks_.per_head() - tiles.visibility.first_query_seeing(tile.first_key) / blocks_.rows(), 0)) {}
+      block_(tiles.context.builder, range_.last) {}
 
 void QueryWalk::advance() const {
   const Value next = head_ + 1;

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "attention/backward_pass.hpp"
-#include "attention/score_function.hpp"
-#include "attention/visibility.hpp"
+#include "attention/features.hpp"
 #include "attention/work_order.hpp"
 
 namespace attnjit::attention {
@@ -13,6 +12,8 @@ struct KeyTile {
   /// Which part of the KV head's group of query heads.
   Value part;
   Value first_key;
+  /// Of dK and dV.
+  Value first_column;
 };
 
 /// The arguments and features that every warp of such a kernel shares.
@@ -22,15 +23,23 @@ class KeyTiles {
 
   void for_each_tile(const std::function<void(const KeyTile&)>& body) const;
 
+  // A tile as words, for one warp to tell others.
+  int word_count() const { return sequences.word_count() + 3; }
+  std::vector<Value> to_words(const KeyTile& tile) const;
+  KeyTile from_words(std::span<const Value> words) const;
+
   KernelContext context;
-  Sizes sizes;
-  ScoreFunction score_function;
-  Visibility visibility;
+  Sequences sequences;
+  Features features;
   QueryBlocks query_blocks;
   PartSums part_sums;
   Value heads_per_part;
 
  private:
+  /// A tile is cut into parts or into slices, never both. `piece` counts whichever it is.
+  KeyTile tile_of(const Head& kv_head, const Value& piece, const Value& first_key) const;
+
+  int slices_;
   WorkOrder order_;
 };
 
@@ -41,21 +50,20 @@ class QueryWalk {
   QueryWalk(const KeyTiles& tiles, const KeyTile& tile);
 
   /// May be zero.
-  Value steps() const { return steps_; }
-
-  Head head() const { return {batch_, head_}; }
+  Value steps() const { return heads_ * range_.count; }
+  Head head() const { return {sequence_, head_}; }
   Value first_query() const { return block_ * blocks_.rows(); }
   Value block_id() const { return blocks_.id(head(), block_); }
   void advance() const;
 
  private:
   const QueryBlocks& blocks_;
-  Value batch_;
+  Sequence sequence_;
+  BlockRange range_;
   Value first_head_;
   Value heads_;
   Variable head_;
   Variable block_;
-  Value steps_;
 };
 
 }  // namespace attnjit::attention

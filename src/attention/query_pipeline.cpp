@@ -9,25 +9,41 @@ using tile::SharedTile;
 
 constexpr int loader_warps = 3;
 
+std::vector<std::string> resident_in(Pass pass) {
+  if (pass == Pass::forward) return {"q"};
+  return {"q", "do"};
+}
+
+int value_columns(const Variant& variant, const Tiling& tiling, Pass pass) {
+  return pass == Pass::forward ? tiling.block_d : variant.value_width;
+}
+
 }  // namespace
 
-QueryPipeline::QueryPipeline(const KernelContext& context, std::vector<std::string> resident, int resident_stages)
-    : tiles(context, Blocks::persistent),
-      resident_names(std::move(resident)),
+QueryPipeline::QueryPipeline(const KernelContext& context, Pass pass, int resident_stages)
+    : tiles(context, context.variant.value_width, Blocks::persistent),
+      resident_names(resident_in(pass)),
       resident_tiles(context.builder, resident_names.size() == 1 ? "Q" : "Q and dO",
-                     {context.tiling.block_m, context.variant.head_dim}, context.variant.dtype,
+                     {context.tiling.block_m, context.variant.key_width}, context.variant.dtype,
                      resident_stages * static_cast<int>(resident_names.size())),
-      keys(context.builder, "K", {context.tiling.block_n, context.variant.head_dim}, context.variant.dtype,
+      keys(context.builder, "K", {context.tiling.block_n, context.variant.key_width}, context.variant.dtype,
            context.tiling.stages),
-      values(context.builder, "V", keys.extent(), keys.dtype(), context.tiling.stages),
+      values(context.builder, "V", {context.tiling.block_n, value_columns(context.variant, context.tiling, pass)},
+             keys.dtype(), context.tiling.stages),
+      bias(context),
       resident_ring(context.builder, "Q", resident_stages, 1, context.tiling.warps),
       key_ring(context.builder, "K", context.tiling.stages, 1, context.tiling.warps),
       value_ring(context.builder, "V", context.tiling.stages, 1, context.tiling.warps),
-      work(context.builder, loader_warps + context.tiling.warps) {}
+      work(context.builder, loader_warps + context.tiling.warps, tiles.word_count(),
+           tiles_ahead(context, Side::queries)) {}
 
-int QueryPipeline::shared_bytes(const Variant& variant, const Tiling& tiling, int resident_tiles) {
-  const int rows = resident_tiles * tiling.block_m + 2 * tiling.stages * tiling.block_n;
-  return SharedTile::bytes({rows, variant.head_dim}) + ir::swizzle_alignment;
+int QueryPipeline::shared_bytes(const Variant& variant, const Tiling& tiling, Pass pass, int resident_stages) {
+  const int resident_rows = (pass == Pass::forward ? 1 : 2) * resident_stages * tiling.block_m;
+  const int stage =
+      SharedTile::bytes({tiling.block_n, variant.key_width + value_columns(variant, tiling, pass)}, variant.dtype) +
+      StagedBias::bytes(variant, tiling);
+  return SharedTile::bytes({resident_rows, variant.key_width}, variant.dtype) + tiling.stages * stage +
+         ir::swizzle_alignment;
 }
 
 SharedTile QueryPipeline::resident(int index, const Value& stage) const {
@@ -45,9 +61,7 @@ void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) 
 void QueryPipeline::pick_tiles() const {
   tiles.context.builder.comment("Producer: pick the tiles");
   const WorkQueue::Writer queue(work);
-  tiles.for_each_tile([&](const QueryTile& tile) {
-    queue.push({tile.head.batch, tile.head.index, tile.kv_head_index, tile.first_query});
-  });
+  tiles.for_each_tile([&](const QueryTile& tile) { queue.push(tiles.to_words(tile)); });
   queue.close();
 }
 
@@ -60,17 +74,16 @@ void QueryPipeline::load_resident() const {
   const int count = static_cast<int>(tensors.size());
   const tile::RingWriter writer(resident_ring);
   WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
-    const QueryTile tile = to_tile(message);
+    const QueryTile tile = tiles.from_words(message);
     // Without overlap the consumers wait for this load, so it had better come from L2.
     builder.in_lanes(tiles.context.tiling.uses(switches::overlap_tiles) ? Value(false) : builder.elect(), [&] {
       for (const MappedTensor& tensor : tensors)
         prefetch(builder, resident_tiles.extent(), tensor[tile.head], tile.first_query);
     });
-    writer.fill(count * SharedTile::bytes(resident_tiles.extent()),
-                [&](const Value& stage, const ir::SharedAddress& full) {
-                  for (int n = 0; n < count; ++n)
-                    start_load(builder, resident(n, stage), tensors[n][tile.head], tile.first_query, full);
-                });
+    writer.fill(count * resident_tiles.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
+      for (int n = 0; n < count; ++n)
+        start_load(builder, resident(n, stage), tensors[n][tile.head], tile.first_query, full);
+    });
   });
 }
 
@@ -80,12 +93,17 @@ void QueryPipeline::load_key_blocks(const std::string& name, const tile::Ring& r
   const MappedTensor tensor(tiles.context, name, load_box(stages));
   const tile::RingWriter writer(ring);
   WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
-    const QueryTile tile = to_tile(message);
-    const KeyBlocks blocks = tiles.key_blocks(tile);
+    const QueryTile tile = tiles.from_words(message);
+    const BlockRange blocks = tiles.key_blocks(tile);
+    const bool is_keys = &stages == &keys;
+    const bool is_slice = !is_keys && stages.extent().column < tiles.context.variant.value_width;
+    const tile::MappedMatrix matrix = tensor[tile.kv_head()].from_column(is_slice ? tile.first_column : 0);
     builder.repeat(blocks.count, [&](const Value& step) {
-      writer.fill(SharedTile::bytes(stages.extent()), [&](const Value& stage, const ir::SharedAddress& full) {
-        start_load(builder, stages.stage(stage), tensor[tile.kv_head()], blocks.first_key(step), full);
-      });
+      writer.fill(stages.bytes() + (is_keys ? bias.bytes() : 0),
+                  [&](const Value& stage, const ir::SharedAddress& full) {
+                    start_load(builder, stages.stage(stage), matrix, blocks.first_row(step), full);
+                    if (is_keys) bias.start_load(stage, tile.head, {tile.first_query, blocks.first_row(step)}, full);
+                  });
     });
   });
 }

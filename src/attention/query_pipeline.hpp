@@ -5,18 +5,21 @@
 #include <vector>
 
 #include "attention/query_tiles.hpp"
+#include "attention/staged_bias.hpp"
+#include "attention/tensors.hpp"
 #include "attention/work_queue.hpp"
 
 namespace attnjit::attention {
 
-/// One warp picks the tiles, one loads the tensors that stay for a tile, one K and one V.
+/// One warp picks the tiles, one loads the tensors that stay for a tile, one K (and the bias) and one V.
 class QueryPipeline {
  public:
-  /// `resident` names the tensors that are shaped as q. Each has `resident_stages` buffers.
-  QueryPipeline(const KernelContext& context, std::vector<std::string> resident, int resident_stages);
+  /// Forward keeps q and computes a slice of o, from that of V. Backward keeps q and do, and needs all of V. Each
+  /// resident tensor has `resident_stages` buffers.
+  QueryPipeline(const KernelContext& context, Pass pass, int resident_stages);
 
   /// What it takes of shared memory, with room to align one more tile after it.
-  static int shared_bytes(const Variant& variant, const Tiling& tiling, int resident_tiles);
+  static int shared_bytes(const Variant& variant, const Tiling& tiling, Pass pass, int resident_stages);
 
   /// Emits the whole kernel.
   void run(const std::function<void(const tile::Team&)>& consumer) const;
@@ -24,11 +27,10 @@ class QueryPipeline {
   /// Of the resident tensor at `index`.
   tile::SharedTile resident(int index, const Value& stage) const;
 
-  static QueryTile to_tile(const WorkQueue::Message& words) { return {{words[0], words[1]}, words[2], words[3]}; }
-
   QueryTiles tiles;
   std::vector<std::string> resident_names;
   tile::SharedTile resident_tiles, keys, values;
+  StagedBias bias;
   tile::Ring resident_ring, key_ring, value_ring;
   WorkQueue work;
 

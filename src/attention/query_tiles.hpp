@@ -1,8 +1,7 @@
 // Work that is cut along the queries: a block takes a tile of them, and walks the keys that they see.
 #pragma once
 
-#include "attention/score_function.hpp"
-#include "attention/visibility.hpp"
+#include "attention/features.hpp"
 #include "attention/work_order.hpp"
 
 namespace attnjit::attention {
@@ -11,24 +10,32 @@ struct QueryTile {
   Head head;
   Value kv_head_index;
   Value first_query;
+  /// Of the output.
+  Value first_column;
 
-  Head kv_head() const { return {head.batch, kv_head_index}; }
+  Head kv_head() const { return {head.sequence, kv_head_index}; }
 };
 
 /// The arguments and features that every warp of such a kernel shares.
 class QueryTiles {
  public:
-  QueryTiles(const KernelContext& context, Blocks blocks);
+  /// `width` is that of the output, which the tiling may cut into slices.
+  QueryTiles(const KernelContext& context, int width, Blocks blocks);
 
   void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
-  KeyBlocks key_blocks(const QueryTile& tile) const;
+  BlockRange key_blocks(const QueryTile& tile) const;
+
+  // A tile as words, for one warp to tell others.
+  int word_count() const { return sequences.word_count() + (slices_ > 1 ? 4 : 3); }
+  std::vector<Value> to_words(const QueryTile& tile) const;
+  QueryTile from_words(std::span<const Value> words) const;
 
   KernelContext context;
-  Sizes sizes;
-  ScoreFunction score_function;
-  Visibility visibility;
+  Sequences sequences;
+  Features features;
 
  private:
+  int slices_;
   WorkOrder order_;
 };
 

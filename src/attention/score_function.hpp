@@ -1,8 +1,8 @@
-// From q·k to the logits that the softmax sees.
+// From q·k to the logits that the softmax sees: scale, softcap, ALiBi and bias, as one expression.
 #pragma once
 
-#include "attention/arguments.hpp"
-#include "attention/scores.hpp"
+#include "attention/terms.hpp"
+#include "expr/derivative.hpp"
 
 namespace attnjit::attention {
 
@@ -12,20 +12,29 @@ class ScoreFunction {
  public:
   explicit ScoreFunction(const KernelContext& context);
 
-  void apply(const ScoreBlock& scores) const;
+  /// `also` is called for each register in turn, and can evaluate other expressions for the same score.
+  void apply(const ScoreBlock& scores, const std::function<void(expr::Evaluator&)>& also = {}) const;
 
-  /// The derivative of a logit with respect to q·k.
-  Value slope() const { return scale_; }
-
+  bool is_linear() const { return slope_.varying.is(1); }
   Value factor() const { return factor_; }
   /// The factor times log2(e), for the hardware's base-2 exponential.
   Value log2_factor() const { return log2_factor_; }
 
+  // The derivative of a logit with respect to q·k is the product of these two. The first is the same for all scores,
+  // so it can wait until they have been added up.
+  Value uniform_slope() const;
+  const Expression& varying_slope() const { return slope_.varying; }
+
+  /// The loads from tensors whose gradients are wanted, each with the logit's derivative with respect to it.
+  std::vector<std::pair<Expression, Expression>> tensor_slopes() const;
+
  private:
-  bool deferred_;
-  Value scale_;
+  KernelContext context_;
+  Terms terms_;
+  Expression score_ = terms_.dot;
   Value factor_;
   Value log2_factor_;
+  expr::Factors slope_;
 };
 
 }  // namespace attnjit::attention

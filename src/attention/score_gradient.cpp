@@ -1,22 +1,106 @@
 #include "attention/score_gradient.hpp"
 
-namespace attnjit::attention {
+#include <limits>
 
-void recompute_weights(const ScoreBlock& scores, const ScoreFunction& function, const Visibility& visibility,
-                       const std::function<std::vector<Value>()>& biases) {
-  function.apply(scores);
-  visibility.apply(scores);
+namespace attnjit::attention {
+namespace {
+
+using Biases = std::function<std::vector<Value>()>;
+
+void exponentiate(const ScoreBlock& scores, const ScoreFunction& function, const Biases& biases) {
   scores.tile.team().builder->comment("P = exp(S - lse)");
   scores.tile.combine(scores.tile.spread(scores.query_axis, biases()), [&](const Value& score, const Value& bias) {
     return exp2(fma(score, function.log2_factor(), bias));
   });
 }
 
-void to_score_gradient(const tile::RegisterTile& gradient, tile::Axis query_axis, const std::vector<Value>& deltas,
-                       const std::vector<Value>& weights) {
-  gradient.team().builder->comment("dS = P (dP - delta)");
-  gradient.combine(gradient.spread(query_axis, deltas), std::minus{});
-  gradient.combine(weights, std::multiplies{});
+void drop_out(const tile::RegisterTile& result, const ScoreBlock& weights, const Dropout& dropout) {
+  ScoreBlock copy = weights;
+  copy.tile = tile::RegisterTile(weights.tile.team(), weights.tile.layout());
+  copy.tile.assign(weights.tile);
+  copy.keep(dropout.kept(weights), 0);
+  result.assign(copy.tile);
+}
+
+// What the score function's derivatives come to for each score.
+struct Slopes {
+  struct OfTensor {
+    std::size_t score;
+    Value address;
+    Value slope;
+  };
+
+  std::vector<Value> of_scores;
+  std::vector<OfTensor> of_tensors;
+};
+
+Slopes apply_with_slopes(const ScoreBlock& scores, const ScoreFunction& function,
+                         const std::optional<TensorTerms>& tensors) {
+  const auto tensor_slopes = function.tensor_slopes();
+  Slopes slopes;
+  function.apply(scores, [&](expr::Evaluator& evaluate) {
+    for (const auto& [load, slope] : tensor_slopes) {
+      if (!tensors) break;
+      slopes.of_tensors.push_back(
+          {slopes.of_scores.size(), tensors->gradients.address(load->name, evaluate.operands(load)), evaluate(slope)});
+    }
+    slopes.of_scores.push_back(evaluate(function.varying_slope()));
+  });
+  return slopes;
+}
+
+void add_tensor_terms(const TensorTerms& tensors, const Slopes& slopes, const tile::RegisterTile& weights,
+                      const std::vector<Value>& visible) {
+  std::vector<std::pair<Value, Value>> terms;
+  terms.reserve(slopes.of_tensors.size());
+  for (const auto& [n, address, slope] : slopes.of_tensors) {
+    terms.emplace_back(address,
+                       select(visible[n], weights.registers()[n] * tensors.differences.registers()[n] * slope, 0.0F));
+  }
+  tensors.gradients.add(terms);
+}
+
+}  // namespace
+
+tile::RegisterTile recompute_weights(const ScoreBlock& scores, const Features& features, DType dtype,
+                                     const Biases& biases, const std::optional<TensorTerms>& tensors) {
+  const ScoreFunction& function = features.score_function;
+  const bool varies = !function.is_linear();
+  tile::RegisterTile dropped(scores.tile.team(), scores.tile.layout(), dtype);
+  if (!varies && !tensors) {
+    function.apply(scores);
+    features.visibility.apply(scores);
+    exponentiate(scores, function, biases);
+    if (!features.dropout.is_on()) return scores.tile;
+    drop_out(dropped, scores, features.dropout);
+    return dropped;
+  }
+
+  // The slopes would not fit the registers if they had to wait for a branch. So each side of it does everything.
+  const auto weigh = [&](const std::vector<Value>& visible) {
+    const Slopes slopes = apply_with_slopes(scores, function, tensors);
+    scores.keep(visible, -std::numeric_limits<float>::infinity());
+    exponentiate(scores, function, biases);
+    drop_out(dropped, scores, features.dropout);
+    if (tensors) add_tensor_terms(*tensors, slopes, scores.tile, visible);
+    if (!varies) return;
+    scores.tile.combine(slopes.of_scores, std::multiplies{});
+    // A hidden score's slope may be NaN.
+    scores.keep(visible, 0);
+  };
+  scores.tile.team().builder->when(
+      features.visibility.may_hide(scores), [&] { weigh(features.visibility.visible(scores)); },
+      [&] { weigh(std::vector<Value>(scores.tile.registers().size(), true)); });
+  return dropped;
+}
+
+void to_differences(const ScoreBlock& gradients, const Dropout& dropout, const std::vector<Value>& deltas) {
+  gradients.tile.team().builder->comment("dS = P (dP - delta)");
+  if (dropout.is_on()) gradients.keep(dropout.kept(gradients), 0);
+  gradients.tile.combine(gradients.tile.spread(gradients.query_axis, deltas),
+                         [&](const Value& gradient, const Value& delta) {
+                           return dropout.is_on() ? fma(gradient, dropout.scale(), -delta) : gradient - delta;
+                         });
 }
 
 }  // namespace attnjit::attention

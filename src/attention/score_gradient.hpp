@@ -1,21 +1,27 @@
 // Backward's arithmetic on a block of scores, whichever way round it is.
+//
+// A logit's gradient is P ∘ E, where E = dP - delta, with dP dropped out as P was. That of q·k, dS, is times the score
+// function's slope as well. So the block's tile is left as P times the part of that slope that varies.
 #pragma once
 
-#include <vector>
-
-#include "attention/score_function.hpp"
-#include "attention/visibility.hpp"
+#include "attention/features.hpp"
+#include "attention/tensor_gradients.hpp"
 
 namespace attnjit::attention {
 
-// `biases` and `deltas` have a value for each of the tile's lines along `query_axis`.
+/// For the gradients of the score function's tensors: where they go, and the block's E.
+struct TensorTerms {
+  TensorGradients gradients;
+  tile::RegisterTile differences;
+};
 
-/// Turns q·k into the weights P, exactly as forward masked and scaled them.
-void recompute_weights(const ScoreBlock& scores, const ScoreFunction& function, const Visibility& visibility,
-                       const std::function<std::vector<Value>()>& biases);
+/// Turns q·k into that factor, exactly as forward masked and scaled it. Returns P after dropout, for dV, in float32 or
+/// in `dtype`. `biases` gives a value for each query that the lane has a share of.
+tile::RegisterTile recompute_weights(const ScoreBlock& scores, const Features& features, DType dtype,
+                                     const std::function<std::vector<Value>()>& biases,
+                                     const std::optional<TensorTerms>& tensors = {});
 
-/// Turns dP into dS. `weights` has a value for each register.
-void to_score_gradient(const tile::RegisterTile& gradient, tile::Axis query_axis, const std::vector<Value>& deltas,
-                       const std::vector<Value>& weights);
+/// Turns dP into E.
+void to_differences(const ScoreBlock& gradients, const Dropout& dropout, const std::vector<Value>& deltas);
 
 }  // namespace attnjit::attention

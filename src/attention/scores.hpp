@@ -1,12 +1,13 @@
 // A block of the score matrix, seen in queries and keys whichever way round its tile is.
 #pragma once
 
+#include <optional>
+
+#include "attention/sequences.hpp"
 #include "tile/register_tile.hpp"
+#include "tile/shared_tile.hpp"
 
 namespace attnjit::attention {
-
-using ir::Value;
-using ir::Variable;
 
 /// Indices into the queries and into the keys of one head.
 struct Position {
@@ -24,19 +25,29 @@ struct Span {
 
 struct ScoreBlock {
   tile::RegisterTile tile;
+  Head head;
+  /// Both are multiples of 16.
   Position corner;
   /// Whether each query is a row of the tile (S) or a column (Sᵀ).
   tile::Axis query_axis = tile::Axis::row;
+  /// The block's part of the bias, with a row for each query, if the schedule has loaded it.
+  std::optional<tile::SharedTile> bias{};
 
   Span queries() const { return {corner.query, along(query_axis, tile.layout().extent)}; }
   Span keys() const { return {corner.key, along(other(query_axis), tile.layout().extent)}; }
 
-  /// Replaces each score by `change(score, position)`.
-  template <class Change>
-  void update(Change change) const {
-    tile.update([&](const Value& score, const tile::Point& at) {
-      return change(score, Position{corner.query + along(query_axis, at), corner.key + along(other(query_axis), at)});
-    });
+  /// One for each register.
+  std::vector<Position> positions() const {
+    std::vector<Position> result;
+    for (const tile::Point& at : tile.positions()) {
+      result.push_back({corner.query + along(query_axis, at), corner.key + along(other(query_axis), at)});
+    }
+    return result;
+  }
+
+  /// Replaces the scores that aren't `kept`.
+  void keep(const std::vector<Value>& kept, float otherwise) const {
+    tile.combine(kept, [&](const Value& score, const Value& keeps) { return select(keeps, score, otherwise); });
   }
 };
 

@@ -38,7 +38,8 @@ OnlineSoftmax::OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_
       function_(function),
       careful_(*builder_, ir::Type::pred) {
   const auto number = [&] { return Variable(*builder_, ir::Type::f32); };
-  for (const tile::Line& line : scores.lines(query_axis)) queries_.push_back({line, number(), number(), number()});
+  for (const tile::Line& line : scores.lines(query_axis))
+    queries_.push_back({line, number(), number(), number(), number()});
 }
 
 void OnlineSoftmax::reset() const {
@@ -49,10 +50,14 @@ void OnlineSoftmax::reset() const {
   careful_.set(true);
 }
 
+void OnlineSoftmax::measure() const {
+  for (const Query& query : queries_) query.peak.set(query.scores.reduce(ir::max));
+}
+
 void OnlineSoftmax::start() const {
   builder_->comment("Softmax: the first references");
   for (const Query& query : queries_) {
-    query.reference.set(scores_.across_lanes(axis_, query.scores.reduce(ir::max), ir::max));
+    query.reference.set(scores_.across_lanes(axis_, query.peak, ir::max));
     query.sum.set(0.0F);
   }
   choose_biases();
@@ -60,13 +65,12 @@ void OnlineSoftmax::start() const {
 
 Correction OnlineSoftmax::follow() const {
   builder_->comment("Softmax: would a weight grow too large?");
-  std::vector<Value> peaks;
+
   Correction correction;
   Value too_large = careful_;
   for (const Query& query : queries_) {
-    peaks.push_back(query.scores.reduce(ir::max));
     query.bias.set(folded_bias(query));
-    too_large = too_large | (fma(peaks.back(), function_.log2_factor(), query.bias) > largest_exponent);
+    too_large = too_large | (fma(query.peak, function_.log2_factor(), query.bias) > largest_exponent);
     correction.factors.emplace_back(*builder_, Value(1.0F));
   }
   correction.needed = builder_->any(too_large);
@@ -74,7 +78,7 @@ Correction OnlineSoftmax::follow() const {
     builder_->comment("Softmax: move the references");
     for (std::size_t n = 0; n < queries_.size(); ++n) {
       const Query& query = queries_[n];
-      const Value reference = max(query.reference, scores_.across_lanes(axis_, peaks[n], ir::max));
+      const Value reference = max(query.reference, scores_.across_lanes(axis_, query.peak, ir::max));
       correction.factors[n].set(exp2((query.reference - finite(reference)) * function_.log2_factor()));
       query.sum.set(query.sum * correction.factors[n]);
       query.reference.set(reference);

@@ -40,7 +40,10 @@ class OnlineSoftmax {
   /// Forgets all earlier blocks.
   void reset() const;
 
-  // Each block calls one of these two, then `exponentiate`. `start` is a cheaper `reset` and `follow`.
+  /// Finds each lane's largest scores. Call it again if they change.
+  void measure() const;
+
+  // Each block then calls one of these two, then `exponentiate`. `start` is a cheaper `reset` and `follow`.
   void start() const;
   Correction follow() const;
 
@@ -54,6 +57,7 @@ class OnlineSoftmax {
  private:
   struct Query {
     tile::Line scores;
+    Variable peak;
     /// -inf until a key is seen.
     Variable reference;
     /// Added to `score · log2_factor` to get the weight's exponent. Set anew for each block, to save a register.
@@ -67,7 +71,7 @@ class OnlineSoftmax {
   ir::Builder* builder_;
   tile::RegisterTile scores_;
   tile::Axis axis_;
-  ScoreFunction function_;
+  const ScoreFunction& function_;
   std::vector<Query> queries_;
   /// Some query of the warp has a reference that can't be folded into its bias.
   Variable careful_;

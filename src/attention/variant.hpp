@@ -12,12 +12,43 @@ namespace attnjit::attention {
 struct Variant {
   DType dtype = DType::bf16;
   int head_dim = 0;
-  Mask mask{};
-  /// Whether the scale is positive and of ordinary size. The softmax then applies it for free.
+  int head_dim_v = 0;
+  /// The two as tiles hold them, padded with zeros. In backward they are equal.
+  int key_width = 0;
+  int value_width = 0;
+
+  Align align = Align::bottom_right;
+  // Which features are on. Their numbers are launch arguments.
+  bool causal = false;
+  bool window_left = false;
+  bool window_right = false;
+  bool chunk = false;
+  bool softcap = false;
+  bool dropout = false;
+  /// Whether the scale is known to be positive and of ordinary size. The softmax then applies it for free.
   bool ordinary_scale = true;
-  Strides strides = Strides::aligned;
   /// Only set for backward. Forward always is.
   bool deterministic = false;
+
+  /// As in `ProblemClass`.
+  Strides strides = Strides::aligned;
+  TensorClasses tensors{};
+
+  /// Of an optional tensor.
+  bool has(std::string_view tensor) const { return tensors.contains(tensor); }
+  // These four are for q, k, v, o and their gradients.
+  static bool holds_values(std::string_view tensor) { return tensor.ends_with('v') || tensor.ends_with('o'); }
+  int columns(std::string_view tensor) const { return holds_values(tensor) ? head_dim_v : head_dim; }
+  int width(std::string_view tensor) const { return holds_values(tensor) ? value_width : key_width; }
+  bool is_aligned(std::string_view tensor) const {
+    const auto found = tensors.find(tensor);
+    return columns(tensor) * size_of(dtype) % 16 == 0 &&
+           (found == tensors.end() ? strides : found->second.strides) == Strides::aligned;
+  }
+  /// Whether tiles differ in how many blocks they visit.
+  bool is_uneven() const { return causal || window_left || window_right || chunk; }
+  /// Whether the score function has a tensor whose gradient is wanted.
+  bool has_tensor_gradients() const { return has("dbias"); }
 
   auto operator<=>(const Variant&) const = default;
 };
@@ -30,6 +61,7 @@ struct Tiling {
   int warps = 0;
   int stages = 0;
   std::map<std::string, bool> switches{};
+  int block_d = 0;
 
   bool uses(const char* option) const { return switches.contains(option) && switches.at(option); }
 };
@@ -44,6 +76,8 @@ constexpr const char* overlap_tiles = "overlap-tiles";
 /// Warpgroups take turns at the matrix units.
 constexpr const char* ping_pong = "ping-pong";
 
+/// Blocks draw their tiles of keys with a counter, a head at a time.
+constexpr const char* dynamic_order = "dynamic-order";
 /// Compute dQ in a kernel of its own, instead of adding it up with atomics in the kernel for dK and dV.
 constexpr const char* split = "split";
 /// Half of the warps keep dV and the other half dK, for the same keys.

@@ -1,44 +1,43 @@
-// Which keys each query sees: for single scores, and for whole blocks.
+// Which keys each query sees: for single scores, and for whole blocks. All masks are parts of one expression.
 #pragma once
 
-#include "attention/arguments.hpp"
-#include "attention/scores.hpp"
+#include "attention/terms.hpp"
+#include "expr/solve.hpp"
 
 namespace attnjit::attention {
 
-/// The blocks of keys that a tile of queries visits, last first: the masked ones then come at the start.
-///
-/// There is always at least one, so that pipelines need no empty case. A tile that sees nothing gets a block wholly
-/// beyond the keys, which reads as zeros and is masked.
-struct KeyBlocks {
+/// Blocks of queries or of keys, visited last first.
+struct BlockRange {
   Value last;
   Value count;
   int size = 0;
 
-  Value first_key(const Value& step) const { return (last - step) * size; }
+  Value first_row(const Value& step) const { return (last - step) * size; }
 };
 
 class Visibility {
  public:
-  Visibility(ir::Builder& builder, const Mask& mask, const Sizes& sizes);
+  explicit Visibility(const KernelContext& context);
 
-  KeyBlocks key_blocks(const Span& queries, int block_size) const;
+  /// There is always at least one, so that pipelines need no empty case. Queries that see nothing get a block wholly
+  /// beyond the keys, which reads as zeros and is masked.
+  BlockRange key_blocks(const Head& head, const Span& queries, int block_size) const;
+  /// There may be none.
+  BlockRange query_blocks(const Sequence& sequence, const Span& keys, int block_size) const;
 
-  /// From here on, queries see the key. It may be past the last query.
-  Value first_query_seeing(const Value& key) const;
-
-  /// Sets hidden scores to -inf. A block that is wholly visible costs one branch.
-  void apply(const ScoreBlock& scores) const;
+  /// False if the whole block is visible.
+  Value may_hide(const ScoreBlock& scores) const;
+  /// For each register.
+  std::vector<Value> visible(const ScoreBlock& scores) const;
+  /// Sets hidden scores to -inf, and `then` does more. A block that is wholly visible costs one branch.
+  void apply(const ScoreBlock& scores, const ir::Body& then = [] {}) const;
 
  private:
-  /// Negative if the query sees none.
-  Value last_key_seen(const Value& query) const;
+  /// For a whole warp.
+  expr::RangeAnalysis analyse(const Head& head, std::map<std::string, expr::Range> intervals) const;
 
-  ir::Builder* builder_;
-  bool causal_;
-  Sizes sizes_;
-  /// A query's position, less its row.
-  Value diagonal_;
+  KernelContext context_;
+  Expression mask_ = true;
 };
 
 }  // namespace attnjit::attention

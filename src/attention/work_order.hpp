@@ -1,71 +1,50 @@
 // The order in which blocks take the tiles of all heads.
 //
-// Heads are cut into sections of about two tiles for each multiprocessor, so that the tiles in flight share few heads
-// and find them in L2. Within a section the tiles go longest first. The hardware hands out the slots of that list to
-// ordinary blocks as they finish. Persistent blocks take them in pairs, from both ends: a block that gets a section's
-// longest tile also gets its shortest, so no counter in memory is needed. Of its two, it starts with the one in the
-// first half of the section's heads, which halves the heads in flight again.
-//
-// Where blocks are dealt in turn to chiplets with an L2 each, each chiplet has such a list, of consecutive heads.
+// Heads are cut into sections of a tile or two for each multiprocessor, so that the tiles in flight share few heads
+// and find them in L2. Within a section the tiles go longest first.
 #pragma once
 
 #include <functional>
 
-#include "attention/arguments.hpp"
+#include "attention/sequences.hpp"
 
 namespace attnjit::attention {
 
 struct WorkItem {
   Head head;
-  /// 0 is the head's longest tile.
+  /// Counts the tiles of the head, which should put its longest first.
   Value rank;
 };
 
-/// In values of the recipe.
 struct WorkShape {
-  Value batch;
+  /// What the tiles cut up.
+  Side side;
+  int tile_rows = 0;
+  /// Of each sequence, as a value of the recipe.
   Value heads;
-  Value tiles_per_head;
-  /// Whether tiles differ in length.
+  /// Whether a head's tiles differ in length.
   bool uneven = false;
 };
 
 enum class Blocks : std::uint8_t { one_per_tile, persistent };
 
-class WorkOrder {
- public:
-  /// Also sets the kernel's grid.
-  WorkOrder(const KernelContext& context, const WorkShape& shape, Blocks blocks);
+using VisitItem = std::function<void(const WorkItem&)>;
+/// Emits its argument for each item of this block.
+using WorkOrder = std::function<void(const VisitItem&)>;
 
-  /// Emits `body` for each item of this block.
-  void for_each(const std::function<void(const WorkItem&)>& body) const;
+// Each also sets the kernel's grid.
+WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Blocks blocks);
+WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Blocks blocks);
 
- private:
-  struct Slot {
-    Value section;
-    /// How many heads the section has, and which of them this is.
-    Value heads;
-    Value head;
-    /// Past the head's tiles if the slot is empty.
-    Value rank;
-  };
+inline bool is_dynamic(const KernelContext& context, Side side) {
+  return is_packed(context.variant, side) || (side == Side::keys && context.tiling.uses(switches::dynamic_order));
+}
 
-  Slot locate(const Value& index) const;
-  WorkItem item(const Slot& slot) const;
+inline WorkOrder order_work(const Sequences& sequences, const WorkShape& shape, Blocks blocks = Blocks::one_per_tile) {
+  return (is_dynamic(sequences.context, shape.side) ? dynamic_order : static_order)(sequences, shape, blocks);
+}
 
-  ir::Builder* builder_;
-  bool persistent_;
-  Value chiplets_;
-  Value chiplet_heads_;
-  Value heads_;
-  Value tiles_per_head_;
-  Value section_heads_;
-  Value section_slots_;
-  /// If few heads are left over, the last whole section takes them too.
-  Value last_section_;
-  Value last_section_heads_;
-  Value blocks_;
-  Value rounds_;
-};
+/// How far a persistent block should pick ahead. A tile that is drawn early is one that an idle block can't take.
+inline int tiles_ahead(const KernelContext& context, Side side) { return is_dynamic(context, side) ? 1 : 2; }
 
 }  // namespace attnjit::attention

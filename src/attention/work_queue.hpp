@@ -13,16 +13,18 @@ using ir::Variable;
 class WorkQueue {
  public:
   /// The first word is never negative.
-  using Message = std::array<Value, 4>;
+  using Message = std::vector<Value>;
 
-  WorkQueue(ir::Builder& builder, int reader_warps);
+  /// The writer runs up to `stages` messages ahead.
+  WorkQueue(ir::Builder& builder, int reader_warps, int words, int stages);
 
   class Writer {
    public:
     explicit Writer(const WorkQueue& queue) : queue_(queue), ring_(queue.ring_) {}
 
-    void push(const Message& message) const;
-    void close() const { push({-1, 0, 0, 0}); }
+    /// With one stage it returns when all have read the message, so that the next is picked as late as can be.
+    void push(Message message) const;
+    void close() const { push({-1}); }
 
    private:
     const WorkQueue& queue_;
@@ -35,7 +37,7 @@ class WorkQueue {
     explicit Reader(const WorkQueue& queue);
 
     Value closed() const { return words_[0] < 0; }
-    Message current() const { return {words_[0], words_[1], words_[2], words_[3]}; }
+    Message current() const { return {words_.begin(), words_.end()}; }
     void next() const;
 
     /// Emits `body` for the current message and each later one.
@@ -48,7 +50,9 @@ class WorkQueue {
   };
 
  private:
-  ir::SharedAddress slot(const Value& stage) const;
+  ir::SharedAddress slot(const Value& stage, int word) const { return messages_ + (stage * words_ + word) * 4; }
+
+  int words_;
 
   ir::SharedAddress messages_;
   tile::Ring ring_;

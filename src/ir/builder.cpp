@@ -128,6 +128,10 @@ void Builder::atomic_add(const Value& address, const std::vector<Value>& addends
   access(Op::atomic_add, {}, address, addends, {.dtype = dtype});
 }
 
+Value Builder::fetch_increment(const Value& address) {
+  return access(Op::fetch_increment, {Type::i32}, address, {}, {})[0];
+}
+
 std::vector<Value> Builder::load_shared(const SharedAddress& from, Type type, int bytes) {
   return access(Op::load_shared, word_types(type, bytes), from.address, {}, {.bytes = bytes, .buffer = from.buffer});
 }
@@ -263,6 +267,12 @@ Builder& ProgramBuilder::add_kernel(std::string name, int warps, int resident_bl
   kernel.threads = warps * target().lanes;
   kernel.resident_blocks = resident_blocks;
   return builders_.emplace_back(kernel, target(), recipe_);
+}
+
+Builder& ProgramBuilder::add_preparation(std::string name, int warps) {
+  Builder& builder = add_kernel(std::move(name), warps);
+  kernels_.splice(std::prev(kernels_.end(), 2), kernels_, std::prev(kernels_.end()));
+  return builder;
 }
 
 Program ProgramBuilder::finish() && {

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <list>
 #include <map>
 #include <span>
 #include <string>
@@ -34,6 +35,7 @@ class Builder : public FunctionBuilder {
   void set_blocks(const Value& argument);
   SharedAddress shared_buffer(std::string name, int bytes, int alignment);
 
+  const std::string& name() const { return kernel_.name; }
   int warps() const { return kernel_.threads / target().lanes; }
   Value thread_index();
   Value block_index();
@@ -60,6 +62,7 @@ class Builder : public FunctionBuilder {
   std::vector<Value> load_global(const Value& address, Type type, int bytes, const Value& condition = true);
   void store_global(const Value& address, const std::vector<Value>& words, int bytes, const Value& condition = true);
   void atomic_add(const Value& address, const std::vector<Value>& addends, DType dtype = DType::f32);
+  Value fetch_increment(const Value& address);
   std::vector<Value> load_shared(const SharedAddress& from, Type type, int bytes);
   void store_shared(const SharedAddress& to, const std::vector<Value>& words);
   std::vector<Value> load_matrix(const SharedAddress& row, int matrices, bool transpose);
@@ -129,6 +132,8 @@ class ProgramBuilder {
   Value workspace(const Value& bytes);
 
   Builder& add_kernel(std::string name, int warps, int resident_blocks = 1);
+  /// A kernel that is launched just before the one that was added last.
+  Builder& add_preparation(std::string name, int warps);
 
   /// Drops what is unused, and verifies the rest.
   Program finish() &&;
@@ -139,7 +144,7 @@ class ProgramBuilder {
   FunctionBuilder recipe_;
   std::map<std::string, Value> inputs_;
   Value workspace_bytes_ = std::int64_t{0};
-  std::deque<Kernel> kernels_;
+  std::list<Kernel> kernels_;
   std::deque<Builder> builders_;
 };
 

@@ -64,6 +64,8 @@ void evaluate_float(const Arithmetic& operation, const Lanes<Count>& lanes) {
     case Op::exp2: return lanes.template unary<float>([](float a) { return flushed(std::exp2(a)); });
     case Op::log2: return lanes.template unary<float>([](float a) { return std::log2(flushed(a)); });
     case Op::reciprocal: return lanes.template unary<float>([](float a) { return flushed(1 / flushed(a)); });
+    case Op::sqrt: return lanes.template unary<float>([](float a) { return std::sqrt(flushed(a)); });
+    case Op::tanh: return lanes.template unary<float>([](float a) { return std::tanh(a); });
     case Op::pack:
       return lanes.template binary<float>([dtype = operation.dtype](float low, float high) {
         return std::uint32_t{to_half(high, dtype)} << 16 | to_half(low, dtype);
@@ -96,6 +98,9 @@ void evaluate_integer(const Arithmetic& operation, const Lanes<Count>& lanes) {
     case Op::bit_xor: return lanes.template binary<T>(std::bit_xor{});
     case Op::shift_left: return lanes.template binary<T>([](T a, T b) { return b < bits ? a << b : T{0}; });
     case Op::shift_right: return lanes.template binary<T>([](T a, T b) { return b < bits ? a >> b : T{0}; });
+    case Op::rotate_left: return lanes.template binary<T>([](T a, T b) { return std::rotl(a, static_cast<int>(b)); });
+    case Op::multiply_wide: return lanes.template binary<T>([](T a, T b) { return std::uint64_t{a} * b; });
+    case Op::to_float: return lanes.template unary<Signed>([](Signed a) { return static_cast<float>(a); });
     case Op::less: return lanes.template binary<Signed>(std::less{});
     case Op::less_equal: return lanes.template binary<Signed>(std::less_equal{});
     case Op::below: return lanes.template binary<T>(std::less{});
@@ -115,7 +120,7 @@ void evaluate_integer(const Arithmetic& operation, const Lanes<Count>& lanes) {
 template <std::size_t Count>
 void evaluate_lanes(const Arithmetic& operation, const Lanes<Count>& lanes) {
   const auto& [operands, result] = lanes;
-  if (operation.op == Op::copy || operation.op == Op::widen)
+  if (operation.op == Op::copy || operation.op == Op::widen || operation.op == Op::bit_cast)
     return lanes.template unary<std::uint64_t>(std::identity{});
   if (operation.op == Op::select) {
     for (std::size_t n = 0; n < result.size(); ++n) result[n] = operands[0][n] != 0 ? operands[1][n] : operands[2][n];

@@ -50,7 +50,7 @@ class Recipe {
 /// The values of a recipe's registers for one call. It lives on the stack, since launches must not allocate.
 class RecipeValues {
  public:
-  static constexpr std::size_t capacity = 1024;
+  static constexpr std::size_t capacity = 2048;
 
   RecipeValues(const Recipe& recipe, std::span<const Word> inputs);
 

@@ -45,6 +45,9 @@ struct MatrixInstruction {
 /// mma.sync on 16-bit types. Each warp of a wgmma holds its A and its accumulators in the same fragments.
 const MatrixInstruction& warp_mma();
 
+/// The bits of a float that mma.sync reads.
+constexpr int tf32_bits = -(1 << 13);
+
 /// MFMA 16×16×16 with its operands exchanged, so that the hardware computes the transposed product. Each lane then
 /// holds part of one row, and a result is already laid out as the next left operand. Two steps along k side by side are
 /// the operands of 16×16×32.

@@ -1,5 +1,7 @@
 #include "ir/function_builder.hpp"
 
+#include <algorithm>
+
 #include "ir/verifier.hpp"
 #include "support/error.hpp"
 
@@ -43,8 +45,10 @@ Value FunctionBuilder::reuse_or_emit(Op op, Type result, const std::vector<Value
 }
 
 Value FunctionBuilder::declare(Parameter parameter, Type type) {
-  const int index = static_cast<int>(function_.parameters.size());
-  function_.parameters.push_back(std::move(parameter));
+  std::vector<Parameter>& all = function_.parameters;
+  const auto index = static_cast<int>(std::ranges::find(all, parameter.name, &Parameter::name) - all.begin());
+  if (index == std::ssize(all)) all.push_back(parameter);
+  ensure(all[index].source == parameter.source, "two parameters are named {}", parameter.name);
   return reuse_or_emit(Op::parameter, type, {}, {.index = index});
 }
 

@@ -29,7 +29,7 @@ class FunctionBuilder {
   /// For arithmetic and invariants: returns an earlier result if one is in scope.
   Value reuse_or_emit(Op op, Type result, const std::vector<Value>& operands, const Attributes& attributes = {});
 
-  /// Declares a parameter, and reads it.
+  /// Declares a parameter, unless it has been already, and reads it.
   Value declare(Parameter parameter, Type type);
 
   /// The operand of a value, which must be a constant or come from this builder.

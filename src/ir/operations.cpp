@@ -23,6 +23,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::bit_xor, "xor", "B", "BB", arithmetic},
     {Op::shift_left, "shift_left", "I", "Ii", arithmetic},
     {Op::shift_right, "shift_right", "I", "Ii", arithmetic},
+    {Op::rotate_left, "rotate_left", "i", "ii", arithmetic},
+    {Op::multiply_wide, "multiply_wide", "l", "ii", arithmetic},  // unsigned
     {Op::less, "less", "p", "NN", arithmetic},
     {Op::less_equal, "less_equal", "p", "NN", arithmetic},
     {Op::below, "below", "p", "II", arithmetic},
@@ -34,6 +36,10 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::exp2, "exp2", "f", "f", arithmetic},
     {Op::log2, "log2", "f", "f", arithmetic},
     {Op::reciprocal, "reciprocal", "f", "f", arithmetic},
+    {Op::sqrt, "sqrt", "f", "f", arithmetic},
+    {Op::tanh, "tanh", "f", "f", arithmetic, "", Feature::tanh},
+    {Op::to_float, "to_float", "f", "i", arithmetic},
+    {Op::bit_cast, "bit_cast", "w", "w", arithmetic},
     {Op::widen, "widen", "l", "i", arithmetic},
     {Op::narrow, "narrow", "i", "l", arithmetic},
     {Op::concatenate, "concatenate", "l", "ii", arithmetic},  // low, high
@@ -52,10 +58,11 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::elect, "elect", "p", "", observes, "", Feature::warpgroups, whole_warp},
     {Op::sync_warp, "sync_warp", "", "", acts, "", Feature::core, whole_warp},
 
-    // The first operand is an address. Two bytes travel in the low half of a register.
+    // The first operand is an address. One or two bytes travel in the low end of a register.
     {Op::load_global, "load_global", "w*", "lp", observes, "bytes"},  // zeros where the predicate is false
     {Op::store_global, "store_global", "", "lpw*", acts, "bytes"},
     {Op::atomic_add, "atomic_add", "", "lw*", acts, "dtype"},  // to global memory, in no particular order
+    {Op::fetch_increment, "fetch_increment", "i", "l", acts},
     {Op::load_shared, "load_shared", "w*", "i", observes, "buffer bytes"},
     {Op::store_shared, "store_shared", "", "iw*", acts, "buffer bytes"},
     {Op::load_matrix, "load_matrix", "i*", "i", observes, "buffer transpose", Feature::warp_matrix, whole_warp},
@@ -79,13 +86,14 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::wait, "wait", "", "", acts, "queue count"},  // until at most `count` groups remain
     {Op::proxy_fence, "proxy_fence", "", "", acts, "", Feature::warpgroups},
 
-    // A, B and C in the fragments of `warp_mma`.
+    // A, B and C in the fragments of `warp_mma`. With f32, a register holds the TF32 of one element instead of a pair.
     {Op::mma, "mma", "ffff", "iiiiiiffff", observes, "dtype", Feature::warp_matrix, whole_warp},
     // Whether to accumulate, B's descriptor, then A's descriptor or four registers. Updates its results in place.
     {Op::wgmma, "wgmma", "f*", "pl?*", acts, "dtype transpose_a transpose", Feature::warpgroups, whole_warp},
     {Op::wgmma_fence, "wgmma_fence", "", "", acts, "", Feature::warpgroups, whole_warp},
 
-    // C, A and B of a 16×16 product. A and B are two registers each for a depth of 16, or four for 32.
+    // C, A and B of a 16×16 product. A and B are two registers each for a depth of 16, or four for 32; with f32, one
+    // for a depth of 4.
     {Op::mfma, "mfma", "ffff", "ffffi*", observes, "dtype", Feature::mfma, whole_warp},
 
     {Op::barrier_sync, "barrier_sync", "", "i", acts, "count", Feature::core, whole_warp},

@@ -132,8 +132,10 @@ void renumber(Function& function, const std::vector<Operand*>& outputs) {
     for_registers(instruction.operands, rename);
     for_registers(instruction.results, rename);
     if (instruction.op == Op::parameter) {
-      const int index = std::exchange(instruction.attributes.index, static_cast<int>(parameters.size()));
-      parameters.push_back(std::move(function.parameters[index]));
+      const Parameter& parameter = function.parameters[instruction.attributes.index];
+      const auto index = std::ranges::find(parameters, parameter.name, &Parameter::name) - parameters.begin();
+      if (index == std::ssize(parameters)) parameters.push_back(parameter);
+      instruction.attributes.index = static_cast<int>(index);
     }
   }
   for (Operand* output : outputs) rename(*output);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr unsigned bit(Feature feature) { return 1U << static_cast<int>(feature); }
 
-constexpr unsigned ampere = bit(Feature::core) | bit(Feature::warp_matrix);
+constexpr unsigned ampere = bit(Feature::core) | bit(Feature::warp_matrix) | bit(Feature::tanh);
 constexpr unsigned blackwell = ampere | bit(Feature::store_matrix) | bit(Feature::vector_atomics);
 constexpr unsigned hopper = blackwell | bit(Feature::warpgroups);
 constexpr unsigned cdna2 = bit(Feature::core) | bit(Feature::mfma) | bit(Feature::scheduling);

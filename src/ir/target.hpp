@@ -30,6 +30,8 @@ enum class Feature : std::uint8_t {
   scheduling,
   /// Atomic adds of a pair of bf16.
   bf16_atomics,
+  /// A hyperbolic tangent in one instruction, good to 11 bits.
+  tanh,
 };
 
 enum class Vendor : std::uint8_t { nvidia, amd };

@@ -1,6 +1,7 @@
 #include "ir/value.hpp"
 
 #include <bit>
+#include <numbers>
 #include <vector>
 
 #include "ir/evaluate.hpp"
@@ -97,7 +98,7 @@ std::uint32_t possible_bits(const Value& value, int depth) {
     case Op::add: {
       const std::uint32_t a = bits(0);
       const std::uint32_t b = bits(1);
-      return (a & b) == 0 ? a | b : unknown << std::countr_zero(a | b);
+      return (a & b) == 0 ? a | b : a | b | unknown << std::countr_zero(a & b);
     }
     default: return unknown;
   }
@@ -172,6 +173,10 @@ Value operator>>(const Value& a, const Value& bits) {
   return shifted.type() == Type::i32 && possible_bits(shifted) == 0 ? 0 : shifted;
 }
 
+Value rotate_left(const Value& a, const Value& bits) { return bits.is(0) ? a : binary(Op::rotate_left, {a, bits}); }
+
+Value multiply_wide(const Value& a, const Value& b) { return compute(Op::multiply_wide, Type::i64, {a, b}); }
+
 Value operator&(const Value& a, const Value& b) {
   const auto [left, right] = commuted(a, b);
   if (right.is(0)) return right;
@@ -222,6 +227,21 @@ Value abs(const Value& a) { return compute(Op::abs, Type::f32, {a}); }
 Value exp2(const Value& a) { return compute(Op::exp2, Type::f32, {a}); }
 Value log2(const Value& a) { return compute(Op::log2, Type::f32, {a}); }
 Value reciprocal(const Value& a) { return compute(Op::reciprocal, Type::f32, {a}); }
+
+Value sqrt(const Value& a) { return compute(Op::sqrt, Type::f32, {a}); }
+
+Value tanh(const Value& a) {
+  if (a.is_constant() || a.builder()->target().has(Feature::tanh)) return compute(Op::tanh, Type::f32, {a});
+  // The quotient cancels near zero, where the series takes over.
+  const Value square = a * a;
+  const Value series = fma(a * square, fma(square, fma(square, -17.0F / 315, 2.0F / 15), -1.0F / 3), a);
+  const Value quotient = fma(reciprocal(exp2(a * (2 * std::numbers::log2e_v<float>)) + 1), -2.0F, 1.0F);
+  return select(square < 0x1p-4F, series, quotient);
+}
+
+Value as_float(const Value& integer) { return compute(Op::to_float, Type::f32, {integer}); }
+
+Value bit_cast(const Value& a, Type type) { return a.type() == type ? a : compute(Op::bit_cast, type, {a}); }
 
 Value widen(const Value& a) {
   if (a.type() == Type::i64) return a;

@@ -61,6 +61,10 @@ Value operator%(const Value& a, const Value& b);
 Value operator>>(const Value& a, const Value& bits);
 
 Value operator<<(const Value& a, const Value& bits);
+/// By 0 to 31 bits.
+Value rotate_left(const Value& a, const Value& bits);
+/// The whole product of two unsigned i32.
+Value multiply_wide(const Value& a, const Value& b);
 Value operator&(const Value& a, const Value& b);
 Value operator|(const Value& a, const Value& b);
 Value operator^(const Value& a, const Value& b);
@@ -87,7 +91,13 @@ Value abs(const Value& a);
 Value exp2(const Value& a);
 Value log2(const Value& a);
 Value reciprocal(const Value& a);
+Value sqrt(const Value& a);
+/// One instruction where the target has it; elsewhere a formula that is good to 20 bits.
+Value tanh(const Value& a);
 
+Value as_float(const Value& integer);
+/// Between i32 and f32.
+Value bit_cast(const Value& a, Type type);
 Value widen(const Value& a);
 Value narrow(const Value& a);
 Value concatenate(const Value& low, const Value& high);

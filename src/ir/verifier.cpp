@@ -42,8 +42,7 @@ bool matches(std::string_view pattern, const std::vector<Operand>& operands, std
 }
 
 bool moves_whole_words(int bytes, std::size_t words) {
-  return std::has_single_bit(static_cast<unsigned>(bytes)) && bytes >= 2 && bytes <= 16 &&
-         std::cmp_equal(words, ceil_div(bytes, 4));
+  return std::has_single_bit(static_cast<unsigned>(bytes)) && bytes <= 16 && std::cmp_equal(words, ceil_div(bytes, 4));
 }
 
 bool valid_wgmma(const Instruction& instruction) {
@@ -67,9 +66,11 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::set_priority: return attributes.index >= 0 && attributes.index <= 3;
     case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
     case Op::pack:
-    case Op::unpack:
-    case Op::mma: return half;
-    case Op::mfma: return half && (operands == 8 || (operands == 12 && target.has(Feature::wide_mfma)));
+    case Op::unpack: return half;
+    case Op::mma: return is_floating(attributes.dtype);
+    case Op::mfma:
+      if (attributes.dtype == DType::f32) return operands == 6;
+      return half && (operands == 8 || (operands == 12 && target.has(Feature::wide_mfma)));
     case Op::wgmma: return half && valid_wgmma(instruction);
     case Op::shuffle_xor:
     case Op::broadcast: return instruction.results[0].type != Type::i64 && attributes.index < target.lanes;

@@ -1,4 +1,6 @@
 // The backward kernels' default tilings, as measured on an H100 or chosen to fit, and the shapes that they can take.
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "attention/backward.hpp"
@@ -11,19 +13,32 @@ namespace {
 
 namespace switches = attention::switches;
 
+// dQ's kernel is also the one for the gradients of the score function's tensors.
+std::optional<std::string> why_split(const attention::Variant& variant, int block_d) {
+  if (variant.deterministic) return "a deterministic backward";
+  if (variant.has_tensor_gradients()) return "the gradient of a bias";
+  if (block_d < variant.key_width) return "cutting the head dim into slices";
+  return std::nullopt;
+}
+
 // Without a transposing read, or the LDS for more keys, each warp gets one square of them.
 Tiling preferred_on_cdna(const attention::Variant& variant, const ir::TargetInfo& target) {
   const bool roomy = target.shared_bytes >= 128 * kibibyte;
-  const bool paired = variant.head_dim > 128;
-  Tiling tiling{.block_m = roomy && variant.head_dim < 128 ? 64 : 32,
-                .block_n = roomy                    ? 256
-                           : variant.head_dim <= 64 ? 128
-                                                    : 64,
+  const int row_bytes = variant.key_width * size_of(variant.dtype);
+  const bool paired = row_bytes > 256 && row_bytes <= 512;
+  Tiling tiling{.block_m = roomy && row_bytes < 256 ? 64 : 32,
+                .block_n = roomy              ? 256
+                           : row_bytes <= 128 ? 128
+                                              : 64,
                 .warps = roomy ? 8 : 4,
                 .stages = 2};
+  if (roomy && (has_heavy_scores(variant) || variant.softcap))
+    tiling = {.block_m = 32, .block_n = 128, .warps = 8, .stages = 2};
   if (paired)
     tiling = {.block_m = roomy ? 32 : 16, .block_n = roomy ? 64 : 32, .warps = tiling.warps, .stages = roomy ? 2 : 1};
-  tiling.switches = {{switches::split, variant.deterministic},
+  if (row_bytes > 512) tiling = {.block_m = 16, .block_n = 64, .warps = 4, .stages = 1};
+  tiling.block_d = widest_slice(variant, row_bytes > 512 ? 128 : 256);
+  tiling.switches = {{switches::split, why_split(variant, tiling.block_d).has_value()},
                      {switches::paired_warps, paired},
                      {switches::values_in_registers, !paired}};
   if (target.has(ir::Feature::bf16_atomics)) tiling.switches[switches::bf16_atomics] = false;
@@ -33,43 +48,60 @@ Tiling preferred_on_cdna(const attention::Variant& variant, const ir::TargetInfo
 // The largest tiles need an H100's shared memory, and fit its registers with none to spare.
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
   const attention::Variant& variant = request.variant;
+  const int width = variant.key_width;
+  const int block_d = widest_slice(variant, 256);
   const auto tiling = [&](int block_m, int block_n, int warps, bool paired) {
     return Tiling{ScheduleKind::cooperative,
                   block_m,
                   block_n,
                   warps,
                   2,
-                  {{switches::split, variant.deterministic}, {switches::paired_warps, paired}}};
+                  {{switches::split, why_split(variant, block_d).has_value()}, {switches::paired_warps, paired}},
+                  block_d};
   };
   if (target.vendor == ir::Vendor::amd) return preferred_on_cdna(variant, target);
-  const bool modest = target.shared_bytes < 128 * kibibyte || variant.strides == Strides::any;
-  if (variant.head_dim <= 64) return tiling(32, variant.strides == Strides::any ? 64 : 128, 4, false);
-  if (modest && variant.head_dim <= 128) return tiling(32, 64, 4, true);
-  if (modest) return tiling(variant.head_dim == 256 ? 16 : 32, 32, 4, true);
-  const bool halved = !target.has(ir::Feature::warpgroups) && variant.head_dim > 96;
-  return tiling(halved ? 32 : 64, variant.head_dim <= 128 ? 128 : 64, 8, true);
+  if (variant.dtype == DType::f32)
+    return width <= 64 ? tiling(32, 64, 4, false)
+                       : tiling(width <= 128 ? 32 : 16, width <= 128 ? 64 : 32, width <= 128 ? 8 : 4, true);
+  const bool lean = !has_heavy_scores(variant) && !variant.softcap &&
+                    std::ranges::all_of(std::array{"q", "k", "v", "do"},
+                                        [&](const char* tensor) { return variant.is_aligned(tensor); });
+  const bool modest = target.shared_bytes < 128 * kibibyte || !lean || width > 256;
+  if (width <= 64) return tiling(32, lean ? 128 : 64, 4, false);
+  if (modest && width <= 128) return tiling(32, 64, 4, true);
+  if (modest) return tiling(width >= 256 ? 16 : 32, 32, 4, true);
+  const bool halved = !target.has(ir::Feature::warpgroups) && width > 96;
+  return tiling(halved ? 32 : 64, width <= 128 ? 128 : 64, 8, true);
 }
 
 // Split costs seven matmuls for five, but saves the traffic of dQ's float32 sums. That wins where a tile has only 64
 // keys to spread each add over, and where rows are so short that clearing and converting the sums counts.
 Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
   const attention::Variant& variant = request.variant;
-  const bool paired = variant.head_dim > 128;
-  const bool split = variant.deterministic || paired || (variant.mask.causal && request.length == Length::short_rows);
+  const int width = variant.key_width;
+  const int block_d = widest_slice(variant, 256);
+  const bool paired = width > 128;
+  const bool split = why_split(variant, block_d) || paired || (variant.causal && request.length == Length::short_rows);
+  const bool lean = !has_heavy_scores(variant) && !variant.softcap;
+  int block_m = width <= 64 && lean ? 128 : 64;
+  if (width > 256) block_m = width <= 384 ? 32 : 16;
   return {.kind = ScheduleKind::specialised,
-          .block_m = variant.head_dim <= 64 ? 128 : 64,
+          .block_m = block_m,
           .block_n = paired ? 64 : 128,
           .warps = 8,
           .stages = 2,
           .switches = {{switches::split, split},
                        {switches::paired_warps, paired},
-                       {switches::overlap_tiles, variant.head_dim <= (split ? 192 : 96)}}};
+                       {switches::dynamic_order, variant.window_left || variant.chunk},
+                       {switches::overlap_tiles, width <= (split ? 192 : 96)}},
+          .block_d = block_d};
 }
 
 std::optional<std::string> objection(const attention::Variant& variant, const Tiling& tiling) {
   const int together = tiling.kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
   const int halves = tiling.uses(switches::paired_warps) ? 2 : 1;
-  if (variant.deterministic && !tiling.uses(switches::split)) return "a deterministic backward needs split=on";
+  if (const auto reason = why_split(variant, tiling.block_d); reason && !tiling.uses(switches::split))
+    return *reason + " needs split=on";
   if (tiling.uses(switches::bf16_atomics) && (tiling.uses(switches::split) || variant.dtype != DType::bf16)) {
     return "bf16-atomics needs bf16 tensors and split=off";
   }
@@ -82,7 +114,8 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
   }
   if (tiling.block_m > 256) return fmt::format("block_m is {}; backward takes at most 256", tiling.block_m);
   if (!tiling.uses(switches::split) && attention::query_gradient_groups(variant, tiling) == 0) {
-    return fmt::format("{} warps can't share out the {}x{} tile of dQ", tiling.warps, tiling.block_m, variant.head_dim);
+    return fmt::format("{} warps can't share out the {}x{} tile of dQ", tiling.warps, tiling.block_m,
+                       variant.key_width);
   }
   return std::nullopt;
 }

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "attnjit/config.hpp"
+#include "attention/variant.hpp"
 #include "attnjit/tensor.hpp"
 #include "runtime/device.hpp"
 
@@ -13,14 +13,24 @@ namespace attnjit::plan {
 
 enum class Role : std::uint8_t { input, output };
 
-/// What a tensor's axes are.
+/// An optional tensor may come and go between the calls of one plan. An extra one shapes the code.
+enum class Presence : std::uint8_t { required, optional, extra };
+
+/// What a tensor's axes and type are. The first four are the matrices: those of q, o, k and v.
 enum class Form : std::uint8_t {
-  /// [batch, queries, heads, head_dim], in the configuration's type.
   queries,
-  /// [batch, keys, kv_heads, head_dim], likewise.
+  outputs,
   keys,
-  /// [batch, heads, queries] in float32.
+  values,
   rows,
+  boundaries,
+  lengths,
+  bias,
+  mask,
+  slopes,
+  heads,
+  number,
+  counter
 };
 
 struct NamedTensor {
@@ -28,9 +38,17 @@ struct NamedTensor {
   ConstTensor view;
   Form form;
   Role role = Role::input;
-  bool optional = false;
+  Presence presence = Presence::required;
 
+  bool is_matrix() const { return form <= Form::values; }
   bool empty() const { return !view.given() || std::ranges::find(view.shape, 0) != view.shape.end(); }
+
+  // As kernels see it: with four axes, of which those that it lacks come first.
+  std::int64_t length(int axis) const { return own_axis(axis) < 0 ? 1 : view.shape[own_axis(axis)]; }
+  /// Frameworks leave any number in a stride that is never used; here it is 0.
+  std::int64_t stride(int axis) const { return length(axis) < 2 ? 0 : view.strides[own_axis(axis)]; }
+  int own_axis(int axis) const { return axis + view.shape.rank() - 4; }
+
   /// From its lowest address to its highest.
   runtime::Region region() const;
 };
@@ -38,11 +56,17 @@ struct NamedTensor {
 /// q comes first and k second.
 using CallTensors = std::span<const NamedTensor>;
 
-constexpr std::size_t max_call_tensors = 16;
+constexpr std::size_t max_call_tensors = 40;
+/// Kernels count rows in 32 bits, with room for sums of positions.
+constexpr std::int64_t max_length = std::int64_t{1} << 28;
 
+/// Null unless it is given.
+const NamedTensor* find(CallTensors tensors, std::string_view name);
+
+TensorClass classify(const NamedTensor& tensor, CallTensors all);
 ProblemClass classify(CallTensors tensors);
 
-/// Throws UsageError unless the tensors suit each other and a plan for these types and strides.
-void validate(CallTensors tensors, DType dtype, int head_dim, Strides strides);
+/// Throws UsageError unless the tensors suit each other and a plan for this variant.
+void validate(CallTensors tensors, const attention::Variant& variant);
 
 }  // namespace attnjit::plan

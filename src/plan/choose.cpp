@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "attention/staged_bias.hpp"
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
@@ -37,11 +38,23 @@ std::array<Field, 4> fields(ScheduleKind kind) {
            {"stages", "--stages", &Schedule::stages, &Tiling::stages, 1, 8}}};
 }
 
+// Those of these tensors that move one element at a time.
+std::vector<std::string_view> unaligned(const Request& request, std::vector<std::string_view> tensors) {
+  std::erase_if(tensors, [&](std::string_view tensor) {
+    return request.variant.is_aligned(tensor) || (request.pass == Pass::forward && tensor.starts_with('d'));
+  });
+  return tensors;
+}
+
 ScheduleKind choose_kind(const Request& request, const ir::TargetInfo& target, std::vector<std::string>& reasons) {
   std::string obstacle;
-  if (request.variant.strides != Strides::aligned) {
-    obstacle = "TMA needs contiguous rows that start at multiples of 16 bytes, and no negative stride";
+  if (const auto awkward = unaligned(request, {"q", "k", "v", "do"}); !awkward.empty()) {
+    obstacle = fmt::format(
+        "TMA can't load {}: it needs contiguous rows that start and end at multiples of 16 bytes, and no negative "
+        "stride",
+        join(awkward));
   }
+  if (request.variant.dtype == DType::f32) obstacle = "wgmma can't transpose floats, as V would need";
   if (!target.has(ir::Feature::warpgroups))
     obstacle = fmt::format("{} has no TMA and wgmma, as sm_90a has", target.name);
   if (request.schedule.kind == ScheduleKind::specialised && !obstacle.empty()) {
@@ -52,6 +65,31 @@ ScheduleKind choose_kind(const Request& request, const ir::TargetInfo& target, s
   if (obstacle.empty()) obstacle = fmt::format("{} has TMA and wgmma, and the strides suit them", target.name);
   reasons.push_back(fmt::format("{}: {}", name(kind), request.schedule.kind ? "as asked" : obstacle));
   return kind;
+}
+
+void explain_variant(const Request& request, const Tiling& tiling, std::vector<std::string>& reasons) {
+  const attention::Variant& variant = request.variant;
+  if (variant.deterministic) reasons.emplace_back("split, because atomic adds to dQ would come in any order");
+  if (const auto awkward = unaligned(request, {"q", "k", "v", "o", "do", "dq", "dk", "dv"}); !awkward.empty()) {
+    reasons.push_back(
+        fmt::format("single elements are moved of {}, whose rows aren't contiguous and aligned to 16 bytes; of the "
+                    "other tensors, 16 bytes",
+                    join(awkward)));
+  }
+  if (variant.has("bias")) {
+    reasons.emplace_back(attention::StagedBias::suits(variant, tiling.kind)
+                             ? "TMA brings the bias through shared memory"
+                             : "the bias is read by single elements; TMA needs the specialised schedule, q's type and "
+                               "an aligned row for each query");
+  }
+  if (variant.key_width != variant.head_dim || variant.value_width != variant.head_dim_v) {
+    reasons.push_back(fmt::format("tiles pad the head dims to {} and {}", variant.key_width, variant.value_width));
+  }
+  if (tiling.block_d < variant.value_width)
+    reasons.push_back(
+        fmt::format("outputs are computed in slices of {} columns, each with its own scores", tiling.block_d));
+  if (!variant.ordinary_scale && !variant.softcap)
+    reasons.emplace_back("the scale can't be folded into the softmax, and costs a multiply");
 }
 
 class Search {
@@ -76,6 +114,11 @@ class Search {
       refuse("{} is {}; the {} schedule takes {} to {}{}", field.name, value, name(preferred_.kind), field.step,
              field.most, field.step > 1 ? fmt::format(" in steps of {}", field.step) : "");
     }
+    const int width = request_.variant.value_width;
+    if (const int columns = wanted.block_d.value_or(preferred_.block_d); !is_slice(request_.variant, columns)) {
+      refuse("block_d is {}; it must be at most 256, and be the padded head dim {} or divide it in multiples of {}",
+             columns, width, tile::SharedTile::slab_columns(width, request_.variant.dtype));
+    }
     for (const auto& [option, on] : wanted.switches) {
       if (preferred_.switches.contains(option)) continue;
       refuse("the {} {} schedule has no switch '{}'; it has {}", name(preferred_.kind), name(request_.pass), option,
@@ -89,6 +132,7 @@ class Search {
   Tiling overlay(const Schedule& wanted) const {
     Tiling tiling = preferred_;
     for (const Field& field : fields_) tiling.*field.chosen = (wanted.*field.wanted).value_or(tiling.*field.chosen);
+    tiling.block_d = wanted.block_d.value_or(tiling.block_d);
     for (const auto& [option, on] : wanted.switches) tiling.switches[option] = on;
     return tiling;
   }
@@ -135,6 +179,8 @@ class Search {
     const Field& field = fields_[index];
     if (wanted.*field.wanted) return vary_fields(wanted, tiling, index + 1);
     for (const int value : field.values_around(preferred_.*field.chosen)) {
+      // More stages only take more memory.
+      if (field.chosen == &Tiling::stages && value > preferred_.stages) continue;
       tiling.*field.chosen = value;
       if (vary_fields(wanted, tiling, index + 1)) return true;
     }
@@ -178,12 +224,7 @@ Choice choose(const Request& request, const ir::TargetInfo& target) {
                                        request.variant.head_dim, request.length == Length::long_rows ? "long" : "short",
                                        preferred.block_m, preferred.block_n, preferred.warps, preferred.stages));
   if (problem) choice.reasons.push_back("changed to the nearest that works, because " + *problem);
-  if (request.variant.deterministic)
-    choice.reasons.emplace_back("split, because atomic adds to dQ would come in any order");
-  if (request.variant.strides == Strides::any)
-    choice.reasons.emplace_back("the strides force loads and stores of single elements");
-  if (!request.variant.ordinary_scale)
-    choice.reasons.emplace_back("the scale can't be folded into the softmax, and costs a multiply");
+  explain_variant(request, choice.tiling, choice.reasons);
   return choice;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "attention/arguments.hpp"
 #include "ir/fragments.hpp"
 #include "plan/device_state.hpp"
 #include "plan/generated.hpp"
@@ -13,14 +14,33 @@ namespace attnjit::detail {
 namespace {
 
 // A call's inputs to its recipe are these, then for each tensor its address, its shape and its strides.
-enum CallInput : std::uint8_t { scale_input, multiprocessors_input, workspace_input, first_tensor_input };
-constexpr int axes = 4;
+constexpr auto number_names =
+    std::to_array<std::string_view>({"multiprocessors", "workspace", "scale", "softcap", "window_left", "window_right",
+                                     "chunk", "dropout_scale", "dropout_threshold", "seed", "offset"});
+constexpr int first_tensor_input = number_names.size();
+constexpr int axes = attention::tensor_axes;
 constexpr int inputs_per_tensor = 1 + 2 * axes;
 
+std::array<ir::Word, number_names.size()> numbers(const DeviceInfo& device, const Config& config,
+                                                  const RunOptions& options) {
+  // Anything further reaches no key, and could overflow.
+  const auto distance = [](int rows) { return std::min<ir::Word>(rows, plan::max_length); };
+  return {device.multiprocessors,
+          reinterpret_cast<ir::Word>(options.workspace.data),
+          ir::to_word(plan::scale_of(config)),
+          ir::to_word(config.softcap),
+          distance(config.mask.window.left),
+          distance(config.mask.window.right),
+          distance(config.mask.chunk),
+          ir::to_word(1 / (1 - config.dropout)),
+          static_cast<std::int32_t>(static_cast<std::uint32_t>(config.dropout * 0x1p32F)),
+          static_cast<ir::Word>(options.seed),
+          static_cast<ir::Word>(options.offset)};
+}
+
 int place_of_input(const std::string& input, plan::CallTensors signature) {
-  if (input == "scale") return scale_input;
-  if (input == "multiprocessors") return multiprocessors_input;
-  if (input == "workspace") return workspace_input;
+  if (const auto* number = std::ranges::find(number_names, input); number != number_names.end())
+    return static_cast<int>(number - number_names.begin());
   for (int tensor = 0; tensor < std::ssize(signature); ++tensor) {
     const std::string name(signature[tensor].name);
     const int first = first_tensor_input + tensor * inputs_per_tensor;
@@ -38,9 +58,8 @@ void write_inputs(const plan::NamedTensor& tensor, plan::CallTensors all, std::s
   const auto lender = empty && view.given() ? std::ranges::find(all, false, &plan::NamedTensor::empty) : all.end();
   inputs[0] = reinterpret_cast<ir::Word>(lender == all.end() ? view.data : lender->view.data);
   for (int axis = 0; axis < axes; ++axis) {
-    inputs[1 + axis] = view.shape[axis];
-    // Frameworks leave any number in a stride that is never used.
-    inputs[1 + axes + axis] = empty || view.shape[axis] < 2 ? 0 : view.strides[axis] * size_of(view.dtype);
+    inputs[1 + axis] = tensor.length(axis);
+    inputs[1 + axes + axis] = empty ? 0 : tensor.stride(axis) * size_of(view.dtype);
   }
 }
 
@@ -66,33 +85,36 @@ std::shared_ptr<const Executable> Executable::find(const Device& device, const p
   });
 }
 
-ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, float scale, const Workspace& workspace) const {
-  plan::validate(tensors, variant_.dtype, variant_.head_dim, variant_.strides);
+ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, const Config& config,
+                                      const RunOptions& options) const {
+  plan::validate(tensors, variant_);
   std::array<ir::Word, first_tensor_input + plan::max_call_tensors * inputs_per_tensor> inputs;
-  inputs[scale_input] = ir::to_word(scale);
-  inputs[multiprocessors_input] = device_.info().multiprocessors;
-  inputs[workspace_input] = reinterpret_cast<ir::Word>(workspace.data);
+  std::ranges::copy(numbers(device_.info(), config, options), inputs.begin());
   for (std::size_t n = 0; n < tensors.size(); ++n) {
+    // The recipe doesn't read the extras that it wasn't built for.
+    if (tensors[n].presence == plan::Presence::extra && !tensors[n].view.given()) continue;
     write_inputs(tensors[n], tensors, std::span(inputs).subspan(first_tensor_input + n * inputs_per_tensor));
   }
   return {recipe_, inputs};
 }
 
-std::size_t Executable::workspace_size(plan::CallTensors tensors) const {
-  return evaluate(tensors, 1, {})(workspace_bytes_);
+std::size_t Executable::workspace_size(plan::CallTensors tensors, const Config& config) const {
+  return evaluate(tensors, config, {})(workspace_bytes_);
 }
 
-void Executable::run_allocating(plan::CallTensors tensors, float scale, const RunOptions& options) const {
+void Executable::run_allocating(plan::CallTensors tensors, const Config& config, const RunOptions& options) const {
   const bool offered = options.workspace.data != nullptr || options.workspace.size > 0;
-  const std::size_t bytes = offered || workspace_bytes_.is_constant() ? 0 : workspace_size(tensors);
-  if (bytes == 0) return run(tensors, scale, options);
+  const std::size_t bytes = offered || workspace_bytes_.is_constant() ? 0 : workspace_size(tensors, config);
+  if (bytes == 0) return run(tensors, config, options);
   const std::shared_ptr<void> memory = device_.allocate_on(options.stream, bytes);
-  run(tensors, scale, {.stream = options.stream, .workspace = {memory.get(), bytes}});
+  RunOptions with_memory = options;
+  with_memory.workspace = {memory.get(), bytes};
+  run(tensors, config, with_memory);
 }
 
-void Executable::run(plan::CallTensors tensors, float scale, const RunOptions& options) const {
+void Executable::run(plan::CallTensors tensors, const Config& config, const RunOptions& options) const {
   const Workspace& workspace = options.workspace;
-  const ir::RecipeValues values = evaluate(tensors, scale, workspace);
+  const ir::RecipeValues values = evaluate(tensors, config, options);
   const auto needed = static_cast<std::size_t>(values(workspace_bytes_));
   const auto start = reinterpret_cast<std::uintptr_t>(workspace.data);
   if (needed > 0 && (workspace.size < needed || start == 0 || start % ir::chunk_bytes != 0)) {

@@ -20,14 +20,14 @@ class Executable {
   static std::shared_ptr<const Executable> find(const Device& device, const plan::Request& request,
                                                 plan::CallTensors signature);
 
-  void run(plan::CallTensors tensors, float scale, const RunOptions& options) const;
+  void run(plan::CallTensors tensors, const Config& config, const RunOptions& options) const;
   /// The same, but if the options have no workspace, takes what it needs from the stream's memory pool.
-  void run_allocating(plan::CallTensors tensors, float scale, const RunOptions& options) const;
-  std::size_t workspace_size(plan::CallTensors tensors) const;
+  void run_allocating(plan::CallTensors tensors, const Config& config, const RunOptions& options) const;
+  std::size_t workspace_size(plan::CallTensors tensors, const Config& config) const;
   const Schedule& schedule() const { return schedule_; }
 
  private:
-  ir::RecipeValues evaluate(plan::CallTensors tensors, float scale, const Workspace& workspace) const;
+  ir::RecipeValues evaluate(plan::CallTensors tensors, const Config& config, const RunOptions& options) const;
 
   runtime::Device& device_;
   attention::Variant variant_;

@@ -4,7 +4,9 @@
 #include <fmt/core.h>
 
 #include "attention/forward.hpp"
+#include "attention/staged_bias.hpp"
 #include "plan/kernel_family.hpp"
+#include "support/arithmetic.hpp"
 #include "tile/layout.hpp"
 
 namespace attnjit::plan {
@@ -13,37 +15,60 @@ namespace {
 namespace switches = attention::switches;
 
 // Wider tiles at head dims 64 and 128 are up to 7% faster, but ptxas spills a few registers in their loops.
-Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
-  const int head_dim = request.variant.head_dim;
-  Tiling tiling{ScheduleKind::cooperative, 128, 64, 4, 2, {{switches::query_in_registers, false}}};
+Tiling cooperative_tiles(const attention::Variant& variant, const ir::TargetInfo& target) {
+  const int width = std::max(variant.key_width, variant.value_width);
+  const auto tiling = [&](int block_m, int block_n, int warps, int stages) {
+    return Tiling{ScheduleKind::cooperative,
+                  block_m,
+                  block_n,
+                  warps,
+                  stages,
+                  {{switches::query_in_registers, target.vendor == ir::Vendor::amd}}};
+  };
+  const int row_bytes = width * size_of(variant.dtype);
   if (target.vendor == ir::Vendor::amd) {
-    return {tiling.kind, head_dim <= 128 ? 256 : 128,           head_dim <= 128 ? 64 : 32, 8,
-            2,           {{switches::query_in_registers, true}}};
+    return row_bytes <= 256 && !has_heavy_scores(variant) ? tiling(256, 64, 8, 2)
+                                                          : tiling(128, row_bytes <= 512 ? 32 : 16, 8, 2);
   }
-  if (head_dim <= 64) {
-    tiling.block_n = 96;
-    tiling.stages = 1;
-  }
-  if (head_dim == 128) tiling.block_n = 32;
-  if (head_dim > 128 || request.variant.strides == Strides::any) {
-    tiling.block_m = 64;
-    tiling.block_n = 64;
-    tiling.stages = 1;
-  }
+  if (variant.dtype == DType::f32) return tiling(width <= 128 ? 128 : 64, 32, 4, 1);
+  if (width > 256 || has_heavy_scores(variant)) return tiling(64, 32, 4, width <= 128 ? 2 : 1);
+  const bool aligned = variant.is_aligned("q") && variant.is_aligned("k") && variant.is_aligned("v");
+  if (width > 128 || !aligned) return tiling(64, 64, 4, 1);
+  if (width <= 64) return tiling(128, 96, 4, 1);
+  return tiling(128, width == 128 ? 32 : 64, 4, 2);
+}
+
+Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
+  const attention::Variant& variant = request.variant;
+  Tiling tiling = cooperative_tiles(variant, target);
+  const bool cramped = target.shared_bytes < 128 * kibibyte && variant.key_width * size_of(variant.dtype) > 1024;
+  tiling.block_d = widest_slice(variant, cramped ? 128 : 256);
   return tiling;
 }
 
 Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
-  const int head_dim = request.variant.head_dim;
+  const attention::Variant& variant = request.variant;
+  const int width = std::max(variant.key_width, variant.value_width);
   const bool long_rows = request.length == Length::long_rows;
-  Tiling tiling{.kind = ScheduleKind::specialised, .block_m = 128, .block_n = 128, .warps = 8, .stages = 2};
-  if (head_dim <= 96) tiling.block_m = 192;
-  if (head_dim == 96) tiling.block_n = 96;
-  if (head_dim >= 192) tiling.block_n = 64;
+  const bool heavy = has_heavy_scores(variant);
+  const bool gathers =
+      variant.has("mask") || (variant.has("bias") && !attention::StagedBias::suits(variant, ScheduleKind::specialised));
+  Tiling tiling{.kind = ScheduleKind::specialised,
+                .block_m = 128,
+                .block_n = 128,
+                .warps = 8,
+                .stages = 2,
+                .block_d = widest_slice(variant, 256)};
+  if (width <= 96 && !heavy) tiling.block_m = 192;
+  if (width == 96 && !heavy) tiling.block_n = 96;
+  if (variant.value_width > 128 || width > 192 || gathers) tiling.block_n = 64;
+  if (width > 256 || (tiling.block_d > 192 && gathers)) tiling.block_n = 32;
   tiling.warps = tiling.block_m / tile::square;
-  tiling.switches = {{switches::query_in_registers, head_dim == 128},
-                     {switches::overlap_tiles, head_dim <= 192},
-                     {switches::ping_pong, head_dim != 128 || !long_rows}};
+  tiling.switches = {
+      {switches::query_in_registers, width == 128 && !heavy},
+      {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
+
+      {switches::ping_pong, width != 128 || !long_rows || heavy || variant.softcap || variant.has("alibi_slopes")}};
   return tiling;
 }
 

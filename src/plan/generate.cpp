@@ -18,12 +18,10 @@ std::string describe(const plan::Request& request, const plan::Tiling& tiling, T
   const attention::Variant& variant = request.variant;
   std::string text =
       fmt::format("{} {} {} head_dim={}", name(request.pass), target.name(), name(variant.dtype), variant.head_dim);
-  if (variant.mask.causal) text += fmt::format(" causal={}", name(variant.mask.align));
-  if (variant.deterministic) text += " deterministic";
-  if (!variant.ordinary_scale) text += " any-scale";
-  if (variant.strides == Strides::any) text += " any-strides";
+  text += plan::describe_features(variant);
   text += fmt::format(" {} {}x{} warps={} stages={}", name(tiling.kind), tiling.block_m, tiling.block_n, tiling.warps,
                       tiling.stages);
+  if (tiling.block_d < variant.value_width) text += fmt::format(" block_d={}", tiling.block_d);
   for (const auto& [option, on] : tiling.switches) text += on ? " " + option : "";
   return text;
 }
@@ -37,9 +35,11 @@ detail::Generated::Generated(const plan::Request& request, Target target) {
   for (const auto& [option, feature] : plan::feature_switches) {
     if (!tiling.uses(option)) builder.forgo(feature);
   }
+  if (request.variant.dtype == DType::f32) builder.forgo(ir::Feature::tanh);
   choice.family->build(builder, request.variant, tiling);
   program = std::move(builder).finish();
-  schedule = {tiling.kind, tiling.block_m, tiling.block_n, tiling.warps, tiling.stages, tiling.switches};
+  schedule = {tiling.kind,   tiling.block_m,  tiling.block_n, tiling.warps,
+              tiling.stages, tiling.switches, tiling.block_d};
   reasons = std::move(choice.reasons);
 }
 

@@ -6,6 +6,7 @@
 
 #include "ir/builder.hpp"
 #include "plan/request.hpp"
+#include "tile/shared_tile.hpp"
 
 namespace attnjit::plan {
 
@@ -15,6 +16,23 @@ using attention::Tiling;
 inline constexpr std::array feature_switches{
     std::pair{attention::switches::transposing_reads, ir::Feature::transposing_reads},
     std::pair{attention::switches::interleave, ir::Feature::scheduling}};
+
+/// Whether the outputs can be cut into slices of this many columns.
+inline bool is_slice(const attention::Variant& variant, int columns) {
+  const int width = variant.value_width;
+  return columns > 0 && columns <= 256 && width % columns == 0 &&
+         columns % tile::SharedTile::slab_columns(width, variant.dtype) == 0;
+}
+
+inline int widest_slice(const attention::Variant& variant, int most) {
+  while (most > 0 && !is_slice(variant, most)) --most;
+  return most;
+}
+
+/// Whether scores take more registers than their own: for random bits, or for loads.
+inline bool has_heavy_scores(const attention::Variant& variant) {
+  return variant.dropout || variant.has("bias") || variant.has("mask");
+}
 
 struct KernelFamily {
   /// The measured best, which may not fit a smaller GPU. Its switches are all the family's own.

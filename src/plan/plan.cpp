@@ -10,29 +10,55 @@ namespace attnjit {
 namespace {
 
 using plan::Form;
+using plan::NamedTensor;
+using plan::Presence;
 using plan::Role;
 
-constexpr bool optional = true;
-
-std::array<plan::NamedTensor, 5> named(const ForwardTensors& tensors) {
-  return {{{"q", tensors.q, Form::queries},
-           {"k", tensors.k, Form::keys},
-           {"v", tensors.v, Form::keys},
-           {"o", tensors.o, Form::queries, Role::output},
-           {"lse", tensors.lse, Form::rows, Role::output, optional}}};
+template <std::size_t Own>
+auto with_extras(const std::array<NamedTensor, Own>& own, const Extras& extras) {
+  const auto extra = [](std::string_view name, const ConstTensor& view, Form form) {
+    return NamedTensor{name, view, form, Role::input, Presence::extra};
+  };
+  return std::apply(
+      [&](const auto&... each) {
+        return std::array{each...,
+                          extra("cu_seqlens_q", extras.cu_seqlens_q, Form::boundaries),
+                          extra("cu_seqlens_k", extras.cu_seqlens_k, Form::boundaries),
+                          extra("seqlens_k", extras.seqlens_k, Form::lengths),
+                          extra("bias", extras.bias, Form::bias),
+                          extra("mask", extras.mask, Form::mask),
+                          extra("alibi_slopes", extras.alibi_slopes, Form::slopes),
+                          extra("sinks", extras.sinks, Form::heads),
+                          extra("scale", extras.scale, Form::number),
+                          extra("seed", extras.seed, Form::counter),
+                          extra("offset", extras.offset, Form::counter)};
+      },
+      own);
 }
 
-std::array<plan::NamedTensor, 10> named(const BackwardTensors& tensors) {
-  return {{{"q", tensors.q, Form::queries},
-           {"k", tensors.k, Form::keys},
-           {"v", tensors.v, Form::keys},
-           {"o", tensors.o, Form::queries},
-           {"lse", tensors.lse, Form::rows},
-           {"do", tensors.dout, Form::queries},
-           {"dlse", tensors.dlse, Form::rows, Role::input, optional},
-           {"dq", tensors.dq, Form::queries, Role::output},
-           {"dk", tensors.dk, Form::keys, Role::output},
-           {"dv", tensors.dv, Form::keys, Role::output}}};
+auto named(const ForwardTensors& tensors) {
+  return with_extras<5>({{{"q", tensors.q, Form::queries},
+                          {"k", tensors.k, Form::keys},
+                          {"v", tensors.v, Form::values},
+                          {"o", tensors.o, Form::outputs, Role::output},
+                          {"lse", tensors.lse, Form::rows, Role::output, Presence::optional}}},
+                        tensors.extras);
+}
+
+auto named(const BackwardTensors& tensors) {
+  return with_extras<12>({{{"q", tensors.q, Form::queries},
+                           {"k", tensors.k, Form::keys},
+                           {"v", tensors.v, Form::values},
+                           {"o", tensors.o, Form::outputs},
+                           {"lse", tensors.lse, Form::rows},
+                           {"do", tensors.dout, Form::outputs},
+                           {"dlse", tensors.dlse, Form::rows, Role::input, Presence::optional},
+                           {"dq", tensors.dq, Form::queries, Role::output},
+                           {"dk", tensors.dk, Form::keys, Role::output},
+                           {"dv", tensors.dv, Form::values, Role::output},
+                           {"dbias", tensors.dbias, Form::bias, Role::output, Presence::extra},
+                           {"dsinks", tensors.dsinks, Form::heads, Role::output, Presence::extra}}},
+                         tensors.extras);
 }
 
 template <class Tensors>
@@ -42,25 +68,24 @@ template <class Tensors>
 void call(const Device& device, const Config& config, const Tensors& tensors, const RunOptions& options) {
   const auto all = named(tensors);
   detail::Executable::find(device, {config, pass_of<Tensors>, plan::classify(all)}, all)
-      ->run_allocating(all, plan::scale_of(config), options);
+      ->run_allocating(all, config, options);
 }
 
 }  // namespace
 
 template <class Tensors>
 Plan<Tensors> Plan<Tensors>::compile(const Device& device, const Config& config, const ProblemClass& problem) {
-  return {detail::Executable::find(device, {config, pass_of<Tensors>, problem}, named(Tensors{})),
-          plan::scale_of(config)};
+  return {detail::Executable::find(device, {config, pass_of<Tensors>, problem}, named(Tensors{})), config};
 }
 
 template <class Tensors>
 void Plan<Tensors>::run(const Tensors& tensors, const RunOptions& options) const {
-  executable_->run(named(tensors), scale_, options);
+  executable_->run(named(tensors), *config_, options);
 }
 
 template <class Tensors>
 std::size_t Plan<Tensors>::workspace_size(const Tensors& tensors) const {
-  return executable_->workspace_size(named(tensors));
+  return executable_->workspace_size(named(tensors), *config_);
 }
 
 template <class Tensors>

@@ -1,38 +1,99 @@
 #include "plan/request.hpp"
 
-#include <algorithm>
-#include <array>
 #include <cmath>
 
-#include "support/text.hpp"
+#include "support/arithmetic.hpp"
+#include "support/error.hpp"
 
 namespace attnjit::plan {
 namespace {
 
-constexpr std::array head_dims{32, 64, 96, 128, 192, 256};
+constexpr int max_head_dim = 512;
+
+// Tiles that are cut into slices need whole slabs in each.
+int padded(int head_dim) { return round_up(head_dim, head_dim <= 256 ? 32 : 128); }
+
+// It and its inverse can be multiplied with a score.
+bool is_ordinary(float factor) { return factor >= 0x1p-60F && factor <= 0x1p60F; }
+
+void check_numbers(const Config& config) {
+  if (!is_floating(config.dtype)) refuse("dtype is {}; attention takes f16, bf16 or f32", name(config.dtype));
+  for (const auto& [field, value] :
+       {std::pair{"head_dim", config.head_dim}, {"head_dim_v", config.head_dim_v.value_or(1)}}) {
+    if (value < 1 || value > max_head_dim) refuse("{} is {}; it must be from 1 to {}", field, value, max_head_dim);
+  }
+  const auto [left, right] = config.mask.window;
+  if (left < -1 || right < -1)
+    refuse("the window is {},{}; each side must be 0 or more, or -1 for no bound", left, right);
+  if (config.mask.chunk < 0) refuse("chunk is {}; it must be positive, or 0 for none", config.mask.chunk);
+  if (!std::isfinite(scale_of(config))) refuse("scale is {}; it must be a finite float32", scale_of(config));
+  if (config.softcap != 0 && !is_ordinary(config.softcap))
+    refuse("softcap is {}; it must be from 2^-60 to 2^60, or 0 for none", config.softcap);
+  if (!(config.dropout >= 0 && config.dropout < 1))
+    refuse("dropout is {}; it must be at least 0 and under 1", config.dropout);
+}
+
+void check_extras(const Config& config, const attention::Variant& variant) {
+  if (variant.has("scale") && config.scale)
+    refuse("there is a scale both in the configuration and in a tensor; give one");
+  for (const std::string input : {"bias", "sinks"}) {
+    if (variant.has("d" + input) && !variant.has(input)) refuse("d{0} is given, but there is no {0}", input);
+  }
+  for (const char* tensor : {"seed", "offset"}) {
+    if (variant.has(tensor) && !variant.dropout) refuse("a tensor gives the {}, but dropout is 0", tensor);
+  }
+}
 
 }  // namespace
 
 Request::Request(const Config& config, Pass pass, const ProblemClass& problem)
     : pass(pass), length(problem.length), schedule(config.schedule) {
-  if (config.dtype != DType::f16 && config.dtype != DType::bf16) {
-    refuse("dtype is {}; attention takes f16 or bf16", name(config.dtype));
-  }
-  if (std::ranges::find(head_dims, config.head_dim) == head_dims.end()) {
-    refuse("head_dim is {}; use one of {}", config.head_dim, join(head_dims));
-  }
-  const float scale = scale_of(config);
-  if (!std::isfinite(scale)) refuse("scale is {}; it must be a finite float32", scale);
+  check_numbers(config);
+  const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
+  const int widest = std::max(config.head_dim, head_dim_v);
   variant = {.dtype = config.dtype,
              .head_dim = config.head_dim,
-             .mask = config.mask,
-             .ordinary_scale = scale >= 0x1p-60F && scale <= 0x1p60F,
+             .head_dim_v = head_dim_v,
+             .key_width = padded(pass == Pass::forward ? config.head_dim : widest),
+             .value_width = padded(pass == Pass::forward ? head_dim_v : widest),
+             .align = config.mask.align,
+             .causal = config.mask.causal,
+             .window_left = config.mask.window.left >= 0,
+             .window_right = config.mask.window.right >= 0,
+             .chunk = config.mask.chunk > 0,
+             .softcap = config.softcap != 0,
+             .dropout = config.dropout != 0,
+             .ordinary_scale = is_ordinary(scale_of(config)) && !problem.tensors.contains("scale"),
+             .deterministic = config.deterministic && pass == Pass::backward,
              .strides = problem.strides,
-             .deterministic = config.deterministic && pass == Pass::backward};
+             .tensors = problem.tensors};
+  if (!variant.tensors.empty()) check_extras(config, variant);
 }
 
 float scale_of(const Config& config) {
   return config.scale.value_or(static_cast<float>(1 / std::sqrt(config.head_dim)));
+}
+
+std::string describe_features(const attention::Variant& variant) {
+  std::string text;
+  if (variant.head_dim_v != variant.head_dim) text += fmt::format(" head_dim_v={}", variant.head_dim_v);
+  for (const auto& [on, word] : {std::pair{variant.causal, "causal"},
+                                 {variant.window_left, "window-left"},
+                                 {variant.window_right, "window-right"},
+                                 {variant.chunk, "chunk"},
+                                 {variant.align == Align::top_left, "top-left"},
+                                 {variant.softcap, "softcap"},
+                                 {variant.dropout, "dropout"},
+                                 {variant.deterministic, "deterministic"},
+                                 {!variant.ordinary_scale, "any-scale"},
+                                 {variant.strides == Strides::any, "any-strides"}}) {
+    if (on) text.append(" ").append(word);
+  }
+  for (const auto& [tensor, kind] : variant.tensors) {
+    text += fmt::format(" {}={}{}{}", tensor, name(kind.dtype), kind.strides == Strides::aligned ? ",aligned" : "",
+                        kind.one_row ? ",one-row" : "");
+  }
+  return text;
 }
 
 }  // namespace attnjit::plan

@@ -19,4 +19,7 @@ struct Request {
 
 float scale_of(const Config& config);
 
+/// The variant's features as words, such as "causal=top-left softcap bias=f32".
+std::string describe_features(const attention::Variant& variant);
+
 }  // namespace attnjit::plan

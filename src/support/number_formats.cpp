@@ -18,6 +18,9 @@ constexpr auto dtype_spellings = std::to_array<Spelling<DType>>({
     {DType::f16, "f16", "fp16 float16 half"},
     {DType::bf16, "bf16", "bfloat16"},
     {DType::f32, "f32", "fp32 float32 float"},
+    {DType::i32, "i32", "int32"},
+    {DType::i64, "i64", "int64"},
+    {DType::boolean, "bool", "boolean"},
 });
 
 std::uint16_t shift_to_nearest_even(std::uint32_t bits, int shift) {
@@ -51,14 +54,24 @@ std::uint16_t to_bf16(float value) {
 DType parse_dtype(std::string_view text) { return parse_spelling("dtype", text, dtype_spellings); }
 std::string_view name(DType dtype) { return spell("dtype", dtype, dtype_spellings); }
 
+std::int64_t read_integer(const void* element, DType dtype) {
+  std::int64_t bits = 0;
+  std::memcpy(&bits, element, size_of(dtype));
+  if (dtype == DType::boolean) return bits != 0 ? 1 : 0;
+  return dtype == DType::i32 ? static_cast<std::int32_t>(bits) : bits;
+}
+
 float read_element(const void* element, DType dtype) {
+  if (!is_floating(dtype)) return static_cast<float>(read_integer(element, dtype));
   std::uint32_t bits = 0;
   std::memcpy(&bits, element, size_of(dtype));
   return dtype == DType::f32 ? std::bit_cast<float>(bits) : from_half(static_cast<std::uint16_t>(bits), dtype);
 }
 
 void write_element(void* element, DType dtype, float value) {
-  const std::uint32_t bits = dtype == DType::f32 ? std::bit_cast<std::uint32_t>(value) : to_half(value, dtype);
+  std::int64_t bits = value != 0 ? 1 : 0;
+  if (dtype == DType::i32 || dtype == DType::i64) bits = std::llrint(value);
+  if (is_floating(dtype)) bits = dtype == DType::f32 ? std::bit_cast<std::uint32_t>(value) : to_half(value, dtype);
   std::memcpy(element, &bits, size_of(dtype));
 }
 

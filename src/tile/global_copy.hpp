@@ -1,7 +1,8 @@
-// Moving 16-bit tiles to and from global memory with a team's own loads and stores.
+// Moving tiles to and from global memory with a team's own loads and stores.
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "tile/register_tile.hpp"
 #include "tile/shared_tile.hpp"
@@ -14,15 +15,21 @@ struct GlobalMatrix {
   std::function<Value(const Value& row, int further)> row_address;
   /// Rows outside 0 to `rows` - 1 read as zeros and are not written.
   Value rows;
-  /// In bytes. The constant 2 also promises that rows start at multiples of 16 bytes.
+  DType dtype;
+  /// In bytes. A constant promises that rows are contiguous, and start and end at multiples of 16 bytes.
   Value column_stride;
   /// In bytes. If the matrix is aligned, it is from 0 to `max_row_stride`.
   Value row_stride;
+  /// Set if tiles can be wider than the matrix. What is beyond it reads as zeros and is not written.
+  std::optional<Value> columns{};
 
   /// AMD's loads to LDS reach up to 16 rows with an offset of 32 bits.
   static constexpr std::int64_t max_row_stride = (std::int64_t{1} << 28) - 1;
 
-  bool is_aligned() const { return column_stride.is(SharedTile::element_bytes); }
+  bool is_aligned() const { return column_stride.is_constant(); }
+  int chunk_elements() const { return ir::chunk_bytes / size_of(dtype); }
+  Value has_column(const Value& column) const { return columns ? column < *columns : true; }
+  GlobalMatrix from_column(const Value& first) const;
 };
 
 /// Starts to fill `to` with the rows from `first_row` on. They arrive with the next group of `Queue::copies`.
@@ -31,15 +38,14 @@ void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from
 /// The same for plain bytes, aligned to 16.
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes);
 
-/// Fills a 16-bit tile with the rows from `first_row` on.
+/// Fills a tile with the rows from `first_row` on.
 void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_row);
 
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from);
 
 /// The dot products of two matrices' rows, within `extent` from `first_row` on. `use` gets each in one lane, with the
 /// row's place in the extent.
-void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, DType dtype,
-                      const Value& first_row, Offset extent,
-                      const std::function<void(const Value& row, const Value& product)>& use);
+void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, const Value& first_row,
+                      Offset extent, const std::function<void(const Value& row, const Value& product)>& use);
 
 }  // namespace attnjit::tile

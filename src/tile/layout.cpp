@@ -40,9 +40,10 @@ const std::vector<Digit>& deep_operand_lanes() {
   return lanes;
 }
 
-Layout operand_layout(const Team& team, Offset extent) {
+Layout operand_layout(const Team& team, Offset extent, DType dtype) {
   Layout layout = accumulator_layout(team, extent);
-  if (!team.builder->target().has(ir::Feature::mfma) || extent.column % (2 * square) != 0) return layout;
+  if (!team.builder->target().has(ir::Feature::mfma) || dtype == DType::f32 || extent.column % (2 * square) != 0)
+    return layout;
   // The second of two squares moves up beside the first.
   for (Offset& element : layout.elements) element.column -= element.column / square % 2 * (square - layout.run());
   layout.lanes = deep_operand_lanes();

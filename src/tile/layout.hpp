@@ -89,7 +89,7 @@ Layout accumulator_layout(const Team& team, Offset extent, int column_groups = 1
 
 /// How to hold a left operand whose right one is stored with k along its rows. MFMAs take k in any order that both
 /// operands share, so there a lane takes 16 adjacent bytes of each.
-Layout operand_layout(const Team& team, Offset extent);
+Layout operand_layout(const Team& team, Offset extent, DType dtype);
 
 /// The lanes of such an operand, which reaches over two squares.
 const std::vector<Digit>& deep_operand_lanes();

@@ -4,6 +4,7 @@
 
 #include "support/arithmetic.hpp"
 #include "support/error.hpp"
+#include "tile/fragment_product.hpp"
 #include "tile/shared_copy.hpp"
 
 namespace attnjit::tile {
@@ -28,7 +29,13 @@ struct Product {
   bool is_deep() const {
     if (const auto* registers = std::get_if<RegisterTile>(&left))
       return registers->layout().lanes == deep_operand_lanes();
-    return builder().target().has(ir::Feature::mfma) && !left_in_shared()->is_transposed() && right.is_transposed();
+    return builder().target().has(ir::Feature::mfma) && !is_float() && has_k_along_rows();
+  }
+
+  bool is_float() const { return right.dtype() == DType::f32; }
+
+  bool has_k_along_rows() const {
+    return left_in_shared() != nullptr && !left_in_shared()->is_transposed() && right.is_transposed();
   }
 
   /// A warp's operand for `depth` steps of k.
@@ -38,6 +45,9 @@ struct Product {
     const Point start = side == Side::left ? Point{origin.row, 0} : Point{0, origin.column};
     const bool deep = is_deep() && depth > square;
     if (deep && shared != nullptr) return load_deep_operand(builder(), *shared, start + corner);
+    if (is_float() && has_k_along_rows() && builder().target().has(ir::Feature::warp_matrix)) {
+      return load_permuted_square(builder(), *shared, start + corner, side);
+    }
     std::vector<Value> words;
     for (int k = 0; k < depth; k += square) {
       const int step = deep ? k / 4 : k;
@@ -56,14 +66,7 @@ void multiply_fragments(const Product& product, Offset corner, std::span<const V
   std::vector<Value> sums;
   sums.reserve(elements.size());
   for (const Offset element : elements) sums.push_back(add ? product.result.at(corner + element).get() : 0.0F);
-  const DType dtype = product.right.dtype();
-  const std::size_t words = builder.target().has(ir::Feature::wide_mfma) ? left.size() : 2;
-  if (!builder.target().has(ir::Feature::mfma)) {
-    sums = builder.mma(dtype, left, right, sums);
-  } else {
-    for (std::size_t n = 0; n < left.size(); n += words)
-      sums = builder.mfma(dtype, right.subspan(n, words), left.subspan(n, words), sums);
-  }
+  sums = multiply_add(builder, product.right.dtype(), left, right, sums, product.accumulate);
   for (std::size_t n = 0; n < sums.size(); ++n) product.result.at(corner + elements[n]).set(sums[n]);
 }
 
@@ -79,7 +82,8 @@ struct Step {
 
 std::vector<Step> steps_of(const Product& product) {
   const int depth = product.right.extent().row;
-  const int slice = product.is_deep() || product.builder().target().has(ir::Feature::wide_mfma) ? 2 * square : square;
+  const bool wide = product.builder().target().has(ir::Feature::wide_mfma) && !product.is_float();
+  const int slice = product.is_deep() || wide ? 2 * square : square;
   std::vector<Step> steps;
   for (int k = 0; k < depth; k += slice) {
     for (const int column : product.result.layout().offsets(Axis::column, square))
@@ -206,7 +210,7 @@ LeftOperand hold(const Team& team, const SharedTile& buffer, const GlobalMatrix&
     start_load(team, buffer, from, first_row);
     return buffer;
   }
-  RegisterTile registers(team, operand_layout(team, buffer.extent()), buffer.dtype());
+  RegisterTile registers(team, operand_layout(team, buffer.extent(), buffer.dtype()), buffer.dtype());
   load(registers, from, first_row);
   return registers;
 }

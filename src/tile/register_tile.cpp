@@ -39,7 +39,8 @@ Point RegisterTile::warp_origin() const { return position_of(team_.warp, layout_
 Point RegisterTile::origin() const { return warp_origin() + position_of(team_.builder->lane(), layout_.lanes); }
 
 void RegisterTile::assign(const RegisterTile& source) const {
-  ensure(source.layout_ == layout_ && (source.dtype_ == DType::f32 || dtype_ == DType::f32), "assigning unlike tiles");
+  ensure(source.layout_ == layout_ && (source.dtype_ == dtype_ || source.dtype_ == DType::f32 || dtype_ == DType::f32),
+         "assigning unlike tiles");
   const std::vector<Variable>& from = source.registers_;
   for (std::size_t n = 0; n < registers_.size(); ++n) {
     if (source.dtype_ == dtype_) {
@@ -55,10 +56,17 @@ void RegisterTile::fill(const Value& value) const {
   for (const Variable& element : registers_) element.set(value);
 }
 
-void RegisterTile::update(const std::function<Value(const Value&, const Point&)>& change) const {
+void RegisterTile::scale(const Value& factor) const {
+  if (factor.is(ir::to_word(1.0F))) return;
+  for (const Variable& element : registers_) element.set(element * factor);
+}
+
+std::vector<Point> RegisterTile::positions() const {
   const Point base = origin();
-  for (std::size_t n = 0; n < registers_.size(); ++n)
-    registers_[n].set(change(registers_[n], base + layout_.elements[n]));
+  std::vector<Point> result;
+  result.reserve(layout_.elements.size());
+  for (const Offset element : layout_.elements) result.push_back(base + element);
+  return result;
 }
 
 std::vector<Value> RegisterTile::spread(Axis axis, const std::vector<Value>& per_line) const {

@@ -39,16 +39,19 @@ class RegisterTile {
   Point warp_origin() const;
   Point origin() const;
 
-  /// Converts a tile of the same layout into this one. One of the two is float32.
+  /// Converts a tile of the same layout into this one. If their types differ, one is float32.
   void assign(const RegisterTile& source) const;
 
   void assign(const std::vector<Value>& values) const {
     combine(values, [](const Value&, const Value& value) { return value; });
   }
 
+  /// Where each element is.
+  std::vector<Point> positions() const;
+
   // The rest is for float32 tiles.
   void fill(const Value& value) const;
-  void update(const std::function<Value(const Value& element, const Point& at)>& change) const;
+  void scale(const Value& factor) const;
 
   /// A value for each register: its own, or that of its line from one for each of `lines(axis)`.
   std::vector<Value> values() const { return {registers_.begin(), registers_.end()}; }

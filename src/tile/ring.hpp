@@ -40,6 +40,7 @@ class RingWriter {
 
   // Each waits until the next stage is empty.
 
+  void wait() const;
   /// One lane starts `loads`, which bring `bytes` and report them to the barrier that they are given.
   void fill(int bytes, const std::function<void(const Value& stage, const ir::SharedAddress& full)>& loads) const;
 

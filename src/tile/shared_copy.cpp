@@ -9,6 +9,11 @@ namespace {
 
 using ir::matrix_side;
 
+// How many neighbours along k a lane holds of an operand.
+int run_of(const ir::MatrixInstruction& mma) {
+  return Layout{.extent = {}, .lanes = mma.a.lanes, .warps = {}, .elements = {}}.run();
+}
+
 // Lanes 8m to 8m+7 give the addresses of the rows in memory of matrix m. The four matrices go down, then across.
 ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const Point& corner) {
   const Offset next_row = tile.is_transposed() ? Offset{0, 1} : Offset{1, 0};
@@ -29,10 +34,26 @@ std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& fro
   std::vector<Value> words(2, 0);
   for (int n = 0; n < 4; ++n) {
     const Value element =
-        builder.load_shared(from.address(start + fragment.elements[n]), ir::Type::i32, SharedTile::element_bytes)[0];
+        builder.load_shared(from.address(start + fragment.elements[n]), ir::Type::i32, size_of(from.dtype()))[0];
     words[n / 2] = words[n / 2] | element << n % 2 * 16;
   }
   return words;
+}
+
+// No matrix load suits the fragments, so each lane reads its own elements: in runs if k is along the rows in memory.
+std::vector<Value> load_floats(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
+  const ir::MatrixInstruction& mma = matrix_instruction(builder.target());
+  const ir::Fragment& fragment = side == Side::left ? mma.a : mma.b;
+  const int run = from.is_transposed() == (side == Side::right) ? run_of(mma) : 1;
+  const Point start = position_of(builder.lane(), fragment.lanes) + corner;
+  std::vector<Value> values;
+  for (int column = 0; column < (side == Side::left ? 1 : square); column += mma.n) {
+    for (std::size_t n = 0; n < fragment.elements.size(); n += run) {
+      const ir::SharedAddress address = from.address(start + fragment.elements[n] + Offset{0, column});
+      std::ranges::copy(builder.load_shared(address, ir::Type::f32, 4 * run), std::back_inserter(values));
+    }
+  }
+  return values;
 }
 
 template <class Visit>
@@ -45,8 +66,25 @@ void for_squares(const Layout& layout, Visit visit) {
 }  // namespace
 
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
+  if (from.dtype() == DType::f32) return load_floats(builder, from, corner, side);
   if (builder.target().has(ir::Feature::mfma)) return load_mfma_operand(builder, from, corner, side);
   return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (side == Side::left));
+}
+
+// To ldmatrix, four floats are a row of eight elements. A lane gets every fourth along k.
+std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
+  // Each read gives the registers of one instruction, or of two on the right, in the order that it takes them.
+  const bool left = side == Side::left;
+  const std::vector<Digit> digits{{left ? square : matrix_side, {1, 0}}, {left ? 2 : 4, {0, 4}}};
+  std::vector<Value> values;
+  for (const int further : {0, square / 2}) {
+    const Point stored = position_of(builder.lane(), digits) + (left ? Offset{0, further} : Offset{further, 0});
+    std::vector<Value> words =
+        builder.load_matrix(from.address((left ? stored : stored.transposed()) + corner), 4, false);
+    if (left) std::swap(words[1], words[2]);
+    for (const Value& word : words) values.push_back(bit_cast(word, ir::Type::f32));
+  }
+  return values;
 }
 
 std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner) {
@@ -58,7 +96,8 @@ std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& fro
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) {
   const std::vector<Offset>& elements = tile.team().instruction().a.elements;
   std::vector<Variable> registers;
-  for (std::size_t n = 0; n < elements.size(); n += 2) registers.push_back(tile.at(corner + elements[n]));
+  for (std::size_t n = 0; n < elements.size(); n += 4 / size_of(tile.dtype()))
+    registers.push_back(tile.at(corner + elements[n]));
   return registers;
 }
 
@@ -76,14 +115,16 @@ void store(const SharedTile& to, const RegisterTile& from, int first_column) {
     const Offset place{corner.row, corner.column - first_column};
     if (place.column < 0 || place.column >= to.extent().column) return;
     const std::vector<Variable> registers = square_registers(from, corner);
-    if (builder.target().has(ir::Feature::store_matrix)) {
+    if (builder.target().has(ir::Feature::store_matrix) && from.dtype() != DType::f32) {
       return builder.store_matrix(matrix_row(builder, to, from.warp_origin() + place),
                                   {registers.begin(), registers.end()}, to.is_transposed());
     }
     ensure(!to.is_transposed(), "only stmatrix can transpose");
-    for (std::size_t n = 0; n < registers.size(); ++n) {
-      builder.store_shared(to.address(from.origin() + place + from.team().instruction().a.elements[2 * n]),
-                           {registers[n]});
+    const int per_register = 4 / size_of(from.dtype());
+    const int words = from.layout().run() / per_register;
+    for (int n = 0; n < std::ssize(registers); n += words) {
+      builder.store_shared(to.address(from.origin() + place + from.team().instruction().a.elements[per_register * n]),
+                           {registers.begin() + n, registers.begin() + n + words});
     }
   });
 }

@@ -1,4 +1,4 @@
-// Moving 16-bit tiles between shared memory and registers.
+// Moving tiles between shared memory and registers.
 #pragma once
 
 #include "tile/register_tile.hpp"
@@ -11,10 +11,14 @@ enum class Side : std::uint8_t { left, right };
 /// A warp's square from `corner` on, as a left operand of the matrix instruction, or as right ones side by side.
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side);
 
+/// The same for floats whose k runs along the rows in memory, on NVIDIA. It takes fewer reads, but k is in another
+/// order, so both operands must come this way.
+std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side);
+
 /// Two squares along k, which must run along the rows in memory, in the order of `operand_layout`.
 std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner);
 
-/// The registers of the square at this offset in a 16-bit tile, as a left operand.
+/// The registers of the square at this offset in a tile, as a left operand.
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner);
 
 /// Loads a tile in the layout of an accumulator, which is also that of a left operand.

@@ -15,27 +15,27 @@ std::pair<Value, int> split_periods(const Value& coordinate, int period) {
 
 SharedTile::SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages,
                        int column_groups)
-    : start_(builder.shared_buffer(std::move(name), stages * bytes(extent), ir::swizzle_alignment)),
+    : start_(builder.shared_buffer(std::move(name), stages * bytes(extent, dtype), ir::swizzle_alignment)),
       dtype_(dtype),
       stages_(stages),
-      slab_columns_(slab_columns(extent.column / column_groups)),
+      slab_columns_(slab_columns(extent.column / column_groups, dtype)),
       granule_bytes_(ir::chunk_bytes * builder.target().banks / 32),
       whole_(extent),
       extent_(extent) {
-  ensure(extent.row % ir::matrix_side == 0 && slab_columns_ >= 16 && size_of(dtype) == element_bytes,
-         "a shared tile can't be {}x{}", extent.row, extent.column);
+  ensure(extent.row % ir::matrix_side == 0 && slab_columns_ >= 16, "a shared tile can't be {}x{}", extent.row,
+         extent.column);
 }
 
 SharedTile SharedTile::stage(const Value& index) const {
   SharedTile view = *this;
-  view.start_ = start_ + index * bytes(whole_);
+  view.start_ = start_ + index * bytes();
   return view;
 }
 
-SharedTile SharedTile::part(const Point& corner, Offset extent) const {
+SharedTile SharedTile::columns(const Value& first, int count) const {
   SharedTile view = *this;
-  view.corner_ = corner_ + (transposed_ ? corner.transposed() : corner);
-  view.extent_ = transposed_ ? extent.transposed() : extent;
+  view.start_ = start_ + first / slab_columns_ * slab_bytes();
+  view.extent_.column = count;
   return view;
 }
 
@@ -46,11 +46,11 @@ SharedTile SharedTile::transposed() const {
 }
 
 ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
-  const Point stored = corner_ + (transposed_ ? at.transposed() : at);
+  const Point stored = transposed_ ? at.transposed() : at;
   const auto [row, more_rows] = split_periods(stored.row, ir::matrix_side);
   const auto [column, more_columns] = split_periods(stored.column, slab_columns());
   const auto offset = [&](const Value& across) {
-    const Value in_slab = row * row_bytes() + across % slab_columns() * element_bytes;
+    const Value in_slab = row * row_bytes() + across % slab_columns() * size_of(dtype_);
     return across / slab_columns() * slab_bytes() +
            (swizzled ? ir::swizzle(in_slab, row_bytes(), granule_bytes_) : in_slab);
   };
@@ -58,7 +58,7 @@ ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
   // row.
   const auto [lane_column, step] = ir::split_constant(column);
   const bool commutes = swizzled && (possible_bits(lane_column) & step) == 0;
-  const Value varying = commutes ? offset(lane_column) ^ static_cast<int>(step * element_bytes) : offset(column);
+  const Value varying = commutes ? offset(lane_column) ^ static_cast<int>(step * size_of(dtype_)) : offset(column);
   return start_ + (varying + (more_rows * row_bytes() + more_columns / slab_columns() * slab_bytes()));
 }
 
@@ -68,8 +68,8 @@ ir::SharedAddress SharedTile::unswizzled_address(const Point& at) const { return
 // The swizzle is its own inverse.
 Value SharedTile::column_stored_at(const Point& at) const {
   const Value row = split_periods(at.row, ir::matrix_side).first;
-  return ir::swizzle(row * row_bytes() + at.column * element_bytes, row_bytes(), granule_bytes_) % row_bytes() /
-         element_bytes;
+  return ir::swizzle(row * row_bytes() + at.column * size_of(dtype_), row_bytes(), granule_bytes_) % row_bytes() /
+         size_of(dtype_);
 }
 
 Value SharedTile::descriptor(const Point& at) const {

@@ -1,8 +1,8 @@
-// A matrix of 16-bit elements in shared memory, laid out so that no way of reading it has bank conflicts.
+// A matrix in shared memory, laid out so that no way of reading it has bank conflicts.
 //
-// Its columns are cut into slabs of 64, or of 32 or 16 where 64 doesn't divide them. A slab is stored row after row,
-// swizzled as TMA and wgmma expect. The same layout suits cp.async and ldmatrix, and
-// CDNA's reads. With 64 banks, the swizzle moves chunks in pairs.
+// Its columns are cut into slabs of 128 bytes, or of 64 or 32 where that doesn't divide them. A slab is stored row
+// after row, swizzled as TMA and wgmma expect. The same layout suits cp.async and ldmatrix, and CDNA's reads. With 64
+// banks, the swizzle moves chunks in pairs.
 #pragma once
 
 #include <numeric>
@@ -14,14 +14,15 @@ namespace attnjit::tile {
 
 class SharedTile {
  public:
-  static constexpr int element_bytes = 2;
-
   /// Declares a buffer for `stages` tiles, and views the first. If warpgroups will share out its columns in a matmul,
   /// `column_groups` makes each share start a slab.
   SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages = 1, int column_groups = 1);
 
-  static int bytes(Offset extent) { return extent.row * extent.column * element_bytes; }
-  static int slab_columns(int columns) { return std::gcd(columns, 64); }
+  static int bytes(Offset extent, DType dtype) { return extent.row * extent.column * size_of(dtype); }
+  static int slab_columns(int columns, DType dtype) { return std::gcd(columns, 128 / size_of(dtype)); }
+
+  /// Of one stage.
+  int bytes() const { return bytes(whole_, dtype_); }
 
   Offset extent() const { return transposed_ ? extent_.transposed() : extent_; }
   DType dtype() const { return dtype_; }
@@ -31,7 +32,8 @@ class SharedTile {
   bool is_transposed() const { return transposed_; }
 
   SharedTile stage(const Value& index) const;
-  SharedTile part(const Point& corner, Offset extent) const;
+  /// Of a view that isn't transposed. `first` must start a slab.
+  SharedTile columns(const Value& first, int count) const;
   SharedTile transposed() const;
 
   /// The address of an element. Points that differ by a constant share most of the arithmetic.
@@ -45,7 +47,7 @@ class SharedTile {
 
  private:
   ir::SharedAddress locate(const Point& at, bool swizzled) const;
-  int row_bytes() const { return slab_columns() * element_bytes; }
+  int row_bytes() const { return slab_columns() * size_of(dtype_); }
   int slab_bytes() const { return whole_.row * row_bytes(); }
 
   ir::SharedAddress start_;
@@ -53,10 +55,10 @@ class SharedTile {
   int stages_;
   int slab_columns_;
   int granule_bytes_;
-  // These three count rows and columns as they lie in memory.
+  // These two count rows and columns as they lie in memory.
   Offset whole_;
   Offset extent_;
-  Point corner_{};
+
   bool transposed_ = false;
 };
 

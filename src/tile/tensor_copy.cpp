@@ -13,7 +13,7 @@ template <class Visit>
 void for_boxes(Offset extent, const MappedMatrix& matrix, const Value& first_row, Visit visit) {
   for (int row = 0; row < extent.row; row += matrix.tensor.box.row) {
     for (int column = 0; column < extent.column; column += matrix.tensor.box.column) {
-      visit(Point{row, column}, ir::Coordinates{column, first_row + row, matrix.plane[0], matrix.plane[1]});
+      visit(Point{row, column}, matrix.coordinates({first_row + row, column}));
     }
   }
 }
@@ -55,7 +55,7 @@ void start_store(const MappedMatrix& to, const Value& first_row, const RegisterT
         for (int across = 0; across < std::min(staging.extent().column, columns - first);
              across += staging.slab_columns()) {
           builder.tensor_store(staging.unswizzled_address(origin + Offset{down, across}), to.tensor.map,
-                               {origin.column + first + across, row, to.plane[0], to.plane[1]});
+                               to.coordinates({row, origin.column + first + across}));
         }
       });
     }

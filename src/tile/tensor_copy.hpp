@@ -12,10 +12,17 @@ struct TileMap {
   Offset box;
 };
 
-/// Rows outside the matrix read as zeros and are not written.
+/// What is outside the matrix reads as zeros and is not written.
 struct MappedMatrix {
   TileMap tensor;
   std::array<Value, 2> plane;
+  /// The map's coordinates of the matrix's first element.
+  Point origin{};
+
+  MappedMatrix from_column(const Value& first) const { return {tensor, plane, origin + Point{0, first}}; }
+  ir::Coordinates coordinates(const Point& at) const {
+    return {origin.column + at.column, origin.row + at.row, plane[0], plane[1]};
+  }
 };
 
 /// The box for loading a shared tile, and for storing through one.

@@ -22,12 +22,6 @@ void check_fused_and_split(const Backend& backend, const Config& config, const S
   check_fused_and_split(backend, config, random_inputs(config, shape, Pass::backward));
 }
 
-HostTensors results(const Backend& backend, const Config& config, const HostTensors& inputs) {
-  const tools::Workload workload(backend.device, backend.configure(config), inputs);
-  workload.launch();
-  return workload.outputs();
-}
-
 // The rows from `first` on, of a tensor with one sequence.
 tools::HostTensor rows(const tools::HostTensor& tensor, std::int64_t first, std::int64_t count) {
   tools::HostTensor part(tensor.dtype, {1, count, tensor.shape[2], tensor.shape[3]});

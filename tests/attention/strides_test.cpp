@@ -78,7 +78,7 @@ void check_strided(const Backend& backend, const Arrangement& inputs, const Arra
   Strided o(device, config.dtype, shape, outputs);
   Strided lse(device, DType::f32, {2, 2, 150}, {{1, 3, 7}, 1});
   const ForwardTensors tensors{q.on_device(), k.on_device(), v.on_device(), o.on_device(), lse.on_device()};
-  REQUIRE(classify(tensors).strides == expected);
+  REQUIRE(classify(tensors).tensors.empty() == (expected == Strides::aligned));
   forward(device, config, tensors);
   Strided dout(device, config.dtype, shape, inputs, 4);
   Strided dlse(device, DType::f32, {2, 2, 150}, {{0, 1, -2}, 300}, 5);
@@ -107,13 +107,48 @@ BACKEND_TEST(aligned_strides, "Permuted, padded and broadcast tensors take the f
 }
 
 BACKEND_TEST(any_strides, "Odd, shifted, negative and transposed strides are right", "[attention]") {
+  for (const Arrangement& awkward : {odd, shifted, reversed, rows_contiguous})
+    check_strided(backend, dense, dense, awkward, Strides::any);
+  // TMA doesn't have to write, but it has to read.
   if (backend.kind == ScheduleKind::specialised) return;
   check_strided(backend, {{0, 0, 0, 0}}, dense, dense, Strides::any);
   for (const Arrangement& awkward : {odd, shifted, reversed, rows_contiguous}) {
     check_strided(backend, awkward, dense, dense, Strides::any);
     check_strided(backend, dense, awkward, dense, Strides::any);
-    check_strided(backend, dense, dense, awkward, Strides::any);
   }
+}
+
+BACKEND_TEST(output_gradients, "A dO that is one number, or transposed, gives the bits of a contiguous one",
+             "[attention]") {
+  if (backend.kind == ScheduleKind::specialised) return;
+  const Config config = backend.configure({.head_dim = 64, .deterministic = true});
+  tools::HostTensors inputs = random_inputs(config, tools::Shape{2, 2, 2, 150, 150}, Pass::backward);
+  rewrite(inputs["do"], [](float, std::int64_t) { return 1.5F; });
+  const tools::Workload workload(backend.device, config, inputs);
+  workload.launch();
+  const tools::HostTensors wanted = workload.outputs();
+  for (const Dims& strides : {Dims{0, 0, 0, 0}, rows_contiguous.strides, dense.strides}) {
+    BackwardTensors tensors = workload.backward_tensors();
+    tensors.dout.strides = strides;
+    const tools::DeviceTensor dq(backend.device, tools::HostTensor(config.dtype, shape));
+    tensors.dq = dq.view();
+    backward(backend.device, config, tensors);
+    const bool same = dq.download().bytes == wanted.at("dq").bytes;
+    CHECK(same);
+  }
+}
+
+BACKEND_TEST(stride_order, "A kernel that first met strides of zero takes ordinary ones, and the other way round",
+             "[attention]") {
+  for (const Arrangement& each : {broadcast, dense, broadcast})
+    check_strided(backend, each, each, dense, Strides::aligned);
+}
+
+BACKEND_TEST(rounding, "The mean of bf16 values is rounded, not truncated", "[attention]") {
+  const Config config{.head_dim = 32, .scale = 0};
+  tools::HostTensors inputs = random_inputs(config, tools::Shape{1, 1, 1, 1, 4});
+  rewrite(inputs["v"], [](float, std::int64_t row) { return row == 0 ? 1 : 1 + 0x1p-7F; });
+  CHECK(results(backend, config, inputs).at("o").get(0) == 1.0078125F);
 }
 
 BACKEND_TEST(huge_strides, "Offsets past 32 bits are right", "[attention]") {

@@ -88,7 +88,7 @@ class StandIn(ProgramTest):
         errors = self.attnjit(f"{RUN} --scale 2", STAND_IN_ARGUMENTS=str(len(names)))[1]
         values = re.search(r"launch on 1: 12 x 512: (.*)", errors)[1].split()
         got = dict(zip(names, map(int, values), strict=True))
-        wanted = {"queries": 5, "keys": 7, "group": 2, "scale": 0x40000000, "q_stride1": 256, "k_stride0": 896}
+        wanted = {"queries": 5, "keys": 7, "group": 2, "factor": 0x40000000, "q_stride1": 256, "k_stride0": 896}
         self.assertEqual({name: got[name] for name in wanted}, wanted)
 
     def test_the_second_process_finds_the_kernel_on_disk(self):

@@ -41,6 +41,12 @@ class Run(ProgramTest):
         self.assertEqual(outputs["o"], (SHAPE, [mean for mean in (2, 3) for _ in range(32)] * 3))
         self.assertEqual(outputs["lse"][0], [1, 3, 2])
 
+    def test_a_window_and_a_bias_for_each_key(self):
+        values = [value for value in (2, 4, 9) for _ in range(64)]
+        self.write(encode(PLAIN | {"v": (SHAPE, values), "bias": ([3], [0, 0, -math.inf])}))
+        self.assertEqual(self.outputs("--window 1,0")["o"][1][::64], [2, 3, 4])
+        self.assertIn("bias is read by single elements", self.attnjit("explain --like in.safetensors --target H100")[0])
+
     def test_bad_files_are_named_and_the_old_output_is_kept(self):
         good = encode(PLAIN)
         output = self.folder / "out.safetensors"
@@ -53,11 +59,13 @@ class Run(ProgramTest):
             (with_header(b'{"q": {"dtype": "F16", "shape": [-1], "data_offsets": [0, 0]}}'), "needs a dtype, a shape"),
             (good.replace(b"[1, 3, 2, 32]", b"[1, 4, 2, 32]", 1), "can't take 384 bytes"),
             (encode({"q": PLAIN["q"], "key": PLAIN["k"]}), "no tensor is named 'k'; it has: key, q"),
-            (encode(PLAIN, "F64"), "save it as F16 or BF16"),
-            (encode(PLAIN, "F32"), "attention takes f16 or bf16"),
+            (encode(PLAIN, "F64"), "attnjit reads F16, BF16, F32"),
             (encode(PLAIN | {"q": ([3, 64], 0)}), "it needs 4 axes"),
             (encode(PLAIN | {"v": ([1, 2, 2, 32], 0)}), "it must be [1, 3, 2, 32]"),
-            (encode(PLAIN | {"bias": ([1], 0)}), "holds 'bias'"),
+            (encode(PLAIN | {"page_table": ([1], 0)}), "holds 'page_table'"),
+            (encode(PLAIN | {"bias": ([2], 0)}), "it must broadcast to [1, 2, 3, 3]"),
+            (encode(PLAIN | {"sinks": ([2], 0)}), "sinks is f16; it must be f32"),
+            (encode(PLAIN | {"cu_seqlens_q": ([2], 0)}), "with cu_seqlens_q it needs 3 axes"),
             (encode(PLAIN | {"dlse": ([1, 2, 3], 0)}), "dlse but no do"),
             (encode(PLAIN | {"do": ([1, 3, 1, 32], 0)}), "do has shape [1, 3, 1, 32]"),
             (encode(PLAIN | {"do": (SHAPE, 0), "o": (SHAPE, 0)}), "no tensor is named 'lse'"),
@@ -123,6 +131,7 @@ class Commands(ProgramTest):
         self.assertIn("sm_86 has no TMA", output)
         self.assertIn("sm_86 has 99 KiB", output)
         self.assertIn("shared memory  98304 bytes", output)
+        self.assertIn("TMA can't load v:", self.attnjit("explain --target sm_90a --head-dim-v 33")[0])
 
     def test_bench_reports_json(self):
         result = json.loads(self.attnjit("bench --device sim:sm_80 --keys 64 --json")[0])
@@ -140,7 +149,11 @@ class Commands(ProgramTest):
             ("check --heads 6 --kv-heads 4", "must divide"),
             ("check --keys -1", "can't be negative"),
             ("check --device sim --keys 1000000000 --heads 1000", "this machine has"),
-            ("check --window 3,3", "not expected"),
+            ("check --window 3", "write LEFT,RIGHT"),
+            ("check --seed 3", "add --dropout"),
+            ("check --dropout 0.1 --seed -1", "from 0 to 2^64"),
+            ("check --softcap 1e-60", "finite float32"),
+            ("dump --seed 3", "not expected"),
             ("cache warm --device sim:sm_80", "nothing to cache"),
         ]:
             with self.subTest(arguments):

@@ -63,6 +63,7 @@ void check_random_schedules(const Backend& backend, Pass pass, int count) {
     schedule.block_m = warps * pick({8, 16, 16, 32});
     schedule.block_n = pick({16, 32, 48, 64, 64, 80, 112, 128, 176, 256});
     if (pass == Pass::backward) std::swap(schedule.block_m, schedule.block_n);
+    schedule.block_d = pick({config.head_dim, config.head_dim, 64});
     schedule.stages = pick({1, 2, 3, 4});
     for (auto& [option, on] : schedule.switches) on = pick({0, 1}) == 1;
     try {
@@ -77,10 +78,33 @@ void check_random_schedules(const Backend& backend, Pass pass, int count) {
   }
 }
 
+tools::HostTensor tensor_of(DType dtype, const std::vector<float>& values) {
+  tools::HostTensor tensor(dtype, {std::ssize(values)});
+  for (std::int64_t index = 0; index < tensor.size(); ++index) tensor.set(index, values[index]);
+  return tensor;
+}
+
+void pack(tools::HostTensors& inputs, const std::string& boundaries, const std::vector<float>& values) {
+  inputs[boundaries] = tensor_of(DType::i32, values);
+  for (const char* name : boundaries.ends_with('q') ? std::array{"q", "do"} : std::array{"k", "v"}) {
+    if (!inputs.contains(name)) continue;
+    Dims& shape = inputs[name].shape;
+    shape = {shape[0] * shape[1], shape[2], shape[3]};
+  }
+}
+
+tools::HostTensors results(const Backend& backend, const Config& config, const tools::HostTensors& inputs,
+                           const RunOptions& options) {
+  const tools::Workload workload(backend.device, backend.configure(config), inputs, tools::AxisOrder::bshd, options);
+  workload.launch();
+  return workload.outputs();
+}
+
 void rewrite(tools::HostTensor& tensor, const std::function<float(float, std::int64_t)>& change) {
-  const Dims& shape = tensor.shape;
+  const ConstTensor view = tensor.view();
+  const std::int64_t row_size = tools::length(view, 2) * tools::length(view, 3);
   for (std::int64_t index = 0; index < tensor.size(); ++index) {
-    tensor.set(index, change(tensor.get(index), index / (shape[2] * shape[3]) % shape[1]));
+    tensor.set(index, change(tensor.get(index), index / row_size % tools::length(view, 1)));
   }
 }
 

@@ -27,6 +27,13 @@ void check_attention(const Backend& backend, const Config& config, const tools::
 /// Checks `count` random schedules, of those that the library accepts.
 void check_random_schedules(const Backend& backend, Pass pass, int count);
 
+tools::HostTensors results(const Backend& backend, const Config& config, const tools::HostTensors& inputs,
+                           const RunOptions& options = {});
+
+tools::HostTensor tensor_of(DType dtype, const std::vector<float>& values);
+/// Adds "cu_seqlens_q" or "cu_seqlens_k", and joins the sequences of that side's tensors.
+void pack(tools::HostTensors& inputs, const std::string& boundaries, const std::vector<float>& values);
+
 /// Replaces each element of a [batch, row, head, column] tensor by `change(element, row)`.
 void rewrite(tools::HostTensor& tensor, const std::function<float(float, std::int64_t)>& change);
 

@@ -19,8 +19,16 @@ Schedule chosen(const Config& config, const char* target = "sm_90a", const Probl
 }  // namespace
 
 TEST_CASE("A configuration that can't be built says why, and what would work", "[plan]") {
-  CHECK_THAT(refusal({.head_dim = 72}), says("head_dim is 72; use one of 32, 64"));
-  CHECK_THAT(refusal({.dtype = DType::f32, .head_dim = 64}), says("f16 or bf16"));
+  CHECK_THAT(refusal({.head_dim = 513}), says("head_dim is 513; it must be from 1 to 512"));
+  CHECK_THAT(refusal({.head_dim = 64, .head_dim_v = 0}), says("head_dim_v is 0"));
+  CHECK_THAT(refusal({.dtype = DType::i32, .head_dim = 64}), says("f16, bf16 or f32"));
+  CHECK_THAT(refusal({.head_dim = 64, .mask = {.window = {-2, 0}}}), says("-1 for no bound"));
+  CHECK_THAT(refusal({.head_dim = 64, .mask = {.chunk = -1}}), says("chunk is -1"));
+  CHECK_THAT(refusal({.head_dim = 64, .softcap = -1}), says("softcap is -1"));
+  CHECK_THAT(refusal({.head_dim = 64, .dropout = 1}), says("under 1"));
+  CHECK_THAT(refusal({.head_dim = 64, .scale = 1}, "sm_80", {.tensors = {{"scale", {}}}}), says("give one"));
+  CHECK_THAT(refusal({.head_dim = 64}, "sm_80", {.tensors = {{"seed", {}}}}), says("dropout is 0"));
+  CHECK_THAT(refusal({.head_dim = 128, .schedule = {.block_d = 96}}), says("block_d is 96"));
   CHECK_THAT(refusal({.head_dim = 64, .scale = std::numeric_limits<float>::infinity()}), says("finite"));
   CHECK_THAT(refusal({.head_dim = 256, .schedule = {.block_m = 128, .block_n = 256, .stages = 2}}),
              says("needs 577 KiB of shared memory; sm_90a has 227 KiB. Try --block-n 80."));
@@ -62,7 +70,7 @@ TEST_CASE("A plan refuses tensors that don't suit it, and writes nothing", "[pla
   CHECK_THAT(with([](auto& call) { call.lse = call.lse.transposed(1, 2); }), says("must be [2, 4, 10]"));
   CHECK_THAT(with([](auto& call) { call.o = {}; }), says("it needs 4 axes"));
   CHECK_THAT(with([](auto& call) { call.q.data = nullptr; }), says("null"));
-  CHECK_THAT(with([](auto& call) { call.q.shape[1] = -1; }), says("from 0 to 2^30"));
+  CHECK_THAT(with([](auto& call) { call.q.shape[1] = -1; }), says("from 0 to 2^28"));
   CHECK_THAT(with([](auto& call) { call.q.shape[0] = call.q.shape[1] = 1 << 20; }), says("split the batch"));
   CHECK_THAT(with([](auto& call) { call.o.strides[2] = 0; }), says("must not overlap"));
   CHECK_THAT(with([](auto& call) { call.k.strides[1] = 127; }), says("classify"));

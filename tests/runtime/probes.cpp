@@ -1,5 +1,6 @@
 #include "runtime/probes.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include <fmt/core.h>
@@ -72,7 +73,11 @@ TestKernel stmatrix(bool transpose) {
 }
 
 TestKernel mma(DType dtype) {
-  return {1, small_numbers(192, dtype), 128, [=](const Rig& rig) {
+  Words input = small_numbers(192, dtype == DType::f32 ? DType::bf16 : dtype);
+  // The lowest bits of a float are noise, which the unit must ignore.
+  if (dtype == DType::f32)
+    std::ranges::transform(input, input.begin(), [](auto word) { return word >> 16 << 16 | 0x1fff; });
+  return {1, input, 128, [=](const Rig& rig) {
             const std::vector<Value> words = load_words(rig, 0, 6);
             const std::vector<Value> addends{100.0F, 200.0F, 300.0F, 400.0F};
             rig.store_all(rig.builder.mma(dtype, std::span(words).first(4), std::span(words).last(2), addends));
@@ -180,6 +185,7 @@ std::map<std::string, TestKernel> probes() {
       {"stmatrix-transposed", stmatrix(true)},
       {"mma-f16", mma(DType::f16)},
       {"mma-bf16", mma(DType::bf16)},
+      {"mma-tf32", mma(DType::f32)},
       {"wgmma-registers-f16", wgmma({.columns = 24, .row_bytes = 128, .a_in_registers = true, .dtype = DType::f16})},
   };
   for (const int row_bytes : {32, 64, 128}) {

@@ -16,7 +16,7 @@ GlobalMatrix dense(const Value& address, Offset extent) {
   const auto row_address = [=](const Value& row, int further) {
     return address + (row + further) * (2 * extent.column);
   };
-  return {row_address, extent.row, 2, std::int64_t{2} * extent.column};
+  return {row_address, extent.row, DType::f16, 2, std::int64_t{2} * extent.column};
 }
 
 float element(const Words& words, int index) { return from_f16(words[index / 2] >> index % 2 * 16); }
@@ -87,16 +87,18 @@ TEST_CASE("Matmuls are right on every unit, with either operand transposed, and 
 
 TEST_CASE("Rows and columns reduce over the right registers and lanes", "[tile]") {
   const Axis axis = GENERATE(Axis::row, Axis::column);
-  const TestKernel kernel{
-      1, {}, 32, [&](const Rig& rig) {
-        const RegisterTile tile = accumulator({&rig.builder, 0, 1}, {32, 24});
-        tile.update([](const Value&, const Point& at) { return select(at.column <= at.row, 1.0F, 0.0F); });
-        const Combine add = [](const Value& a, const Value& b) { return a + b; };
-        for (const Line& line : tile.lines(axis)) {
-          const Value sum = tile.across_lanes(axis, line.reduce(add), add);
-          rig.builder.store_global(rig.out + line.index * 4, {sum}, 4, tile.leads_line(axis));
-        }
-      }};
+  const TestKernel kernel{1, {}, 32, [&](const Rig& rig) {
+                            const RegisterTile tile = accumulator({&rig.builder, 0, 1}, {32, 24});
+                            std::vector<Value> triangle;
+                            for (const Point& at : tile.positions())
+                              triangle.push_back(select(at.column <= at.row, 1.0F, 0.0F));
+                            tile.assign(triangle);
+                            const Combine add = [](const Value& a, const Value& b) { return a + b; };
+                            for (const Line& line : tile.lines(axis)) {
+                              const Value sum = tile.across_lanes(axis, line.reduce(add), add);
+                              rig.builder.store_global(rig.out + line.index * 4, {sum}, 4, tile.leads_line(axis));
+                            }
+                          }};
   const Words got = kernel.simulate();
   for (int line = 0; line < along(axis, Offset{32, 24}); ++line) {
     CHECK(ir::to_float(got[line]) == static_cast<float>(axis == Axis::row ? std::min(line + 1, 24) : 32 - line));

@@ -1,4 +1,5 @@
 // The reference judges every kernel, so it is held to results that can be worked out by hand.
+#include <array>
 #include <cmath>
 
 #include "harness/attention.hpp"
@@ -49,6 +50,13 @@ TEST_CASE("The reference accepts worked gradients, and no others", "[tools]") {
   };
   for (const tools::Deviation& deviation : judge(0)) CHECK(deviation.error < 1e-6);
   for (const tools::Deviation& deviation : judge(0.01F)) CHECK_FALSE(deviation.acceptable());
+}
+
+TEST_CASE("Philox gives its authors' known answers", "[tools]") {
+  using Words = std::array<std::uint32_t, 4>;
+  CHECK(tools::philox({0, 0, 0, 0}, 0, 10) == Words{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
+  CHECK(tools::philox({0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}, 0x299f31d0a4093822, 10) ==
+        Words{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
 }
 
 TEST_CASE("A large problem is checked on a sample that includes the last row", "[tools]") {

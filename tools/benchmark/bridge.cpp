@@ -4,14 +4,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "attnjit/attnjit.hpp"
+#include "common/named_tensors.hpp"
 
 namespace {
 
 using namespace attnjit;
 using nlohmann::json;
 
-Tensor tensor_of(const json& call, const char* name) {
+Tensor tensor_of(const json& call, const std::string& name) {
   if (!call.contains(name)) return {};
   const json& tensor = call[name];
   const auto dims = [&](const char* field) { return Dims(tensor.at(field).get<std::vector<std::int64_t>>()); };
@@ -30,6 +30,7 @@ Schedule schedule_of(const json& fields) {
     } else {
       const std::map<std::string, std::optional<int>*> numbers{{"block_m", &schedule.block_m},
                                                                {"block_n", &schedule.block_n},
+                                                               {"block_d", &schedule.block_d},
                                                                {"warps", &schedule.warps},
                                                                {"stages", &schedule.stages}};
       *numbers.at(key) = value.get<int>();
@@ -40,23 +41,27 @@ Schedule schedule_of(const json& fields) {
 
 std::int64_t launch(const json& call) {
   static const Device device = Device::open("cuda:0");
-  const auto tensor = [&](const char* name) { return tensor_of(call, name); };
+  const auto tensor = [&](const std::string& name) { return tensor_of(call, name); };
   const Tensor q = tensor("q");
-  const Config config{.dtype = q.dtype,
-                      .head_dim = static_cast<int>(q.shape[3]),
-                      .mask = {.causal = call.at("causal")},
-                      .deterministic = call.at("schedule").value("deterministic", false),
-                      .schedule = schedule_of(call.at("schedule"))};
+  const json& variant = call.at("variant");
+  const Config config{
+      .dtype = q.dtype,
+      .head_dim = static_cast<int>(q.shape[q.shape.rank() - 1]),
+      .mask = {.causal = variant.value("causal", false), .window = {.left = variant.value("window_left", -1)}},
+      .deterministic = call.at("schedule").value("deterministic", false),
+      .schedule = schedule_of(call.at("schedule")),
+      .softcap = variant.value("softcap", 0.0F),
+      .dropout = variant.value("dropout", 0.0F)};
   const Tensor workspace = tensor("workspace");
   const RunOptions options{
       .stream = std::bit_cast<Stream>(call.at("stream").get<std::uintptr_t>()),
       .workspace = {workspace.data, static_cast<std::size_t>(workspace.shape[0] * size_of(workspace.dtype))}};
   if (!call.contains("do")) {
-    forward(device, config, {q, tensor("k"), tensor("v"), tensor("o"), tensor("lse")}, options);
-    return 0;
+    const ForwardTensors tensors = tools::forward_named(tensor);
+    forward(device, config, tensors, options);
+    return static_cast<std::int64_t>(ForwardPlan::compile(device, config, classify(tensors)).workspace_size(tensors));
   }
-  const BackwardTensors tensors{q,  tensor("k"),  tensor("v"),  tensor("o"), tensor("lse"), tensor("do"),
-                                {}, tensor("dq"), tensor("dk"), tensor("dv")};
+  const BackwardTensors tensors = tools::backward_named(tensor);
   backward(device, config, tensors, options);
   return static_cast<std::int64_t>(BackwardPlan::compile(device, config, classify(tensors)).workspace_size(tensors));
 }

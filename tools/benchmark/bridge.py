@@ -17,7 +17,7 @@ class Bridge:
         self._launch = ctypes.CDLL(str(build.resolve() / "lib" / "libattnjit_bridge.so")).attnjit_bridge_launch
         self._launch.restype = ctypes.c_char_p
 
-    def launch(self, tensors: Mapping[str, torch.Tensor], causal: bool, schedule: Schedule) -> int:
+    def launch(self, tensors: Mapping[str, torch.Tensor], variant: Mapping[str, object], schedule: Schedule) -> int:
         """Launches on the current stream: backward if there is a `do`. Returns the bytes of workspace that it took."""
         call: dict[str, object] = {
             name: {
@@ -28,7 +28,7 @@ class Bridge:
             }
             for name, tensor in tensors.items()
         }
-        call |= {"causal": causal, "schedule": schedule, "stream": torch.cuda.current_stream().cuda_stream}
+        call |= {"variant": variant, "schedule": schedule, "stream": torch.cuda.current_stream().cuda_stream}
         workspace_bytes = ctypes.c_int64()
         if error := self._launch(json.dumps(call).encode(), ctypes.byref(workspace_bytes)):
             raise RuntimeError(error.decode())

@@ -8,25 +8,27 @@ import torch
 from bridge import Bridge, Schedule
 from grid import Shape
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from variant import Variant
 
 Tensors = dict[str, torch.Tensor]
 Contender = Callable[[], Tensors]
 
-TOLERANCE = 8e-3
 _REFERENCE_ROWS = 2048
 
 
 class Problem:
-    """Forward. Tensors are bf16 and [batch, length, heads, head_dim]."""
+    """Forward. Tensors are [batch, length, heads, head_dim]."""
 
     matmuls = 2
 
-    def __init__(self, shape: Shape, inputs: Tensors | None = None) -> None:
+    def __init__(self, shape: Shape, inputs: Tensors | None = None, variant: Variant | None = None) -> None:
         def noise(heads: int) -> torch.Tensor:
-            return torch.randn(shape.batch, shape.length, heads, shape.head_dim, device="cuda", dtype=torch.bfloat16)
+            size = shape.batch, shape.length, heads, shape.head_dim
+            return torch.randn(size, device="cuda", dtype=self.variant.dtype)
 
         self.shape = shape
-        self.flops = self.matmuls * shape.matmul_flops
+        self.variant = variant or Variant()
+        self.flops = self.matmuls * self.variant.matmul_flops(shape)
         self.inputs = inputs or {"q": noise(shape.heads), "k": noise(shape.kv_heads), "v": noise(shape.kv_heads)}
         self.output_gradient = noise(shape.heads)
         if sum(tensor.nbytes for tensor in self.inputs.values()) < 2 * torch.cuda.get_device_properties().L2_cache_size:
@@ -40,9 +42,20 @@ class Problem:
             "lse": torch.empty(shape.batch, shape.heads, shape.length, device="cuda"),
         }
 
+        return self._launcher(bridge, schedule, self.inputs | outputs, outputs)
+
+    def _launcher(self, bridge: Bridge, schedule: Schedule, tensors: Tensors, results: Tensors) -> Contender:
+        if self.variant.lengths:
+            tensors = {name: tensor[0] for name, tensor in tensors.items()}
+        tensors = tensors | self.variant.tensors()
+        if "do" in tensors and "sinks" in tensors:
+            tensors["dsinks"] = torch.empty_like(tensors["sinks"])
+        options = self.variant.options(self.shape)
+        tensors["workspace"] = torch.empty(bridge.launch(tensors, options, schedule) // 4, device="cuda")
+
         def work() -> Tensors:
-            bridge.launch(self.inputs | outputs, shape.causal, schedule)
-            return outputs
+            bridge.launch(tensors, options, schedule)
+            return results
 
         return work
 
@@ -55,7 +68,7 @@ class Problem:
         for output, wanted in self._wanted.items():
             got = results[output][-1, :, -wanted.shape[1] :].double()
             errors.append(float((got - wanted).norm() / wanted.norm()))
-            if not (errors[-1] <= TOLERANCE and results[output].isfinite().all()):
+            if not (errors[-1] <= self.variant.tolerance and results[output].isfinite().all()):
                 raise RuntimeError(f"{name} is wrong on {self.shape}: {output} has error {errors[-1]:.3g} or a NaN")
         return max(errors)
 
@@ -64,7 +77,7 @@ class Problem:
         grouped = self.shape.heads != self.shape.kv_heads
         with sdpa_kernel(backend):
             o = torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, is_causal=self.shape.causal, enable_gqa=grouped
+                q, k, v, self.variant.extras.get("bias"), self.variant.dropout, self.shape.causal, enable_gqa=grouped
             )
         return o.transpose(1, 2)
 
@@ -76,9 +89,7 @@ class Problem:
         positions = torch.arange(self.shape.length, device="cuda")
         for rows in positions.split(_REFERENCE_ROWS):
             scores = q[rows] @ k[:, 0].T * self.shape.head_dim**-0.5
-            if self.shape.causal:
-                scores = scores.masked_fill(positions > rows[:, None, None], -torch.inf)
-            yield scores.softmax(-1) @ v[:, 0]
+            yield self.variant.weights(self.shape, scores, rows) @ v[:, 0]
 
     def _reference(self) -> Tensors:
         return {"o": torch.cat(list(self._exact_outputs(*(self._checked_part(self.inputs[name]) for name in "qkv"))))}
@@ -92,13 +103,7 @@ class BackwardProblem(Problem):
     def attnjit(self, bridge: Bridge, schedule: Schedule) -> Contender:
         gradients = {f"d{name}": torch.full_like(tensor, torch.nan) for name, tensor in self.inputs.items()}
         tensors = self.inputs | super().attnjit(bridge, {})() | gradients | {"do": self.output_gradient}
-        tensors["workspace"] = torch.empty(bridge.launch(tensors, self.shape.causal, schedule) // 4, device="cuda")
-
-        def work() -> Tensors:
-            bridge.launch(tensors, self.shape.causal, schedule)
-            return gradients
-
-        return work
+        return self._launcher(bridge, schedule, tensors, gradients)
 
     def pytorch(self, backend: SDPBackend) -> Contender:
         leaves = {name: tensor.detach().requires_grad_() for name, tensor in self.inputs.items()}

@@ -4,9 +4,10 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-SUITES = ("forward", "backward", "captured", "startup")
+SUITES = ("forward", "backward", "captured", "variants", "startup")
 
 
 def main() -> None:
@@ -21,14 +22,16 @@ def main() -> None:
     import startup
     import throughput
     import torch
-    from report import Settings
+    import variants
+    from report import Settings, Table
 
     if not torch.cuda.is_available():
         raise SystemExit("the benchmarks need an NVIDIA GPU, and PyTorch built for CUDA")
-    suites = {
+    suites: dict[str, Callable[[Settings], Iterable[Table]]] = {
         "forward": throughput.forward,
         "backward": throughput.backward,
         "captured": throughput.captured,
+        "variants": variants.variants,
         "startup": startup.startup,
     }
     settings = Settings(arguments.build, arguments.sustained, arguments.tensors)

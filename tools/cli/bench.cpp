@@ -35,15 +35,19 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// By the usual convention, a square causal mask halves the count, and backward is five matmuls however it is done.
-double operations(const Problem& problem) {
-  const auto queries = static_cast<double>(problem.shape.queries);
-  const auto keys = static_cast<double>(problem.shape.keys);
-  const double side = std::min(queries, keys);
-  const double beside = problem.config.mask.align == Align::top_left ? queries - side : keys - side;
-  const double pairs = problem.config.mask.causal ? side * (side / 2 + beside) : queries * keys;
-  return (problem.pass == Pass::forward ? 4 : 10) * pairs * problem.config.head_dim *
-         static_cast<double>(problem.shape.batch * problem.shape.heads);
+// Counts the pairs that the lengths and positions leave. Backward is five matmuls, however it is done.
+double operations(const Problem& problem, const tools::HostTensors& inputs) {
+  const tools::HostCall call = host_call(inputs, problem.order);
+  const tools::Definition definition(problem.config, call, {});
+  double pairs = 0;
+  for (const tools::Sequence& sequence : definition.sequences()) {
+    for (std::int64_t row = 0; row < sequence.queries.size(); ++row)
+      pairs += static_cast<double>(definition.keys_seen(sequence, row).size());
+  }
+  const int keys = problem.config.head_dim;
+  const int values = problem.config.head_dim_v.value_or(keys);
+  return 2 * pairs * (problem.pass == Pass::forward ? keys + values : 3 * keys + 2 * values) *
+         static_cast<double>(problem.shape.heads);
 }
 
 void show_progress(std::string_view text) {
@@ -95,7 +99,8 @@ int bench(const Flags& flags) {
   device.synchronize();
   const double planning =
       host_seconds([&] { tools::compile(device, problem.config, problem.pass, problem.problem_class); });
-  const tools::Workload workload(device, problem.config, problem.random_inputs(), problem.order);
+  const tools::HostTensors inputs = problem.random_inputs();
+  const tools::Workload workload(device, problem.config, inputs, problem.order, problem.options);
   workload.launch();
   const std::vector<tools::Deviation> deviations = workload.check(check_effort);
   if (!std::ranges::all_of(deviations, &tools::Deviation::acceptable)) {
@@ -105,7 +110,7 @@ int bench(const Flags& flags) {
   const Timing timing = time_launches(device, workload);
   show_progress("");
 
-  const double teraflops = operations(problem) / std::max(timing.device, 1e-9) / 1e12;
+  const double teraflops = operations(problem, inputs) / std::max(timing.device, 1e-9) / 1e12;
   const std::string schedule = describe(generate_code().schedule());
   if (flags.json) {
     const nlohmann::ordered_json result{{"problem", describe(problem)}, {"device", device.info().name},

@@ -7,25 +7,6 @@
 
 namespace attnjit::cli {
 
-namespace {
-
-tools::HostTensors read_inputs(const tools::SafetensorsFile& file) {
-  tools::HostTensors inputs;
-  for (const char* name : {"q", "k", "v"}) inputs[name] = file.read(name);
-  if (file.has("do")) inputs["do"] = file.read("do");
-  if (file.has("dlse")) inputs["dlse"] = file.read("dlse");
-  if (file.has("do") && (file.has("o") || file.has("lse"))) {
-    for (const char* name : {"o", "lse"}) inputs[name] = file.read(name);
-  }
-  for (const std::string& name : file.names()) {
-    if (!inputs.contains(name))
-      fmt::print(stderr, "attnjit: tensor '{}' is no input of this pass, and is not used\n", name);
-  }
-  return inputs;
-}
-
-}  // namespace
-
 int run(const Flags& flags) {
   const Problem problem(flags);
   if (!problem.file || !flags.output) throw UsageError("run needs a file to read, and -o with a file to write");
@@ -34,8 +15,8 @@ int run(const Flags& flags) {
     throw UsageError(fmt::format("-o {} would overwrite the input; choose another name", *flags.output));
   }
   tools::OutputFile file(*flags.output);
-  tools::HostTensors inputs = read_inputs(*problem.file);
-  const tools::Workload workload(open_device(flags), problem.config, std::move(inputs), problem.order);
+  tools::HostTensors inputs = problem.read_inputs();
+  const tools::Workload workload(open_device(flags), problem.config, std::move(inputs), problem.order, problem.options);
   workload.launch();
   write_safetensors(file.stream(), workload.outputs());
   file.commit();
@@ -46,7 +27,7 @@ int check(const Flags& flags) {
   const Problem problem(flags);
   const Device device = open_device(flags);
   const Code code = generate(problem.config, problem.pass, device.info().target, problem.problem_class);
-  const tools::Workload workload(device, problem.config, problem.random_inputs(), problem.order);
+  const tools::Workload workload(device, problem.config, problem.random_inputs(), problem.order, problem.options);
   workload.launch();
   fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model,
              describe(code.schedule()));

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <cmath>
 #include <limits>
 
 #include <fmt/core.h>
+
+#include "common/named_tensors.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -15,8 +18,7 @@ constexpr std::int64_t default_length = 1024;
 
 // Attention libraries give these names a meaning, so to pass over one would give a wrong result in silence.
 constexpr auto unsupported_tensors =
-    std::to_array<std::string_view>({"cu_seqlens_q", "cu_seqlens_k", "seqlens_k", "page_table", "bias", "mask",
-                                     "alibi_slopes", "sinks", "q_descale", "k_descale", "v_descale"});
+    std::to_array<std::string_view>({"page_table", "q_descale", "k_descale", "v_descale"});
 
 tools::AxisOrder parse_order(const std::string& text) {
   if (lower_case(text) == "bshd") return tools::AxisOrder::bshd;
@@ -25,7 +27,11 @@ tools::AxisOrder parse_order(const std::string& text) {
 }
 
 Schedule parse_schedule(const Flags& flags) {
-  Schedule schedule{.block_m = flags.block_m, .block_n = flags.block_n, .warps = flags.warps, .stages = flags.stages};
+  Schedule schedule{.block_m = flags.block_m,
+                    .block_n = flags.block_n,
+                    .warps = flags.warps,
+                    .stages = flags.stages,
+                    .block_d = flags.block_d};
   if (flags.schedule) schedule.kind = parse_schedule_kind(*flags.schedule);
   for (const std::string& typed : flags.switches) {
     const std::string text = lower_case(typed);
@@ -37,21 +43,48 @@ Schedule parse_schedule(const Flags& flags) {
   return schedule;
 }
 
-std::optional<float> parse_scale(std::optional<double> scale) {
-  if (scale && !(std::abs(*scale) <= std::numeric_limits<float>::max())) {
-    throw UsageError(fmt::format("--scale is {}; it must be a finite float32", *scale));
-  }
-  return scale;
+// A number that float32 would turn into 0 or infinity would mean something else.
+float to_float32(std::string_view flag, double value) {
+  if (std::abs(value) <= std::numeric_limits<float>::max() && (value == 0 || static_cast<float>(value) != 0))
+    return static_cast<float>(value);
+  throw UsageError(fmt::format("{} is {}; it must be a finite float32", flag, value));
 }
 
-Dims attention_shape(const tools::SafetensorsFile& file, const std::string& name, tools::AxisOrder order) {
-  const Dims shape = file.describe(name).shape;
-  if (shape.rank() == 4) return reorder(shape, order);
-  throw UsageError(
-      fmt::format("{} has shape {}; it needs 4 axes, in the order that --layout gives", name, tools::to_string(shape)));
+template <class Integer>
+std::optional<Integer> to_integer(std::string_view text) {
+  Integer value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
-void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
+Window parse_window(std::string text) {
+  std::erase(text, ' ');
+  const std::size_t comma = std::min(text.find(','), text.size());
+  const auto left = to_integer<int>(text.substr(0, comma));
+  const auto right = to_integer<int>(text.substr(std::min(comma + 1, text.size())));
+  if (left && right) return {*left, *right};
+  throw UsageError(fmt::format("--window is '{}'; write LEFT,RIGHT with -1 for no bound, such as 1023,0", text));
+}
+
+std::uint64_t parse_counter(std::string_view flag, const std::optional<std::string>& text, const Config& config) {
+  if (text && config.dropout == 0) throw UsageError(fmt::format("{} only chooses dropout's mask; add --dropout", flag));
+  if (const auto value = to_integer<std::uint64_t>(text.value_or("0"))) return *value;
+  throw UsageError(fmt::format("{} is '{}'; it must be from 0 to 2^64 - 1", flag, text.value_or("")));
+}
+
+Config parse_config(const Flags& flags) {
+  return {.dtype = parse_dtype(flags.dtype),
+          .head_dim = flags.head_dim,
+          .mask = {flags.causal, parse_align(flags.align), parse_window(flags.window.value_or("-1,-1")), flags.chunk},
+          .scale = flags.scale ? std::optional(to_float32("--scale", *flags.scale)) : std::nullopt,
+          .deterministic = flags.deterministic,
+          .schedule = parse_schedule(flags),
+          .head_dim_v = flags.head_dim_v,
+          .softcap = to_float32("--softcap", flags.softcap),
+          .dropout = to_float32("--dropout", flags.dropout)};
+}
+
+tools::Descriptions describe_file(const tools::SafetensorsFile& file, Pass pass) {
   for (const std::string_view name : unsupported_tensors) {
     if (!file.has(std::string(name))) continue;
     throw UsageError(
@@ -59,12 +92,57 @@ void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
   }
   if (file.has("dlse") && !file.has("do"))
     throw UsageError("the file holds dlse but no do; add do, as zeros if need be");
-  if (file.has("do")) problem.pass = Pass::backward;
-  const Dims q = attention_shape(file, "q", problem.order);
-  const Dims k = attention_shape(file, "k", problem.order);
-  problem.config.dtype = file.describe("q").dtype;
-  problem.config.head_dim = static_cast<int>(std::min<std::int64_t>(q[3], std::numeric_limits<int>::max()));
-  problem.shape = {.batch = q[0], .heads = q[2], .kv_heads = k[2], .queries = q[1], .keys = k[1]};
+  std::vector<std::string> names{"q", "k", "v"};
+  for (const auto& [name, field] : tools::extra_fields) {
+    if (file.has(name)) names.emplace_back(name);
+  }
+  if (pass == Pass::backward && file.has("do")) {
+    names.emplace_back("do");
+    if (file.has("dlse")) names.emplace_back("dlse");
+    if (file.has("o") || file.has("lse")) names.insert(names.end(), {"o", "lse"});
+  }
+  tools::Descriptions inputs;
+  for (const std::string& name : names) {
+    const ConstTensor stored = file.describe(name);
+    inputs[name] = Tensor::contiguous(nullptr, stored.dtype, stored.shape);
+  }
+  return inputs;
+}
+
+void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
+  tools::Descriptions& inputs = problem.inputs = describe_file(file, problem.pass);
+  const auto matrix = [&](const std::string& name, const std::string& boundaries) {
+    const Tensor view = reorder(name, inputs.at(name), problem.order);
+    const int rank = inputs.contains(boundaries) ? 3 : 4;
+    if (view.shape.rank() == rank) return view;
+    throw UsageError(fmt::format("{} has shape {}; {} {} it needs {} axes, in the order that --layout gives", name,
+                                 tools::to_string(inputs.at(name).shape), rank == 3 ? "with" : "without", boundaries,
+                                 rank));
+  };
+  const auto columns = [](const Tensor& view) {
+    return static_cast<int>(std::min<std::int64_t>(tools::length(view, 3), std::numeric_limits<int>::max()));
+  };
+  const Tensor q = matrix("q", "cu_seqlens_q");
+  const Tensor k = matrix("k", "cu_seqlens_k");
+  problem.config.dtype = q.dtype;
+  problem.config.head_dim = columns(q);
+  problem.config.head_dim_v = columns(matrix("v", "cu_seqlens_k"));
+  problem.shape = {.batch = q.shape.rank() == 4
+                                ? q.shape[0]
+                                : std::max<std::int64_t>(tools::length(inputs.at("cu_seqlens_q"), 3) - 1, 0),
+                   .heads = tools::length(q, 2),
+                   .kv_heads = tools::length(k, 2),
+                   .queries = tools::length(q, 1),
+                   .keys = tools::length(k, 1)};
+  if (problem.pass == Pass::backward && !inputs.contains("do"))
+    inputs["do"] = describe_outputs(inputs, problem.order).at("o");
+}
+
+ProblemClass classify_inputs(const Problem& problem) {
+  tools::Descriptions all = describe_outputs(problem.inputs, problem.order);
+  all.insert(problem.inputs.begin(), problem.inputs.end());
+  return classify(
+      tools::backward_named([&](const std::string& name) { return reorder(name, all[name], problem.order); }));
 }
 
 void check_shape(const tools::Shape& shape) {
@@ -82,35 +160,43 @@ void check_shape(const tools::Shape& shape) {
 }  // namespace
 
 Problem::Problem(const Flags& flags)
-    : config{.dtype = parse_dtype(flags.dtype),
-             .head_dim = flags.head_dim,
-             .mask = {.causal = flags.causal, .align = parse_align(flags.align)},
-             .scale = parse_scale(flags.scale),
-             .deterministic = flags.deterministic,
-             .schedule = parse_schedule(flags)},
+    : config(parse_config(flags)),
       shape{.batch = flags.batch,
             .heads = flags.heads,
             .kv_heads = flags.kv_heads.value_or(flags.heads),
             .queries = flags.queries.value_or(flags.keys.value_or(default_length)),
             .keys = flags.keys.value_or(flags.queries.value_or(default_length))},
-      order(parse_order(flags.layout)) {
-  if (flags.file) take_from_file(file.emplace(*flags.file), *this);
+      order(parse_order(flags.layout)),
+      options{.seed = parse_counter("--seed", flags.seed, config),
+              .offset = parse_counter("--offset", flags.offset, config)} {
+  if (flags.file && file.emplace(*flags.file).has("do")) pass = Pass::backward;
   if (flags.pass) pass = parse_pass(*flags.pass);
+  if (file) take_from_file(*file, *this);
   check_shape(shape);
-  const auto dense = [&](std::int64_t rows, std::int64_t heads) {
-    return ConstTensor::contiguous(nullptr, config.dtype, {shape.batch, rows, heads, config.head_dim});
-  };
-  problem_class =
-      classify(ForwardTensors{.q = dense(shape.queries, shape.heads), .k = dense(shape.keys, shape.kv_heads)});
+  if (!file) inputs = describe_inputs(config, shape, pass, order);
+  problem_class = classify_inputs(*this);
   problem_class.strides = parse_strides(flags.strides);
 }
 
-tools::HostTensors Problem::random_inputs() const {
-  tools::HostTensors inputs = tools::random_inputs(config, shape, pass, order);
-  if (pass == Pass::backward && file && file->has("dlse")) {
-    inputs["dlse"] = tools::HostTensor::random(DType::f32, {shape.batch, shape.heads, shape.queries}, 5);
+tools::HostTensors Problem::read_inputs() const {
+  tools::HostTensors result;
+  if (!file) return result;
+  for (const auto& [name, like] : inputs) result[name] = file->read(name);
+  for (const std::string& name : file->names()) {
+    if (!inputs.contains(name))
+      fmt::print(stderr, "attnjit: tensor '{}' is no input of this pass, and is not used\n", name);
   }
-  return inputs;
+  return result;
+}
+
+tools::HostTensors Problem::random_inputs() const {
+  tools::HostTensors result;
+  for (const auto& [name, like] : inputs) {
+    if (name == "o" || name == "lse") continue;
+    const bool random = !file || tools::is_matrix(name) || name == "dlse";
+    result[name] = random ? tools::HostTensor::random(like.dtype, like.shape, result.size()) : file->read(name);
+  }
+  return result;
 }
 
 Device open_device(const Flags& flags) {

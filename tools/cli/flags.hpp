@@ -22,6 +22,7 @@ struct Flags {
   std::optional<std::string> pass;
   std::string dtype = "bf16";
   int head_dim = 128;
+  std::optional<int> head_dim_v;
   std::int64_t batch = 1;
   std::int64_t heads = 4;
   std::optional<std::int64_t> kv_heads, queries, keys;
@@ -29,11 +30,16 @@ struct Flags {
 
   bool causal = false;
   std::string align = "bottom-right";
+  std::optional<std::string> window;
+  int chunk = 0;
   std::optional<double> scale;
+  double softcap = 0;
+  double dropout = 0;
+  std::optional<std::string> seed, offset;
   bool deterministic = false;
 
   std::optional<std::string> schedule;
-  std::optional<int> block_m, block_n, warps, stages;
+  std::optional<int> block_m, block_n, block_d, warps, stages;
   std::vector<std::string> switches;
 
   std::string emit;
@@ -43,13 +49,17 @@ struct Flags {
 struct Problem {
   explicit Problem(const Flags& flags);
 
-  /// Also dlse, if the file has one.
+  /// The file's own.
+  tools::HostTensors read_inputs() const;
+  /// Random, but for the extras, which come from the file.
   tools::HostTensors random_inputs() const;
 
   Config config;
   Pass pass = Pass::forward;
   tools::Shape shape;
   tools::AxisOrder order;
+  RunOptions options;
+  tools::Descriptions inputs;
   ProblemClass problem_class;
   /// The file that gave the type and the shapes, if one did.
   std::optional<tools::SafetensorsFile> file;

@@ -27,7 +27,7 @@ class Grammar {
     run_command.add_option("input", flags_.file, "A file with q, k and v; with do, backward runs too")->required();
     run_command.add_option("-o,--output", flags_.output, "The file for o, lse and the gradients")->required();
     add_common(run_command);
-    add_multiprocessors(run_command);
+    add_launch(run_command);
 
     add_random(command(app_, "check", "Run on random input and compare with a float64 reference", check));
 
@@ -73,7 +73,12 @@ class Grammar {
     app.add_flag("--causal", flags_.causal, "Hide the keys after each query's position");
     app.add_option("--align", flags_.align, "Where the queries stand among the keys: bottom-right or top-left")
         ->capture_default_str();
+    app.add_option("--window", flags_.window,
+                   "LEFT,RIGHT: how far before and after its position a query sees; -1 is unbounded");
+    app.add_option("--chunk", flags_.chunk, "Hide the keys outside each query's chunk of this many positions");
     app.add_option("--scale", flags_.scale, "Multiplies the scores. Default: 1/sqrt(head_dim)");
+    app.add_option("--softcap", flags_.softcap, "Squeeze the scores into this bound with tanh");
+    app.add_option("--dropout", flags_.dropout, "The probability that a weight is dropped");
     app.add_flag("--deterministic", flags_.deterministic,
                  "Make backward give the same bits on every run, as forward does");
     app.add_option("--layout", flags_.layout, "The order of the tensors' axes: bshd or bhsd")->capture_default_str();
@@ -82,6 +87,7 @@ class Grammar {
     app.add_option("--schedule", flags_.schedule, "cooperative or specialised");
     app.add_option("--block-m", flags_.block_m, "Queries in a tile");
     app.add_option("--block-n", flags_.block_n, "Keys in a tile");
+    app.add_option("--block-d", flags_.block_d, "Columns of an output that a block computes");
     app.add_option("--warps", flags_.warps, "Warps that compute");
     app.add_option("--stages", flags_.stages, "Buffers for each tensor that streams through shared memory");
     app.add_option("--switch", flags_.switches, "NAME=on or NAME=off; explain lists the names")
@@ -91,10 +97,12 @@ class Grammar {
   void add_shape(CLI::App& app) {
     app.option_defaults()->group("Problem");
     app.add_option("--pass", flags_.pass, "forward or backward. Default: forward, unless --like's file holds do");
-    CLI::Option* like = app.add_option("--like", flags_.file, "Take the type and the shapes from a safetensors file");
+    CLI::Option* like = app.add_option("--like", flags_.file,
+                                       "Take the types, the shapes and the optional tensors from a safetensors file");
     for (CLI::Option* option : {
-             app.add_option("--dtype", flags_.dtype, "f16 or bf16")->capture_default_str(),
-             app.add_option("--head-dim", flags_.head_dim, "32, 64, 96, 128, 192 or 256")->capture_default_str(),
+             app.add_option("--dtype", flags_.dtype, "f16, bf16 or f32")->capture_default_str(),
+             app.add_option("--head-dim", flags_.head_dim, "Of q and k: 1 to 512")->capture_default_str(),
+             app.add_option("--head-dim-v", flags_.head_dim_v, "Of v and o. Default: as --head-dim"),
              app.add_option("--batch", flags_.batch, "Sequences")->capture_default_str(),
              app.add_option("--heads", flags_.heads, "Query heads")->capture_default_str(),
              app.add_option("--kv-heads", flags_.kv_heads, "Default: as many as query heads"),
@@ -105,7 +113,10 @@ class Grammar {
     }
   }
 
-  void add_multiprocessors(CLI::App& app) {
+  // For commands that launch kernels.
+  void add_launch(CLI::App& app) {
+    app.add_option("--seed", flags_.seed, "Chooses dropout's mask. Default: 0")->group("Attention")->type_name("UINT");
+    app.add_option("--offset", flags_.offset, "Likewise")->group("Attention")->type_name("UINT");
     app.add_option("--multiprocessors", flags_.multiprocessors, "How many the simulator has. Default: 4")
         ->group("Where");
   }
@@ -123,7 +134,7 @@ class Grammar {
   void add_random(CLI::App& app) {
     add_shape(app);
     add_common(app);
-    add_multiprocessors(app);
+    add_launch(app);
     app.option_defaults()->group("Options");
   }
 

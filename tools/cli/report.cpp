@@ -9,10 +9,19 @@ namespace attnjit::cli {
 std::string describe(const Problem& problem) {
   const auto& [batch, heads, kv_heads, queries, keys] = problem.shape;
   const Config& config = problem.config;
-  return fmt::format("{}, {}, head_dim {}{}, batch {}, {}/{} heads, {} queries, {} keys", name(problem.pass),
-                     name(config.dtype), config.head_dim,
-                     config.mask.causal ? fmt::format(", causal ({})", name(config.mask.align)) : "", batch, heads,
-                     kv_heads, queries, keys);
+  const Mask& mask = config.mask;
+  std::string text = fmt::format("{}, {}, head_dim {}", name(problem.pass), name(config.dtype), config.head_dim);
+  if (config.head_dim_v.value_or(config.head_dim) != config.head_dim)
+    text += fmt::format("/{}", config.head_dim_v.value_or(0));
+  if (mask.causal) text += fmt::format(", causal ({})", name(mask.align));
+  if (mask.window != Window{}) text += fmt::format(", window {},{}", mask.window.left, mask.window.right);
+  if (mask.chunk != 0) text += fmt::format(", chunk {}", mask.chunk);
+  if (config.softcap != 0) text += fmt::format(", softcap {}", config.softcap);
+  if (config.dropout != 0) text += fmt::format(", dropout {}", config.dropout);
+  for (const auto& [tensor, kind] : problem.problem_class.tensors) {
+    if (!tools::is_matrix(tensor)) text += ", " + tensor;
+  }
+  return text + fmt::format(", batch {}, {}/{} heads, {} queries, {} keys", batch, heads, kv_heads, queries, keys);
 }
 
 std::string describe(const Schedule& schedule) {
@@ -23,6 +32,10 @@ std::string describe(const Schedule& schedule) {
 
 bool report(std::FILE* stream, const std::vector<tools::Deviation>& deviations) {
   for (const tools::Deviation& deviation : deviations) {
+    if (deviation.rows_checked == 0 && deviation.rows > 0) {
+      fmt::print(stream, "{:<4} not checked: the problem is too large\n", deviation.name);
+      continue;
+    }
     const bool sampled = deviation.rows_checked < deviation.rows;
     fmt::print(stream, "{:<4} error {:.2e} (at most {:.0e}) on {} rows: {}\n", deviation.name, deviation.error,
                deviation.tolerance,

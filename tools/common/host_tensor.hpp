@@ -24,7 +24,8 @@ struct HostTensor {
   float get(std::int64_t index) const { return read_element(&bytes[index * size_of(dtype)], dtype); }
   void set(std::int64_t index, float value) { write_element(&bytes[index * size_of(dtype)], dtype, value); }
 
-  ConstTensor view() const { return ConstTensor::contiguous(bytes.data(), dtype, shape); }
+  /// For reading only, though it fits where an output is expected.
+  Tensor view() const { return Tensor::contiguous(const_cast<std::byte*>(bytes.data()), dtype, shape); }
 
   DType dtype = DType::f32;
   Dims shape;

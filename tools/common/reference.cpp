@@ -2,45 +2,34 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <map>
 #include <numeric>
 #include <random>
-#include <span>
 
 namespace attnjit::tools {
 namespace {
 
-using Row = std::vector<double>;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-double element(const ConstTensor& tensor, std::initializer_list<std::int64_t> index) {
-  const std::int64_t offset = std::inner_product(index.begin(), index.end(), tensor.strides.begin(), std::int64_t{0});
-  return read_element(static_cast<const std::byte*>(tensor.data) + offset * size_of(tensor.dtype), tensor.dtype);
-}
-
-Row row_of(const ConstTensor& tensor, std::int64_t batch, std::int64_t row, std::int64_t head) {
-  Row values(tensor.shape[3]);
+Row row_of(const ConstTensor& tensor, std::int64_t first, std::int64_t second, std::int64_t third) {
+  Row values(length(tensor, 3));
   for (std::int64_t column = 0; column < std::ssize(values); ++column)
-    values[column] = element(tensor, {batch, row, head, column});
+    values[column] = element(tensor, {first, second, third, column});
   return values;
 }
 
-std::vector<Row> rows_of(const ConstTensor& tensor, std::int64_t batch, std::int64_t head) {
-  std::vector<Row> rows(tensor.shape[1]);
-  for (std::int64_t row = 0; row < std::ssize(rows); ++row) rows[row] = row_of(tensor, batch, row, head);
-  return rows;
-}
+std::int64_t rows_in(const ConstTensor& tensor) { return length(tensor, 0) * length(tensor, 1) * length(tensor, 2); }
 
 double dot(const Row& a, const Row& b) { return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0); }
 
 void add_scaled(Row& sum, double factor, const Row& row) {
-  for (std::size_t n = 0; n < sum.size(); ++n) sum[n] += factor * row[n];
+  for (std::size_t n = 0; n < sum.size() && factor != 0; ++n) sum[n] += factor * row[n];
 }
 
-// All of 0 to count - 1, or about `wanted` of them with the first and the last.
-std::vector<std::int64_t> sample(std::int64_t count, double wanted) {
+// All of 0 to count - 1, or about this share of them with the first and the last.
+std::vector<std::int64_t> sample(std::int64_t count, double share) {
   std::mt19937_64 generator(count);
-  std::bernoulli_distribution chosen(std::min(wanted / static_cast<double>(count + 1), 1.0));
+  std::bernoulli_distribution chosen(std::min(share, 1.0));
   std::vector<std::int64_t> indices;
   for (std::int64_t index = 0; index < count; ++index) {
     if (chosen(generator) || index == 0 || index == count - 1) indices.push_back(index);
@@ -48,205 +37,217 @@ std::vector<std::int64_t> sample(std::int64_t count, double wanted) {
   return indices;
 }
 
-class Errors {
- public:
-  // `noise` is the error that float32 must be allowed where terms cancel.
-  void add(const Row& got, const Row& wanted, double noise = 0) {
-    ++rows_;
-    for (std::size_t n = 0; n < got.size(); ++n) {
-      if (got[n] == wanted[n] && std::isinf(got[n])) continue;
-      invalid_ |= !std::isfinite(got[n] - wanted[n]);
-      const double difference = std::max(std::abs(got[n] - wanted[n]) - noise, 0.0);
-      error_squares_ += difference * difference;
-      squares_ += wanted[n] * wanted[n];
-      largest_error_ = std::max(largest_error_, difference);
-      largest_ = std::max(largest_, std::abs(wanted[n]));
-      pointwise_ = std::max(pointwise_, difference / (1 + std::abs(wanted[n]) / 8));
-    }
+// One KV head of one sequence, and the rows of it that are checked.
+struct Plane {
+  Row query_row(const ConstTensor& tensor, std::int64_t row, std::int64_t head) const {
+    return row_of(tensor, sequence.batch, sequence.queries.begin + row, head);
+  }
+  double query_number(const ConstTensor& tensor, std::int64_t row, std::int64_t head) const {
+    return tensor.given() ? element(tensor, {0, sequence.batch, head, sequence.queries.begin + row}) : 0;
+  }
+  Row key_row(const ConstTensor& tensor, std::int64_t key) const {
+    return row_of(tensor, sequence.batch, sequence.keys.begin + key, kv_head);
   }
 
-  Deviation deviation(const std::string& name, DType dtype, std::int64_t rows) const {
-    double error =
-        largest_error_ == 0 ? 0 : std::max(std::sqrt(error_squares_ / squares_), largest_error_ / largest_ / 3);
-    if (name == "lse") error = pointwise_;
-    return {name, invalid_ ? infinity : error, dtype == DType::f16 ? 1e-3 : 8e-3, rows_, rows};
-  }
-
- private:
-  std::int64_t rows_ = 0;
-  bool invalid_ = false;
-  double error_squares_ = 0, squares_ = 0, largest_error_ = 0, largest_ = 0, pointwise_ = 0;
-};
-
-// The keys and values of one KV head.
-class KeyHead {
- public:
-  KeyHead(const Config& config, const HostCall& call, std::int64_t batch, std::int64_t kv_head)
-      : keys(rows_of(call.k, batch, kv_head)),
-        values(rows_of(call.v, batch, kv_head)),
-        scale(config.scale ? *config.scale : 1 / std::sqrt(config.head_dim)),
-        causal_(config.mask.causal),
-        diagonal_(config.mask.align == Align::top_left ? 0 : call.k.shape[1] - call.q.shape[1]) {}
-
-  struct Attention {
-    /// Of the keys that the query sees.
-    Row weights;
-    Row output;
-    double lse = -infinity;
-  };
-
-  std::int64_t keys_seen(std::int64_t row) const {
-    return causal_ ? std::clamp<std::int64_t>(row + diagonal_ + 1, 0, std::ssize(keys)) : std::ssize(keys);
-  }
-
-  Attention attend(const Row& query, std::int64_t row) const {
-    Attention result{.weights = Row(keys_seen(row)), .output = Row(query.size())};
-    Row& weights = result.weights;
-    if (weights.empty()) return result;
-    for (std::size_t key = 0; key < weights.size(); ++key) weights[key] = scale * dot(query, keys[key]);
-    const double largest = std::ranges::max(weights);
-    double sum = 0;
-    for (double& weight : weights) sum += weight = std::exp(weight - largest);
-    for (std::size_t key = 0; key < weights.size(); ++key) add_scaled(result.output, weights[key] /= sum, values[key]);
-    result.lse = largest + std::log(sum);
-    return result;
-  }
-
-  std::vector<Row> keys;
-  std::vector<Row> values;
-  double scale;
-
- private:
-  bool causal_;
-  std::int64_t diagonal_;
-};
-
-// Which KV heads, and which of their rows, a budget of multiplications can check.
-struct Sample {
-  Sample(const HostCall& call, double effort)
-      : kv_heads(call.k.shape[2]), group(call.q.shape[2] / std::max<std::int64_t>(kv_heads, 1)) {
-    const Dims& q = call.q.shape;
-    const auto keys = static_cast<double>(call.k.shape[1] + 1);
-    const auto queries = static_cast<double>(group * q[1] + 1);
-    const double pairs = effort / static_cast<double>(2 * q[3]);
-    // Reading a KV head costs as much as attending to it from a few dozen rows.
-    planes = sample(q[0] * kv_heads, pairs / keys / std::min(256.0, queries));
-    const double share = pairs / static_cast<double>(planes.size() + 1) / keys / queries;
-    query_rows = sample(q[1], share * static_cast<double>(q[1] + 1));
-    key_rows = sample(call.k.shape[1], share * keys);
-  }
-
-  std::int64_t kv_heads;
-  std::int64_t group;
-  /// batch · kv_heads + KV head.
-  std::vector<std::int64_t> planes;
+  Sequence sequence;
+  std::int64_t kv_head = 0;
+  Interval heads;
   std::vector<std::int64_t> query_rows;
   std::vector<std::int64_t> key_rows;
+  std::vector<Row> keys{};
+  std::vector<Row> values{};
 };
+
+// Visits those that a budget of multiplications can check. Returns whether that is everything.
+template <class Visit>
+bool for_planes(const Definition& definition, double effort, Visit visit) {
+  const HostCall& call = definition.call;
+  const std::vector<Sequence> sequences = definition.sequences();
+  const std::int64_t kv_heads = length(call.k, 2);
+  const std::int64_t group = length(call.q, 2) / std::max<std::int64_t>(kv_heads, 1);
+  double all = 1;
+  double least = 1;
+  for (const Sequence& sequence : sequences) {
+    const auto cost = static_cast<double>(kv_heads * (sequence.length + 1) * (length(call.q, 3) + length(call.v, 3)));
+    const auto queries = static_cast<double>(group * sequence.queries.size() + 1);
+    all += cost * queries;
+    // Reading a KV head costs as much as attending to it from a few dozen rows.
+    least += cost * std::min(256.0, queries);
+  }
+  const std::int64_t count = std::ssize(sequences) * kv_heads;
+  const std::vector<std::int64_t> chosen = sample(count, effort / least);
+  const double share = effort / all * static_cast<double>(count + 1) / static_cast<double>(chosen.size() + 1);
+  for (const std::int64_t index : chosen) {
+    const Sequence& sequence = sequences[index / kv_heads];
+    const std::int64_t kv_head = index % kv_heads;
+    Plane plane{sequence,
+                kv_head,
+                {kv_head * group, (kv_head + 1) * group},
+                sample(sequence.queries.size(), share),
+                sample(sequence.keys.size(), share)};
+    for (std::int64_t key = 0; key < sequence.length; ++key) {
+      plane.keys.push_back(plane.key_row(call.k, key));
+      plane.values.push_back(plane.key_row(call.v, key));
+    }
+    visit(plane);
+  }
+  return effort >= all;
+}
+
+// A query's output and its lse.
+std::pair<Row, double> attend(const Definition& definition, const Plane& plane, std::int64_t row, std::int64_t head) {
+  const Row query = plane.query_row(definition.call.q, row, head);
+  const Interval seen = definition.keys_seen(plane.sequence, row);
+  const double sink = definition.sink(plane.sequence, head);
+  std::vector<Score> scores;
+  double largest = sink;
+  for (std::int64_t key = seen.begin; key < seen.end; ++key) {
+    scores.push_back(definition.score(plane.sequence, head, row, key, dot(query, plane.keys[key])));
+    largest = std::max(largest, scores.back().logit);
+  }
+  Row output(length(definition.call.v, 3));
+  if (largest == -infinity) return {output, -infinity};
+  double sum = std::exp(sink - largest);
+  for (Score& score : scores) sum += score.logit = std::exp(score.logit - largest);
+  for (std::size_t n = 0; n < scores.size(); ++n)
+    add_scaled(output, scores[n].logit / sum * scores[n].kept, plane.values[seen.begin + n]);
+  return {output, largest + std::log(sum)};
+}
 
 // A row of a gradient, with the size of the terms that cancel in it.
 struct Gradient {
   Row sum;
   double terms = 0;
 
-  double noise() const { return 0x1p-19 * terms; }
+  void compare(const Row& got, Errors& errors) const { errors.add(got, sum, 0x1p-20 * terms); }
 };
 
-// What one query gives to the gradients.
-class Query {
+class Gradients {
  public:
-  Query(const HostCall& call, std::int64_t batch, std::int64_t row, std::int64_t head)
-      : q_(row_of(call.q, batch, row, head)),
-        dout_(row_of(call.dout, batch, row, head)),
-        lse_(element(call.lse, {batch, head, row})),
-        delta_(dot(dout_, row_of(call.o, batch, row, head)) -
-               (call.dlse.given() ? element(call.dlse, {batch, head, row}) : 0)) {}
+  explicit Gradients(const Definition& definition)
+      : definition_(definition), call_(definition.call), sinks_{Row(length(call_.q, 2))} {}
 
-  void add_to_dq(const KeyHead& head, std::int64_t key, Gradient& dq) const { add(head, key, head.keys[key], dq); }
+  void add_plane(const Plane& plane) {
+    key_gradients_.assign(plane.key_rows.size(), {Row(length(call_.k, 3))});
+    value_gradients_.assign(plane.key_rows.size(), Row(length(call_.v, 3)));
+    for (std::int64_t head = plane.heads.begin; head < plane.heads.end; ++head) {
+      for (std::int64_t row = 0; row < plane.sequence.queries.size(); ++row) add_query(plane, row, head);
+    }
+    for (std::size_t n = 0; n < plane.key_rows.size(); ++n) {
+      key_gradients_[n].compare(plane.key_row(call_.dk, plane.key_rows[n]), dk_);
+      dv_.add(plane.key_row(call_.dv, plane.key_rows[n]), value_gradients_[n]);
+    }
+  }
 
-  void add_to_dk_and_dv(const KeyHead& head, std::int64_t key, Gradient& dk, Row& dv) const {
-    add_scaled(dv, add(head, key, q_, dk), dout_);
+  std::vector<Deviation> deviations(bool complete) const {
+    const DType dtype = definition_.config.dtype;
+    std::vector result{dq_.deviation("dq", dtype, rows_in(call_.q)), dk_.deviation("dk", dtype, rows_in(call_.k)),
+                       dv_.deviation("dv", dtype, rows_in(call_.k))};
+    if (call_.dbias.given())
+      result.push_back((complete ? bias_errors() : Errors()).deviation("dbias", dtype, rows_in(call_.dbias)));
+    if (!call_.dsinks.given()) return result;
+    Errors errors;
+    if (complete) sinks_.compare(row_of(call_.dsinks, 0, 0, 0), errors);
+    result.push_back(errors.deviation("dsinks", dtype, 1));
+    return result;
   }
 
  private:
-  // Adds dS times `factor`, and returns the weight.
-  double add(const KeyHead& head, std::int64_t key, const Row& factor, Gradient& gradient) const {
-    const double weight = std::exp(head.scale * dot(q_, head.keys[key]) - lse_);
-    const double weight_gradient = dot(dout_, head.values[key]);
-    add_scaled(gradient.sum, head.scale * weight * (weight_gradient - delta_), factor);
-    gradient.terms += std::abs(head.scale) * weight * (std::abs(weight_gradient) + std::abs(delta_) + 1);
-    return weight;
+  void add_query(const Plane& plane, std::int64_t row, std::int64_t head) {
+    const Row q = plane.query_row(call_.q, row, head);
+    const Row dout = plane.query_row(call_.dout, row, head);
+    const double lse = plane.query_number(call_.lse, row, head);
+    const double delta = dot(dout, plane.query_row(call_.o, row, head)) - plane.query_number(call_.dlse, row, head);
+    const double dout_norm = std::sqrt(dot(dout, dout));
+    const Interval seen = lse == -infinity ? Interval{} : definition_.keys_seen(plane.sequence, row);
+    if (const double sink = definition_.sink(plane.sequence, head); sink > -infinity) {
+      sinks_.sum[head] -= std::exp(sink - lse) * delta;
+      sinks_.terms += std::exp(sink - lse) * (std::abs(delta) + 1);
+    }
+
+    const bool checks_query = std::ranges::binary_search(plane.query_rows, row);
+    Gradient dq{Row(q.size())};
+    auto checked_key = std::ranges::lower_bound(plane.key_rows, seen.begin);
+    for (std::int64_t key = seen.begin; key < seen.end; ++key) {
+      const bool checks_key = checked_key != plane.key_rows.end() && *checked_key == key;
+      if (!checks_query && !checks_key) continue;
+      const Score score = definition_.score(plane.sequence, head, row, key, dot(q, plane.keys[key]));
+      const double weight = std::exp(score.logit - lse);
+      const double weight_gradient = score.kept * dot(dout, plane.values[key]);
+      const double gradient = weight * (weight_gradient - delta);
+      const double terms = weight * (std::abs(weight_gradient) + std::abs(delta) + dout_norm);
+      const auto add = [&](Gradient& to, const Row& factor) {
+        add_scaled(to.sum, score.slope * gradient, factor);
+        to.terms += std::abs(score.slope) * terms;
+      };
+      if (checks_query) add(dq, plane.keys[key]);
+      if (call_.dbias.given()) add_to_bias({plane.sequence.batch, head, row, key}, gradient, terms);
+      if (!checks_key) continue;
+      const auto n = checked_key++ - plane.key_rows.begin();
+      add(key_gradients_[n], q);
+      add_scaled(value_gradients_[n], weight * score.kept, dout);
+    }
+    if (checks_query) dq.compare(plane.query_row(call_.dq, row, head), dq_);
   }
 
-  Row q_;
-  Row dout_;
-  double lse_;
-  double delta_;
-};
-
-struct GradientErrors {
-  Errors dq, dk, dv;
-
-  void add_plane(const Config& config, const HostCall& call, const Sample& sample, std::int64_t plane) {
-    const std::int64_t batch = plane / sample.kv_heads;
-    const std::int64_t kv_head = plane % sample.kv_heads;
-    const KeyHead key_head(config, call, batch, kv_head);
-    const Row zeros(call.q.shape[3]);
-    std::vector<Gradient> key_gradients(sample.key_rows.size(), {zeros});
-    std::vector<Row> value_gradients(sample.key_rows.size(), zeros);
-    for (std::int64_t index = 0; index < sample.group * call.q.shape[1]; ++index) {
-      const std::int64_t head = kv_head * sample.group + index % sample.group;
-      const std::int64_t row = index / sample.group;
-      const Query query(call, batch, row, head);
-      const std::int64_t seen = key_head.keys_seen(row);
-      for (std::size_t n = 0; n < sample.key_rows.size() && sample.key_rows[n] < seen; ++n) {
-        query.add_to_dk_and_dv(key_head, sample.key_rows[n], key_gradients[n], value_gradients[n]);
-      }
-      if (!std::ranges::binary_search(sample.query_rows, row)) continue;
-      Gradient gradient{zeros};
-      for (std::int64_t key = 0; key < seen; ++key) query.add_to_dq(key_head, key, gradient);
-      dq.add(row_of(call.dq, batch, row, head), gradient.sum, gradient.noise());
-    }
-    for (std::size_t n = 0; n < sample.key_rows.size(); ++n) {
-      dk.add(row_of(call.dk, batch, sample.key_rows[n], kv_head), key_gradients[n].sum, key_gradients[n].noise());
-      dv.add(row_of(call.dv, batch, sample.key_rows[n], kv_head), value_gradients[n]);
-    }
+  void add_to_bias(const Index& index, double gradient, double terms) {
+    const std::int64_t columns = length(call_.dbias, 3);
+    Gradient& row = bias_[offset_of(call_.dbias, {index[0], index[1], index[2], 0})];
+    row.sum.resize(columns);
+    row.sum[std::min(index[3], columns - 1)] += gradient;
+    row.terms += terms;
   }
-};
 
-std::int64_t rows_in(const ConstTensor& tensor) { return tensor.shape[0] * tensor.shape[1] * tensor.shape[2]; }
+  Errors bias_errors() const {
+    const ConstTensor dbias = call_.dbias;
+    const Gradient zeros{Row(length(dbias, 3))};
+    Errors errors;
+    for (std::int64_t n = 0; n < rows_in(dbias) && !zeros.sum.empty(); ++n) {
+      const Index index{n / length(dbias, 2) / length(dbias, 1), n / length(dbias, 2) % length(dbias, 1),
+                        n % length(dbias, 2), 0};
+      const auto found = bias_.find(offset_of(dbias, index));
+      (found == bias_.end() ? zeros : found->second).compare(row_of(dbias, index[0], index[1], index[2]), errors);
+    }
+    return errors;
+  }
+
+  const Definition& definition_;
+  const HostCall& call_;
+  Errors dq_, dk_, dv_;
+  std::vector<Gradient> key_gradients_;
+  std::vector<Row> value_gradients_;
+  Gradient sinks_;
+  /// By where the row starts.
+  std::map<std::int64_t, Gradient> bias_;
+};
 
 }  // namespace
 
-std::vector<Deviation> compare_backward(const Config& config, const HostCall& call, double effort) {
+std::vector<Deviation> compare_backward(const Config& config, const HostCall& call, double effort,
+                                        const RunOptions& options) {
+  const Definition definition(config, call, options);
+  Gradients gradients(definition);
   // A pair of a query and a key costs 3.5 times as much as in forward.
-  const Sample sample(call, effort / 3.5);
-  GradientErrors errors;
-  for (const std::int64_t plane : sample.planes) errors.add_plane(config, call, sample, plane);
-  return {errors.dq.deviation("dq", config.dtype, rows_in(call.q)),
-          errors.dk.deviation("dk", config.dtype, rows_in(call.k)),
-          errors.dv.deviation("dv", config.dtype, rows_in(call.k))};
+  return gradients.deviations(
+      for_planes(definition, effort / 3.5, [&](const Plane& plane) { gradients.add_plane(plane); }));
 }
 
-std::vector<Deviation> compare_forward(const Config& config, const HostCall& call, double effort) {
-  const Sample sample(call, effort);
+std::vector<Deviation> compare_forward(const Config& config, const HostCall& call, double effort,
+                                       const RunOptions& options) {
+  const Definition definition(config, call, options);
   Errors o;
   Errors lse;
-  for (const std::int64_t plane : sample.planes) {
-    const std::int64_t batch = plane / sample.kv_heads;
-    const std::int64_t kv_head = plane % sample.kv_heads;
-    const KeyHead key_head(config, call, batch, kv_head);
-    for (std::int64_t head = kv_head * sample.group; head < (kv_head + 1) * sample.group; ++head) {
-      for (const std::int64_t row : sample.query_rows) {
-        const KeyHead::Attention wanted = key_head.attend(row_of(call.q, batch, row, head), row);
-        o.add(row_of(call.o, batch, row, head), wanted.output);
-        if (call.lse.given()) lse.add({element(call.lse, {batch, head, row})}, {wanted.lse});
+  for_planes(definition, effort, [&](const Plane& plane) {
+    for (std::int64_t head = plane.heads.begin; head < plane.heads.end; ++head) {
+      for (const std::int64_t row : plane.query_rows) {
+        const auto [output, log_sum] = attend(definition, plane, row, head);
+        o.add(plane.query_row(call.o, row, head), output);
+        lse.add({plane.query_number(call.lse, row, head)}, {log_sum});
       }
     }
-  }
-  const std::int64_t all_rows = rows_in(call.q);
-  std::vector deviations{o.deviation("o", config.dtype, all_rows)};
-  if (call.lse.given()) deviations.push_back(lse.deviation("lse", config.dtype, all_rows));
+  });
+  std::vector deviations{o.deviation("o", config.dtype, rows_in(call.q))};
+  if (call.lse.given()) deviations.push_back(lse.deviation("lse", config.dtype, rows_in(call.q)));
   return deviations;
 }
 

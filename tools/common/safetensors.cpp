@@ -22,8 +22,12 @@ struct StoredType {
   std::string_view name;
 };
 
-constexpr auto stored_types =
-    std::to_array<StoredType>({{DType::f16, "F16"}, {DType::bf16, "BF16"}, {DType::f32, "F32"}});
+constexpr auto stored_types = std::to_array<StoredType>({{DType::f16, "F16"},
+                                                         {DType::bf16, "BF16"},
+                                                         {DType::f32, "F32"},
+                                                         {DType::i32, "I32"},
+                                                         {DType::i64, "I64"},
+                                                         {DType::boolean, "BOOL"}});
 
 bool holds_counts(const json& list) {
   return list.is_array() && std::ranges::all_of(list.get_ref<const json::array_t&>(), &json::is_number_unsigned);
@@ -85,9 +89,11 @@ ConstTensor SafetensorsFile::describe(const std::string& name) const {
   if (!has(name)) fail(fmt::format("no tensor is named '{}'; it has: {}", name, fmt::join(names(), ", ")));
   const Entry& entry = entries_.at(name);
   const auto* type = std::ranges::find(stored_types, entry.dtype, &StoredType::name);
-  if (type == stored_types.end()) fail(fmt::format("tensor '{}' is {}; save it as F16 or BF16", name, entry.dtype));
+  if (type == stored_types.end())
+    fail(fmt::format("tensor '{}' is {}; attnjit reads F16, BF16, F32, I32, I64 and BOOL", name, entry.dtype));
   if (entry.shape.size() > Dims::max_rank) fail(fmt::format("tensor '{}' has {} axes", name, entry.shape.size()));
-  const Dims shape(entry.shape);
+  // A view with no axes would stand for "not given".
+  const Dims shape = entry.shape.empty() ? Dims{1} : Dims(entry.shape);
   if (byte_count(shape, size_of(type->dtype)) != entry.end - entry.begin) {
     fail(fmt::format("damaged: tensor '{}' of shape {} can't take {} bytes", name, to_string(shape),
                      entry.end - entry.begin));

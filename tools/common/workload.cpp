@@ -2,29 +2,66 @@
 
 #include <algorithm>
 
+#include "common/named_tensors.hpp"
+
 namespace attnjit::tools {
-namespace {
-
-template <class Memory>
-TensorView<Memory> reordered(TensorView<Memory> view, AxisOrder order) {
-  return {view.data, view.dtype, reorder(view.shape, order), reorder(view.strides, order)};
-}
-
-}  // namespace
 
 Dims reorder(const Dims& shape, AxisOrder order) {
-  return order == AxisOrder::bhsd && shape.rank() == 4 ? shape.swapped(1, 2) : shape;
+  const int rank = shape.rank();
+  return order == AxisOrder::bhsd && (rank == 3 || rank == 4) ? shape.swapped(rank - 3, rank - 2) : shape;
+}
+
+bool is_matrix(std::string_view name) {
+  if (name.starts_with('d')) name.remove_prefix(1);
+  return name == "q" || name == "k" || name == "v" || name == "o";
+}
+
+Tensor reorder(const std::string& name, const Tensor& view, AxisOrder order) {
+  return is_matrix(name) ? Tensor{view.data, view.dtype, reorder(view.shape, order), reorder(view.strides, order)}
+                         : view;
+}
+
+Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, AxisOrder order) {
+  const auto matrix = [&](std::int64_t rows, std::int64_t heads, int columns) {
+    return Tensor::contiguous(nullptr, config.dtype, reorder({shape.batch, rows, heads, columns}, order));
+  };
+  const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
+  Descriptions inputs{{"q", matrix(shape.queries, shape.heads, config.head_dim)},
+                      {"k", matrix(shape.keys, shape.kv_heads, config.head_dim)},
+                      {"v", matrix(shape.keys, shape.kv_heads, head_dim_v)}};
+  if (pass == Pass::backward) inputs["do"] = matrix(shape.queries, shape.heads, head_dim_v);
+  return inputs;
+}
+
+Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order) {
+  const Tensor& q = inputs.at("q");
+  const Dims rows = reorder(q.shape, order);
+  Dims o = q.shape;
+  o[std::max(o.rank() - 1, 0)] = length(inputs.at("v"), 3);
+  Descriptions outputs;
+  if (!inputs.contains("o")) {
+    outputs = {
+        {"o", Tensor::contiguous(nullptr, q.dtype, o)},
+        {"lse", Tensor::contiguous(nullptr, DType::f32,
+                                   rows.rank() == 3 ? Dims{rows[1], rows[0]} : Dims{rows[0], rows[2], rows[1]})}};
+  }
+  for (const std::string name : {"q", "k", "v", "bias", "sinks"}) {
+    if (inputs.contains("do") && inputs.contains(name)) outputs["d" + name] = inputs.at(name);
+  }
+  return outputs;
 }
 
 HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass, AxisOrder order) {
-  const Dims queries = reorder({shape.batch, shape.queries, shape.heads, config.head_dim}, order);
-  const Dims keys = reorder({shape.batch, shape.keys, shape.kv_heads, config.head_dim}, order);
   HostTensors inputs;
-  inputs["q"] = HostTensor::random(config.dtype, queries, 1);
-  inputs["k"] = HostTensor::random(config.dtype, keys, 2);
-  inputs["v"] = HostTensor::random(config.dtype, keys, 3);
-  if (pass == Pass::backward) inputs["do"] = HostTensor::random(config.dtype, queries, 4);
+  for (const auto& [name, like] : describe_inputs(config, shape, pass, order))
+    inputs[name] = HostTensor::random(like.dtype, like.shape, name[0]);
   return inputs;
+}
+
+HostCall host_call(const HostTensors& tensors, AxisOrder order) {
+  return backward_named([&](const std::string& name) {
+    return tensors.contains(name) ? reorder(name, tensors.at(name).view(), order) : Tensor{};
+  });
 }
 
 Schedule compile(const Device& device, const Config& config, Pass pass, const ProblemClass& problem) {
@@ -32,44 +69,40 @@ Schedule compile(const Device& device, const Config& config, Pass pass, const Pr
                                : BackwardPlan::compile(device, config, problem).schedule();
 }
 
-Workload::Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order)
-    : device_(device), config_(std::move(config)), inputs_(std::move(inputs)), order_(order) {
-  const HostTensor& q = inputs_.at("q");
-  const Dims shape = reorder(q.shape, order);
-  forward_ = {.q = place("q"),
-              .k = place("k"),
-              .v = place("v"),
-              .o = place("o", q.dtype, q.shape),
-              .lse = place("lse", DType::f32, {shape[0], shape[2], shape[1]})};
-  if (inputs_.contains("do")) prepare_backward();
-}
-
-void Workload::prepare_backward() {
-  const auto gradient = [&](const std::string& of) {
-    return place("d" + of, inputs_.at(of).dtype, inputs_.at(of).shape);
+Workload::Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order, const RunOptions& options)
+    : device_(device), config_(std::move(config)), inputs_(std::move(inputs)), order_(order), options_(options) {
+  Descriptions described;
+  for (const auto& [name, tensor] : inputs_) {
+    placed_.try_emplace(name, device, tensor);
+    described[name] = placed_.at(name).view();
+  }
+  for (const auto& [name, like] : describe_outputs(described, order))
+    placed_.try_emplace(name, device, HostTensor(like.dtype, like.shape));
+  const auto find = [&](const std::string& name) {
+    return placed_.contains(name) ? reorder(name, placed_.at(name).view(), order) : Tensor{};
   };
-  backward_ = {forward_.q,  forward_.k,    forward_.v,    forward_.o,    forward_.lse,
-               place("do"), place("dlse"), gradient("q"), gradient("k"), gradient("v")};
-  workspace_ = device_.allocate(BackwardPlan::compile(device_, config_, classify(backward_)).workspace_size(backward_));
-  if (inputs_.contains("o")) return;
-  Config config = config_;
-  config.schedule = {.kind = config_.schedule.kind};
-  forward(device_, config, forward_);
-}
+  forward_ = forward_named(find);
+  backward_ = backward_named(find);
 
-Tensor Workload::place(const std::string& name) {
-  if (!inputs_.contains(name)) return {};
-  return reordered(placed_.try_emplace(name, device_, inputs_.at(name)).first->second.view(), order_);
-}
-
-Tensor Workload::place(const std::string& name, DType dtype, const Dims& shape) {
-  if (inputs_.contains(name)) return place(name);
-  return reordered(placed_.try_emplace(name, device_, HostTensor(dtype, shape)).first->second.view(), order_);
+  const bool is_backward = inputs_.contains("do");
+  workspace_ = device.allocate(
+      is_backward ? BackwardPlan::compile(device, config_, classify(backward_)).workspace_size(backward_)
+                  : ForwardPlan::compile(device, config_, classify(forward_)).workspace_size(forward_));
+  options_.workspace = {workspace_.data(), workspace_.size()};
+  if (!is_backward || inputs_.contains("o")) return;
+  Config for_forward = config_;
+  for_forward.schedule = {.kind = config_.schedule.kind};
+  // These two keep instructions out of the code, which is of no use if forward has them.
+  for (const auto& option : config_.schedule.switches) {
+    if (option.first == "transposing-reads" || option.first == "interleave")
+      for_forward.schedule.switches.insert(option);
+  }
+  forward(device, for_forward, forward_, options);
 }
 
 void Workload::launch() const {
-  if (!backward_.dout.given()) return forward(device_, config_, forward_);
-  backward(device_, config_, backward_, {.workspace = {workspace_.data(), workspace_.size()}});
+  backward_.dout.given() ? backward(device_, config_, backward_, options_)
+                         : forward(device_, config_, forward_, options_);
 }
 
 HostTensors Workload::outputs() const {
@@ -82,17 +115,13 @@ HostTensors Workload::outputs() const {
 }
 
 std::vector<Deviation> Workload::check(double effort) const {
-  const HostTensors results = outputs();
-  const auto view = [&](const char* name) {
-    const HostTensors& holder = inputs_.contains(name) ? inputs_ : results;
-    return holder.contains(name) ? reordered(holder.at(name).view(), order_) : ConstTensor{};
-  };
-  const HostCall call{view("q"),  view("k"),    view("v"),  view("o"),  view("lse"),
-                      view("do"), view("dlse"), view("dq"), view("dk"), view("dv")};
+  HostTensors all = outputs();
+  all.insert(inputs_.begin(), inputs_.end());
+  const HostCall call = host_call(all, order_);
   std::vector<Deviation> deviations;
-  if (results.contains("o")) deviations = compare_forward(config_, call, effort);
-  if (results.contains("dq"))
-    std::ranges::copy(compare_backward(config_, call, effort), std::back_inserter(deviations));
+  if (!inputs_.contains("o")) deviations = compare_forward(config_, call, effort, options_);
+  if (call.dq.given())
+    std::ranges::copy(compare_backward(config_, call, effort, options_), std::back_inserter(deviations));
   return deviations;
 }
 

@@ -14,6 +14,9 @@ enum class AxisOrder : std::uint8_t { bshd, bhsd };
 
 /// Turns a shape as it is stored into one as the library takes it, and back.
 Dims reorder(const Dims& shape, AxisOrder order);
+/// Whether this is q, k, v, o or one of their gradients. Only they are reordered.
+bool is_matrix(std::string_view name);
+Tensor reorder(const std::string& name, const Tensor& view, AxisOrder order);
 
 struct Shape {
   std::int64_t batch = 1;
@@ -23,18 +26,28 @@ struct Shape {
   std::int64_t keys = 0;
 };
 
+/// Types and shapes as they are stored, with no data.
+using Descriptions = std::map<std::string, Tensor>;
+
+Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, AxisOrder order);
+/// o and lse unless they are inputs, and with do every gradient that there is.
+Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order);
+
 HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass = Pass::forward,
                           AxisOrder order = AxisOrder::bshd);
+
+HostCall host_call(const HostTensors& tensors, AxisOrder order);
 
 /// Compiles a pass, and returns its schedule.
 Schedule compile(const Device& device, const Config& config, Pass pass, const ProblemClass& problem);
 
 class Workload {
  public:
-  /// `inputs` holds q, k and v. With do, and perhaps dlse, the pass is backward, and the configuration's schedule is
-  /// for that; forward then runs here, on the same kind of schedule, unless `inputs` also holds o and lse.
-  /// Outputs start as NaN.
-  Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order = AxisOrder::bshd);
+  /// `inputs` holds q, k, v and any extras. With do, and perhaps dlse, the pass is backward, and the configuration's
+  /// schedule is for that; forward then runs here, on the same kind of schedule, unless `inputs` also holds o and lse.
+  /// Outputs start as NaN. `options` gives the seed and the offset.
+  Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order = AxisOrder::bshd,
+           const RunOptions& options = {});
 
   const ForwardTensors& forward_tensors() const { return forward_; }
   const BackwardTensors& backward_tensors() const { return backward_; }
@@ -47,15 +60,11 @@ class Workload {
   std::vector<Deviation> check(double effort = default_effort) const;
 
  private:
-  void prepare_backward();
-  /// Puts the input of this name on the device. If there is none: no tensor, or an output of this type and shape.
-  Tensor place(const std::string& name);
-  Tensor place(const std::string& name, DType dtype, const Dims& shape);
-
   Device device_;
   Config config_;
   HostTensors inputs_;
   AxisOrder order_;
+  RunOptions options_;
   std::map<std::string, DeviceTensor> placed_;
   ForwardTensors forward_;
   BackwardTensors backward_;

@@ -52,7 +52,11 @@ class Lowering {
 
       case Op::load_global: return split(guarded(in_[1], [&] { return load(global_pointer()); }));
       case Op::store_global: guarded(in_[1], [&] { return store(global_pointer(), 2); }); return {};
-      case Op::atomic_add: atomic_add(); return {};
+      case Op::atomic_add:
+        atomic(llvm::AtomicRMWInst::FAdd,
+               attributes_.dtype == DType::f32 ? in_[1] : builder_.CreateBitCast(in_[1], vector_of(half_type(), 2)));
+        return {};
+      case Op::fetch_increment: return {atomic(llvm::AtomicRMWInst::Add, builder_.getInt32(1))};
       case Op::load_shared: return split(beside_prefetches(load(shared_pointer())));
       case Op::store_shared: beside_prefetches(store(shared_pointer(), 1)); return {};
       case Op::load_transposed:
@@ -95,7 +99,7 @@ class Lowering {
   // The instruction's results, from a value that holds all their bits.
   Values split(Value* whole) const {
     llvm::Type* type = type_of(builder_, instruction_.results[0].type);
-    if (whole->getType()->isIntegerTy(16)) return {builder_.CreateZExt(whole, type)};
+    if (whole->getType()->isIntegerTy()) return {builder_.CreateZExt(whole, type)};
     Values results(instruction_.results.size());
     Value* words = builder_.CreateBitCast(whole, vector_of(type, results.size()));
     for (std::size_t n = 0; n < results.size(); ++n) results[n] = builder_.CreateExtractElement(words, n);
@@ -124,6 +128,8 @@ class Lowering {
       case Op::bit_xor: return b.CreateXor(x, y);
       case Op::shift_left: return b.CreateShl(x, b.CreateZExt(y, x->getType()));
       case Op::shift_right: return b.CreateLShr(x, b.CreateZExt(y, x->getType()));
+      case Op::rotate_left: return call(intrinsic::fshl, {x, x, y}, x->getType());
+      case Op::multiply_wide: return b.CreateMul(b.CreateZExt(x, b.getInt64Ty()), b.CreateZExt(y, b.getInt64Ty()));
       case Op::less: return b.CreateCmp(either(FCMP_OLT, ICMP_SLT), x, y);
       case Op::less_equal: return b.CreateCmp(either(FCMP_OLE, ICMP_SLE), x, y);
       case Op::below: return b.CreateICmpULT(x, y);
@@ -135,6 +141,9 @@ class Lowering {
       case Op::exp2: return call(intrinsic::amdgcn_exp2, in_, x->getType());
       case Op::log2: return call(intrinsic::amdgcn_log, in_, x->getType());
       case Op::reciprocal: return call(intrinsic::amdgcn_rcp, in_, x->getType());
+      case Op::sqrt: return call(intrinsic::amdgcn_sqrt, in_, x->getType());
+      case Op::to_float: return b.CreateSIToFP(x, b.getFloatTy());
+      case Op::bit_cast: return b.CreateBitCast(x, type_of(b, instruction_.results[0].type));
       case Op::widen: return b.CreateSExt(x, b.getInt64Ty());
       case Op::narrow: return b.CreateTrunc(x, b.getInt32Ty());
       case Op::concatenate: return b.CreateBitCast(join(in_), b.getInt64Ty());
@@ -207,14 +216,15 @@ class Lowering {
   }
 
   Value* load(Value* pointer) const {
-    llvm::Type* type =
-        attributes_.bytes == 2 ? builder_.getInt16Ty() : vector_of(builder_.getInt32Ty(), attributes_.bytes / 4);
+    llvm::Type* type = attributes_.bytes < 4 ? builder_.getIntNTy(8 * attributes_.bytes)
+                                             : vector_of(builder_.getInt32Ty(), attributes_.bytes / 4);
     return builder_.CreateAlignedLoad(type, pointer, llvm::Align(attributes_.bytes));
   }
 
   Value* store(Value* pointer, std::size_t first_word) const {
-    Value* bits = attributes_.bytes == 2 ? builder_.CreateTrunc(in_[first_word], builder_.getInt16Ty())
-                                         : join(std::span(in_).subspan(first_word));
+    Value* bits = attributes_.bytes < 4
+                      ? builder_.CreateTrunc(in_[first_word], builder_.getIntNTy(8 * attributes_.bytes))
+                      : join(std::span(in_).subspan(first_word));
     return builder_.CreateAlignedStore(bits, pointer, llvm::Align(attributes_.bytes));
   }
 
@@ -237,16 +247,15 @@ class Lowering {
   }
 
   // Without these promises LLVM would use a compare-and-swap loop. They hold for ordinary device memory.
-  void atomic_add() const {
+  Value* atomic(llvm::AtomicRMWInst::BinOp operation, Value* addend) const {
     llvm::LLVMContext& context = builder_.getContext();
-    Value* addend =
-        attributes_.dtype == DType::f32 ? in_[1] : builder_.CreateBitCast(in_[1], vector_of(half_type(), 2));
     llvm::AtomicRMWInst* add =
-        builder_.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, global_pointer(), addend, llvm::Align(4),
-                                 llvm::AtomicOrdering::Monotonic, context.getOrInsertSyncScopeID("agent"));
+        builder_.CreateAtomicRMW(operation, global_pointer(), addend, llvm::Align(4), llvm::AtomicOrdering::Monotonic,
+                                 context.getOrInsertSyncScopeID("agent"));
     for (const char* promise : {"amdgpu.no.fine.grained.memory", "amdgpu.ignore.denormal.mode"}) {
       add->setMetadata(promise, llvm::MDNode::get(context, {}));
     }
+    return add;
   }
 
   Value* mfma() const {
@@ -256,6 +265,10 @@ class Lowering {
     intrinsic::ID id = f16 ? intrinsic::amdgcn_mfma_f32_16x16x16f16 : intrinsic::amdgcn_mfma_f32_16x16x16bf16_1k;
     if (words == 4) id = f16 ? intrinsic::amdgcn_mfma_f32_16x16x32_f16 : intrinsic::amdgcn_mfma_f32_16x16x32_bf16;
     llvm::Type* type = vector_of(f16 || words == 4 ? half_type() : builder_.getInt16Ty(), 2 * words);
+    if (attributes_.dtype == DType::f32) {
+      id = intrinsic::amdgcn_mfma_f32_16x16x4f32;
+      type = builder_.getFloatTy();
+    }
     Value* a = builder_.CreateBitCast(join(factors.first(words)), type);
     Value* b = builder_.CreateBitCast(join(factors.last(words)), type);
     Value* no_broadcast = builder_.getInt32(0);

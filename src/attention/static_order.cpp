@@ -1,5 +1,11 @@
+// The order of work where the host knows how many tiles there are.
+//
+// The hardware hands out the slots of the list to ordinary blocks as they finish. Persistent blocks take them in pairs,
+// from both ends: a block that gets a section's longest tile also gets its shortest, so no counter in memory is needed.
+// Of its two, it starts with the one in the first half of the section's heads, which halves the heads in flight again.
+//
+// Where blocks are dealt in turn to chiplets with an L2 each, each chiplet has such a list, of consecutive heads.
 #include "attention/work_order.hpp"
-
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
@@ -13,14 +19,51 @@ Value common_power_of_two(const Value& number, int power) {
   return power == 1 ? 1 : (number | power) & -(number | power);
 }
 
-}  // namespace
+class StaticOrder {
+ public:
+  StaticOrder(const Sequences& sequences, const WorkShape& shape, Blocks blocks);
 
-WorkOrder::WorkOrder(const KernelContext& context, const WorkShape& shape, Blocks blocks)
-    : builder_(&context.builder), persistent_(blocks == Blocks::persistent) {
-  const Value chiplets = common_power_of_two(shape.batch * shape.heads, persistent_ ? 1 : builder_->target().chiplets);
-  const Value all_heads = shape.batch * shape.heads / chiplets;
-  const Value tiles = all_heads * shape.tiles_per_head;
-  const Value per_head = max(shape.tiles_per_head, 1);
+  void operator()(const VisitItem& body) const;
+
+ private:
+  struct Slot {
+    Value section;
+    /// How many heads the section has, and which of them this is.
+    Value heads;
+    Value head;
+    /// Past the head's tiles if the slot is empty.
+    Value rank;
+  };
+
+  Slot locate(const Value& index) const;
+  WorkItem item(const Slot& slot) const;
+
+  Sequences sequences_;
+  ir::Builder* builder_;
+  bool persistent_;
+
+  Value chiplets_;
+  Value chiplet_heads_;
+  Value heads_;
+  Value tiles_per_head_;
+  Value section_heads_;
+  Value section_slots_;
+  /// If few heads are left over, the last whole section takes them too.
+  Value last_section_;
+  Value last_section_heads_;
+  Value blocks_;
+  Value rounds_;
+};
+
+StaticOrder::StaticOrder(const Sequences& sequences, const WorkShape& shape, Blocks blocks)
+    : sequences_(sequences), builder_(&sequences.context.builder), persistent_(blocks == Blocks::persistent) {
+  const KernelContext& context = sequences.context;
+  const Sizes sizes = Sizes::on_host(context.program, context.variant);
+  const Value tiles_per_head = ceil_div(sizes.rows(shape.side), shape.tile_rows);
+  const Value chiplets = common_power_of_two(sizes.batch * shape.heads, persistent_ ? 1 : builder_->target().chiplets);
+  const Value all_heads = sizes.batch * shape.heads / chiplets;
+  const Value tiles = all_heads * tiles_per_head;
+  const Value per_head = max(tiles_per_head, 1);
   const Value width = max(min(context.program.input("multiprocessors", ir::Type::i32) / chiplets, tiles), 1);
 
   const Value section_heads = shape.uneven ? max(min(2 * width / per_head, all_heads), 1) : 1;
@@ -43,7 +86,7 @@ WorkOrder::WorkOrder(const KernelContext& context, const WorkShape& shape, Block
   rounds_ = builder_->parameter("rounds", round_up(ceil_div(slots, width), 2));
 }
 
-void WorkOrder::for_each(const std::function<void(const WorkItem&)>& body) const {
+void StaticOrder::operator()(const VisitItem& body) const {
   if (!persistent_) return body(item(locate(builder_->block_index() / chiplets_)));
   builder_->repeat(rounds_, [&](const Value& round) {
     const Value pair = round / 2;
@@ -57,16 +100,22 @@ void WorkOrder::for_each(const std::function<void(const WorkItem&)>& body) const
   });
 }
 
-WorkOrder::Slot WorkOrder::locate(const Value& index) const {
+StaticOrder::Slot StaticOrder::locate(const Value& index) const {
   const Value section = min(index / section_slots_, last_section_);
   const Value heads = select(section == last_section_, last_section_heads_, section_heads_);
   const Value in_section = index - section * section_slots_;
   return {.section = section, .heads = heads, .head = in_section % heads, .rank = in_section / heads};
 }
 
-WorkItem WorkOrder::item(const Slot& slot) const {
+WorkItem StaticOrder::item(const Slot& slot) const {
   const Value head = chiplet_heads_ * (builder_->block_index() % chiplets_) + slot.section * section_heads_ + slot.head;
-  return {.head = {.batch = head / heads_, .index = head % heads_}, .rank = slot.rank};
+  return {.head = {sequences_.in_batch(head / heads_), head % heads_}, .rank = slot.rank};
+}
+
+}  // namespace
+
+WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Blocks blocks) {
+  return StaticOrder(sequences, shape, blocks);
 }
 
 }  // namespace attnjit::attention

@@ -3,12 +3,9 @@
 namespace attnjit::tile {
 namespace {
 
-constexpr int element_bytes = SharedTile::element_bytes;
-constexpr int chunk_elements = ir::chunk_bytes / element_bytes;
-
 // Neighbouring threads take neighbouring chunks of a slab's row; the team passes down the tile.
 struct Sweep {
-  Sweep(const Team& team, int slab_columns)
+  Sweep(const Team& team, int slab_columns, int chunk_elements)
       : rows_per_pass(team.threads() * chunk_elements / slab_columns),
         start(position_of(team.thread(),
                           {{slab_columns / chunk_elements, {0, chunk_elements}}, {rows_per_pass, {1, 0}}})) {}
@@ -23,8 +20,9 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   ir::Builder& builder = *team.builder;
   const Offset extent = to.extent();
   const int slab = to.slab_columns();
+  const int element_bytes = size_of(from.dtype);
   const bool wide = builder.target().has(ir::Feature::wide_mfma) && slab > square;
-  const int lane_elements = wide ? chunk_elements : 2;
+  const int lane_elements = (wide ? ir::chunk_bytes : 4) / element_bytes;
   const int rows = builder.target().lanes * lane_elements / slab;
   const int row_warps = std::gcd(team.warps, extent.row / rows);
   const int slab_warps = std::gcd(team.warps / row_warps, extent.column / slab);
@@ -33,12 +31,14 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   builder.when(row_warps * slab_warps == team.warps ? Value(true) : team.warp < row_warps * slab_warps, [&] {
     for (int down = 0; down < extent.row; down += row_warps * rows) {
       const Value row = origin.row + lane.row + down;
-      const Value offset = lane.row * narrow(from.row_stride) + to.column_stored_at({row, lane.column}) * element_bytes;
+      const Value column = to.column_stored_at({row, lane.column});
+      const Value offset = lane.row * narrow(from.row_stride) + column * element_bytes;
+      const Value exists = checked ? within(first_row + row, from.rows) : true;
       for (int across = 0; across < extent.column; across += slab_warps * slab) {
         builder.load_to_shared(
             to.unswizzled_address(origin + Offset{down, across}),
             from.row_address(first_row + origin.row, down) + (origin.column + across) * element_bytes, offset,
-            lane_elements * element_bytes, checked ? within(first_row + row, from.rows) : true);
+            lane_elements * element_bytes, exists & from.has_column(origin.column + column + across));
       }
     }
   });
@@ -47,7 +47,8 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
 void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
                  bool checked) {
   ir::Builder& builder = *team.builder;
-  const Sweep sweep(team, to.slab_columns());
+  const int element_bytes = size_of(from.dtype);
+  const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
   const Offset extent = to.extent();
   const Value row = first_row + sweep.start.row;
   for (int down = 0; down < extent.row; down += sweep.rows_per_pass) {
@@ -56,80 +57,57 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
       const Value source = from.row_address(row, down) + sweep.start.column * element_bytes;
       const Value exists = checked ? within(row + down, from.rows) : true;
       for (int across = 0; across < extent.column; across += to.slab_columns()) {
-        builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes, exists);
+        builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes,
+                           exists & from.has_column(sweep.start.column + across));
       }
     });
   }
 }
 
-std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at,
-                            int elements = chunk_elements) {
-  const Value exists = within(at.row, from.rows);
+// As the registers of a tile would hold them.
+std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at, int elements) {
+  const int element_bytes = size_of(from.dtype);
+  const ir::Type type = from.dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32;
+  const auto exists = [&](int further) { return within(at.row, from.rows) & from.has_column(at.column + further); };
   Value source = from.row_address(at.row, 0) + at.column * from.column_stride;
-  if (from.is_aligned()) return builder.load_global(source, ir::Type::i32, elements * element_bytes, exists);
-  std::vector<Value> words(elements / 2, 0);
+  if (from.is_aligned()) return builder.load_global(source, type, elements * element_bytes, exists(0));
+
+  std::vector<Value> words;
   for (int n = 0; n < elements; ++n, source = source + from.column_stride) {
-    words[n / 2] = words[n / 2] | builder.load_global(source, ir::Type::i32, element_bytes, exists)[0] << n % 2 * 16;
+    const Value element = builder.load_global(source, type, element_bytes, exists(n))[0];
+    if (n * element_bytes % 4 == 0) {
+      words.push_back(element);
+    } else {
+      words.back() = words.back() | element << 16;
+    }
   }
   return words;
 }
 
 void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
   ir::Builder& builder = *team.builder;
+  const int chunk_elements = from.chunk_elements();
   const int chunks_per_row = to.extent().column / chunk_elements;
   const int chunks = to.extent().row * chunks_per_row;
   builder.repeat((chunks + team.threads() - 1) / team.threads(), [&](const Value& pass) {
     const Value chunk = pass * team.threads() + team.thread();
     const Point at{chunk / chunks_per_row, chunk % chunks_per_row * chunk_elements};
     builder.in_lanes(chunk < chunks, [&] {
-      builder.store_shared(to.address(at), load_run(builder, from, {first_row + at.row, at.column}));
+      builder.store_shared(to.address(at), load_run(builder, from, {first_row + at.row, at.column}, chunk_elements));
     });
   });
 }
 
-// Four lanes each hold a quarter of four chunks. Afterwards each holds one whole chunk.
-void gather_chunks(ir::Builder& builder, std::vector<Value>& words) {
-  for (const int bit : {1, 2}) {
-    const Value upper = (builder.lane() & bit) != 0;
-    for (int low = 0; low < 4; ++low) {
-      if ((low & bit) != 0) continue;
-      Value& first = words[low];
-      Value& second = words[low | bit];
-      const Value received = builder.shuffle_xor(select(upper, first, second), bit);
-      first = select(upper, received, first);
-      second = select(upper, second, received);
-    }
-  }
-}
-
-void store_chunks(const RegisterTile& from, int row, const Value& address, const Value& exists) {
-  ir::Builder& builder = *from.team().builder;
-  const Value start = address + (from.warp_origin().column + builder.lane() % 4 * chunk_elements) * element_bytes;
-  for (const int column : from.layout().offsets(Axis::column, 4 * chunk_elements)) {
-    std::vector<Value> words(4);
-    for (int n = 0; n < 4; ++n) words[n] = from.at({row, column + n * chunk_elements});
-    gather_chunks(builder, words);
-    builder.store_global(start + column * element_bytes, words, ir::chunk_bytes, exists);
-  }
-}
-
-// In pairs where the matrix is aligned, and else one at a time.
-void store_elements(const RegisterTile& from, int row, const Value& address, const GlobalMatrix& to,
-                    const Value& exists) {
-  const int count = to.is_aligned() ? 2 : 1;
-  ir::Builder& builder = *from.team().builder;
-  // A branch for each row keeps ptxas from working out the whole tile's addresses at once.
-  builder.in_lanes(exists, [&] {
-    Value place = address + from.origin().column * to.column_stride;
-    int previous = 0;
-    for (const int column : from.layout().offsets(Axis::column, count)) {
-      place = place + (column - std::exchange(previous, column)) * to.column_stride;
-      builder.store_global(place, {from.at({row, column}) >> column % 2 * 16}, count * element_bytes);
-    }
-  });
-}
-
 }  // namespace
+
+GlobalMatrix GlobalMatrix::from_column(const Value& first) const {
+  GlobalMatrix rest = *this;
+  rest.row_address = [whole = row_address, skipped = first * column_stride](const Value& row, int further) {
+    return whole(row, further) + skipped;
+  };
+  if (columns) rest.columns = *columns - first;
+  return rest;
+}
 
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
   if (!from.is_aligned()) return load_elements(team, to, from, first_row);
@@ -157,37 +135,29 @@ void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_r
   for (std::size_t n = 0; n < layout.elements.size(); n += run) {
     const std::vector<Value> words =
         load_run(*to.team().builder, from, to.origin() + Point{first_row, 0} + layout.elements[n], run);
-    for (std::size_t word = 0; word < words.size(); ++word) to.registers()[n / 2 + word].set(words[word]);
+    for (std::size_t word = 0; word < words.size(); ++word)
+      to.registers()[n * size_of(to.dtype()) / 4 + word].set(words[word]);
   }
 }
 
-void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from) {
-  const Value row = first_row + from.origin().row;
-  const bool whole_chunks = to.is_aligned() && from.layout().lanes == ir::warp_mma().c.lanes &&
-                            from.layout().offsets(Axis::column, chunk_elements).size() % 4 == 0;
-  for (const int down : from.layout().offsets(Axis::row)) {
-    const Value address = to.row_address(row, down);
-    const Value exists = within(row + down, to.rows);
-    whole_chunks ? store_chunks(from, down, address, exists) : store_elements(from, down, address, to, exists);
-  }
-}
-
-void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, DType dtype,
-                      const Value& first_row, Offset extent,
-                      const std::function<void(const Value&, const Value&)>& use) {
+void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, const Value& first_row,
+                      Offset extent, const std::function<void(const Value&, const Value&)>& use) {
   ir::Builder& builder = *team.builder;
-  const int slab = SharedTile::slab_columns(extent.column);
-  const Sweep sweep(team, slab);
+  const DType dtype = matrices[0].dtype;
+  const int chunk_elements = matrices[0].chunk_elements();
+  const int slab = SharedTile::slab_columns(extent.column, dtype);
+  const Sweep sweep(team, slab, chunk_elements);
+  const auto element = [&](const std::vector<Value>& words, int n) {
+    return dtype == DType::f32 ? words[n] : unpack(words[n / 2], n % 2, dtype);
+  };
   builder.repeat((extent.row + sweep.rows_per_pass - 1) / sweep.rows_per_pass, [&](const Value& pass) {
     const Value row = sweep.start.row + pass * sweep.rows_per_pass;
     Value product = 0.0F;
     for (int across = 0; across < extent.column; across += slab) {
       const Point at{first_row + row, sweep.start.column + across};
-      const std::vector<Value> left = load_run(builder, matrices[0], at);
-      const std::vector<Value> right = load_run(builder, matrices[1], at);
-      for (int n = 0; n < chunk_elements; ++n) {
-        product = fma(unpack(left[n / 2], n % 2, dtype), unpack(right[n / 2], n % 2, dtype), product);
-      }
+      const std::vector<Value> left = load_run(builder, matrices[0], at, chunk_elements);
+      const std::vector<Value> right = load_run(builder, matrices[1], at, chunk_elements);
+      for (int n = 0; n < chunk_elements; ++n) product = fma(element(left, n), element(right, n), product);
     }
     for (int bit = 1; bit < slab / chunk_elements; bit *= 2) product = product + builder.shuffle_xor(product, bit);
     builder.in_lanes((sweep.start.column == 0) & (row < extent.row), [&] { use(row, product); });

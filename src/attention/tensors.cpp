@@ -1,0 +1,74 @@
+#include "attention/tensors.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+enum TensorAxis : std::uint8_t { batch_axis, row_axis, head_axis, column_axis };
+
+// TMA clips only at the end of an axis. So a ragged map has this many rows, and each sequence is put at their end: its
+// third axis steps to where the sequence ends, in chunks, and its fourth steps back over all the rows. A stride can't
+// be negative, so that one goes forward by as much as makes the address wrap around.
+constexpr int ragged_rows = 1 << 30;
+constexpr std::int64_t wrapping_stride = std::int64_t{1} << (64 - 30);
+
+Side side_of(std::string_view tensor) {
+  return tensor.ends_with('k') || tensor.ends_with('v') ? Side::keys : Side::queries;
+}
+
+Value accessible(const Rows& rows, Access access) { return access == Access::read ? rows.count : rows.extent; }
+
+}  // namespace
+
+bool is_ragged(const Variant& variant, std::string_view tensor) {
+  const Side side = side_of(tensor);
+  return is_packed(variant, side) ||
+         (side == Side::keys && (variant.has("seqlens_k") || is_packed(variant, Side::queries)));
+}
+
+StridedTensor::StridedTensor(const KernelContext& context, const std::string& name, Access access)
+    : arguments_(context, name), side_(side_of(name)), access_(access), dtype_(context.variant.dtype) {
+  const Variant& variant = context.variant;
+  if (variant.is_aligned(name)) arguments_.strides[column_axis] = std::int64_t{size_of(dtype_)};
+  if (variant.columns(name) < variant.width(name)) columns_ = variant.columns(name);
+}
+
+tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
+  const Rows& rows = head.sequence.rows(side_);
+  const Value start = arguments_.address({head.sequence.batch, rows.first, head.index, 0});
+  const auto row_address = [start, stride = arguments_.strides[row_axis]](const Value& row, int further) {
+    return start + row * stride + further * stride;
+  };
+  return {.row_address = row_address,
+          .rows = accessible(rows, access_),
+          .dtype = dtype_,
+          .column_stride = arguments_.strides[column_axis],
+          .row_stride = arguments_.strides[row_axis],
+          .columns = columns_};
+}
+
+MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box, Access access)
+    : arguments_(context, name), side_(side_of(name)), access_(access), ragged_(is_ragged(context.variant, name)) {
+  const TensorArguments host(context.program, name);
+  // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `Visibility::key_blocks`.
+  const auto size = [&](int axis) { return max(host.shape[axis], 1); };
+  ir::TensorMap<Value> map{.address = host.data,
+                           .sizes = {context.variant.columns(name), size(row_axis), size(head_axis), size(batch_axis)},
+                           .strides = {host.strides[row_axis], host.strides[head_axis], host.strides[batch_axis]},
+                           .box = {box.column, box.row, 1, 1}};
+  if (ragged_) {
+    constexpr int longest = std::numeric_limits<int>::max();
+    map.sizes = {map.sizes[0], ragged_rows, longest, longest};
+    map.strides = {map.strides[0], ir::chunk_bytes, wrapping_stride - map.strides[0]};
+  }
+  map_ = {.map = context.builder.tensor_map(name + "_map", map), .box = box};
+}
+
+tile::MappedMatrix MappedTensor::operator[](const Head& head) const {
+  if (!ragged_) return {map_, {head.index, head.sequence.batch}};
+  const Rows& rows = head.sequence.rows(side_);
+  const Value count = accessible(rows, access_);
+  const Value end = arguments_.address({head.sequence.batch, rows.first + count, head.index, 0}) - arguments_.data;
+  return {map_, {narrow(end / ir::chunk_bytes), ragged_rows}, {.row = ragged_rows - count}};
+}
+
+}  // namespace attnjit::attention

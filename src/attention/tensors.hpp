@@ -1,0 +1,62 @@
+// One head's rows of q, k, v, o, lse or a gradient, as the tile layer's copies take them.
+#pragma once
+
+#include "attention/sequences.hpp"
+#include "tile/global_copy.hpp"
+#include "tile/tensor_copy.hpp"
+
+namespace attnjit::attention {
+
+enum class Access : std::uint8_t { read, write };
+
+/// Whether this tensor's sequences can end before its rows do.
+bool is_ragged(const Variant& variant, std::string_view tensor);
+
+/// For a kernel's own loads and stores.
+class StridedTensor {
+ public:
+  StridedTensor(const KernelContext& context, const std::string& name, Access access = Access::read);
+
+  tile::GlobalMatrix operator[](const Head& head) const;
+
+ private:
+  TensorArguments arguments_;
+  Side side_;
+  Access access_;
+  DType dtype_;
+  std::optional<Value> columns_;
+};
+
+/// The same, for TMA.
+class MappedTensor {
+ public:
+  /// A ragged tensor must lie within this many bytes.
+  static constexpr std::int64_t max_ragged_bytes = std::int64_t{1} << 34;
+
+  MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box, Access access = Access::read);
+
+  tile::MappedMatrix operator[](const Head& head) const;
+
+ private:
+  TensorArguments arguments_;
+  Side side_;
+  Access access_;
+  bool ragged_;
+  tile::TileMap map_;
+};
+
+/// A float for each query of each head.
+class RowTensor {
+ public:
+  RowTensor(const KernelContext& context, const std::string& name) : arguments_(context, name) {}
+
+  Value given() const { return arguments_.data != 0; }
+  Value address(const Head& head, const Value& row) const {
+    return arguments_.address({head.sequence.batch, head.index, head.sequence.queries.first + row});
+  }
+
+ private:
+  TensorArguments arguments_;
+};
+
+}  // namespace attnjit::attention

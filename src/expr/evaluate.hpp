@@ -1,0 +1,39 @@
+// From an expression to the IR that computes it. With constant inputs the IR folds, so this also runs on the host.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "expr/expression.hpp"
+
+namespace attnjit::expr {
+
+using ir::Value;
+
+/// Reads the element of a load's tensor.
+using Load = std::function<Value(const Node& load, const std::vector<Value>& indices)>;
+using Variables = std::map<std::string, Value>;
+
+/// Computes each node once, so it must not outlive the region of the IR that it is used in.
+class Evaluator {
+ public:
+  Evaluator(Variables variables, Load load) : variables_(std::move(variables)), load_(std::move(load)) {}
+
+  Value operator()(const Expression& expression);
+  std::vector<Value> operands(const Expression& expression);
+
+ private:
+  Value compute(const Expression& expression);
+  Value to_real(const Expression& number);
+
+  Variables variables_;
+  Load load_;
+  /// The expression keeps its node, and so its address, alive.
+  std::map<const Node*, std::pair<Expression, Value>> known_;
+};
+
+/// The meaning of an operator. Integers divide as in C, and by zero give zero. A shift takes the lowest five bits of
+/// its count.
+Value operate(Op op, const std::vector<Value>& operands);
+
+}  // namespace attnjit::expr

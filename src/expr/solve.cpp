@@ -1,0 +1,109 @@
+#include "expr/solve.hpp"
+
+namespace attnjit::expr {
+namespace {
+
+// Beyond any position, yet safe to subtract one from.
+constexpr int far = 1 << 30;
+
+Solution intersection(const Solution& a, const Solution& b) {
+  return {a.holds & b.holds,
+          {either(a.range.low, b.range.low, ir::max), either(a.range.high, b.range.high, ir::min)},
+          a.rest && b.rest};
+}
+
+// Two intervals make one if they are open towards the same side. Otherwise this is their hull.
+Solution either_of(const Solution& a, const Solution& b, const Expression& condition) {
+  const auto low = [](const Solution& each) { return select(each.holds, each.range.low.value_or(-far), far); };
+  const auto high = [](const Solution& each) { return select(each.holds, each.range.high.value_or(far), -far); };
+  Solution result{.holds = a.holds | b.holds};
+  if (a.range.low || b.range.low) result.range.low = min(low(a), low(b));
+  if (a.range.high || b.range.high) result.range.high = max(high(a), high(b));
+  if ((result.range.low && result.range.high) || !a.rest.is(1) || !b.rest.is(1)) result.rest = condition;
+  return result;
+}
+
+// The dividends whose quotients are in the range.
+Range undivided(const Range& quotients, const Value& divisor, bool rounds_down) {
+  const auto times = [&](const Value& end) { return narrow(min(max(widen(end) * divisor, -far), far)); };
+  Range result;
+  if (const auto& low = quotients.low)
+    result.low = times(*low) - select(Value(rounds_down) | (*low > 0), 0, divisor - 1);
+  if (const auto& high = quotients.high)
+    result.high = times(*high) + select(Value(rounds_down) | (*high >= 0), divisor - 1, 0);
+  return result;
+}
+
+class Solver {
+ public:
+  Solver(const std::string& unknown, RangeAnalysis& others) : unknown_(unknown), others_(others) {}
+
+  Solution operator()(const Expression& condition) const {
+    if (others_.is_point(condition)) return {.holds = others_.point(condition)};
+    if (condition.uses(unknown_)) {
+      if (const std::optional<Solution> solution = by_form(condition)) return *solution;
+    }
+    return {.holds = others_.possibly(condition), .rest = condition};
+  }
+
+ private:
+  std::optional<Solution> by_form(const Expression& condition) const {
+    const Op op = condition->op;
+    if (op == Op::logical_and) {
+      const Solution first = (*this)(condition[0]);
+      return intersection(first, (*this)(condition[1]));
+    }
+    if (op == Op::logical_or) {
+      const Solution first = (*this)(condition[0]);
+      return either_of(first, (*this)(condition[1]), condition);
+    }
+    if ((op != Op::less && op != Op::less_equal && op != Op::equal) || condition[0]->type != Type::integer)
+      return std::nullopt;
+
+    Range difference{.high = op == Op::less ? -1 : 0};
+    if (op == Op::equal) difference.low = 0;
+    bool exact = true;
+    const std::optional<Range> range = invert(condition[0] - condition[1], difference, exact);
+    if (!range) return std::nullopt;
+    return Solution{.range = *range, .rest = exact ? true : condition};
+  }
+
+  // Peels operators off `term`, which must be in `wanted`, until the unknown is left.
+  std::optional<Range> invert(const Expression& term, const Range& wanted, bool& exact) const {
+    const Op op = term->op;
+    if (op == Op::variable) return wanted;
+    if (op == Op::negate) return invert(term[0], -wanted, exact);
+    if (op == Op::abs && wanted.high) {
+      exact &= !wanted.low;
+      return invert(term[0], {-*wanted.high, wanted.high}, exact);
+    }
+    if (term->operands.size() != 2 || term[0].uses(unknown_) == term[1].uses(unknown_)) return std::nullopt;
+
+    const int side = term[0].uses(unknown_) ? 0 : 1;
+    const Expression& other = term[1 - side];
+    exact &= others_.is_point(other);
+    if (op == Op::add) return invert(term[side], wanted + -others_(other), exact);
+    if (op == Op::subtract) return invert(term[side], (side == 0 ? wanted : -wanted) + others_(other), exact);
+    if (side != 0 || other->op != Op::value) return std::nullopt;
+    const bool positive = other->value.is_constant() && other->value.operand().bits > 0;
+    if (op != Op::floor_divide && (op != Op::divide || !positive)) return std::nullopt;
+    return invert(term[0], undivided(wanted, other->value, op == Op::floor_divide), exact);
+  }
+
+  const std::string& unknown_;
+  RangeAnalysis& others_;
+};
+
+}  // namespace
+
+Value Solution::contains(const Value& unknown) const {
+  if (!range.high) return range.low ? unknown >= select(holds, *range.low, far) : holds;
+  const Value below = unknown <= select(holds, *range.high, -far);
+  return range.low ? below & (unknown >= *range.low) : below;
+}
+
+Solution solve(const Expression& condition, const std::string& unknown, RangeAnalysis& others) {
+  return Solver(unknown, others)(condition);
+}
+
+}  // namespace attnjit::expr

@@ -1,0 +1,224 @@
+#include <array>
+#include <cmath>
+
+#include "plan/call.hpp"
+#include "support/error.hpp"
+#include "support/text.hpp"
+#include "tile/layout.hpp"
+
+namespace attnjit::plan {
+namespace {
+
+// Kernels count tiles in 32 bits, with room for slices and for the tiles that hang over an edge.
+constexpr std::int64_t max_tiles = std::int64_t{1} << 27;
+constexpr std::int64_t max_gradient_rows = std::int64_t{1} << 30;
+constexpr double max_span = 0x1p60;
+
+void check_memory(const NamedTensor& tensor) {
+  const ConstTensor& view = tensor.view;
+  if (view.strides.rank() != view.shape.rank())
+    refuse("{} has shape [{}] but strides [{}]", tensor.name, join(view.shape), join(view.strides));
+  double span = 0;
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.shape[axis] < 0 || view.shape[axis] > max_length)
+      refuse("{} has shape [{}]; each length must be from 0 to 2^28", tensor.name, join(view.shape));
+    span += static_cast<double>(view.shape[axis] - 1) * std::abs(static_cast<double>(view.strides[axis]));
+  }
+  if (tensor.empty()) return;
+  if (span > max_span) refuse("{} has strides [{}], which reach beyond any memory", tensor.name, join(view.strides));
+  if (view.data == nullptr) refuse("{} has shape [{}] but its data is null", tensor.name, join(view.shape));
+  if ((reinterpret_cast<std::uintptr_t>(view.data) & (size_of(view.dtype) - 1)) != 0) {
+    refuse("{} starts at {}, which is no multiple of its element's {} bytes", tensor.name, view.data,
+           size_of(view.dtype));
+  }
+}
+
+// The usual case, and a quick one to see.
+bool is_row_major(const ConstTensor& view) {
+  std::int64_t covered = 0;
+  for (int axis = view.shape.rank() - 1; axis >= 0; --axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] <= covered) return false;
+    covered += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  return true;
+}
+
+// Each axis must step over all that the axes with smaller strides cover.
+void check_no_overlap(const NamedTensor& tensor) {
+  const ConstTensor& view = tensor.view;
+  if (is_row_major(view)) return;
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.shape[axis] < 2) continue;
+    std::int64_t covered = 0;
+    for (int other = 0; other < view.shape.rank(); ++other) {
+      if (other == axis || view.shape[other] < 2) continue;
+      const std::int64_t stride = std::abs(view.strides[other]);
+      if (stride <= std::abs(view.strides[axis])) covered += (view.shape[other] - 1) * stride;
+    }
+    if (std::abs(view.strides[axis]) > covered) continue;
+    refuse("{} has shape [{}] and strides [{}]; an output's elements must not overlap or interleave", tensor.name,
+           join(view.shape), join(view.strides));
+  }
+}
+
+// The sizes that q, k and the boundaries of sequences give a call, and what they demand of each tensor.
+class Checker {
+ public:
+  Checker(CallTensors tensors, const attention::Variant& variant)
+      : tensors_(tensors),
+        variant_(variant),
+        packed_queries_(variant.has("cu_seqlens_q")),
+        packed_keys_(variant.has("cu_seqlens_k")),
+        batch_(packed_queries_ ? std::max<std::int64_t>(find(tensors, "cu_seqlens_q")->length(3) - 1, 0)
+                               : tensors[0].length(0)),
+        queries_(tensors[0].length(1)),
+        heads_(tensors[0].length(2)),
+        keys_(tensors[1].length(1)),
+        kv_heads_(tensors[1].length(2)) {}
+
+  void check_rank(const NamedTensor& tensor) const {
+    if (!tensor.is_matrix() || tensor.view.shape.rank() == shape_for(tensor).rank()) return;
+    const bool of_keys = tensor.form >= Form::keys;
+    const bool packed = of_keys ? packed_keys_ : packed_queries_;
+    refuse("{} has shape [{}]; {} cu_seqlens_{} it needs {} axes: [{}{}, head_dim]", tensor.name,
+           join(tensor.view.shape), packed ? "with" : "without", of_keys ? 'k' : 'q', packed ? 3 : 4,
+           packed ? "" : "batch, ", of_keys ? "keys, kv_heads" : "queries, heads");
+  }
+
+  void check_sizes() const {
+    if (heads_ > 0 && (kv_heads_ == 0 || heads_ % kv_heads_ != 0))
+      refuse("q has {} heads and k has {}; the heads of k and v must divide those of q", heads_, kv_heads_);
+    const std::int64_t rows = std::max(queries_ * (packed_queries_ ? 1 : batch_), keys_ * (packed_keys_ ? 1 : batch_));
+    if (std::max(heads_, kv_heads_) > max_tiles / (rows / tile::square + batch_ + 2)) {
+      refuse("{} sequences with {} heads and {} rows are over 2^31 rows in all; split the batch", batch_, heads_,
+             std::max(queries_, keys_));
+    }
+  }
+
+  void check(const NamedTensor& tensor) const {
+    check_rank(tensor);
+    check_type(tensor);
+    const bool broadcasts = tensor.form == Form::bias || tensor.form == Form::mask || tensor.form == Form::slopes;
+    if (broadcasts && tensor.role == Role::input) return check_broadcast(tensor);
+    if (const Dims shape = shape_for(tensor); tensor.view.shape != shape) {
+      refuse("{} has shape [{}]; with q [{}], k [{}] and head dims {} and {} it must be [{}]", tensor.name,
+             join(tensor.view.shape), join(tensors_[0].view.shape), join(tensors_[1].view.shape), variant_.head_dim,
+             variant_.head_dim_v, join(shape));
+    }
+    if (tensor.role == Role::output && !tensor.empty()) check_no_overlap(tensor);
+    if (tensor.form == Form::bias) check_bias_gradient(tensor);
+  }
+
+ private:
+  Dims scores() const { return {batch_, heads_, queries_, keys_}; }
+
+  Dims shape_for(const NamedTensor& tensor) const {
+    const auto batched = [&](bool packed, std::int64_t rows, std::int64_t heads) {
+      const std::int64_t columns = variant_.columns(tensor.name);
+      return packed ? Dims{rows, heads, columns} : Dims{batch_, rows, heads, columns};
+    };
+    switch (tensor.form) {
+      case Form::queries:
+      case Form::outputs: return batched(packed_queries_, queries_, heads_);
+      case Form::keys:
+      case Form::values: return batched(packed_keys_, keys_, kv_heads_);
+      case Form::rows: return packed_queries_ ? Dims{heads_, queries_} : Dims{batch_, heads_, queries_};
+      case Form::boundaries: return {batch_ + 1};
+      case Form::lengths: return {batch_};
+      case Form::bias: return find(tensors_, "bias")->view.shape;
+      case Form::heads: return {heads_};
+      default: return {1};
+    }
+  }
+
+  void check_type(const NamedTensor& tensor) const {
+    std::array allowed{DType::f32, DType::f32};
+    if (tensor.is_matrix()) allowed.fill(variant_.dtype);
+    if (tensor.form == Form::boundaries || tensor.form == Form::lengths) allowed = {DType::i32, DType::i64};
+    if (tensor.form == Form::bias) allowed[0] = variant_.dtype;
+    if (tensor.form == Form::bias && tensor.role == Role::output) allowed.fill(find(tensors_, "bias")->view.dtype);
+    if (tensor.form == Form::mask) allowed.fill(DType::boolean);
+    if (tensor.form == Form::counter) allowed.fill(DType::i64);
+    if (tensor.view.dtype == allowed[0] || tensor.view.dtype == allowed[1]) return;
+    refuse("{} is {}; it must be {}{}", tensor.name, name(tensor.view.dtype), name(allowed[0]),
+           allowed[0] == allowed[1] ? "" : fmt::format(" or {}", name(allowed[1])));
+  }
+
+  // The host doesn't know the lengths of packed sequences.
+  void check_broadcast(const NamedTensor& tensor) const {
+    const bool slopes = tensor.form == Form::slopes;
+    const Dims whole = slopes ? Dims{1, 1, batch_, heads_} : scores();
+    bool fits = tensor.view.shape.rank() <= (slopes ? 2 : 4);
+    for (int axis = 0; axis < 4; ++axis) {
+      const bool open = !slopes && ((axis == 2 && packed_queries_) || (axis == 3 && packed_keys_));
+      fits &= open || tensor.length(axis) == 1 || tensor.length(axis) == whole[axis];
+    }
+    if (!fits)
+      refuse("{} has shape [{}]; it must broadcast to [{}]", tensor.name, join(tensor.view.shape),
+             join(std::span(whole).last(slopes ? 2 : 4)));
+  }
+
+  void check_bias_gradient(const NamedTensor& tensor) const {
+    if (tensor.length(0) * tensor.length(1) > max_gradient_rows / std::max<std::int64_t>(tensor.length(2), 1)) {
+      refuse("{} has shape [{}]; it can have at most 2^30 rows", tensor.name, join(tensor.view.shape));
+    }
+    for (int axis = 0; axis < 4 && variant_.deterministic; ++axis) {
+      if (tensor.length(axis) == 1 && scores()[axis] > 1) {
+        refuse(
+            "the gradient of a broadcast bias is added up with atomics, so it can't be deterministic; expand the bias "
+            "to [{}], or leave out {}",
+            join(scores()), tensor.name);
+      }
+    }
+  }
+
+  CallTensors tensors_;
+  const attention::Variant& variant_;
+  bool packed_queries_, packed_keys_;
+  std::int64_t batch_, queries_, heads_, keys_, kv_heads_;
+};
+
+void check_class(const NamedTensor& tensor, CallTensors all, const attention::Variant& variant) {
+  const TensorClass given = classify(tensor, all);
+  const TensorClass planned =
+      tensor.is_matrix() ? TensorClass{variant.dtype, variant.is_aligned(tensor.name) ? Strides::aligned : Strides::any}
+                         : variant.tensors.find(tensor.name)->second;
+  if (planned.strides == Strides::aligned && given.strides != Strides::aligned) {
+    refuse(
+        "{} starts at {} with strides [{}], but this plan needs contiguous rows at multiples of 16 bytes; compile one "
+        "for classify(tensors)",
+        tensor.name, tensor.view.data, join(tensor.view.strides));
+  }
+  if (given.dtype != planned.dtype || (planned.one_row && !given.one_row)) {
+    refuse("{} is {} of shape [{}], unlike the one that this plan was made for; compile one for classify(tensors)",
+           tensor.name, name(given.dtype), join(tensor.view.shape));
+  }
+}
+
+}  // namespace
+
+void validate(CallTensors tensors, const attention::Variant& variant) {
+  const auto absent = [](const NamedTensor& tensor) {
+    return tensor.presence != Presence::required && !tensor.view.given() && tensor.view.data == nullptr;
+  };
+  for (const NamedTensor& tensor : tensors) {
+    if (!absent(tensor)) check_memory(tensor);
+    if (tensor.presence != Presence::extra) continue;
+    if (!absent(tensor) && !tensor.view.given())
+      refuse("{} has data but no shape; a single number has shape [1]", tensor.name);
+    if (variant.has(tensor.name) == absent(tensor)) {
+      refuse("this plan was made {} {}; compile one for classify(tensors)", absent(tensor) ? "with" : "without",
+             tensor.name);
+    }
+  }
+  const Checker checker(tensors, variant);
+  for (const NamedTensor& tensor : tensors.first(2)) checker.check_rank(tensor);
+  checker.check_sizes();
+  for (const NamedTensor& tensor : tensors) {
+    if (absent(tensor)) continue;
+    checker.check(tensor);
+    if (tensor.form != Form::rows) check_class(tensor, tensors, variant);
+  }
+}
+
+}  // namespace attnjit::plan

@@ -1,0 +1,181 @@
+// Random combinations of features, shapes and schedules, each drawn from its number alone.
+#include <atomic>
+#include <random>
+#include <thread>
+
+#include <fmt/core.h>
+
+#include "harness/attention.hpp"
+#include "harness/catch.hpp"
+#include "support/log.hpp"
+
+namespace attnjit::test {
+namespace {
+
+using tools::HostTensor;
+
+class Draw {
+ public:
+  Draw(int number, bool specialised) : generator_(number), specialised_(specialised) {
+    draw_config();
+    draw_tensors();
+    if (one_in(2)) draw_schedule();
+  }
+
+  Config config;
+  tools::HostTensors inputs;
+  RunOptions options;
+
+ private:
+  template <class Choice>
+  Choice pick(std::initializer_list<Choice> choices) {
+    return choices.begin()[generator_() % choices.size()];
+  }
+  bool one_in(int count) { return generator_() % count == 0; }
+  int up_to(std::int64_t most) { return static_cast<int>(generator_() % (most + 1)); }
+
+  int head_dim() {
+    if (one_in(2)) return pick({64, 128});
+    const int any = 1 + up_to(pick({63, 255, 255, 511}));
+    return specialised_ || one_in(2) ? (any + 7) / 8 * 8 : any;
+  }
+
+  void draw_config() {
+    config.dtype = !specialised_ && one_in(4) ? DType::f32 : pick({DType::f16, DType::bf16});
+    config.head_dim = head_dim();
+    if (one_in(4)) config.head_dim_v = head_dim();
+    config.mask = {.causal = one_in(2), .align = one_in(4) ? Align::top_left : Align::bottom_right};
+    if (one_in(3)) config.mask.window = {pick({-1, 0, 17, 140, 1 << 30}), pick({-1, 0, 9, 70})};
+    if (one_in(6)) config.mask.chunk = pick({7, 64, 100});
+    if (one_in(4)) config.softcap = pick({1.5F, 30.0F});
+    if (one_in(4)) config.dropout = pick({0.1F, 0.5F});
+    config.deterministic = one_in(4);
+    options = {.seed = generator_(), .offset = generator_()};
+  }
+
+  void draw_tensors() {
+    const int kv_heads = 1 + up_to(1);
+    // A bias needs rows of a multiple of 8 keys for TMA.
+    const auto length = [&] { return one_in(8) ? up_to(3) : up_to(280) & pick({-1, -8}); };
+    const tools::Shape shape{1 + up_to(2), kv_heads * (1 + up_to(2)), kv_heads, length(), length()};
+    inputs = random_inputs(config, shape, one_in(4) ? Pass::forward : Pass::backward);
+    const std::int64_t queries =
+        shape.queries * (draw_packing("cu_seqlens_q", shape.batch, shape.queries) ? shape.batch : 1);
+    const std::int64_t keys = shape.keys * (draw_packing("cu_seqlens_k", shape.batch, shape.keys) ? shape.batch : 1);
+    if (one_in(5)) inputs["seqlens_k"] = tensor_of(pick({DType::i32, DType::i64}), numbers(shape.batch, keys));
+
+    const auto broadcast = [&](DType dtype, bool may) {
+      Dims dims{shape.batch, shape.heads, queries, keys};
+      for (int axis = 0; axis < 4; ++axis) dims[axis] = may && one_in(axis == 3 ? 10 : 3) ? 1 : dims[axis];
+      return HostTensor::random(dtype, dims, generator_());
+    };
+    if (one_in(3)) inputs["bias"] = broadcast(one_in(3) ? DType::f32 : config.dtype, !config.deterministic);
+    if (one_in(6)) inputs["mask"] = mask_of(broadcast(DType::f32, true));
+    if (one_in(5)) inputs["alibi_slopes"] = slopes(one_in(2) ? Dims{shape.heads} : Dims{shape.batch, shape.heads});
+    if (one_in(4)) inputs["sinks"] = HostTensor::random(DType::f32, {shape.heads}, generator_());
+    if (one_in(6))
+      inputs["scale"] = tensor_of(DType::f32, {pick({-1.0F, 0.5F}) / std::sqrt(static_cast<float>(config.head_dim))});
+    if (config.dropout > 0 && one_in(2)) inputs[pick({"seed", "offset"})] = tensor_of(DType::i64, {-12345});
+    if (inputs.contains("do") && one_in(5)) {
+      const bool packed = inputs.contains("cu_seqlens_q");
+      inputs["dlse"] = HostTensor::random(
+          DType::f32, packed ? Dims{shape.heads, queries} : Dims{shape.batch, shape.heads, queries}, generator_());
+    }
+  }
+
+  std::vector<float> numbers(std::int64_t count, std::int64_t most) {
+    std::vector<float> values(count);
+    for (float& value : values) value = static_cast<float>(one_in(4) ? most : up_to(most));
+    return values;
+  }
+
+  bool draw_packing(const std::string& name, std::int64_t batch, std::int64_t rows) {
+    if (!(inputs.contains("cu_seqlens_q") ? !one_in(4) : one_in(name.ends_with('q') ? 3 : 10))) return false;
+    std::vector<float> boundaries = numbers(batch + 1, batch * rows);
+    std::ranges::sort(boundaries);
+    if (!one_in(4)) boundaries[0] = 0;
+    pack(inputs, name, boundaries);
+    return true;
+  }
+
+  static HostTensor mask_of(const HostTensor& noise) {
+    HostTensor mask(DType::boolean, noise.shape);
+    for (std::int64_t n = 0; n < mask.size(); ++n) mask.set(n, noise.get(n) > -0.5F ? 1 : 0);
+    return mask;
+  }
+
+  HostTensor slopes(const Dims& shape) {
+    HostTensor result(DType::f32, shape);
+    for (std::int64_t n = 0; n < result.size(); ++n) result.set(n, pick({0.05F, 0.01F, -0.002F}));
+    return result;
+  }
+
+  void draw_schedule() {
+    Schedule& schedule = config.schedule;
+    if (one_in(2)) schedule.block_m = pick({16, 32, 64, 64, 128, 192});
+    if (one_in(2)) schedule.block_n = pick({16, 48, 64, 64, 128});
+    if (one_in(3)) schedule.warps = pick({2, 4, 4, 8});
+    if (one_in(3)) schedule.stages = pick({1, 2, 3});
+    if (one_in(5)) schedule.block_d = 64;
+    if (inputs.contains("do") && one_in(2)) schedule.switches[pick({"split", "paired-warps"})] = one_in(2);
+  }
+
+  std::mt19937_64 generator_;
+  bool specialised_;
+};
+
+std::string what_is_wrong(const Backend& backend, const Draw& draw) {
+  const Config config = backend.configure(draw.config);
+  const tools::Workload workload(backend.device, config, draw.inputs, tools::AxisOrder::bshd, draw.options);
+  workload.launch();
+  std::string wrong;
+  for (const tools::Deviation& each : workload.check()) {
+    if (!each.acceptable()) wrong += fmt::format("{} is off by {:.3g}; ", each.name, each.error);
+  }
+  if (wrong.empty()) return wrong;
+  const bool backward = draw.inputs.contains("do");
+  const ProblemClass problem = backward ? classify(workload.backward_tensors()) : classify(workload.forward_tensors());
+  const std::string code =
+      generate(config, backward ? Pass::backward : Pass::forward, backend.device.info().target, problem).ir();
+  return wrong + code.substr(0, code.find('\n'));
+}
+
+// A schedule that is refused is left open instead. Gives nothing for floats that are too wide for the target.
+std::optional<std::string> try_draw(const Backend& backend, Draw draw) try {
+  return what_is_wrong(backend, draw);
+} catch (const UsageError& error) {
+  if (std::exchange(draw.config.schedule, {}) != Schedule{}) return try_draw(backend, draw);
+  const bool too_wide =
+      draw.config.dtype == DType::f32 && std::max(draw.config.head_dim, draw.config.head_dim_v.value_or(0)) > 256;
+  return too_wide ? std::nullopt : std::optional(error.what());
+} catch (const std::exception& error) {
+  return error.what();
+}
+
+}  // namespace
+
+BACKEND_TEST(combinations, "Random combinations of features, shapes and schedules are right", "[random]") {
+  const bool many = !backend.device.info().simulated || environment_flag("ATTNJIT_TEST_EXHAUSTIVE");
+  const int count = many ? 200 : 20;
+  std::vector<std::optional<std::string>> outcomes(count);
+  std::atomic<int> next = 0;
+  {
+    std::vector<std::jthread> threads(std::thread::hardware_concurrency());
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        for (int number = next++; number < count; number = next++)
+          outcomes[number] = try_draw(backend, {number, backend.kind == ScheduleKind::specialised});
+      });
+    }
+  }
+  for (int number = 0; number < count; ++number) {
+    INFO(backend.device.info().name << ' ' << name(backend.kind) << " draw " << number);
+    CHECK_THAT(outcomes[number].value_or("") + ".", Catch::Matchers::Equals("."));
+  }
+  const auto ran = std::ranges::count_if(outcomes, [](const auto& outcome) { return outcome.has_value(); });
+  fmt::print("{} {}: {} of {} draws ran; the rest were refused\n", backend.device.info().name, name(backend.kind), ran,
+             count);
+  CHECK(ran >= count * 9 / 10);
+}
+
+}  // namespace attnjit::test

@@ -1,0 +1,73 @@
+"""What a problem adds to plain attention: as attnjit is told it, and as the float64 check computes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import torch
+from grid import Shape
+
+
+@dataclass(frozen=True)
+class Variant:
+    dtype: torch.dtype = torch.bfloat16
+    window_left: int = -1
+    softcap: float = 0.0
+    dropout: float = 0.0
+    extras: dict[str, torch.Tensor] = field(default_factory=dict)
+    lengths: tuple[int, ...] = ()
+    """Cuts the only sequence into packed ones."""
+
+    def options(self, shape: Shape) -> dict[str, object]:
+        return {
+            "causal": shape.causal,
+            "window_left": self.window_left,
+            "softcap": self.softcap,
+            "dropout": self.dropout,
+        }
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        if not self.lengths:
+            return self.extras
+        boundaries = torch.tensor([0, *accumulate(self.lengths)], device="cuda", dtype=torch.int32)
+        return self.extras | {"cu_seqlens_q": boundaries, "cu_seqlens_k": boundaries}
+
+    @property
+    def tolerance(self) -> float:
+        """Each contender has its own dropout mask, so there the check only bounds the noise that dropout adds."""
+        return 2e-5 if self.dtype == torch.float32 else 8e-3 + 2 * float(self.dropout**0.5)
+
+    def visible(self, shape: Shape, rows: torch.Tensor) -> torch.Tensor:
+        """[rows, keys]"""
+        keys = torch.arange(shape.length, device="cuda")
+        distance = rows[:, None] - keys
+        visible = distance >= (0 if shape.causal else -shape.length)
+        if self.window_left >= 0:
+            visible &= distance <= self.window_left
+        if self.lengths:
+            sequence = torch.repeat_interleave(torch.tensor(self.lengths, device="cuda"))
+            visible &= sequence[rows, None] == sequence
+        return visible
+
+    def matmul_flops(self, shape: Shape) -> float:
+        if self.window_left < 0 and not self.lengths:
+            return shape.matmul_flops
+        pairs = int(self.visible(shape, torch.arange(shape.length, device="cuda")).sum())
+        return 2 * shape.batch * shape.heads * pairs * shape.head_dim
+
+    def weights(self, shape: Shape, scores: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """From the scaled [rows, heads, keys] scores of the last heads of the last sequence."""
+        heads = slice(-scores.shape[1], None)
+        if self.softcap:
+            scores = self.softcap * torch.tanh(scores / self.softcap)
+        if "alibi_slopes" in self.extras:
+            distance = (rows[:, None, None] - torch.arange(shape.length, device="cuda")).abs()
+            scores = scores - self.extras["alibi_slopes"][heads, None].double() * distance
+        if "bias" in self.extras:
+            scores = scores + self.extras["bias"][-1, heads, rows].transpose(0, 1)
+        scores = scores.masked_fill(~self.visible(shape, rows)[:, None], -torch.inf)
+        if "sinks" not in self.extras:
+            return scores.softmax(-1)
+        sinks = self.extras["sinks"][heads, None].expand(len(rows), -1, 1)
+        return torch.cat([scores, sinks], -1).softmax(-1)[..., :-1]

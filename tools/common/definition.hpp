@@ -1,0 +1,75 @@
+// What attention is, one score at a time and in float64. It shares no code with the kernels.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "attnjit/attnjit.hpp"
+
+namespace attnjit::tools {
+
+/// A call's tensors, in host memory and with any strides. Forward uses those that it has.
+using HostCall = BackwardTensors;
+using Index = std::array<std::int64_t, 4>;
+
+/// A tensor with fewer axes takes the last indices. Each is clamped, which also broadcasts.
+std::int64_t offset_of(const ConstTensor& tensor, const Index& index);
+double element(const ConstTensor& tensor, const Index& index);
+/// The length of an axis, likewise.
+std::int64_t length(const ConstTensor& tensor, int axis);
+
+std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter, std::uint64_t seed, int rounds);
+
+/// From `begin` up to but not including `end`.
+struct Interval {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  std::int64_t size() const { return std::max<std::int64_t>(end - begin, 0); }
+  bool contains(std::int64_t index) const { return begin <= index && index < end; }
+};
+
+/// Rows of the tensors. Those of a packed tensor that no sequence has make one with a `batch` of -1.
+struct Sequence {
+  std::int64_t batch = 0;
+  Interval queries;
+  Interval keys;
+  /// How many of the keys are in use.
+  std::int64_t length = 0;
+};
+
+struct Score {
+  /// -inf if it is hidden.
+  double logit = 0;
+  /// Its derivative with respect to q·k.
+  double slope = 0;
+  /// What dropout multiplies its weight by.
+  double kept = 1;
+};
+
+class Definition {
+ public:
+  Definition(const Config& config, const HostCall& call, const RunOptions& options);
+
+  std::vector<Sequence> sequences() const;
+  // Rows and keys count from the start of their sequence.
+  /// By position alone.
+  Interval keys_seen(const Sequence& sequence, std::int64_t row) const;
+  Score score(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key, double dot) const;
+  /// -inf if there is none.
+  double sink(const Sequence& sequence, std::int64_t head) const;
+
+  const Config& config;
+  const HostCall& call;
+
+ private:
+  std::int64_t position(const Sequence& sequence, std::int64_t row) const;
+  bool is_dropped(const Index& index) const;
+
+  double scale_;
+  std::uint64_t seed_;
+  std::uint64_t offset_;
+};
+
+}  // namespace attnjit::tools
