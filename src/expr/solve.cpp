@@ -97,9 +97,7 @@ class Solver {
 }  // namespace
 
 Value Solution::contains(const Value& unknown) const {
-  if (!range.high) return range.low ? unknown >= select(holds, *range.low, far) : holds;
-  const Value below = unknown <= select(holds, *range.high, -far);
-  return range.low ? below & (unknown >= *range.low) : below;
+  return holds & (range.low ? unknown >= *range.low : true) & (range.high ? unknown <= *range.high : true);
 }
 
 Solution solve(const Expression& condition, const std::string& unknown, RangeAnalysis& others) {

@@ -24,6 +24,8 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   const bool wide = builder.target().has(ir::Feature::wide_mfma) && slab > square;
   const int lane_elements = (wide ? ir::chunk_bytes : 4) / element_bytes;
   const int rows = builder.target().lanes * lane_elements / slab;
+  // LLVM can see that this has 24 bits. A product of 32 would tie up a pair of registers.
+  const Value row_chunks = narrow(from.row_stride & GlobalMatrix::max_row_stride) / ir::chunk_bytes;
   const int row_warps = std::gcd(team.warps, extent.row / rows);
   const int slab_warps = std::gcd(team.warps / row_warps, extent.column / slab);
   const Point origin = position_of(team.warp, {{row_warps, {rows, 0}}, {slab_warps, {0, slab}}});
@@ -32,7 +34,7 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
     for (int down = 0; down < extent.row; down += row_warps * rows) {
       const Value row = origin.row + lane.row + down;
       const Value column = to.column_stored_at({row, lane.column});
-      const Value offset = lane.row * narrow(from.row_stride) + column * element_bytes;
+      const Value offset = lane.row * row_chunks * ir::chunk_bytes + column * element_bytes;
       const Value exists = checked ? within(first_row + row, from.rows) : true;
       for (int across = 0; across < extent.column; across += slab_warps * slab) {
         builder.load_to_shared(
@@ -120,11 +122,17 @@ void start_load(const Team& team, const ir::SharedAddress& to, const Value& from
   ir::Builder& builder = *team.builder;
   const bool by_warp = builder.target().has(ir::Feature::mfma);
   const int lane_bytes = by_warp ? 4 : ir::chunk_bytes;
+  const int warp_bytes = builder.target().lanes * lane_bytes;
   for (int done = 0; done < bytes; done += team.threads() * lane_bytes) {
     const Value offset = team.thread() * lane_bytes + done;
-    builder.in_lanes(offset < bytes, [&] {
-      if (!by_warp) return builder.copy_async(to + offset, from + offset);
-      builder.load_to_shared(to + (team.warp * builder.target().lanes * lane_bytes + done), from, offset, lane_bytes);
+    if (!by_warp) {
+      builder.in_lanes(offset < bytes, [&] { builder.copy_async(to + offset, from + offset); });
+      continue;
+    }
+    // What the warp shares takes no register from a lane.
+    const Value first = team.warp * warp_bytes + done;
+    builder.in_lanes(bytes % warp_bytes == 0 ? first < bytes : offset < bytes, [&] {
+      builder.load_to_shared(to + first, from + first, builder.lane() * lane_bytes, lane_bytes);
     });
   }
 }

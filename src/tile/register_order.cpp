@@ -14,15 +14,15 @@ int global_run(const RegisterTile& tile) {
 
 // Calls visit(byte offset, first register) for each run of a thread's registers that lie together.
 template <class Visit>
-void for_runs(const RegisterTile& tile, int run, Visit visit) {
-  const Value start = tile.team().thread() * (4 * run);
+void for_runs(const RegisterTile& tile, int run, const Value& thread, Visit visit) {
+  const Value start = thread * (4 * run);
   for (int first = 0; first < std::ssize(tile.registers()); first += run)
     visit(start + first * 4 * tile.team().threads(), first);
 }
 
 template <class Store>
-void store_runs(const RegisterTile& from, int run, Store store) {
-  for_runs(from, run, [&](const Value& offset, int first) {
+void store_runs(const RegisterTile& from, int run, const Value& thread, Store store) {
+  for_runs(from, run, thread, [&](const Value& offset, int first) {
     store(*from.team().builder, offset,
           std::vector<Value>(from.registers().begin() + first, from.registers().begin() + first + run));
   });
@@ -31,7 +31,7 @@ void store_runs(const RegisterTile& from, int run, Store store) {
 template <class Load>
 std::vector<Value> load_runs(const RegisterTile& like, int run, Load load) {
   std::vector<Value> values;
-  for_runs(like, run, [&](const Value& offset, int) {
+  for_runs(like, run, like.team().thread(), [&](const Value& offset, int) {
     std::ranges::copy(load(*like.team().builder, offset, 4 * run), std::back_inserter(values));
   });
   return values;
@@ -40,15 +40,16 @@ std::vector<Value> load_runs(const RegisterTile& like, int run, Load load) {
 }  // namespace
 
 void store_registers(const ir::SharedAddress& to, const RegisterTile& from) {
-  store_runs(from, widest, [&](ir::Builder& builder, const Value& offset, const auto& words) {
+  store_runs(from, widest, from.team().thread(), [&](ir::Builder& builder, const Value& offset, const auto& words) {
     builder.store_shared(to + offset, words);
   });
 }
 
 void store_registers(const Value& to, const RegisterTile& from) {
-  store_runs(from, global_run(from), [&](ir::Builder& builder, const Value& offset, const auto& words) {
-    builder.store_global(to + offset, words, 4 * global_run(from));
-  });
+  store_runs(from, global_run(from), from.team().thread(),
+             [&](ir::Builder& builder, const Value& offset, const auto& words) {
+               builder.store_global(to + offset, words, 4 * global_run(from));
+             });
 }
 
 std::vector<Value> load_registers(const RegisterTile& like, const ir::SharedAddress& from) {
@@ -64,9 +65,13 @@ std::vector<Value> load_registers(const RegisterTile& like, const Value& from) {
 }
 
 void add_registers_atomically(const Value& to, const RegisterTile& from) {
-  store_runs(from, global_run(from), [&](ir::Builder& builder, const Value& offset, const auto& words) {
-    builder.atomic_add(to + offset, words, from.dtype());
-  });
+  // An address's top bit is 0. Using it keeps LLVM from holding a lane's part of the address all through a loop, in two
+  // registers that backward lacks.
+  const Value zero = from.team().builder->target().has(ir::Feature::mfma) ? narrow(to >> 63) : 0;
+  store_runs(from, global_run(from), from.team().thread() ^ zero,
+             [&](ir::Builder& builder, const Value& offset, const auto& words) {
+               builder.atomic_add(to + offset, words, from.dtype());
+             });
 }
 
 }  // namespace attnjit::tile

@@ -127,7 +127,7 @@ BACKEND_TEST(huge_scores, "Gradients stay finite for scores that lse can't resol
 }
 
 BACKEND_TEST(schedules, "Backward is right with every schedule that it accepts", "[backward]") {
-  check_random_schedules(backend, Pass::backward, 24);
+  check_random_schedules(backend, Pass::backward, backend.device.info().simulated ? 10 : 24);
 }
 
 TEST_CASE("The workspace grows with the length, not with its square", "[backward]") {

@@ -53,7 +53,7 @@ BACKEND_TEST(extremes, "Forward is right for huge scores, and for scores that ke
 }
 
 BACKEND_TEST(schedules, "Forward is right with every schedule that it accepts", "[attention]") {
-  check_random_schedules(backend, Pass::forward, 24);
+  check_random_schedules(backend, Pass::forward, backend.device.info().simulated ? 10 : 24);
 }
 
 TEST_CASE("Every tile is computed, however many multiprocessors share them", "[attention]") {

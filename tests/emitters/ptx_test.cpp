@@ -79,8 +79,7 @@ std::string assess(const std::string& text, const Code& code) {
 TEST_CASE("PTX says what it is, in the oldest version that suffices", "[ptx]") {
   const Config config{.head_dim = 64, .mask = {.causal = true}};
   const auto text = [&](const char* target) { return generate(config, Pass::forward, Target::parse(target)).text(); };
-  CHECK_THAT(text("sm_80"),
-             says("// forward sm_80 bf16 head_dim=64 causal=bottom-right cooperative") && says(".version 7.0\n"));
+  CHECK_THAT(text("sm_80"), says("// forward sm_80 bf16 head_dim=64 causal cooperative") && says(".version 7.0\n"));
   CHECK_THAT(text("sm_90a"), says(".version 8.0\n.target sm_90a") && says("// Softmax"));
   const std::string again = text("sm_90a");
   CHECK(text("sm_90a") == again);

@@ -49,6 +49,7 @@ def _teraflops(contenders: dict[str, tuple[Problem, Contender]]) -> dict[str, fl
     for name, (problem, work) in contenders.items():
         problem.error(name, work())
     seconds = time_bursts({name: Burst(work) for name, (_, work) in contenders.items()})
+    torch.cuda.empty_cache()  # the graphs leave their pools behind
     return {name: problem.flops / 1e12 / seconds[name] for name, (problem, _) in contenders.items()}
 
 
