@@ -28,6 +28,8 @@ struct BackwardTensors {
   /// Optional. Each has the shape and the type of its input.
   Tensor dbias{};
   Tensor dsinks{};
+  /// The same for any floating ones of `extras.tensors`, by their names.
+  std::map<std::string, Tensor> gradients{};
 };
 
 ProblemClass classify(const BackwardTensors& tensors);

@@ -34,6 +34,9 @@ struct Mask {
   /// Unless it is 0, positions are cut into chunks of this many, and a query sees only its own.
   int chunk = 0;
 
+  /// The queries, and the keys, that an element of `Extras::block_mask` stands for.
+  int block_size = 128;
+
   auto operator<=>(const Mask&) const = default;
 };
 
@@ -80,6 +83,10 @@ struct Config {
   float softcap = 0;
   /// The probability that a weight is dropped, from 0 up to but not including 1. `RunOptions` has the seed.
   float dropout = 0;
+  /// What a score becomes after the softcap, such as "score + table[h, min(abs(q - kv), 31)]".
+  std::string score_function{};
+  /// A condition that a key must meet too, such as "kv <= q || kv < 40". See also expression.hpp.
+  std::string mask_function{};
 };
 
 enum class Strides : std::uint8_t {
@@ -102,6 +109,17 @@ struct TensorClass {
 
 using TensorClasses = std::map<std::string, TensorClass, std::less<>>;
 
+/// Of a tensor that the score or the mask function indexes.
+struct IndexedClass {
+  DType dtype = DType::f32;
+  int rank = 1;
+  bool has_gradient = false;
+
+  auto operator<=>(const IndexedClass&) const = default;
+};
+
+using IndexedClasses = std::map<std::string, IndexedClass, std::less<>>;
+
 /// The little that generated code assumes about its tensors. `classify` finds it, and a plan refuses tensors that are
 /// otherwise.
 struct ProblemClass {
@@ -111,6 +129,7 @@ struct ProblemClass {
   Length length = Length::long_rows;
   /// By name: the `Extras` that are given and their gradients, and any other tensor that isn't aligned.
   TensorClasses tensors{};
+  IndexedClasses indexed{};
 
   auto operator<=>(const ProblemClass&) const = default;
 };

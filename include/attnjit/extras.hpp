@@ -1,6 +1,9 @@
 // The optional inputs, which both passes take alike.
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "attnjit/tensor.hpp"
 
 namespace attnjit {
@@ -28,6 +31,11 @@ struct Extras {
   /// [1] in i64, added to those of `RunOptions`. A captured graph gets new masks by changing them.
   ConstTensor seed{};
   ConstTensor offset{};
+  /// Broadcast to [batch, heads, blocks of queries, blocks of keys]. A `BlockState` in i32; or boolean, where true is
+  /// `partial`. Hidden blocks are never loaded.
+  ConstTensor block_mask{};
+  /// Those that the score and mask functions index, by name: up to 8, of 1 to 4 axes and any type.
+  std::map<std::string, ConstTensor> tensors{};
 };
 
 }  // namespace attnjit

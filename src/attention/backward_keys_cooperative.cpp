@@ -16,7 +16,7 @@ class CooperativeKeys {
   CooperativeKeys(const KernelContext& context, const BackwardPass& pass)
       : builder_(context.builder),
         team_{&builder_, builder_.warp(), context.tiling.warps, tile::MatrixUnit::warp},
-        tiles_(context, pass, Blocks::one_per_tile),
+        tiles_(context, pass, Grid::one_per_tile),
         buffers_(context),
         state_(tiles_, buffers_, team_, handover(builder_)),
         owned_{{{context, "k"}, {context, "v"}}},
@@ -65,11 +65,11 @@ class CooperativeKeys {
         builder_, walk.steps(), tiling.stages, [&](const Value&, const Value& stage) { load_queries(ahead, stage); },
         [&](const Value& index, const Value& stage) {
           if (fused) builder_.when(index > 0, [&] { add_query_gradient(previous, index - 1); });
-          const KeyStep step{tile, walk.head(), walk.first_query(), 0, stage, values};
+          const KeyStep step{tile, walk.head(), walk.block(), 0, stage, values};
           state_.compute_score_gradients(step);
           if (fused) builder_.when(state_.holds_score_gradients(), [&] { state_.publish(index & 1); });
           state_.accumulate(step);
-          previous.set(walk.block_id());
+          previous.set(tiles_.query_blocks.id(step.head, step.queries.index));
           walk.advance();
         });
     if (!fused) return;
@@ -78,9 +78,12 @@ class CooperativeKeys {
   }
 
   void load_queries(const QueryWalk& walk, const Value& stage) const {
+    const Head head = walk.head();
+    const Block block = walk.block();
     for (const int side : {0, 1})
-      start_load(team_, buffers_.streamed(stage, side), streamed_[side][walk.head()], walk.first_query());
-    start_load(team_, buffers_.statistics(stage), tiles_.query_blocks.statistics(walk.block_id()),
+      start_load(team_, buffers_.streamed(stage, side), streamed_[side][head], block.first_row);
+    start_load(team_, buffers_.statistics(stage),
+               tiles_.query_blocks.statistics(tiles_.query_blocks.id(head, block.index)),
                QueryBlocks::statistics_bytes(tiles_.query_blocks.rows()));
     walk.advance();
   }

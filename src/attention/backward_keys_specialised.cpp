@@ -23,7 +23,7 @@ constexpr int loader_warps = 2;
 // What the producers and the consumers share.
 struct Pipeline {
   Pipeline(const KernelContext& context, const BackwardPass& pass)
-      : tiles(context, pass, Blocks::persistent),
+      : tiles(context, pass, Grid::persistent),
         buffers(context),
         owned_ring(context.builder, "K and V", buffers.plan.owned_stages, 1, context.tiling.warps),
         streamed_ring(context.builder, "Q and dO", context.tiling.stages, 1, context.tiling.warps),
@@ -79,15 +79,18 @@ void load_queries(const Pipeline& pipeline) {
     const KeyTile tile = pipeline.tiles.from_words(message);
     const QueryWalk walk(pipeline.tiles, tile);
     builder.repeat(walk.steps(), [&](const Value&) {
+      const Head head = walk.head();
+      const Block block = walk.block();
+      const QueryBlocks& blocks = pipeline.tiles.query_blocks;
       writer.fill(2 * shape.bytes() + statistics_bytes + pipeline.buffers.bias.bytes(),
                   [&](const Value& stage, const ir::SharedAddress& full) {
                     for (const int side : {0, 1}) {
-                      start_load(builder, pipeline.buffers.streamed(stage, side), tensors[side][walk.head()],
-                                 walk.first_query(), full);
+                      start_load(builder, pipeline.buffers.streamed(stage, side), tensors[side][head], block.first_row,
+                                 full);
                     }
                     builder.bulk_load(pipeline.buffers.statistics(stage),
-                                      pipeline.tiles.query_blocks.statistics(walk.block_id()), statistics_bytes, full);
-                    pipeline.buffers.bias.start_load(stage, walk.head(), {walk.first_query(), tile.first_key}, full);
+                                      blocks.statistics(blocks.id(head, block.index)), statistics_bytes, full);
+                    pipeline.buffers.bias.start_load(stage, head, {block.first_row, tile.first_key}, full);
                   });
       walk.advance();
     });
@@ -148,7 +151,7 @@ class Consumer {
   }
 
   void step(const KeyTile& tile, const QueryWalk& walk, bool with_query_gradient) const {
-    const KeyStep current{tile, walk.head(), walk.first_query(), owned_.stage(), streamed_.wait()};
+    const KeyStep current{tile, walk.head(), walk.block(), owned_.stage(), streamed_.wait()};
     state_.compute_score_gradients(current);
     builder_.when(Value(fused_) & state_.holds_score_gradients(), [&] {
       gradient_writer_.write([&](const Value& stage) {
@@ -163,7 +166,7 @@ class Consumer {
     if (query_gradient) finish_query_gradient(*query_gradient, 1);
     wait_for_matmuls(team_);
     streamed_.release();
-    previous_block_.set(walk.block_id());
+    previous_block_.set(pipeline_.tiles.query_blocks.id(current.head, current.queries.index));
     walk.advance();
   }
 

@@ -29,9 +29,10 @@ BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, 
   part_sums = program.workspace(widen(select(parts > 1, tiles * parts, 0)) * 2 *
                                 tile::bytes_in_register_order({tiling.block_n, variant.key_width}));
   if (variant.has("dsinks")) sink_terms = program.workspace(all_queries * sizes.heads * 4);
-  if (variant.has("dbias")) {
-    const auto shape = TensorArguments(program, "bias").shape;
-    tensor_sums["bias"] = program.workspace(widen(shape[0]) * shape[1] * shape[2] * shape[3] * 4);
+  for (const auto& [name, tensor] : variant.tensors) {
+    if (!variant.has("d" + name) || (name != "bias" && !name.starts_with("user"))) continue;
+    const auto shape = TensorArguments(program, name).shape;
+    tensor_sums[name] = program.workspace(widen(shape[0]) * shape[1] * shape[2] * shape[3] * 4);
   }
 }
 

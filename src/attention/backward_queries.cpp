@@ -32,7 +32,7 @@ Tiling preferred_tiling(const Variant& variant, ScheduleKind kind, const ir::Tar
   if (kind == ScheduleKind::cooperative)
     return {kind, 64, row_bytes <= 256 && !variant.has_tensor_gradients() ? 64 : 32, 4, 2};
   if (variant.has_tensor_gradients()) return {kind, 128, 32, 8, 2};
-  const bool lean = !variant.softcap && !variant.dropout && !variant.has("bias") && !variant.has("mask");
+  const bool lean = !variant.traits.nonlinear && !variant.has_heavy_scores();
   if (variant.key_width <= 128) return {kind, 128, lean ? 128 : 64, 8, 2};
   return {kind, 128, std::min(variant.key_width < 256 ? 64 : 48, lean ? 64 : 32), 8, 2};
 }
@@ -97,11 +97,11 @@ class QueryGradient {
   }
 
   // `release_values` is called once V has been read. The last product is still running when this returns.
-  void accumulate(const SharedTile& keys, const Value& first_key, const std::optional<SharedTile>& bias,
+  void accumulate(const SharedTile& keys, const Block& place, const std::optional<SharedTile>& bias,
                   const ir::Body& release_values) const {
     const KernelContext& context = tiles_.context;
     const auto block = [&](const RegisterTile& tile) {
-      return ScoreBlock{tile, tile_.head, {tile_.first_query, first_key}, query_axis, bias};
+      return ScoreBlock{tile, tile_.head, {tile_.first_query, place.first_row}, query_axis, bias, place.partial};
     };
     const auto weigh = [&](const std::optional<TensorTerms>& tensors) {
       recompute_weights(block(weights_), tiles_.features, keys.dtype(), [&] { return biases_; }, tensors);
@@ -138,7 +138,7 @@ void emit_cooperative(const KernelContext& context, const QueryGradient::Outputs
   ir::Builder& builder = context.builder;
   const Tiling& tiling = context.tiling;
   const tile::Team team{&builder, builder.warp(), tiling.warps, tile::MatrixUnit::warp};
-  const QueryTiles tiles(context, context.variant.key_width, Blocks::one_per_tile);
+  const QueryTiles tiles(context, context.variant.key_width, Grid::one_per_tile);
   const std::array<StridedTensor, 2> own{{{context, "q"}, {context, "do"}}};
   const StridedTensor k(context, "k");
   const StridedTensor v(context, "v");
@@ -152,15 +152,16 @@ void emit_cooperative(const KernelContext& context, const QueryGradient::Outputs
     const tile::LeftOperand queries = hold(team, resident.stage(0), own[0][tile.head], tile.first_query);
     const tile::LeftOperand dout = hold(team, resident.stage(1), own[1][tile.head], tile.first_query);
     const QueryGradient gradient(tiles, outputs, team, tile);
-    const BlockRange blocks = tiles.key_blocks(tile);
+    const Blocks blocks = tiles.key_blocks(tile);
     const auto load = [&](const Value& step, const Value& stage) {
-      start_load(team, keys.stage(stage), k[tile.kv_head()], blocks.first_row(step));
-      start_load(team, values.stage(stage), v[tile.kv_head()], blocks.first_row(step));
+      const Value first_key = blocks.at(step).first_row;
+      start_load(team, keys.stage(stage), k[tile.kv_head()], first_key);
+      start_load(team, values.stage(stage), v[tile.kv_head()], first_key);
     };
     tile::staged_loop(builder, blocks.count, tiling.stages, load, [&](const Value& step, const Value& stage) {
       gradient.start_scores(queries, keys.stage(stage));
       gradient.start_weight_gradients(dout, values.stage(stage));
-      gradient.accumulate(keys.stage(stage), blocks.first_row(step), std::nullopt, [] {});
+      gradient.accumulate(keys.stage(stage), blocks.at(step), std::nullopt, [] {});
     });
     gradient.store();
   });
@@ -177,13 +178,13 @@ void emit_specialised(const KernelContext& context, const QueryGradient::Outputs
     WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
       const QueryTile tile = pipeline.tiles.from_words(message);
       const QueryGradient gradient(pipeline.tiles, outputs, team, tile);
-      const BlockRange blocks = pipeline.tiles.key_blocks(tile);
+      const Blocks blocks = pipeline.tiles.key_blocks(tile);
       const Value stage = resident.wait();
       context.builder.repeat(blocks.count, [&](const Value& step) {
         const SharedTile key_tile = pipeline.keys.stage(keys.wait());
         gradient.start_scores(pipeline.resident(0, stage), key_tile);
         gradient.start_weight_gradients(pipeline.resident(1, stage), pipeline.values.stage(values.wait()));
-        gradient.accumulate(key_tile, blocks.first_row(step), pipeline.bias[keys.stage()], [&] {
+        gradient.accumulate(key_tile, blocks.at(step), pipeline.bias[keys.stage()], [&] {
           values.release();
           resident.give_back(step == blocks.count - 1);
         });

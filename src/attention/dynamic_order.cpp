@@ -33,14 +33,12 @@ Value tiles_of(const Sequences& sequences, const Sequence& sequence, const WorkS
 
 // A warp for each slot compares it with all the others.
 void build_table(const KernelContext& main, const WorkShape& shape, const Table& on_host) {
-  ir::Builder& builder = main.program.add_preparation(main.builder.name() + "_order", 1);
+  ir::Builder& builder = main.program.add_kernel_before(main.builder, main.builder.name() + "_order", 1);
   builder.set_blocks(select(shape.heads > 0, Sizes::on_host(main.program, main.variant).slots, 0));
   const Sequences sequences({main.program, builder, main.variant, main.tiling});
   const Table table = on_host.pass_to(builder);
   const int lanes = builder.target().lanes;
-  const auto cost = [&](const Sequence& sequence) {
-    return sequence.rows(shape.side == Side::queries ? Side::keys : Side::queries).count;
-  };
+  const auto cost = [&](const Sequence& sequence) { return sequence.rows(other(shape.side)).count; };
 
   builder.comment("Count the tiles that come before this sequence's");
   const Sequence own = sequences.in_slot(builder.block_index());
@@ -53,9 +51,7 @@ void build_table(const KernelContext& main, const WorkShape& shape, const Table&
     before.set(before + select(earlier, tiles, 0));
     total.set(total + tiles);
   });
-  for (int bit = 1; bit < lanes; bit *= 2) {
-    for (const Variable& sum : {before, total}) sum.set(sum + builder.shuffle_xor(sum, bit));
-  }
+  for (const Variable& sum : {before, total}) sum.set(sum_over_lanes(builder, sum));
 
   // Sequences that overlap have more tiles than there is room for.
   builder.store_global(table.counter(), {0, select(within(total, table.capacity), total, table.capacity)},
@@ -69,11 +65,11 @@ void build_table(const KernelContext& main, const WorkShape& shape, const Table&
 
 class DynamicOrder {
  public:
-  DynamicOrder(const Sequences& sequences, const WorkShape& shape, Blocks blocks)
+  DynamicOrder(const Sequences& sequences, const WorkShape& shape, Grid grid)
       : sequences_(sequences),
         builder_(sequences.context.builder),
         shape_(shape),
-        persistent_(blocks == Blocks::persistent) {
+        persistent_(grid == Grid::persistent) {
     const KernelContext& context = sequences.context;
     const Value capacity =
         TileNumbers(context.variant, Sizes::on_host(context.program, context.variant), shape.side, shape.tile_rows)
@@ -82,12 +78,12 @@ class DynamicOrder {
     build_table(context, shape, table);
 
     const Value multiprocessors = context.program.input("multiprocessors", ir::Type::i32);
-    const Value grid = persistent_ ? min(multiprocessors, capacity * shape.heads) : capacity * shape.heads;
-    builder_.set_blocks(grid);
+    const Value blocks = persistent_ ? min(multiprocessors, capacity * shape.heads) : capacity * shape.heads;
+    builder_.set_blocks(blocks);
     table_ = table.pass_to(builder_);
     heads_ = builder_.parameter("work_heads", shape.heads);
     section_tiles_ = builder_.parameter("section_tiles", multiprocessors);
-    blocks_ = builder_.parameter("blocks", grid);
+    blocks_ = builder_.parameter("blocks", blocks);
   }
 
   void operator()(const VisitItem& visit) const {
@@ -136,8 +132,8 @@ class DynamicOrder {
 
 }  // namespace
 
-WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Blocks blocks) {
-  return DynamicOrder(sequences, shape, blocks);
+WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Grid grid) {
+  return DynamicOrder(sequences, shape, grid);
 }
 
 }  // namespace attnjit::attention

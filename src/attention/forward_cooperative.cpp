@@ -21,7 +21,7 @@ class CooperativeForward {
         tiling_(context.tiling),
         dtype_(context.variant.dtype),
         team_{&builder_, builder_.warp(), tiling_.warps, tile::MatrixUnit::warp},
-        tiles_(context, context.variant.value_width, Blocks::one_per_tile),
+        tiles_(context, context.variant.value_width, Grid::one_per_tile),
         state_(tiles_, team_),
         q_(context, "q"),
         k_(context, "k"),
@@ -39,12 +39,12 @@ class CooperativeForward {
  private:
   void emit_tile(const QueryTile& tile) const {
     const int stages = tiling_.stages;
-    const BlockRange blocks = tiles_.key_blocks(tile);
+    const Blocks blocks = tiles_.key_blocks(tile);
     const tile::GlobalMatrix k = k_[tile.kv_head()];
     const tile::GlobalMatrix v = v_[tile.kv_head()].from_column(tile.first_column);
     const auto load = [&](const SharedTile& buffers, const tile::GlobalMatrix& from, const Value& step) {
       tile::start_group(builder_, step < blocks.count,
-                        [&] { start_load(team_, buffers.stage(step % stages), from, blocks.first_row(step)); });
+                        [&] { start_load(team_, buffers.stage(step % stages), from, blocks.at(step).first_row); });
     };
 
     builder_.comment("Load Q, and fill all buffers of K and V but one");
@@ -65,7 +65,7 @@ class CooperativeForward {
 
       wait_for_oldest_load();
       load(keys_, k, step + stages);
-      const ScoreBlock block = state_.block(tile, blocks.first_row(step));
+      const ScoreBlock block = state_.block(tile, blocks.at(step));
       state_.prepare_scores(block);
       state_.softmax.follow().apply(state_.output, ForwardState::query_axis);
       state_.weigh(block);

@@ -92,7 +92,7 @@ class Consumer {
     builder_.comment("A new tile: its first block of keys");
     const SharedTile queries = pipeline_.resident(0, queries_.wait());
     if (query_in_registers()) load(query_, queries);
-    const ScoreBlock block = compute_scores(tile, 0, with_last_product);
+    const ScoreBlock block = compute_scores(tile, pipeline_.tiles.key_blocks(tile), 0, with_last_product);
     state_.softmax.start();
     state_.weigh(block);
     if (with_last_product) finish_product();
@@ -101,9 +101,10 @@ class Consumer {
 
   void later_blocks(const QueryTile& tile) const {
     state_.output.fill(0.0F);
-    builder_.repeat(pipeline_.tiles.key_blocks(tile).count - 1, [&](const Value& earlier) {
+    const Blocks blocks = pipeline_.tiles.key_blocks(tile);
+    builder_.repeat(blocks.count - 1, [&](const Value& earlier) {
       builder_.comment("The main loop: a later block of keys");
-      const ScoreBlock block = compute_scores(tile, earlier + 1, true);
+      const ScoreBlock block = compute_scores(tile, blocks, earlier + 1, true);
       const Correction correction = state_.softmax.follow();
       state_.weigh(block);
       finish_product();
@@ -114,7 +115,7 @@ class Consumer {
   }
 
   // S = Q·Kᵀ, masked. With `and_product`, O += P·V for the block before is running when this returns.
-  ScoreBlock compute_scores(const QueryTile& tile, const Value& step, bool and_product) const {
+  ScoreBlock compute_scores(const QueryTile& tile, const Blocks& blocks, const Value& step, bool and_product) const {
     const SharedTile keys = pipeline_.keys.stage(keys_.wait());
     if (and_product) turns_.wait_for_turn();
     matmul(state_.scores, query_in_registers() ? tile::LeftOperand(query_) : pipeline_.resident(0, queries_.stage()),
@@ -123,9 +124,8 @@ class Consumer {
       start_product();
       turns_.pass_turn();
     }
+    ScoreBlock block = state_.block(tile, blocks.at(step));
     wait_for_matmuls(team_, and_product ? 1 : 0);
-    const BlockRange blocks = pipeline_.tiles.key_blocks(tile);
-    ScoreBlock block = state_.block(tile, blocks.first_row(step));
     block.bias = pipeline_.bias[keys_.stage()];
     if (!block.bias) keys_.release();
     if (!query_in_registers()) queries_.give_back(step == blocks.count - 1);

@@ -13,8 +13,8 @@ class ForwardState {
   ForwardState(const QueryTiles& tiles, const tile::Team& team);
 
   /// `scores`, as the block at this place.
-  ScoreBlock block(const QueryTile& tile, const Value& first_key) const {
-    return {scores, tile.head, {tile.first_query, first_key}, query_axis};
+  ScoreBlock block(const QueryTile& tile, const Block& keys) const {
+    return {scores, tile.head, {tile.first_query, keys.first_row}, query_axis, std::nullopt, keys.partial};
   }
   /// Turns q·k into masked scores, and has the softmax measure them.
   void prepare_scores(const ScoreBlock& block) const;

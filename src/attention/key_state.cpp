@@ -84,7 +84,12 @@ RegisterTile KeyState::start_product(const KeyStep& step, const Value& side) con
 }
 
 ScoreBlock KeyState::block(const RegisterTile& tile, const KeyStep& step) const {
-  return {tile, step.head, {step.first_query, step.tile.first_key}, query_axis, buffers_.bias[step.stage]};
+  return {tile,
+          step.head,
+          {step.queries.first_row, step.tile.first_key},
+          query_axis,
+          buffers_.bias[step.stage],
+          step.queries.partial};
 }
 
 RegisterTile KeyState::to_weights(const RegisterTile& scores, const KeyStep& step) const {

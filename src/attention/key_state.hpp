@@ -24,7 +24,7 @@ struct Handover {
 struct KeyStep {
   const KeyTile& tile;
   Head head;
-  Value first_query;
+  Block queries;
   Value owned_stage;
   Value stage;
   /// V, if it isn't in its stage.

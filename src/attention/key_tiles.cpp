@@ -2,10 +2,11 @@
 
 namespace attnjit::attention {
 
-KeyTiles::KeyTiles(const KernelContext& context, const BackwardPass& pass, Blocks blocks)
+KeyTiles::KeyTiles(const KernelContext& context, const BackwardPass& pass, Grid grid)
     : context(context),
       sequences(context),
       features(context),
+      lists(context, Side::keys),
       query_blocks(context, pass),
       part_sums(context, pass),
       heads_per_part(context.builder.parameter("heads_per_part", pass.heads_per_part)),
@@ -13,7 +14,7 @@ KeyTiles::KeyTiles(const KernelContext& context, const BackwardPass& pass, Block
       order_(order_work(sequences,
                         {Side::keys, context.tiling.block_n, pass.sizes.kv_heads * pass.parts * slices_,
                          context.variant.is_uneven() && !context.tiling.uses(switches::dynamic_order)},
-                        blocks)) {}
+                        grid)) {}
 
 KeyTile KeyTiles::tile_of(const Head& kv_head, const Value& piece, const Value& first_key) const {
   return slices_ > 1 ? KeyTile{kv_head, 0, first_key, piece * context.tiling.block_d}
@@ -41,19 +42,17 @@ KeyTile KeyTiles::from_words(std::span<const Value> words) const {
 }
 
 QueryWalk::QueryWalk(const KeyTiles& tiles, const KeyTile& tile)
-    : blocks_(tiles.query_blocks),
-      sequence_(tile.kv_head.sequence),
-      range_(tiles.features.visibility.query_blocks(sequence_, {tile.first_key, tiles.context.tiling.block_n},
-                                                    blocks_.rows())),
+    : sequence_(tile.kv_head.sequence),
+      blocks_(tiles.lists.of(tile.kv_head, tile.first_key)),
       first_head_(tile.kv_head.index * tiles.sequences.sizes.group + tile.part * tiles.heads_per_part),
       heads_(min(tiles.heads_per_part, tiles.sequences.sizes.group - tile.part * tiles.heads_per_part)),
       head_(tiles.context.builder, first_head_),
-      block_(tiles.context.builder, range_.last) {}
+      step_(tiles.context.builder, Value(0)) {}
 
 void QueryWalk::advance() const {
   const Value next = head_ + 1;
   const Value wraps = next == first_head_ + heads_;
-  block_.set(block_ - select(wraps, 1, 0));
+  step_.set(step_ + select(wraps, 1, 0));
   head_.set(select(wraps, first_head_, next));
 }
 

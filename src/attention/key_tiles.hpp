@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/backward_pass.hpp"
+#include "attention/block_lists.hpp"
 #include "attention/features.hpp"
 #include "attention/work_order.hpp"
 
@@ -19,7 +20,7 @@ struct KeyTile {
 /// The arguments and features that every warp of such a kernel shares.
 class KeyTiles {
  public:
-  KeyTiles(const KernelContext& context, const BackwardPass& pass, Blocks blocks);
+  KeyTiles(const KernelContext& context, const BackwardPass& pass, Grid grid);
 
   void for_each_tile(const std::function<void(const KeyTile&)>& body) const;
 
@@ -31,6 +32,7 @@ class KeyTiles {
   KernelContext context;
   Sequences sequences;
   Features features;
+  BlockLists lists;
   QueryBlocks query_blocks;
   PartSums part_sums;
   Value heads_per_part;
@@ -50,20 +52,19 @@ class QueryWalk {
   QueryWalk(const KeyTiles& tiles, const KeyTile& tile);
 
   /// May be zero.
-  Value steps() const { return heads_ * range_.count; }
+  Value steps() const { return heads_ * blocks_.count; }
   Head head() const { return {sequence_, head_}; }
-  Value first_query() const { return block_ * blocks_.rows(); }
-  Value block_id() const { return blocks_.id(head(), block_); }
+  /// Asking may read memory.
+  Block block() const { return blocks_.at(step_); }
   void advance() const;
 
  private:
-  const QueryBlocks& blocks_;
   Sequence sequence_;
-  BlockRange range_;
+  Blocks blocks_;
   Value first_head_;
   Value heads_;
   Variable head_;
-  Variable block_;
+  Variable step_;
 };
 
 }  // namespace attnjit::attention

@@ -21,7 +21,7 @@ int value_columns(const Variant& variant, const Tiling& tiling, Pass pass) {
 }  // namespace
 
 QueryPipeline::QueryPipeline(const KernelContext& context, Pass pass, int resident_stages)
-    : tiles(context, context.variant.value_width, Blocks::persistent),
+    : tiles(context, context.variant.value_width, Grid::persistent),
       resident_names(resident_in(pass)),
       resident_tiles(context.builder, resident_names.size() == 1 ? "Q" : "Q and dO",
                      {context.tiling.block_m, context.variant.key_width}, context.variant.dtype,
@@ -94,15 +94,16 @@ void QueryPipeline::load_key_blocks(const std::string& name, const tile::Ring& r
   const tile::RingWriter writer(ring);
   WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
     const QueryTile tile = tiles.from_words(message);
-    const BlockRange blocks = tiles.key_blocks(tile);
+    const Blocks blocks = tiles.key_blocks(tile);
     const bool is_keys = &stages == &keys;
     const bool is_slice = !is_keys && stages.extent().column < tiles.context.variant.value_width;
     const tile::MappedMatrix matrix = tensor[tile.kv_head()].from_column(is_slice ? tile.first_column : 0);
     builder.repeat(blocks.count, [&](const Value& step) {
+      const Value first_key = blocks.at(step).first_row;
       writer.fill(stages.bytes() + (is_keys ? bias.bytes() : 0),
                   [&](const Value& stage, const ir::SharedAddress& full) {
-                    start_load(builder, stages.stage(stage), matrix, blocks.first_row(step), full);
-                    if (is_keys) bias.start_load(stage, tile.head, {tile.first_query, blocks.first_row(step)}, full);
+                    start_load(builder, stages.stage(stage), matrix, first_key, full);
+                    if (is_keys) bias.start_load(stage, tile.head, {tile.first_query, first_key}, full);
                   });
     });
   });

@@ -1,6 +1,7 @@
 // Work that is cut along the queries: a block takes a tile of them, and walks the keys that they see.
 #pragma once
 
+#include "attention/block_lists.hpp"
 #include "attention/features.hpp"
 #include "attention/work_order.hpp"
 
@@ -20,10 +21,10 @@ struct QueryTile {
 class QueryTiles {
  public:
   /// `width` is that of the output, which the tiling may cut into slices.
-  QueryTiles(const KernelContext& context, int width, Blocks blocks);
+  QueryTiles(const KernelContext& context, int width, Grid grid);
 
   void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
-  BlockRange key_blocks(const QueryTile& tile) const;
+  Blocks key_blocks(const QueryTile& tile) const { return lists_.of(tile.head, tile.first_query); }
 
   // A tile as words, for one warp to tell others.
   int word_count() const { return sequences.word_count() + (slices_ > 1 ? 4 : 3); }
@@ -35,6 +36,7 @@ class QueryTiles {
   Features features;
 
  private:
+  BlockLists lists_;
   int slices_;
   WorkOrder order_;
 };

@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "attention/user_functions.hpp"
 #include "tile/shared_copy.hpp"
 
 namespace attnjit::attention {
@@ -32,7 +33,9 @@ ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
     score_ = score_ * scale;
   }
   // A very low bias would overflow if it were divided by the factor.
-  if (variant.has("bias")) score_ = score_ * builder.parameter("early_factor", std::exchange(factor, 1.0F));
+  if (variant.has("bias") || !variant.score_function.empty())
+    score_ = score_ * builder.parameter("early_factor", std::exchange(factor, 1.0F));
+  score_ = user_score(variant, score_);
   if (variant.has("alibi_slopes")) {
     const Expression slope = Expression::load("alibi_slopes", expr::Type::real, {terms_.b, terms_.h});
     score_ = score_ - slope * builder.parameter("inverse_factor", reciprocal(factor)) * abs(terms_.q - terms_.kv);

@@ -1,4 +1,4 @@
-// From q·k to the logits that the softmax sees: scale, softcap, ALiBi and bias, as one expression.
+// From q·k to the logits that the softmax sees: scale, softcap, the user's function, ALiBi and bias, as one expression.
 #pragma once
 
 #include "attention/terms.hpp"

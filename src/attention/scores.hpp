@@ -32,6 +32,8 @@ struct ScoreBlock {
   tile::Axis query_axis = tile::Axis::row;
   /// The block's part of the bias, with a row for each query, if the schedule has loaded it.
   std::optional<tile::SharedTile> bias{};
+  /// Whether it needs masking, if that is known already.
+  std::optional<Value> partial{};
 
   Span queries() const { return {corner.query, along(query_axis, tile.layout().extent)}; }
   Span keys() const { return {corner.key, along(other(query_axis), tile.layout().extent)}; }

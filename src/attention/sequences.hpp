@@ -12,6 +12,8 @@ namespace attnjit::attention {
 
 enum class Side : std::uint8_t { queries, keys };
 
+inline Side other(Side side) { return side == Side::queries ? Side::keys : Side::queries; }
+
 /// The name of the tensor that packs this side.
 inline const char* boundaries_of(Side side) { return side == Side::queries ? "cu_seqlens_q" : "cu_seqlens_k"; }
 inline bool is_packed(const Variant& variant, Side side) { return variant.has(boundaries_of(side)); }

@@ -17,11 +17,6 @@ Value term_address(const KernelContext& context, const BackwardPass& pass, const
          (head * builder.parameter("all_queries", pass.all_queries) + index) * 4;
 }
 
-Value sum_over_lanes(ir::Builder& builder, Value value) {
-  for (int bit = 1; bit < builder.target().lanes; bit *= 2) value = value + builder.shuffle_xor(value, bit);
-  return value;
-}
-
 }  // namespace
 
 Normaliser with_sink(const KernelContext& context, const Head& head, const Normaliser& row) {

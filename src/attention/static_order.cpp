@@ -21,7 +21,7 @@ Value common_power_of_two(const Value& number, int power) {
 
 class StaticOrder {
  public:
-  StaticOrder(const Sequences& sequences, const WorkShape& shape, Blocks blocks);
+  StaticOrder(const Sequences& sequences, const WorkShape& shape, Grid grid);
 
   void operator()(const VisitItem& body) const;
 
@@ -55,8 +55,8 @@ class StaticOrder {
   Value rounds_;
 };
 
-StaticOrder::StaticOrder(const Sequences& sequences, const WorkShape& shape, Blocks blocks)
-    : sequences_(sequences), builder_(&sequences.context.builder), persistent_(blocks == Blocks::persistent) {
+StaticOrder::StaticOrder(const Sequences& sequences, const WorkShape& shape, Grid grid)
+    : sequences_(sequences), builder_(&sequences.context.builder), persistent_(grid == Grid::persistent) {
   const KernelContext& context = sequences.context;
   const Sizes sizes = Sizes::on_host(context.program, context.variant);
   const Value tiles_per_head = ceil_div(sizes.rows(shape.side), shape.tile_rows);
@@ -114,8 +114,8 @@ WorkItem StaticOrder::item(const Slot& slot) const {
 
 }  // namespace
 
-WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Blocks blocks) {
-  return StaticOrder(sequences, shape, blocks);
+WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Grid grid) {
+  return StaticOrder(sequences, shape, grid);
 }
 
 }  // namespace attnjit::attention

@@ -47,12 +47,27 @@ void TensorGradients::add(const std::vector<std::pair<Value, Value>>& terms) con
     const auto [entry, is_new] = sums.emplace(term.first.operand(), term);
     if (!is_new) entry->second.second = entry->second.second + term.second;
   }
+  ir::Builder& builder = context_.builder;
   // Hidden scores add nothing, and many of them would meet at a clamped index.
+  const auto add_term = [&](const Value& address, const Value& term, const Value& wanted) {
+    builder.in_lanes(enabled_ & wanted & (term != 0), [&] { builder.atomic_add(address, {term}); });
+  };
+  const auto add_each = [&] {
+    for (const auto& entry : sums) add_term(entry.second.first, entry.second.second, true);
+  };
+  if (sums.empty() || context_.variant.indexed.empty()) return add_each();
+
+  // Far from the diagonal, a whole block reads one element of a table. So many atomics to one address would queue up.
+  const Value first = terms[0].first;
+  const Value common = concatenate(builder.broadcast(narrow(first)), builder.broadcast(narrow(first >> 32)));
+  Value scattered = false;
+  Value total = 0.0F;
   for (const auto& entry : sums) {
-    const std::pair<Value, Value>& sum = entry.second;
-    context_.builder.in_lanes(enabled_ & (sum.second != 0),
-                              [&] { context_.builder.atomic_add(sum.first, {sum.second}); });
+    scattered = scattered | (entry.second.first != common);
+    total = total + entry.second.second;
   }
+  builder.when(builder.any(scattered), add_each,
+               [&] { add_term(common, sum_over_lanes(builder, total), builder.lane() == 0); });
 }
 
 void build_clear_tensor_sums(const BackwardPass& pass) {

@@ -49,7 +49,7 @@ tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
 MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box, Access access)
     : arguments_(context, name), side_(side_of(name)), access_(access), ragged_(is_ragged(context.variant, name)) {
   const TensorArguments host(context.program, name);
-  // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `Visibility::key_blocks`.
+  // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `BlockLists`.
   const auto size = [&](int axis) { return max(host.shape[axis], 1); };
   ir::TensorMap<Value> map{.address = host.data,
                            .sizes = {context.variant.columns(name), size(row_axis), size(head_axis), size(batch_axis)},

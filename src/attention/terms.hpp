@@ -19,7 +19,8 @@ struct Terms {
   Expression q = integer("q");
   Expression row = integer("row");
   Expression kv = integer("kv");
-  /// How many keys the sequence has.
+  /// How many the sequence has.
+  Expression queries = integer("queries");
   Expression keys = integer("keys");
 
   /// The bias's or the mask tensor's element for a score.
@@ -29,7 +30,10 @@ struct Terms {
 };
 
 inline expr::Variables variables_of(const Head& head) {
-  return {{"b", head.sequence.batch}, {"h", head.index}, {"keys", head.sequence.keys.count}};
+  return {{"b", head.sequence.batch},
+          {"h", head.index},
+          {"queries", head.sequence.queries.count},
+          {"keys", head.sequence.keys.count}};
 }
 
 inline expr::Variables variables_of(const Head& head, const Position& at) {

@@ -1,6 +1,7 @@
 // Everything that shapes a kernel's code: what it computes, and how it is tiled.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <map>
 #include <string>
@@ -9,7 +10,22 @@
 
 namespace attnjit::attention {
 
+/// What follows from a variant's score and mask functions.
+struct Traits {
+  /// The score's slope varies.
+  bool nonlinear = false;
+  /// They read tensors by position.
+  bool gathers = false;
+  /// Only a search finds the blocks to visit.
+  bool listed = false;
+  /// The mask function reads h.
+  bool mask_by_head = false;
+
+  auto operator<=>(const Traits&) const = default;
+};
+
 struct Variant {
+  Pass pass = Pass::forward;
   DType dtype = DType::bf16;
   int head_dim = 0;
   int head_dim_v = 0;
@@ -30,9 +46,18 @@ struct Variant {
   /// Only set for backward. Forward always is.
   bool deterministic = false;
 
-  /// As in `ProblemClass`.
+  std::string score_function{};
+  std::string mask_function{};
+
+  /// As in `ProblemClass`, but `tensors` also has the indexed ones, each as its `indexed_name`.
   Strides strides = Strides::aligned;
   TensorClasses tensors{};
+  IndexedClasses indexed{};
+  /// Not set until code is generated.
+  Traits traits{};
+
+  static constexpr std::size_t max_indexed = 8;
+  static std::string indexed_name(std::size_t index) { return "user" + std::to_string(index); }
 
   /// Of an optional tensor.
   bool has(std::string_view tensor) const { return tensors.contains(tensor); }
@@ -46,9 +71,13 @@ struct Variant {
            (found == tensors.end() ? strides : found->second.strides) == Strides::aligned;
   }
   /// Whether tiles differ in how many blocks they visit.
-  bool is_uneven() const { return causal || window_left || window_right || chunk; }
+  bool is_uneven() const { return causal || window_left || window_right || chunk || !mask_function.empty(); }
+  /// Whether scores take more registers than their own: for random bits, or for loads.
+  bool has_heavy_scores() const { return dropout || has("bias") || traits.gathers; }
   /// Whether the score function has a tensor whose gradient is wanted.
-  bool has_tensor_gradients() const { return has("dbias"); }
+  bool has_tensor_gradients() const {
+    return has("dbias") || std::ranges::any_of(indexed, [](const auto& entry) { return entry.second.has_gradient; });
+  }
 
   auto operator<=>(const Variant&) const = default;
 };
@@ -76,7 +105,7 @@ constexpr const char* overlap_tiles = "overlap-tiles";
 /// Warpgroups take turns at the matrix units.
 constexpr const char* ping_pong = "ping-pong";
 
-/// Blocks draw their tiles of keys with a counter, a head at a time.
+/// Blocks draw their tiles with a counter, a head at a time.
 constexpr const char* dynamic_order = "dynamic-order";
 /// Compute dQ in a kernel of its own, instead of adding it up with atomics in the kernel for dK and dV.
 constexpr const char* split = "split";

@@ -6,27 +6,33 @@
 
 namespace attnjit::attention {
 
-/// Blocks of queries or of keys, visited last first.
+/// Consecutive blocks of queries or of keys. If there are none, `last` means nothing.
 struct BlockRange {
   Value last;
   Value count;
-  int size = 0;
-
-  Value first_row(const Value& step) const { return (last - step) * size; }
 };
 
 class Visibility {
  public:
   explicit Visibility(const KernelContext& context);
 
-  /// There is always at least one, so that pipelines need no empty case. Queries that see nothing get a block wholly
-  /// beyond the keys, which reads as zeros and is masked.
+  // Blocks outside these are hidden. The second is for all heads.
   BlockRange key_blocks(const Head& head, const Span& queries, int block_size) const;
-  /// There may be none.
   BlockRange query_blocks(const Sequence& sequence, const Span& keys, int block_size) const;
+
+  /// Whether some of a rectangle may be visible, and whether all of it surely is.
+  struct Verdict {
+    Value some;
+    Value all;
+  };
+  /// A block mask can overrule the user's function and mask tensor, but not the rest.
+  enum class Part : std::uint8_t { whole, outside_block_mask, within_block_mask };
+  Verdict verdict(const Head& head, const Position& first, const Position& last, Part part = Part::whole) const;
 
   /// False if the whole block is visible.
   Value may_hide(const ScoreBlock& scores) const;
+  /// For each position. It is cheapest if most of them differ only on the side that is `across`.
+  std::vector<Value> visible(const Head& head, const std::vector<Position>& positions, Side across) const;
   /// For each register.
   std::vector<Value> visible(const ScoreBlock& scores) const;
   /// Sets hidden scores to -inf, and `then` does more. A block that is wholly visible costs one branch.
@@ -37,7 +43,9 @@ class Visibility {
   expr::RangeAnalysis analyse(const Head& head, std::map<std::string, expr::Range> intervals) const;
 
   KernelContext context_;
-  Expression mask_ = true;
+  Expression built_in_;
+  Expression of_user_;
+  Expression mask_;
 };
 
 }  // namespace attnjit::attention

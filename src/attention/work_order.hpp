@@ -5,8 +5,10 @@
 #pragma once
 
 #include <functional>
+#include <numeric>
 
 #include "attention/sequences.hpp"
+#include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 
@@ -26,22 +28,31 @@ struct WorkShape {
   bool uneven = false;
 };
 
-enum class Blocks : std::uint8_t { one_per_tile, persistent };
+// Tiles of queries count back from the last, so that the one that is partly empty is the one with the fewest keys. They
+// keep to multiples of 64 where they can, as the blocks of keys do. A packed sequence has no rows to spare before it.
+inline Value first_row_of(const Variant& variant, Side side, int tile_rows, const WorkItem& item) {
+  if (side == Side::keys) return item.rank * tile_rows;
+  const int multiple = is_packed(variant, side) ? tile_rows : std::gcd(tile_rows, 64);
+  return round_up(item.head.sequence.queries.extent, multiple) - (item.rank + 1) * tile_rows;
+}
+
+enum class Grid : std::uint8_t { one_per_tile, persistent };
 
 using VisitItem = std::function<void(const WorkItem&)>;
 /// Emits its argument for each item of this block.
 using WorkOrder = std::function<void(const VisitItem&)>;
 
 // Each also sets the kernel's grid.
-WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Blocks blocks);
-WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Blocks blocks);
+WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Grid grid);
+WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Grid grid);
 
 inline bool is_dynamic(const KernelContext& context, Side side) {
-  return is_packed(context.variant, side) || (side == Side::keys && context.tiling.uses(switches::dynamic_order));
+  return is_packed(context.variant, side) || (context.tiling.uses(switches::dynamic_order) &&
+                                              (side == Side::keys || context.variant.pass == Pass::forward));
 }
 
-inline WorkOrder order_work(const Sequences& sequences, const WorkShape& shape, Blocks blocks = Blocks::one_per_tile) {
-  return (is_dynamic(sequences.context, shape.side) ? dynamic_order : static_order)(sequences, shape, blocks);
+inline WorkOrder order_work(const Sequences& sequences, const WorkShape& shape, Grid grid = Grid::one_per_tile) {
+  return (is_dynamic(sequences.context, shape.side) ? dynamic_order : static_order)(sequences, shape, grid);
 }
 
 /// How far a persistent block should pick ahead. A tile that is drawn early is one that an idle block can't take.

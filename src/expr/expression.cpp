@@ -83,7 +83,7 @@ Expression Expression::variable(const std::string& name, Type type) {
 Expression Expression::load(const std::string& tensor, Type type, const Operands& indices) {
   Node node{.op = Op::load, .type = type, .name = tensor};
   for (const Expression& index : indices) {
-    if (index->type == Type::real) refuse("an index of {} is a float; it must be an integer", tensor);
+    if (index->type == Type::real) refuse("an index is a float here; it must be an integer");
     node.operands.push_back(index.as(Type::integer));
   }
   return Expression(std::move(node));
@@ -93,6 +93,7 @@ Expression Expression::make(Op op, Operands operands) {
   const Type type = operand_type(op, operands);
   for (std::size_t n = 0; n < operands.size(); ++n)
     operands[n] = operands[n].as(op == Op::select && n == 0 ? Type::boolean : type);
+  if (op == Op::negate && operands[0]->op == Op::value && operands[0]->value.is_constant()) return -operands[0]->value;
   if (const std::optional<Expression> simpler = folded(op, operands)) return *simpler;
   const bool compares = op == Op::less || op == Op::less_equal || op == Op::equal;
   return Expression(Node{.op = op, .type = compares ? Type::boolean : type, .operands = std::move(operands)});

@@ -1,5 +1,6 @@
 #include "ir/builder.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/fragments.hpp"
@@ -269,9 +270,9 @@ Builder& ProgramBuilder::add_kernel(std::string name, int warps, int resident_bl
   return builders_.emplace_back(kernel, target(), recipe_);
 }
 
-Builder& ProgramBuilder::add_preparation(std::string name, int warps) {
+Builder& ProgramBuilder::add_kernel_before(const Builder& later, std::string name, int warps) {
   Builder& builder = add_kernel(std::move(name), warps);
-  kernels_.splice(std::prev(kernels_.end(), 2), kernels_, std::prev(kernels_.end()));
+  kernels_.splice(std::ranges::find(kernels_, later.name(), &Kernel::name), kernels_, std::prev(kernels_.end()));
   return builder;
 }
 

@@ -116,6 +116,11 @@ class Builder : public FunctionBuilder {
   int barriers_ = 1;
 };
 
+inline Value sum_over_lanes(Builder& builder, Value value) {
+  for (int bit = 1; bit < builder.target().lanes; bit *= 2) value = value + builder.shuffle_xor(value, bit);
+  return value;
+}
+
 /// Builds a program: kernels, and on the host the recipe for their arguments.
 class ProgramBuilder {
  public:
@@ -132,8 +137,7 @@ class ProgramBuilder {
   Value workspace(const Value& bytes);
 
   Builder& add_kernel(std::string name, int warps, int resident_blocks = 1);
-  /// A kernel that is launched just before the one that was added last.
-  Builder& add_preparation(std::string name, int warps);
+  Builder& add_kernel_before(const Builder& later, std::string name, int warps);
 
   /// Drops what is unused, and verifies the rest.
   Program finish() &&;

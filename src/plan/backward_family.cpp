@@ -16,7 +16,7 @@ namespace switches = attention::switches;
 // dQ's kernel is also the one for the gradients of the score function's tensors.
 std::optional<std::string> why_split(const attention::Variant& variant, int block_d) {
   if (variant.deterministic) return "a deterministic backward";
-  if (variant.has_tensor_gradients()) return "the gradient of a bias";
+  if (variant.has_tensor_gradients()) return "the gradient of a bias or of a function's tensor";
   if (block_d < variant.key_width) return "cutting the head dim into slices";
   return std::nullopt;
 }
@@ -32,7 +32,7 @@ Tiling preferred_on_cdna(const attention::Variant& variant, const ir::TargetInfo
                                               : 64,
                 .warps = roomy ? 8 : 4,
                 .stages = 2};
-  if (roomy && (has_heavy_scores(variant) || variant.softcap))
+  if (roomy && (variant.has_heavy_scores() || variant.traits.nonlinear))
     tiling = {.block_m = 32, .block_n = 128, .warps = 8, .stages = 2};
   if (paired)
     tiling = {.block_m = roomy ? 32 : 16, .block_n = roomy ? 64 : 32, .warps = tiling.warps, .stages = roomy ? 2 : 1};
@@ -63,7 +63,7 @@ Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& targe
   if (variant.dtype == DType::f32)
     return width <= 64 ? tiling(32, 64, 4, false)
                        : tiling(width <= 128 ? 32 : 16, width <= 128 ? 64 : 32, width <= 128 ? 8 : 4, true);
-  const bool lean = !has_heavy_scores(variant) && !variant.softcap &&
+  const bool lean = !variant.has_heavy_scores() && !variant.traits.nonlinear &&
                     std::ranges::all_of(std::array{"q", "k", "v", "do"},
                                         [&](const char* tensor) { return variant.is_aligned(tensor); });
   const bool modest = target.shared_bytes < 128 * kibibyte || !lean || width > 256;
@@ -81,8 +81,9 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   const int width = variant.key_width;
   const int block_d = widest_slice(variant, 256);
   const bool paired = width > 128;
-  const bool split = why_split(variant, block_d) || paired || (variant.causal && request.length == Length::short_rows);
-  const bool lean = !has_heavy_scores(variant) && !variant.softcap;
+  const bool split = why_split(variant, block_d) || paired ||
+                     ((variant.causal || !variant.mask_function.empty()) && request.length == Length::short_rows);
+  const bool lean = !variant.has_heavy_scores() && !variant.traits.nonlinear;
   int block_m = width <= 64 && lean ? 128 : 64;
   if (width > 256) block_m = width <= 384 ? 32 : 16;
   return {.kind = ScheduleKind::specialised,
@@ -92,7 +93,7 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
           .stages = 2,
           .switches = {{switches::split, split},
                        {switches::paired_warps, paired},
-                       {switches::dynamic_order, variant.window_left || variant.chunk},
+                       {switches::dynamic_order, variant.window_left || variant.chunk || variant.traits.listed},
                        {switches::overlap_tiles, width <= (split ? 192 : 96)}},
           .block_d = block_d};
 }

@@ -45,7 +45,8 @@ runtime::Region NamedTensor::region() const {
 }
 
 const NamedTensor* find(CallTensors tensors, std::string_view name) {
-  const auto found = std::ranges::find(tensors, name, &NamedTensor::name);
+  const auto found = std::ranges::find_if(
+      tensors, [&](const NamedTensor& tensor) { return tensor.name == name && tensor.presence != Presence::indexed; });
   return found != tensors.end() && found->view.given() ? &*found : nullptr;
 }
 
@@ -62,6 +63,12 @@ ProblemClass classify(CallTensors tensors) {
   std::int64_t keys = tensors[1].length(1);
   for (const NamedTensor& tensor : tensors) {
     if (!tensor.view.given()) continue;
+    if (tensor.presence == Presence::indexed) {
+      IndexedClass& indexed =
+          problem.indexed.emplace(tensor.name, IndexedClass{tensor.view.dtype, tensor.view.shape.rank()}).first->second;
+      indexed.has_gradient = tensor.role == Role::output;
+      continue;
+    }
     const TensorClass kind = classify(tensor, tensors);
     if (tensor.is_matrix() ? kind.strides == Strides::any : tensor.presence == Presence::extra)
       problem.tensors.emplace(tensor.name, kind);

@@ -13,8 +13,9 @@ namespace attnjit::plan {
 
 enum class Role : std::uint8_t { input, output };
 
-/// An optional tensor may come and go between the calls of one plan. An extra one shapes the code.
-enum class Presence : std::uint8_t { required, optional, extra };
+/// An optional tensor may come and go between the calls of one plan. An extra one shapes the code, and so does one
+/// that a function indexes.
+enum class Presence : std::uint8_t { required, optional, extra, indexed };
 
 /// What a tensor's axes and type are. The first four are the matrices: those of q, o, k and v.
 enum class Form : std::uint8_t {
@@ -30,7 +31,9 @@ enum class Form : std::uint8_t {
   slopes,
   heads,
   number,
-  counter
+  counter,
+  blocks,
+  any
 };
 
 struct NamedTensor {
@@ -56,7 +59,7 @@ struct NamedTensor {
 /// q comes first and k second.
 using CallTensors = std::span<const NamedTensor>;
 
-constexpr std::size_t max_call_tensors = 40;
+constexpr std::size_t max_call_tensors = 48;
 /// Kernels count rows in 32 bits, with room for sums of positions.
 constexpr std::int64_t max_length = std::int64_t{1} << 28;
 
@@ -67,6 +70,6 @@ TensorClass classify(const NamedTensor& tensor, CallTensors all);
 ProblemClass classify(CallTensors tensors);
 
 /// Throws UsageError unless the tensors suit each other and a plan for this variant.
-void validate(CallTensors tensors, const attention::Variant& variant);
+void validate(CallTensors tensors, const attention::Variant& variant, int block_size);
 
 }  // namespace attnjit::plan

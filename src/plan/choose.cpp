@@ -82,13 +82,15 @@ void explain_variant(const Request& request, const Tiling& tiling, std::vector<s
                              : "the bias is read by single elements; TMA needs the specialised schedule, q's type and "
                                "an aligned row for each query");
   }
+  if (variant.traits.listed)
+    reasons.emplace_back("the mask isn't one interval of positions, so a small kernel lists each tile's blocks");
   if (variant.key_width != variant.head_dim || variant.value_width != variant.head_dim_v) {
     reasons.push_back(fmt::format("tiles pad the head dims to {} and {}", variant.key_width, variant.value_width));
   }
   if (tiling.block_d < variant.value_width)
     reasons.push_back(
         fmt::format("outputs are computed in slices of {} columns, each with its own scores", tiling.block_d));
-  if (!variant.ordinary_scale && !variant.softcap)
+  if (!variant.ordinary_scale && !variant.softcap && variant.score_function.empty())
     reasons.emplace_back("the scale can't be folded into the softmax, and costs a multiply");
 }
 

@@ -16,7 +16,7 @@ namespace {
 // A call's inputs to its recipe are these, then for each tensor its address, its shape and its strides.
 constexpr auto number_names =
     std::to_array<std::string_view>({"multiprocessors", "workspace", "scale", "softcap", "window_left", "window_right",
-                                     "chunk", "dropout_scale", "dropout_threshold", "seed", "offset"});
+                                     "chunk", "block_size", "dropout_scale", "dropout_threshold", "seed", "offset"});
 constexpr int first_tensor_input = number_names.size();
 constexpr int axes = attention::tensor_axes;
 constexpr int inputs_per_tensor = 1 + 2 * axes;
@@ -32,6 +32,7 @@ std::array<ir::Word, number_names.size()> numbers(const DeviceInfo& device, cons
           distance(config.mask.window.left),
           distance(config.mask.window.right),
           distance(config.mask.chunk),
+          distance(config.mask.block_size),
           ir::to_word(1 / (1 - config.dropout)),
           static_cast<std::int32_t>(static_cast<std::uint32_t>(config.dropout * 0x1p32F)),
           static_cast<ir::Word>(options.seed),
@@ -41,8 +42,13 @@ std::array<ir::Word, number_names.size()> numbers(const DeviceInfo& device, cons
 int place_of_input(const std::string& input, plan::CallTensors signature) {
   if (const auto* number = std::ranges::find(number_names, input); number != number_names.end())
     return static_cast<int>(number - number_names.begin());
+  std::size_t indexed = 0;
   for (int tensor = 0; tensor < std::ssize(signature); ++tensor) {
-    const std::string name(signature[tensor].name);
+    std::string name(signature[tensor].name);
+    if (signature[tensor].presence == plan::Presence::indexed) {
+      const bool is_gradient = signature[tensor].role == plan::Role::output;
+      name = (is_gradient ? "d" : "") + attention::Variant::indexed_name(indexed++ / 2);
+    }
     const int first = first_tensor_input + tensor * inputs_per_tensor;
     if (input == name + ".data") return first;
     if (input.starts_with(name + ".shape.")) return first + 1 + (input.back() - '0');
@@ -87,12 +93,12 @@ std::shared_ptr<const Executable> Executable::find(const Device& device, const p
 
 ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, const Config& config,
                                       const RunOptions& options) const {
-  plan::validate(tensors, variant_);
+  plan::validate(tensors, variant_, config.mask.block_size);
   std::array<ir::Word, first_tensor_input + plan::max_call_tensors * inputs_per_tensor> inputs;
   std::ranges::copy(numbers(device_.info(), config, options), inputs.begin());
   for (std::size_t n = 0; n < tensors.size(); ++n) {
     // The recipe doesn't read the extras that it wasn't built for.
-    if (tensors[n].presence == plan::Presence::extra && !tensors[n].view.given()) continue;
+    if (tensors[n].presence >= plan::Presence::extra && !tensors[n].view.given()) continue;
     write_inputs(tensors[n], tensors, std::span(inputs).subspan(first_tensor_input + n * inputs_per_tensor));
   }
   return {recipe_, inputs};

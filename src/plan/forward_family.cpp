@@ -27,11 +27,11 @@ Tiling cooperative_tiles(const attention::Variant& variant, const ir::TargetInfo
   };
   const int row_bytes = width * size_of(variant.dtype);
   if (target.vendor == ir::Vendor::amd) {
-    return row_bytes <= 256 && !has_heavy_scores(variant) ? tiling(256, 64, 8, 2)
-                                                          : tiling(128, row_bytes <= 512 ? 32 : 16, 8, 2);
+    return row_bytes <= 256 && !variant.has_heavy_scores() ? tiling(256, 64, 8, 2)
+                                                           : tiling(128, row_bytes <= 512 ? 32 : 16, 8, 2);
   }
   if (variant.dtype == DType::f32) return tiling(width <= 128 ? 128 : 64, 32, 4, 1);
-  if (width > 256 || has_heavy_scores(variant)) return tiling(64, 32, 4, width <= 128 ? 2 : 1);
+  if (width > 256 || variant.has_heavy_scores()) return tiling(64, 32, 4, width <= 128 ? 2 : 1);
   const bool aligned = variant.is_aligned("q") && variant.is_aligned("k") && variant.is_aligned("v");
   if (width > 128 || !aligned) return tiling(64, 64, 4, 1);
   if (width <= 64) return tiling(128, 96, 4, 1);
@@ -50,7 +50,7 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   const attention::Variant& variant = request.variant;
   const int width = std::max(variant.key_width, variant.value_width);
   const bool long_rows = request.length == Length::long_rows;
-  const bool heavy = has_heavy_scores(variant);
+  const bool heavy = variant.has_heavy_scores();
   const bool gathers =
       variant.has("mask") || (variant.has("bias") && !attention::StagedBias::suits(variant, ScheduleKind::specialised));
   Tiling tiling{.kind = ScheduleKind::specialised,
@@ -64,11 +64,12 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   if (variant.value_width > 128 || width > 192 || gathers) tiling.block_n = 64;
   if (width > 256 || (tiling.block_d > 192 && gathers)) tiling.block_n = 32;
   tiling.warps = tiling.block_m / tile::square;
-  tiling.switches = {
-      {switches::query_in_registers, width == 128 && !heavy},
-      {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
+  tiling.switches = {{switches::query_in_registers, width == 128 && !heavy},
+                     {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
 
-      {switches::ping_pong, width != 128 || !long_rows || heavy || variant.softcap || variant.has("alibi_slopes")}};
+                     {switches::ping_pong, width != 128 || !long_rows || heavy || variant.softcap ||
+                                               variant.has("alibi_slopes") || !variant.score_function.empty()},
+                     {switches::dynamic_order, variant.traits.listed}};
   return tiling;
 }
 

@@ -1,5 +1,6 @@
 #include "attnjit/generate.hpp"
 
+#include "attention/block_search.hpp"
 #include "emitters/amdgcn/emit.hpp"
 #include "emitters/amdgcn/resources.hpp"
 #include "emitters/ptx/emit.hpp"
@@ -28,7 +29,15 @@ std::string describe(const plan::Request& request, const plan::Tiling& tiling, T
 
 }  // namespace
 
-detail::Generated::Generated(const plan::Request& request, Target target) {
+detail::Generated::Generated(plan::Request request, Target target) {
+  request.read_functions();
+  if (request.variant.has("found_block_mask")) {
+    ir::ProgramBuilder builder(ir::describe(target),
+                               fmt::format("block mask {}{}", target.name(), plan::describe_features(request.variant)));
+    attention::build_block_mask(builder, request.variant);
+    program = std::move(builder).finish();
+    return;
+  }
   plan::Choice choice = plan::choose(request, ir::describe(target));
   const plan::Tiling& tiling = choice.tiling;
   ir::ProgramBuilder builder(ir::describe(target), describe(request, tiling, target));

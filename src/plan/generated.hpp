@@ -10,7 +10,7 @@
 namespace attnjit::detail {
 
 struct Generated {
-  Generated(const plan::Request& request, Target target);
+  Generated(plan::Request request, Target target);
 
   ir::Program program;
   Schedule schedule;

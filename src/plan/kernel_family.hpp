@@ -29,11 +29,6 @@ inline int widest_slice(const attention::Variant& variant, int most) {
   return most;
 }
 
-/// Whether scores take more registers than their own: for random bits, or for loads.
-inline bool has_heavy_scores(const attention::Variant& variant) {
-  return variant.dropout || variant.has("bias") || variant.has("mask");
-}
-
 struct KernelFamily {
   /// The measured best, which may not fit a smaller GPU. Its switches are all the family's own.
   Tiling (*preferred)(const Request&, const ir::TargetInfo&);

@@ -2,6 +2,9 @@
 
 #include <cmath>
 
+#include "attention/user_functions.hpp"
+#include "attnjit/host_function.hpp"
+#include "expr/tokens.hpp"
 #include "support/arithmetic.hpp"
 #include "support/error.hpp"
 
@@ -26,6 +29,7 @@ void check_numbers(const Config& config) {
   if (left < -1 || right < -1)
     refuse("the window is {},{}; each side must be 0 or more, or -1 for no bound", left, right);
   if (config.mask.chunk < 0) refuse("chunk is {}; it must be positive, or 0 for none", config.mask.chunk);
+  if (config.mask.block_size < 1) refuse("the mask's block_size is {}; it must be positive", config.mask.block_size);
   if (!std::isfinite(scale_of(config))) refuse("scale is {}; it must be a finite float32", scale_of(config));
   if (config.softcap != 0 && !is_ordinary(config.softcap))
     refuse("softcap is {}; it must be from 2^-60 to 2^60, or 0 for none", config.softcap);
@@ -44,6 +48,16 @@ void check_extras(const Config& config, const attention::Variant& variant) {
   }
 }
 
+void add_indexed(attention::Variant& variant) {
+  check_indexed_count(variant.indexed.size());
+  std::size_t index = 0;
+  for (const auto& [name, tensor] : variant.indexed) {
+    const std::string alias = attention::Variant::indexed_name(index++);
+    variant.tensors[alias] = {tensor.dtype};
+    if (tensor.has_gradient) variant.tensors["d" + alias] = {tensor.dtype};
+  }
+}
+
 }  // namespace
 
 Request::Request(const Config& config, Pass pass, const ProblemClass& problem)
@@ -51,7 +65,8 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem)
   check_numbers(config);
   const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
   const int widest = std::max(config.head_dim, head_dim_v);
-  variant = {.dtype = config.dtype,
+  variant = {.pass = pass,
+             .dtype = config.dtype,
              .head_dim = config.head_dim,
              .head_dim_v = head_dim_v,
              .key_width = padded(pass == Pass::forward ? config.head_dim : widest),
@@ -65,9 +80,32 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem)
              .dropout = config.dropout != 0,
              .ordinary_scale = is_ordinary(scale_of(config)) && !problem.tensors.contains("scale"),
              .deterministic = config.deterministic && pass == Pass::backward,
+             .score_function = config.score_function,
+             .mask_function = config.mask_function,
              .strides = problem.strides,
-             .tensors = problem.tensors};
+             .tensors = problem.tensors,
+             .indexed = problem.indexed};
+  add_indexed(variant);
   if (!variant.tensors.empty()) check_extras(config, variant);
+}
+
+void check_indexed_count(std::size_t count) {
+  if (count > attention::Variant::max_indexed)
+    refuse("the functions are given {} tensors; they can have at most {}", count, attention::Variant::max_indexed);
+}
+
+void Request::read_functions() {
+  variant.traits = attention::traits_of(variant);
+  const std::vector<std::string> read = tensors_read_by(variant.score_function + "," + variant.mask_function);
+  for (const auto& [tensor, kind] : variant.indexed) {
+    if (std::ranges::count(read, tensor) == 0)
+      refuse("the tensor '{}' is given, but no function indexes it", expr::printable(tensor));
+
+    if (!kind.has_gradient) continue;
+    if (!is_floating(kind.dtype)) refuse("{} is {}, so it has no gradient", tensor, name(kind.dtype));
+    if (variant.deterministic)
+      refuse("the gradient of {} is added up with atomics, so it can't be deterministic", tensor);
+  }
 }
 
 float scale_of(const Config& config) {
@@ -84,6 +122,8 @@ std::string describe_features(const attention::Variant& variant) {
                                  {variant.align == Align::top_left, "top-left"},
                                  {variant.softcap, "softcap"},
                                  {variant.dropout, "dropout"},
+                                 {!variant.score_function.empty(), "score-function"},
+                                 {!variant.mask_function.empty(), "mask-function"},
                                  {variant.deterministic, "deterministic"},
                                  {!variant.ordinary_scale, "any-scale"},
                                  {variant.strides == Strides::any, "any-strides"}}) {

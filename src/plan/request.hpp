@@ -9,6 +9,9 @@ struct Request {
   /// Throws UsageError if the configuration is not one that can be built.
   Request(const Config& config, Pass pass, const ProblemClass& problem);
 
+  /// Parses the user's functions, and sets the variant's traits. A call that finds its plan in memory is spared this.
+  void read_functions();
+
   Pass pass;
   attention::Variant variant;
   Length length;
@@ -18,6 +21,7 @@ struct Request {
 };
 
 float scale_of(const Config& config);
+void check_indexed_count(std::size_t count);
 
 /// The variant's features as words, such as "causal=top-left softcap bias=f32".
 std::string describe_features(const attention::Variant& variant);

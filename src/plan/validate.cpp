@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "plan/call.hpp"
+#include "support/arithmetic.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 #include "tile/layout.hpp"
@@ -61,12 +62,40 @@ void check_no_overlap(const NamedTensor& tensor) {
   }
 }
 
+void check_gradient_rows(const NamedTensor& tensor) {
+  if (tensor.length(0) * tensor.length(1) <= max_gradient_rows / std::max<std::int64_t>(tensor.length(2), 1)) return;
+  refuse("{} has shape [{}]; a gradient can have at most 2^30 rows", tensor.name, join(tensor.view.shape));
+}
+
+// Each input is followed by its gradient's place.
+void check_indexed(CallTensors tensors, const IndexedClasses& planned) {
+  auto wanted = planned.begin();
+  bool same = true;
+  for (const NamedTensor* tensor = tensors.data(); tensor != tensors.data() + tensors.size(); ++tensor) {
+    if (tensor->presence != Presence::indexed || tensor->role == Role::output || !tensor->view.given()) continue;
+    const ConstTensor& view = tensor->view;
+    const NamedTensor& gradient = tensor[1];
+    same = same && wanted != planned.end() && wanted->first == tensor->name &&
+           wanted++->second == IndexedClass{view.dtype, view.shape.rank(), gradient.view.given()};
+    if (!same || !gradient.view.given()) continue;
+    if (gradient.view.dtype != view.dtype || gradient.view.shape != view.shape) {
+      refuse("the gradient of {} must be {} of shape [{}], as that tensor is", tensor->name, name(view.dtype),
+             join(view.shape));
+    }
+    check_gradient_rows(gradient);
+    if (!gradient.empty()) check_no_overlap(gradient);
+  }
+  if (!same || wanted != planned.end())
+    refuse("the functions' tensors aren't those that this plan was made for; compile one for classify(tensors)");
+}
+
 // The sizes that q, k and the boundaries of sequences give a call, and what they demand of each tensor.
 class Checker {
  public:
-  Checker(CallTensors tensors, const attention::Variant& variant)
+  Checker(CallTensors tensors, const attention::Variant& variant, int block_size)
       : tensors_(tensors),
         variant_(variant),
+        block_size_(block_size),
         packed_queries_(variant.has("cu_seqlens_q")),
         packed_keys_(variant.has("cu_seqlens_k")),
         batch_(packed_queries_ ? std::max<std::int64_t>(find(tensors, "cu_seqlens_q")->length(3) - 1, 0)
@@ -99,7 +128,8 @@ class Checker {
     check_rank(tensor);
     check_type(tensor);
     const bool broadcasts = tensor.form == Form::bias || tensor.form == Form::mask || tensor.form == Form::slopes;
-    if (broadcasts && tensor.role == Role::input) return check_broadcast(tensor);
+    if (tensor.form == Form::blocks && tensor.role == Role::output) return check_found_blocks(tensor);
+    if ((broadcasts || tensor.form == Form::blocks) && tensor.role == Role::input) return check_broadcast(tensor);
     if (const Dims shape = shape_for(tensor); tensor.view.shape != shape) {
       refuse("{} has shape [{}]; with q [{}], k [{}] and head dims {} and {} it must be [{}]", tensor.name,
              join(tensor.view.shape), join(tensors_[0].view.shape), join(tensors_[1].view.shape), variant_.head_dim,
@@ -111,6 +141,26 @@ class Checker {
 
  private:
   Dims scores() const { return {batch_, heads_, queries_, keys_}; }
+
+  Dims blocks() const { return {batch_, heads_, ceil_div(queries_, block_size_), ceil_div(keys_, block_size_)}; }
+
+  // The host doesn't know the lengths of packed sequences.
+  bool is_open(int axis) const { return (axis == 2 && packed_queries_) || (axis == 3 && packed_keys_); }
+
+  void check_found_blocks(const NamedTensor& tensor) const {
+    bool fits = tensor.view.shape.rank() == 4;
+    double count = 1;
+    for (int axis = 0; axis < 4; count *= static_cast<double>(tensor.length(axis++))) {
+      fits &= tensor.length(axis) == blocks()[axis] || (axis == 1 && tensor.length(1) == 1) ||
+              (is_open(axis) && tensor.length(axis) < blocks()[axis]);
+    }
+    if (!fits)
+      refuse("the block mask to fill has shape [{}]; it must be [{}], or have one head", join(tensor.view.shape),
+             join(blocks()));
+    if (count > max_gradient_rows)
+      refuse("the block mask to fill has shape [{}]; it can have at most 2^30 elements", join(tensor.view.shape));
+    if (!tensor.empty()) check_no_overlap(tensor);
+  }
 
   Dims shape_for(const NamedTensor& tensor) const {
     const auto batched = [&](bool packed, std::int64_t rows, std::int64_t heads) {
@@ -138,20 +188,20 @@ class Checker {
     if (tensor.form == Form::bias) allowed[0] = variant_.dtype;
     if (tensor.form == Form::bias && tensor.role == Role::output) allowed.fill(find(tensors_, "bias")->view.dtype);
     if (tensor.form == Form::mask) allowed.fill(DType::boolean);
+    if (tensor.form == Form::blocks) allowed = {DType::i32, tensor.role == Role::input ? DType::boolean : DType::i32};
     if (tensor.form == Form::counter) allowed.fill(DType::i64);
     if (tensor.view.dtype == allowed[0] || tensor.view.dtype == allowed[1]) return;
     refuse("{} is {}; it must be {}{}", tensor.name, name(tensor.view.dtype), name(allowed[0]),
            allowed[0] == allowed[1] ? "" : fmt::format(" or {}", name(allowed[1])));
   }
 
-  // The host doesn't know the lengths of packed sequences.
   void check_broadcast(const NamedTensor& tensor) const {
     const bool slopes = tensor.form == Form::slopes;
-    const Dims whole = slopes ? Dims{1, 1, batch_, heads_} : scores();
+    Dims whole = tensor.form == Form::blocks ? blocks() : scores();
+    if (slopes) whole = {1, 1, batch_, heads_};
     bool fits = tensor.view.shape.rank() <= (slopes ? 2 : 4);
     for (int axis = 0; axis < 4; ++axis) {
-      const bool open = !slopes && ((axis == 2 && packed_queries_) || (axis == 3 && packed_keys_));
-      fits &= open || tensor.length(axis) == 1 || tensor.length(axis) == whole[axis];
+      fits &= (!slopes && is_open(axis)) || tensor.length(axis) == 1 || tensor.length(axis) == whole[axis];
     }
     if (!fits)
       refuse("{} has shape [{}]; it must broadcast to [{}]", tensor.name, join(tensor.view.shape),
@@ -159,9 +209,7 @@ class Checker {
   }
 
   void check_bias_gradient(const NamedTensor& tensor) const {
-    if (tensor.length(0) * tensor.length(1) > max_gradient_rows / std::max<std::int64_t>(tensor.length(2), 1)) {
-      refuse("{} has shape [{}]; it can have at most 2^30 rows", tensor.name, join(tensor.view.shape));
-    }
+    check_gradient_rows(tensor);
     for (int axis = 0; axis < 4 && variant_.deterministic; ++axis) {
       if (tensor.length(axis) == 1 && scores()[axis] > 1) {
         refuse(
@@ -174,6 +222,7 @@ class Checker {
 
   CallTensors tensors_;
   const attention::Variant& variant_;
+  std::int64_t block_size_;
   bool packed_queries_, packed_keys_;
   std::int64_t batch_, queries_, heads_, keys_, kv_heads_;
 };
@@ -197,7 +246,7 @@ void check_class(const NamedTensor& tensor, CallTensors all, const attention::Va
 
 }  // namespace
 
-void validate(CallTensors tensors, const attention::Variant& variant) {
+void validate(CallTensors tensors, const attention::Variant& variant, int block_size) {
   const auto absent = [](const NamedTensor& tensor) {
     return tensor.presence != Presence::required && !tensor.view.given() && tensor.view.data == nullptr;
   };
@@ -211,11 +260,12 @@ void validate(CallTensors tensors, const attention::Variant& variant) {
              tensor.name);
     }
   }
-  const Checker checker(tensors, variant);
+  check_indexed(tensors, variant.indexed);
+  const Checker checker(tensors, variant, block_size);
   for (const NamedTensor& tensor : tensors.first(2)) checker.check_rank(tensor);
   checker.check_sizes();
   for (const NamedTensor& tensor : tensors) {
-    if (absent(tensor)) continue;
+    if (absent(tensor) || tensor.presence == Presence::indexed) continue;
     checker.check(tensor);
     if (tensor.form != Form::rows) check_class(tensor, tensors, variant);
   }

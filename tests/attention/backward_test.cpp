@@ -118,10 +118,8 @@ BACKEND_TEST(huge_scores, "Gradients stay finite for scores that lse can't resol
     rewrite(inputs["q"], [](float, std::int64_t row) { return std::ldexp(1.37F, static_cast<int>(row) - 10); });
     rewrite(inputs["k"], [&](float, std::int64_t) { return key; });
     for (const auto& [name, tensor] : results(backend, config, inputs)) {
-      int bad = 0;
-      for (std::int64_t n = 0; n < tensor.size(); ++n) bad += std::isfinite(tensor.get(n)) ? 0 : 1;
       INFO(name);
-      CHECK(bad == 0);
+      CHECK(non_finite(tensor) == 0);
     }
   }
 }

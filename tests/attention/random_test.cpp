@@ -20,11 +20,13 @@ class Draw {
     draw_config();
     draw_tensors();
     if (one_in(2)) draw_schedule();
+    if (one_in(3)) draw_functions();
   }
 
   Config config;
   tools::HostTensors inputs;
   RunOptions options;
+  tools::Gradients gradients;
 
  private:
   template <class Choice>
@@ -110,6 +112,21 @@ class Draw {
     return result;
   }
 
+  void draw_functions() {
+    config.mask_function =
+        pick({"", "kv <= q || kv < 40", "(q - kv) % 3 == 0 && kv / 64 != 1", "abs(q - kv) < 30 * (h + b)",
+              "doc[q] == doc[kv]", "kv < 4 || q - kv < 70", "kv < doc[b * 100] * 50"});
+    config.score_function = pick({"", "score * sigmoid(score) + 0.01 * kv", "score + table[h, min(abs(q - kv), 31)]",
+                                  "score * tanh(table[b, kv]) + log(1 + abs(q))"});
+    std::vector<float> documents = numbers(300, 4);
+    std::ranges::sort(documents);
+    if (config.mask_function.find("doc") != std::string::npos)
+      inputs["doc"] = tensor_of(pick({DType::i32, DType::i64}), documents);
+    if (config.score_function.find("table") == std::string::npos) return;
+    inputs["table"] = HostTensor::random(pick({DType::f32, config.dtype}), {2, 32}, generator_());
+    if (!config.deterministic && one_in(2)) gradients = {"table"};
+  }
+
   void draw_schedule() {
     Schedule& schedule = config.schedule;
     if (one_in(2)) schedule.block_m = pick({16, 32, 64, 64, 128, 192});
@@ -126,7 +143,8 @@ class Draw {
 
 std::string what_is_wrong(const Backend& backend, const Draw& draw) {
   const Config config = backend.configure(draw.config);
-  const tools::Workload workload(backend.device, config, draw.inputs, tools::AxisOrder::bshd, draw.options);
+  const tools::Workload workload(backend.device, config, draw.inputs, tools::AxisOrder::bshd, draw.options,
+                                 draw.gradients);
   workload.launch();
   std::string wrong;
   for (const tools::Deviation& each : workload.check()) {

@@ -46,10 +46,8 @@ BACKEND_TEST(hidden_blocks, "Blocks that a window or a chunk hides are never loa
     // A NaN in V would get through a weight of zero.
     poison_rows(inputs, {"v"}, [](std::int64_t row) { return row < 768; });
     for (const auto& [name, tensor] : results(backend, config, inputs)) {
-      int bad = 0;
-      for (std::int64_t n = 0; n < tensor.size(); ++n) bad += std::isfinite(tensor.get(n)) ? 0 : 1;
       INFO(name);
-      CHECK(bad == 0);
+      CHECK(non_finite(tensor) == 0);
     }
   }
 }
@@ -156,7 +154,7 @@ BACKEND_TEST(dropout_replays, "Each replay of a graph gets a new mask, the same 
     all.insert({{"q", inputs["q"]}, {"k", inputs["k"]}, {"v", inputs["v"]}, {"do", inputs["do"]}});
     const RunOptions on_host{.seed = 11, .offset = static_cast<std::uint64_t>(offset + 4)};
     for (const auto compare : {tools::compare_forward, tools::compare_backward}) {
-      check_results(compare(config, host_call(all, tools::AxisOrder::bshd), tools::default_effort, on_host));
+      check_results(compare(config, host_call(config, all, tools::AxisOrder::bshd), tools::default_effort, on_host));
     }
     outputs.push_back(all["o"].bytes);
   }

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import shutil
 
 from harness import ProgramTest, decode, encode, with_header
@@ -46,6 +47,17 @@ class Run(ProgramTest):
         self.write(encode(PLAIN | {"v": (SHAPE, values), "bias": ([3], [0, 0, -math.inf])}))
         self.assertEqual(self.outputs("--window 1,0")["o"][1][::64], [2, 3, 4])
         self.assertIn("bias is read by single elements", self.attnjit("explain --like in.safetensors --target H100")[0])
+
+    def test_functions_index_the_files_tensors(self):
+        values = [value for value in (2, 4, 9) for _ in range(64)]
+        self.write(encode(PLAIN | {"v": (SHAPE, values), "do": (SHAPE, 1), "w": ([3], [0, 0, -math.inf])}))
+        outputs = self.outputs("--mask kv>=q-1 --score score+w[kv] --gradient w")
+        self.assertEqual(outputs["o"][1][::64], [3, 3, 4])
+        self.assertEqual(outputs["dw"], ([3], [-64, 64, 0]))
+        self.refused(f"{RUN} --mask kv<=q&&x[kv]", "column 8: no tensor named 'x'")
+        self.refused(f"{RUN} --score v[kv]", "has a meaning of its own")
+        self.refused(f"{RUN} --gradient w", "no function indexes")
+        self.refused(f"{RUN} --score w[kv] --gradient w --deterministic", "can't be deterministic")
 
     def test_bad_files_are_named_and_the_old_output_is_kept(self):
         good = encode(PLAIN)
@@ -132,6 +144,10 @@ class Commands(ProgramTest):
         self.assertIn("sm_86 has 99 KiB", output)
         self.assertIn("shared memory  98304 bytes", output)
         self.assertIn("TMA can't load v:", self.attnjit("explain --target sm_90a --head-dim-v 33")[0])
+
+    def test_explain_draws_the_masks_blocks(self):
+        output = self.attnjit("explain --target sm_90a --keys 512 --mask kv<=q&&kv/128!=1")[0]
+        self.assertEqual(re.findall(r"^ +([#+. ]+)$", output, re.M), ["+ . . .", "# . . .", "# . + .", "# . # +"])
 
     def test_bench_reports_json(self):
         result = json.loads(self.attnjit("bench --device sim:sm_80 --keys 64 --json")[0])

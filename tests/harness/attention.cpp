@@ -1,5 +1,6 @@
 #include "harness/attention.hpp"
 
+#include <cmath>
 #include <random>
 
 #include "harness/catch.hpp"
@@ -76,6 +77,12 @@ void check_random_schedules(const Backend& backend, Pass pass, int count) {
     check_attention(backend, config, tools::Shape{1, 6, 2, pick({70, 300}), pick({90, 333})}, pass);
     ++accepted;
   }
+}
+
+int non_finite(const tools::HostTensor& tensor) {
+  int count = 0;
+  for (std::int64_t n = 0; n < tensor.size(); ++n) count += std::isfinite(tensor.get(n)) ? 0 : 1;
+  return count;
 }
 
 tools::HostTensor tensor_of(DType dtype, const std::vector<float>& values) {

@@ -30,6 +30,9 @@ void check_random_schedules(const Backend& backend, Pass pass, int count);
 tools::HostTensors results(const Backend& backend, const Config& config, const tools::HostTensors& inputs,
                            const RunOptions& options = {});
 
+/// How many of its elements are infinite or NaN.
+int non_finite(const tools::HostTensor& tensor);
+
 tools::HostTensor tensor_of(DType dtype, const std::vector<float>& values);
 /// Adds "cu_seqlens_q" or "cu_seqlens_k", and joins the sequences of that side's tensors.
 void pack(tools::HostTensors& inputs, const std::string& boundaries, const std::vector<float>& values);

@@ -51,17 +51,19 @@ std::int64_t launch(const json& call) {
       .deterministic = call.at("schedule").value("deterministic", false),
       .schedule = schedule_of(call.at("schedule")),
       .softcap = variant.value("softcap", 0.0F),
-      .dropout = variant.value("dropout", 0.0F)};
+      .dropout = variant.value("dropout", 0.0F),
+      .score_function = variant.value("score", ""),
+      .mask_function = variant.value("mask", "")};
   const Tensor workspace = tensor("workspace");
   const RunOptions options{
       .stream = std::bit_cast<Stream>(call.at("stream").get<std::uintptr_t>()),
       .workspace = {workspace.data, static_cast<std::size_t>(workspace.shape[0] * size_of(workspace.dtype))}};
   if (!call.contains("do")) {
-    const ForwardTensors tensors = tools::forward_named(tensor);
+    const ForwardTensors tensors = tools::forward_named(config, tensor);
     forward(device, config, tensors, options);
     return static_cast<std::int64_t>(ForwardPlan::compile(device, config, classify(tensors)).workspace_size(tensors));
   }
-  const BackwardTensors tensors = tools::backward_named(tensor);
+  const BackwardTensors tensors = tools::backward_named(config, tensor);
   backward(device, config, tensors, options);
   return static_cast<std::int64_t>(BackwardPlan::compile(device, config, classify(tensors)).workspace_size(tensors));
 }

@@ -12,6 +12,8 @@ from variant import Variant
 
 Tensors = dict[str, torch.Tensor]
 Contender = Callable[[], Tensors]
+# Takes q, k and v with their heads before their rows.
+Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 
 _REFERENCE_ROWS = 2048
 
@@ -60,7 +62,17 @@ class Problem:
         return work
 
     def pytorch(self, backend: SDPBackend) -> Contender:
-        return lambda: {"o": self._attend(backend, self.inputs)}
+        def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+            bias, grouped = self.variant.extras.get("bias"), self.shape.heads != self.shape.kv_heads
+            with sdpa_kernel(backend):
+                return torch.nn.functional.scaled_dot_product_attention(
+                    q, k, v, bias, self.variant.dropout, self.shape.causal, enable_gqa=grouped
+                )
+
+        return self.peer(attend)
+
+    def peer(self, attend: Attend) -> Contender:
+        return lambda: {"o": self._attend(attend, self.inputs)}
 
     def error(self, name: str, results: Tensors) -> float:
         """The largest relative L2 error, on the last KV head of the last sequence. Raises if it is too large."""
@@ -72,14 +84,8 @@ class Problem:
                 raise RuntimeError(f"{name} is wrong on {self.shape}: {output} has error {errors[-1]:.3g} or a NaN")
         return max(errors)
 
-    def _attend(self, backend: SDPBackend, inputs: Tensors) -> torch.Tensor:
-        q, k, v = (inputs[name].transpose(1, 2) for name in "qkv")
-        grouped = self.shape.heads != self.shape.kv_heads
-        with sdpa_kernel(backend):
-            o = torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, self.variant.extras.get("bias"), self.variant.dropout, self.shape.causal, enable_gqa=grouped
-            )
-        return o.transpose(1, 2)
+    def _attend(self, attend: Attend, inputs: Tensors) -> torch.Tensor:
+        return attend(*(inputs[name].transpose(1, 2) for name in "qkv")).transpose(1, 2)
 
     def _checked_part(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor[-1, :, -tensor.shape[2] // self.shape.kv_heads :].double()
@@ -105,9 +111,9 @@ class BackwardProblem(Problem):
         tensors = self.inputs | super().attnjit(bridge, {})() | gradients | {"do": self.output_gradient}
         return self._launcher(bridge, schedule, tensors, gradients)
 
-    def pytorch(self, backend: SDPBackend) -> Contender:
+    def peer(self, attend: Attend) -> Contender:
         leaves = {name: tensor.detach().requires_grad_() for name, tensor in self.inputs.items()}
-        o = self._attend(backend, leaves)
+        o = self._attend(attend, leaves)
 
         def work() -> Tensors:
             gradients = torch.autograd.grad(o, list(leaves.values()), self.output_gradient, retain_graph=True)

@@ -7,7 +7,7 @@ import argparse
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-SUITES = ("forward", "backward", "captured", "variants", "startup")
+SUITES = ("forward", "backward", "captured", "variants", "functions", "startup")
 
 
 def main() -> None:
@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument("--tensors", type=Path, help="a model's q, k and v, for the captured suite")
     arguments = parser.parse_args()
 
+    import functions
     import startup
     import throughput
     import torch
@@ -32,6 +33,7 @@ def main() -> None:
         "backward": throughput.backward,
         "captured": throughput.captured,
         "variants": variants.variants,
+        "functions": functions.functions,
         "startup": startup.startup,
     }
     settings = Settings(arguments.build, arguments.sustained, arguments.tensors)

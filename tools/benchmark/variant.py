@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
 
 import torch
 from grid import Shape
+
+
+@dataclass(frozen=True)
+class Function:
+    """A user's function, as attnjit spells it and as FlexAttention takes it."""
+
+    text: str
+    compute: Callable[..., torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -16,6 +25,8 @@ class Variant:
     softcap: float = 0.0
     dropout: float = 0.0
     extras: dict[str, torch.Tensor] = field(default_factory=dict)
+    score: Function | None = None
+    mask: Function | None = None
     lengths: tuple[int, ...] = ()
     """Cuts the only sequence into packed ones."""
 
@@ -25,6 +36,8 @@ class Variant:
             "window_left": self.window_left,
             "softcap": self.softcap,
             "dropout": self.dropout,
+            "score": self.score.text if self.score else "",
+            "mask": self.mask.text if self.mask else "",
         }
 
     def tensors(self) -> dict[str, torch.Tensor]:
@@ -38,7 +51,7 @@ class Variant:
         """Each contender has its own dropout mask, so there the check only bounds the noise that dropout adds."""
         return 2e-5 if self.dtype == torch.float32 else 8e-3 + 2 * float(self.dropout**0.5)
 
-    def visible(self, shape: Shape, rows: torch.Tensor) -> torch.Tensor:
+    def visible(self, shape: Shape, rows: torch.Tensor, batch: int = -1) -> torch.Tensor:
         """[rows, keys]"""
         keys = torch.arange(shape.length, device="cuda")
         distance = rows[:, None] - keys
@@ -48,19 +61,26 @@ class Variant:
         if self.lengths:
             sequence = torch.repeat_interleave(torch.tensor(self.lengths, device="cuda"))
             visible &= sequence[rows, None] == sequence
+        if self.mask:
+            visible &= self.mask.compute(batch, 0, rows[:, None], keys)
         return visible
 
     def matmul_flops(self, shape: Shape) -> float:
-        if self.window_left < 0 and not self.lengths:
+        if self.window_left < 0 and not self.lengths and not self.mask:
             return shape.matmul_flops
-        pairs = int(self.visible(shape, torch.arange(shape.length, device="cuda")).sum())
-        return 2 * shape.batch * shape.heads * pairs * shape.head_dim
+        rows = torch.arange(shape.length, device="cuda")
+        pairs = sum(int(self.visible(shape, rows, batch).sum()) for batch in range(shape.batch))
+        return 2 * shape.heads * pairs * shape.head_dim
 
     def weights(self, shape: Shape, scores: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """From the scaled [rows, heads, keys] scores of the last heads of the last sequence."""
         heads = slice(-scores.shape[1], None)
         if self.softcap:
             scores = self.softcap * torch.tanh(scores / self.softcap)
+        if self.score:
+            numbers = torch.arange(shape.heads, device="cuda")[heads, None]
+            keys = torch.arange(shape.length, device="cuda")
+            scores = self.score.compute(scores, -1, numbers, rows[:, None, None], keys)
         if "alibi_slopes" in self.extras:
             distance = (rows[:, None, None] - torch.arange(shape.length, device="cuda")).abs()
             scores = scores - self.extras["alibi_slopes"][heads, None].double() * distance

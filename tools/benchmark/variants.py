@@ -45,11 +45,13 @@ def peer_cases() -> Iterator[tuple[Case, list[SDPBackend]]]:
         yield (f"d512{mask}", replace(shape, head_dim=512), Variant()), [*efficient, SDPBackend.MATH]
 
 
-def _teraflops(contenders: dict[str, tuple[Problem, Contender]]) -> dict[str, float]:
+def teraflops(contenders: dict[str, tuple[Problem, Contender]]) -> dict[str, float]:
     for name, (problem, work) in contenders.items():
         problem.error(name, work())
+    torch.cuda.empty_cache()
     seconds = time_bursts({name: Burst(work) for name, (_, work) in contenders.items()})
-    torch.cuda.empty_cache()  # the graphs leave their pools behind
+    # The graphs leave their pools behind.
+    torch.cuda.empty_cache()
     return {name: problem.flops / 1e12 / seconds[name] for name, (problem, _) in contenders.items()}
 
 
@@ -61,7 +63,7 @@ def variants(settings: Settings) -> Iterator[Table]:
         for name, shape, variant in own_cases():
             print(f"{title}: {name}", file=sys.stderr, flush=True)
             problems = {"attnjit": kind(shape, variant=variant), "plain causal": plain}
-            own.rows[name] = _teraflops({label: (each, each.attnjit(bridge, {})) for label, each in problems.items()})
+            own.rows[name] = teraflops({label: (each, each.attnjit(bridge, {})) for label, each in problems.items()})
         yield own
 
         peers = Table(f"variants-{title}-peers", "TFLOP/s", [("attnjit", "peer")])
@@ -69,7 +71,7 @@ def variants(settings: Settings) -> Iterator[Table]:
             print(f"{title}: {name}", file=sys.stderr, flush=True)
             problem = kind(shape, variant=variant)
             works = {"attnjit": problem.attnjit(bridge, {})} | {each.name: problem.pytorch(each) for each in backends}
-            speeds = _teraflops({label: (problem, work) for label, work in works.items()})
+            speeds = teraflops({label: (problem, work) for label, work in works.items()})
             ours, best = speeds.pop("attnjit"), max(speeds, key=speeds.__getitem__)
             peers.rows[f"{name} ({best.split('_')[0].lower()})"] = {"attnjit": ours, "peer": speeds[best]}
         yield peers

@@ -35,9 +35,9 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// Counts the pairs that the lengths and positions leave. Backward is five matmuls, however it is done.
+// Counts the pairs that lengths, causal, window and chunk leave. Backward is five matmuls, however it is done.
 double operations(const Problem& problem, const tools::HostTensors& inputs) {
-  const tools::HostCall call = host_call(inputs, problem.order);
+  const tools::HostCall call = host_call(problem.config, inputs, problem.order);
   const tools::Definition definition(problem.config, call, {});
   double pairs = 0;
   for (const tools::Sequence& sequence : definition.sequences()) {
@@ -100,7 +100,7 @@ int bench(const Flags& flags) {
   const double planning =
       host_seconds([&] { tools::compile(device, problem.config, problem.pass, problem.problem_class); });
   const tools::HostTensors inputs = problem.random_inputs();
-  const tools::Workload workload(device, problem.config, inputs, problem.order, problem.options);
+  const tools::Workload workload = problem.workload(device, inputs);
   workload.launch();
   const std::vector<tools::Deviation> deviations = workload.check(check_effort);
   if (!std::ranges::all_of(deviations, &tools::Deviation::acceptable)) {

@@ -16,7 +16,7 @@ int run(const Flags& flags) {
   }
   tools::OutputFile file(*flags.output);
   tools::HostTensors inputs = problem.read_inputs();
-  const tools::Workload workload(open_device(flags), problem.config, std::move(inputs), problem.order, problem.options);
+  const tools::Workload workload = problem.workload(open_device(flags), std::move(inputs));
   workload.launch();
   write_safetensors(file.stream(), workload.outputs());
   file.commit();
@@ -27,7 +27,7 @@ int check(const Flags& flags) {
   const Problem problem(flags);
   const Device device = open_device(flags);
   const Code code = generate(problem.config, problem.pass, device.info().target, problem.problem_class);
-  const tools::Workload workload(device, problem.config, problem.random_inputs(), problem.order, problem.options);
+  const tools::Workload workload = problem.workload(device, problem.random_inputs());
   workload.launch();
   fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model,
              describe(code.schedule()));

@@ -72,19 +72,27 @@ std::uint64_t parse_counter(std::string_view flag, const std::optional<std::stri
   throw UsageError(fmt::format("{} is '{}'; it must be from 0 to 2^64 - 1", flag, text.value_or("")));
 }
 
+std::string function_text(std::string_view flag, const std::optional<std::string>& text) {
+  if (text && text->empty()) throw UsageError(fmt::format("{} is empty; give an expression, or leave it out", flag));
+  return text.value_or("");
+}
+
 Config parse_config(const Flags& flags) {
   return {.dtype = parse_dtype(flags.dtype),
           .head_dim = flags.head_dim,
-          .mask = {flags.causal, parse_align(flags.align), parse_window(flags.window.value_or("-1,-1")), flags.chunk},
+          .mask = {flags.causal, parse_align(flags.align), parse_window(flags.window.value_or("-1,-1")), flags.chunk,
+                   flags.block_size.value_or(Mask{}.block_size)},
           .scale = flags.scale ? std::optional(to_float32("--scale", *flags.scale)) : std::nullopt,
           .deterministic = flags.deterministic,
           .schedule = parse_schedule(flags),
           .head_dim_v = flags.head_dim_v,
           .softcap = to_float32("--softcap", flags.softcap),
-          .dropout = to_float32("--dropout", flags.dropout)};
+          .dropout = to_float32("--dropout", flags.dropout),
+          .score_function = function_text("--score", flags.score),
+          .mask_function = function_text("--mask", flags.mask)};
 }
 
-tools::Descriptions describe_file(const tools::SafetensorsFile& file, Pass pass) {
+tools::Descriptions describe_file(const tools::SafetensorsFile& file, const Config& config, Pass pass) {
   for (const std::string_view name : unsupported_tensors) {
     if (!file.has(std::string(name))) continue;
     throw UsageError(
@@ -95,6 +103,14 @@ tools::Descriptions describe_file(const tools::SafetensorsFile& file, Pass pass)
   std::vector<std::string> names{"q", "k", "v"};
   for (const auto& [name, field] : tools::extra_fields) {
     if (file.has(name)) names.emplace_back(name);
+  }
+  for (const std::string& name : tools::indexed_by(config)) {
+    const bool is_output = name == "lse" || name == "dlse" || name == "dbias" || name == "dsinks";
+    if (tools::is_matrix(name) || is_output || std::ranges::count(names, name) > 0) {
+      throw UsageError(
+          fmt::format("in a file, the name '{}' has a meaning of its own; give the function's tensor another", name));
+    }
+    if (file.has(name)) names.push_back(name);
   }
   if (pass == Pass::backward && file.has("do")) {
     names.emplace_back("do");
@@ -110,7 +126,7 @@ tools::Descriptions describe_file(const tools::SafetensorsFile& file, Pass pass)
 }
 
 void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
-  tools::Descriptions& inputs = problem.inputs = describe_file(file, problem.pass);
+  tools::Descriptions& inputs = problem.inputs = describe_file(file, problem.config, problem.pass);
   const auto matrix = [&](const std::string& name, const std::string& boundaries) {
     const Tensor view = reorder(name, inputs.at(name), problem.order);
     const int rank = inputs.contains(boundaries) ? 3 : 4;
@@ -139,10 +155,20 @@ void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
 }
 
 ProblemClass classify_inputs(const Problem& problem) {
-  tools::Descriptions all = describe_outputs(problem.inputs, problem.order);
+  tools::Descriptions all = describe_outputs(problem.inputs, problem.order, problem.gradients);
   all.insert(problem.inputs.begin(), problem.inputs.end());
-  return classify(
-      tools::backward_named([&](const std::string& name) { return reorder(name, all[name], problem.order); }));
+  return classify(tools::backward_named(
+      problem.config, [&](const std::string& name) { return reorder(name, all[name], problem.order); }));
+}
+
+void check_gradients(const Problem& problem) {
+  for (const std::string& name : problem.gradients) {
+    if (problem.pass != Pass::backward) throw UsageError("--gradient is for the backward pass");
+    if (std::ranges::count(tools::indexed_by(problem.config), name) == 0)
+      throw UsageError(fmt::format("--gradient {}: no function indexes such a tensor", name));
+    if (problem.inputs.contains("d" + name))
+      throw UsageError(fmt::format("--gradient {0}: the name d{0} is taken by an input", name));
+  }
 }
 
 void check_shape(const tools::Shape& shape) {
@@ -168,12 +194,16 @@ Problem::Problem(const Flags& flags)
             .keys = flags.keys.value_or(flags.queries.value_or(default_length))},
       order(parse_order(flags.layout)),
       options{.seed = parse_counter("--seed", flags.seed, config),
-              .offset = parse_counter("--offset", flags.offset, config)} {
+              .offset = parse_counter("--offset", flags.offset, config)},
+      gradients(flags.gradients) {
   if (flags.file && file.emplace(*flags.file).has("do")) pass = Pass::backward;
   if (flags.pass) pass = parse_pass(*flags.pass);
   if (file) take_from_file(*file, *this);
   check_shape(shape);
   if (!file) inputs = describe_inputs(config, shape, pass, order);
+  check_gradients(*this);
+  if (flags.block_size && !inputs.contains("block_mask"))
+    throw UsageError("--block-size is that of a file's block_mask, and there is none");
   problem_class = classify_inputs(*this);
   problem_class.strides = parse_strides(flags.strides);
 }

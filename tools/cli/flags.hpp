@@ -32,6 +32,9 @@ struct Flags {
   std::string align = "bottom-right";
   std::optional<std::string> window;
   int chunk = 0;
+  std::optional<std::string> mask, score;
+  std::optional<int> block_size;
+  std::vector<std::string> gradients;
   std::optional<double> scale;
   double softcap = 0;
   double dropout = 0;
@@ -53,12 +56,16 @@ struct Problem {
   tools::HostTensors read_inputs() const;
   /// Random, but for the extras, which come from the file.
   tools::HostTensors random_inputs() const;
+  tools::Workload workload(const Device& device, tools::HostTensors tensors) const {
+    return {device, config, std::move(tensors), order, options, gradients};
+  }
 
   Config config;
   Pass pass = Pass::forward;
   tools::Shape shape;
   tools::AxisOrder order;
   RunOptions options;
+  tools::Gradients gradients;
   tools::Descriptions inputs;
   ProblemClass problem_class;
   /// The file that gave the type and the shapes, if one did.

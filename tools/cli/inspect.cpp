@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "cli/commands.hpp"
+#include "cli/drawing.hpp"
 #include "cli/report.hpp"
 #include "common/output_file.hpp"
 
@@ -77,6 +78,7 @@ int explain(const Flags& flags) {
   fmt::print("{}\ntarget    {}\nschedule  {}\n", describe(problem), target.name(), describe(code.schedule()));
   for (const auto& [option, on] : code.schedule().switches) fmt::print("switch    {}={}\n", option, on ? "on" : "off");
   for (const std::string& reason : code.reasons()) fmt::print("why       {}\n", reason);
+  draw_mask(problem, code.schedule());
   explain_kernels(code);
   return 0;
 }

@@ -76,6 +76,13 @@ class Grammar {
     app.add_option("--window", flags_.window,
                    "LEFT,RIGHT: how far before and after its position a query sees; -1 is unbounded");
     app.add_option("--chunk", flags_.chunk, "Hide the keys outside each query's chunk of this many positions");
+    app.add_option("--mask", flags_.mask,
+                   "A condition on b, h, q, kv and the file's tensors, such as 'kv <= q || kv < 40'");
+    app.add_option("--block-size", flags_.block_size,
+                   "The queries, and the keys, of a block of the file's block_mask. Default: 128");
+    app.add_option("--score", flags_.score, "What a score becomes, such as 'score - 0.1 * abs(q - kv)'");
+    app.add_option("--gradient", flags_.gradients, "A tensor of --score whose gradient is wanted")
+        ->allow_extra_args(false);
     app.add_option("--scale", flags_.scale, "Multiplies the scores. Default: 1/sqrt(head_dim)");
     app.add_option("--softcap", flags_.softcap, "Squeeze the scores into this bound with tanh");
     app.add_option("--dropout", flags_.dropout, "The probability that a weight is dropped");

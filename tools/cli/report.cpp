@@ -16,6 +16,8 @@ std::string describe(const Problem& problem) {
   if (mask.causal) text += fmt::format(", causal ({})", name(mask.align));
   if (mask.window != Window{}) text += fmt::format(", window {},{}", mask.window.left, mask.window.right);
   if (mask.chunk != 0) text += fmt::format(", chunk {}", mask.chunk);
+  if (!config.mask_function.empty()) text += ", mask function";
+  if (!config.score_function.empty()) text += ", score function";
   if (config.softcap != 0) text += fmt::format(", softcap {}", config.softcap);
   if (config.dropout != 0) text += fmt::format(", dropout {}", config.dropout);
   for (const auto& [tensor, kind] : problem.problem_class.tensors) {

@@ -18,6 +18,15 @@ std::int64_t integer(const ConstTensor& tensor, std::int64_t index) {
   return tensor.given() ? read_integer(address_of(tensor, {0, 0, 0, index}), tensor.dtype) : 0;
 }
 
+// For central differences.
+constexpr double step = 1e-6;
+
+Index to_index(std::span<const int> indices) {
+  Index index{};
+  std::ranges::copy_backward(indices, index.end());
+  return index;
+}
+
 std::uint32_t low(std::uint64_t number) { return static_cast<std::uint32_t>(number); }
 std::uint32_t high(std::uint64_t number) { return low(number >> 32); }
 
@@ -32,7 +41,10 @@ std::int64_t offset_of(const ConstTensor& tensor, const Index& index) {
 }
 
 double element(const ConstTensor& tensor, const Index& index) {
-  return read_element(address_of(tensor, index), tensor.dtype);
+  if (std::ranges::count(tensor.shape, 0) > 0) return 0;
+  const void* address = address_of(tensor, index);
+  return is_floating(tensor.dtype) ? read_element(address, tensor.dtype)
+                                   : static_cast<double>(read_integer(address, tensor.dtype));
 }
 
 std::int64_t length(const ConstTensor& tensor, int axis) {
@@ -57,6 +69,12 @@ Definition::Definition(const Config& config, const HostCall& call, const RunOpti
       seed_(options.seed + integer(call.extras.seed, 0)),
       offset_(options.offset + integer(call.extras.offset, 0)) {
   if (call.extras.scale.given()) scale_ = element(call.extras.scale, {});
+  const IndexedClasses tensors = classify(call).indexed;
+  if (!config.score_function.empty()) score_function_.emplace(config.score_function, tensors);
+  if (!config.mask_function.empty()) mask_function_.emplace(config.mask_function, tensors);
+  read_ = [&call](const std::string& tensor, std::span<const int> indices) {
+    return element(call.extras.tensors.at(tensor), to_index(indices));
+  };
 }
 
 std::vector<Sequence> Definition::sequences() const {
@@ -96,15 +114,59 @@ Interval Definition::keys_seen(const Sequence& sequence, std::int64_t row) const
   return q < 0 ? Interval{} : Interval{std::max(seen.begin, start), std::min(seen.end, start + mask.chunk)};
 }
 
+HostFunction::Point Definition::point(const Sequence& sequence, const Index& index, double score) const {
+  return {score, static_cast<int>(index[0]), static_cast<int>(index[1]), static_cast<int>(position(sequence, index[2])),
+          static_cast<int>(index[3])};
+}
+
+bool Definition::is_visible(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key) const {
+  const Extras& extras = call.extras;
+  const Index index{sequence.batch, head, row, key};
+  const int size = config.mask.block_size;
+  const double block =
+      extras.block_mask.given() ? element(extras.block_mask, {sequence.batch, head, row / size, key / size}) : 1;
+  if (block == 0 || block == 2) return block == 2;
+  return (!extras.mask.given() || element(extras.mask, index) != 0) &&
+         (!mask_function_ || (*mask_function_)(point(sequence, index, 0), read_) != 0);
+}
+
+void Definition::for_tensor_slopes(const Sequence& sequence, const Index& index, const Score& score,
+                                   const std::function<void(const std::string&, const Index&, double)>& visit) const {
+  if (call.dbias.given()) visit("bias", index, 1);
+  if (!score_function_ || call.gradients.empty()) return;
+  std::vector<std::pair<std::string, Index>> reads;
+  const auto nudged = [&](std::size_t which, double by) {
+    reads.clear();
+    return (*score_function_)(point(sequence, index, score.capped),
+                              [&](const std::string& tensor, std::span<const int> indices) {
+                                reads.emplace_back(tensor, to_index(indices));
+                                return read_(tensor, indices) + (reads.size() == which + 1 ? by : 0);
+                              });
+  };
+  nudged(0, 0);
+  for (std::size_t n = 0; n < reads.size(); ++n) {
+    if (!call.gradients.contains(reads[n].first)) continue;
+    const double slope = (nudged(n, step) - nudged(n, -step)) / (2 * step);
+    visit(reads[n].first, reads[n].second, slope);
+  }
+}
+
 Score Definition::score(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key,
                         double dot) const {
   const Extras& extras = call.extras;
   const Index index{sequence.batch, head, row, key};
-  if (extras.mask.given() && element(extras.mask, index) == 0) return {.logit = -infinity};
+  if (!is_visible(sequence, head, row, key)) return {.logit = -infinity};
   Score score{scale_ * dot, scale_};
   if (config.softcap != 0) {
     const double capped = std::tanh(score.logit / config.softcap);
     score = {config.softcap * capped, scale_ * (1 - capped * capped)};
+  }
+  if (score_function_) {
+    score.capped = score.logit;
+    const auto at = [&](double by) { return (*score_function_)(point(sequence, index, score.capped + by), read_); };
+    score.logit = at(0);
+    if (score.logit == -infinity) return {.logit = -infinity};
+    score.slope *= (at(step) - at(-step)) / (2 * step);
   }
   if (extras.alibi_slopes.given()) {
     score.logit -= element(extras.alibi_slopes, {0, 0, sequence.batch, head}) *

@@ -46,6 +46,8 @@ struct Score {
   double slope = 0;
   /// What dropout multiplies its weight by.
   double kept = 1;
+  /// What the score function was given.
+  double capped = 0;
 };
 
 class Definition {
@@ -57,6 +59,12 @@ class Definition {
   /// By position alone.
   Interval keys_seen(const Sequence& sequence, std::int64_t row) const;
   Score score(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key, double dot) const;
+  /// By the whole mask, if `keys_seen` has the key.
+  bool is_visible(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key) const;
+  /// Visits each element of a tensor that goes into a logit, with the logit's derivative with respect to it.
+  void for_tensor_slopes(
+      const Sequence& sequence, const Index& index, const Score& score,
+      const std::function<void(const std::string& tensor, const Index& element, double slope)>& visit) const;
   /// -inf if there is none.
   double sink(const Sequence& sequence, std::int64_t head) const;
 
@@ -67,6 +75,11 @@ class Definition {
   std::int64_t position(const Sequence& sequence, std::int64_t row) const;
   bool is_dropped(const Index& index) const;
 
+  HostFunction::Point point(const Sequence& sequence, const Index& index, double score) const;
+
+  std::optional<HostFunction> score_function_;
+  std::optional<HostFunction> mask_function_;
+  HostFunction::Read read_;
   double scale_;
   std::uint64_t seed_;
   std::uint64_t offset_;

@@ -21,24 +21,49 @@ inline constexpr auto extra_fields = std::to_array<std::pair<const char*, ConstT
     {"scale", &Extras::scale},
     {"seed", &Extras::seed},
     {"offset", &Extras::offset},
+    {"block_mask", &Extras::block_mask},
 });
 
 /// Gives a default view for a tensor that it doesn't have.
 using FindTensor = std::function<Tensor(const std::string& name)>;
 
-inline Extras extras_named(const FindTensor& find) {
+inline std::vector<std::string> indexed_by(const Config& config) {
+  return tensors_read_by(config.score_function + "," + config.mask_function);
+}
+
+inline Extras extras_named(const Config& config, const FindTensor& find) {
   Extras extras;
   for (const auto& [name, field] : extra_fields) extras.*field = find(name);
+  for (const std::string& name : indexed_by(config)) {
+    if (const Tensor tensor = find(name); tensor.given()) extras.tensors[name] = tensor;
+  }
   return extras;
 }
 
-inline ForwardTensors forward_named(const FindTensor& find) {
-  return {find("q"), find("k"), find("v"), find("o"), find("lse"), extras_named(find)};
+inline ForwardTensors forward_named(const Config& config, const FindTensor& find) {
+  return {find("q"), find("k"), find("v"), find("o"), find("lse"), extras_named(config, find)};
 }
 
-inline BackwardTensors backward_named(const FindTensor& find) {
-  return {find("q"),  find("k"),  find("v"),  find("o"),          find("lse"),   find("do"),    find("dlse"),
-          find("dq"), find("dk"), find("dv"), extras_named(find), find("dbias"), find("dsinks")};
+/// The gradient of a function's tensor is named "d" and its name.
+inline BackwardTensors backward_named(const Config& config, const FindTensor& find) {
+  BackwardTensors tensors{find("q"),
+                          find("k"),
+                          find("v"),
+                          find("o"),
+                          find("lse"),
+                          find("do"),
+                          find("dlse"),
+                          find("dq"),
+                          find("dk"),
+                          find("dv"),
+                          extras_named(config, find),
+                          find("dbias"),
+                          find("dsinks")};
+  for (const auto& [name, tensor] : tensors.extras.tensors) {
+    const Tensor gradient = find("d" + name);
+    if (gradient.given() && !tensors.extras.tensors.contains("d" + name)) tensors.gradients[name] = gradient;
+  }
+  return tensors;
 }
 
 }  // namespace attnjit::tools

@@ -125,7 +125,9 @@ struct Gradient {
 class Gradients {
  public:
   explicit Gradients(const Definition& definition)
-      : definition_(definition), call_(definition.call), sinks_{Row(length(call_.q, 2))} {}
+      : definition_(definition), call_(definition.call), sinks_{Row(length(call_.q, 2))}, tensors_(call_.gradients) {
+    if (call_.dbias.given()) tensors_["bias"] = call_.dbias;
+  }
 
   void add_plane(const Plane& plane) {
     key_gradients_.assign(plane.key_rows.size(), {Row(length(call_.k, 3))});
@@ -143,8 +145,8 @@ class Gradients {
     const DType dtype = definition_.config.dtype;
     std::vector result{dq_.deviation("dq", dtype, rows_in(call_.q)), dk_.deviation("dk", dtype, rows_in(call_.k)),
                        dv_.deviation("dv", dtype, rows_in(call_.k))};
-    if (call_.dbias.given())
-      result.push_back((complete ? bias_errors() : Errors()).deviation("dbias", dtype, rows_in(call_.dbias)));
+    for (const auto& [name, tensor] : tensors_)
+      result.push_back((complete ? tensor_errors(name) : Errors()).deviation("d" + name, dtype, rows_in(tensor)));
     if (!call_.dsinks.given()) return result;
     Errors errors;
     if (complete) sinks_.compare(row_of(call_.dsinks, 0, 0, 0), errors);
@@ -181,7 +183,8 @@ class Gradients {
         to.terms += std::abs(score.slope) * terms;
       };
       if (checks_query) add(dq, plane.keys[key]);
-      if (call_.dbias.given()) add_to_bias({plane.sequence.batch, head, row, key}, gradient, terms);
+      if (!tensors_.empty() && weight > 0)
+        add_to_tensors(plane.sequence, {plane.sequence.batch, head, row, key}, score, gradient, terms);
       if (!checks_key) continue;
       const auto n = checked_key++ - plane.key_rows.begin();
       add(key_gradients_[n], q);
@@ -190,23 +193,27 @@ class Gradients {
     if (checks_query) dq.compare(plane.query_row(call_.dq, row, head), dq_);
   }
 
-  void add_to_bias(const Index& index, double gradient, double terms) {
-    const std::int64_t columns = length(call_.dbias, 3);
-    Gradient& row = bias_[offset_of(call_.dbias, {index[0], index[1], index[2], 0})];
-    row.sum.resize(columns);
-    row.sum[std::min(index[3], columns - 1)] += gradient;
-    row.terms += terms;
+  void add_to_tensors(const Sequence& sequence, const Index& place, const Score& score, double gradient, double terms) {
+    definition_.for_tensor_slopes(sequence, place, score,
+                                  [&](const std::string& name, const Index& index, double slope) {
+                                    const Tensor& tensor = tensors_.at(name);
+                                    const std::int64_t columns = length(tensor, 3);
+                                    Gradient& row = sums_[{name, offset_of(tensor, {index[0], index[1], index[2], 0})}];
+                                    row.sum.resize(columns);
+                                    row.sum[std::clamp<std::int64_t>(index[3], 0, columns - 1)] += gradient * slope;
+                                    row.terms += terms * std::abs(slope) / static_cast<double>(columns);
+                                  });
   }
 
-  Errors bias_errors() const {
-    const ConstTensor dbias = call_.dbias;
-    const Gradient zeros{Row(length(dbias, 3))};
+  Errors tensor_errors(const std::string& name) const {
+    const ConstTensor tensor = tensors_.at(name);
+    const Gradient zeros{Row(length(tensor, 3))};
     Errors errors;
-    for (std::int64_t n = 0; n < rows_in(dbias) && !zeros.sum.empty(); ++n) {
-      const Index index{n / length(dbias, 2) / length(dbias, 1), n / length(dbias, 2) % length(dbias, 1),
-                        n % length(dbias, 2), 0};
-      const auto found = bias_.find(offset_of(dbias, index));
-      (found == bias_.end() ? zeros : found->second).compare(row_of(dbias, index[0], index[1], index[2]), errors);
+    for (std::int64_t n = 0; n < rows_in(tensor) && !zeros.sum.empty(); ++n) {
+      const Index index{n / length(tensor, 2) / length(tensor, 1), n / length(tensor, 2) % length(tensor, 1),
+                        n % length(tensor, 2), 0};
+      const auto found = sums_.find({name, offset_of(tensor, index)});
+      (found == sums_.end() ? zeros : found->second).compare(row_of(tensor, index[0], index[1], index[2]), errors);
     }
     return errors;
   }
@@ -217,8 +224,9 @@ class Gradients {
   std::vector<Gradient> key_gradients_;
   std::vector<Row> value_gradients_;
   Gradient sinks_;
-  /// By where the row starts.
-  std::map<std::int64_t, Gradient> bias_;
+  /// The gradients of the bias and the functions' tensors; and what they should be, by where each row starts.
+  std::map<std::string, Tensor> tensors_;
+  std::map<std::pair<std::string, std::int64_t>, Gradient> sums_;
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass
   return inputs;
 }
 
-Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order) {
+Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order, const Gradients& wanted) {
   const Tensor& q = inputs.at("q");
   const Dims rows = reorder(q.shape, order);
   Dims o = q.shape;
@@ -45,7 +45,9 @@ Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order) {
         {"lse", Tensor::contiguous(nullptr, DType::f32,
                                    rows.rank() == 3 ? Dims{rows[1], rows[0]} : Dims{rows[0], rows[2], rows[1]})}};
   }
-  for (const std::string name : {"q", "k", "v", "bias", "sinks"}) {
+  Gradients gradients{"q", "k", "v", "bias", "sinks"};
+  gradients.insert(gradients.end(), wanted.begin(), wanted.end());
+  for (const std::string& name : gradients) {
     if (inputs.contains("do") && inputs.contains(name)) outputs["d" + name] = inputs.at(name);
   }
   return outputs;
@@ -58,8 +60,8 @@ HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass, A
   return inputs;
 }
 
-HostCall host_call(const HostTensors& tensors, AxisOrder order) {
-  return backward_named([&](const std::string& name) {
+HostCall host_call(const Config& config, const HostTensors& tensors, AxisOrder order) {
+  return backward_named(config, [&](const std::string& name) {
     return tensors.contains(name) ? reorder(name, tensors.at(name).view(), order) : Tensor{};
   });
 }
@@ -69,20 +71,21 @@ Schedule compile(const Device& device, const Config& config, Pass pass, const Pr
                                : BackwardPlan::compile(device, config, problem).schedule();
 }
 
-Workload::Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order, const RunOptions& options)
+Workload::Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order, const RunOptions& options,
+                   const Gradients& wanted)
     : device_(device), config_(std::move(config)), inputs_(std::move(inputs)), order_(order), options_(options) {
   Descriptions described;
   for (const auto& [name, tensor] : inputs_) {
     placed_.try_emplace(name, device, tensor);
     described[name] = placed_.at(name).view();
   }
-  for (const auto& [name, like] : describe_outputs(described, order))
+  for (const auto& [name, like] : describe_outputs(described, order, wanted))
     placed_.try_emplace(name, device, HostTensor(like.dtype, like.shape));
   const auto find = [&](const std::string& name) {
     return placed_.contains(name) ? reorder(name, placed_.at(name).view(), order) : Tensor{};
   };
-  forward_ = forward_named(find);
-  backward_ = backward_named(find);
+  forward_ = forward_named(config_, find);
+  backward_ = backward_named(config_, find);
 
   const bool is_backward = inputs_.contains("do");
   workspace_ = device.allocate(
@@ -117,7 +120,7 @@ HostTensors Workload::outputs() const {
 std::vector<Deviation> Workload::check(double effort) const {
   HostTensors all = outputs();
   all.insert(inputs_.begin(), inputs_.end());
-  const HostCall call = host_call(all, order_);
+  const HostCall call = host_call(config_, all, order_);
   std::vector<Deviation> deviations;
   if (!inputs_.contains("o")) deviations = compare_forward(config_, call, effort, options_);
   if (call.dq.given())

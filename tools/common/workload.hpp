@@ -30,13 +30,15 @@ struct Shape {
 using Descriptions = std::map<std::string, Tensor>;
 
 Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, AxisOrder order);
-/// o and lse unless they are inputs, and with do every gradient that there is.
-Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order);
+/// Names of a function's tensors.
+using Gradients = std::vector<std::string>;
+/// o and lse unless they are inputs. With do, the gradients of q, k, v, a bias, sinks and those `wanted`.
+Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order, const Gradients& wanted = {});
 
 HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass = Pass::forward,
                           AxisOrder order = AxisOrder::bshd);
 
-HostCall host_call(const HostTensors& tensors, AxisOrder order);
+HostCall host_call(const Config& config, const HostTensors& tensors, AxisOrder order);
 
 /// Compiles a pass, and returns its schedule.
 Schedule compile(const Device& device, const Config& config, Pass pass, const ProblemClass& problem);
@@ -47,7 +49,7 @@ class Workload {
   /// schedule is for that; forward then runs here, on the same kind of schedule, unless `inputs` also holds o and lse.
   /// Outputs start as NaN. `options` gives the seed and the offset.
   Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order = AxisOrder::bshd,
-           const RunOptions& options = {});
+           const RunOptions& options = {}, const Gradients& wanted = {});
 
   const ForwardTensors& forward_tensors() const { return forward_; }
   const BackwardTensors& backward_tensors() const { return backward_; }

@@ -1,0 +1,77 @@
+#include "attnjit/host_function.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "expr/evaluate.hpp"
+#include "expr/parse.hpp"
+
+namespace attnjit {
+namespace {
+
+using expr::Op;
+
+double number_of(const ir::Value& constant) {
+  const ir::Word bits = constant.operand().bits;
+  return constant.type() == ir::Type::f32 ? ir::to_float(bits) : static_cast<double>(bits);
+}
+
+// Those whose results doubles share with integers, and those that only floats have.
+std::optional<double> operate(Op op, bool real, double a, double b) {
+  switch (op) {
+    case Op::convert: return a;
+    case Op::negate: return -a;
+    case Op::abs: return std::abs(a);
+    case Op::exp: return std::exp(a);
+    case Op::log: return std::log(a);
+    case Op::tanh: return std::tanh(a);
+    case Op::sigmoid: return 1 / (1 + std::exp(-a));
+    case Op::sqrt: return std::sqrt(a);
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
+    case Op::multiply: return real ? std::optional(a * b) : std::nullopt;
+    case Op::divide: return real ? std::optional(a / b) : std::nullopt;
+    case Op::min: return std::fmin(a, b);
+    case Op::max: return std::fmax(a, b);
+    case Op::less: return a < b;
+    case Op::less_equal: return a <= b;
+    case Op::equal: return a == b;
+    case Op::logical_not: return a == 0;
+    case Op::logical_and: return a != 0 && b != 0;
+    case Op::logical_or: return a != 0 || b != 0;
+    default: return std::nullopt;
+  }
+}
+
+int wrapped(double number) { return static_cast<int>(std::llrint(number)); }
+
+double evaluate(const expr::Expression& expression, const HostFunction::Point& point, const HostFunction::Read& read) {
+  const expr::Node& node = *expression.node();
+  if (node.op == Op::value) return number_of(node.value);
+  if (node.op == Op::variable) {
+    const std::array<double, 5> values{point.score, 1.0 * point.b, 1.0 * point.h, 1.0 * point.q, 1.0 * point.kv};
+    return values.at(std::string_view("sbhqk").find(node.name[0]));
+  }
+  std::array<double, 4> in{};
+  for (std::size_t n = 0; n < node.operands.size(); ++n) in.at(n) = evaluate(node.operands[n], point, read);
+  if (node.op == Op::select) return in[0] != 0 ? in[1] : in[2];
+  if (node.op == Op::load) {
+    const std::array indices{wrapped(in[0]), wrapped(in[1]), wrapped(in[2]), wrapped(in[3])};
+    return read(node.name, std::span(indices).first(node.operands.size()));
+  }
+  if (const std::optional<double> result = operate(node.op, node.type == expr::Type::real, in[0], in[1]))
+    return *result;
+  return number_of(expr::operate(node.op, {wrapped(in[0]), wrapped(in[1])}));
+}
+
+}  // namespace
+
+HostFunction::HostFunction(std::string_view text, const IndexedClasses& tensors)
+    : expression_(std::make_shared<const expr::Expression>(
+          expr::parse(text, {"the function", expr::Expression::variable("score", expr::Type::real), tensors}))) {}
+
+double HostFunction::operator()(const Point& point, const Read& read) const {
+  return evaluate(*expression_, point, read);
+}
+
+}  // namespace attnjit

@@ -1,0 +1,68 @@
+#include "cli/drawing.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "common/named_tensors.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+using tools::Interval;
+
+// Each score is looked at, so the picture stops here.
+constexpr std::int64_t most_tiles = 16;
+constexpr std::int64_t most_blocks = 32;
+
+char symbol(const tools::Definition& definition, const tools::Sequence& sequence, const Interval& rows,
+            const Interval& keys) {
+  bool shown = false;
+  bool hidden = false;
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    const Interval seen = definition.keys_seen(sequence, row);
+    for (std::int64_t key = keys.begin; key < keys.end; ++key) {
+      (seen.contains(key) && definition.is_visible(sequence, 0, row, key) ? shown : hidden) = true;
+      if (shown && hidden) return '+';
+    }
+  }
+  return shown ? '#' : '.';
+}
+
+}  // namespace
+
+void draw_mask(const Problem& problem, const Schedule& schedule) {
+  const Mask& mask = problem.config.mask;
+  if (mask == Mask{.align = mask.align} && problem.config.mask_function.empty() && !problem.inputs.contains("mask") &&
+      !problem.inputs.contains("block_mask"))
+    return;
+  tools::HostTensors extras;
+  const tools::HostCall call = tools::backward_named(problem.config, [&](const std::string& name) {
+    if (!problem.inputs.contains(name)) return Tensor{};
+    if (!problem.file || tools::is_matrix(name) || name == "bias")
+      return reorder(name, problem.inputs.at(name), problem.order);
+    return extras.try_emplace(name, problem.file->read(name)).first->second.view();
+  });
+  const tools::Definition definition(problem.config, call, {});
+  const std::vector<tools::Sequence> sequences = definition.sequences();
+  const auto sequence =
+      std::ranges::find_if(sequences, [](const auto& each) { return each.length > 0 && each.queries.size() > 0; });
+  if (sequence == sequences.end()) return;
+
+  const std::int64_t height = schedule.block_m.value_or(1);
+  const std::int64_t width = schedule.block_n.value_or(1);
+  const std::int64_t rows = std::min(sequence->queries.size(), most_tiles * height);
+  const std::int64_t keys = std::min(sequence->length, most_blocks * width);
+  fmt::print("\nblocks of the first {} queries and {} keys of sequence {}, head 0 (# visible, + partly, . hidden)\n",
+             rows, keys, sequence->batch);
+  for (std::int64_t row = 0; row < rows; row += height) {
+    std::string line = " ";
+    for (std::int64_t key = 0; key < keys; key += width) {
+      line +=
+          {' ', symbol(definition, *sequence, {row, std::min(row + height, rows)}, {key, std::min(key + width, keys)})};
+    }
+    fmt::print("{}\n", line);
+  }
+}
+
+}  // namespace attnjit::cli
