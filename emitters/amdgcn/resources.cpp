@@ -179,7 +179,8 @@ std::vector<KernelResources> parse_resources(const std::string& isa) {
     rest.erase(rest.find_last_not_of(" \t") + 1);
     if (first == ".amdhsa_kernel")
       kernels.push_back({.name = rest, .main_loop = main_loop(std::exchange(listing, {}))});
-    if (first.starts_with(".LBB")) listing.labels[first.substr(0, first.size() - 1)] = std::ssize(listing.lines);
+    if (first.starts_with(".LBB"))
+      listing.labels[first.substr(0, first.size() - 1)] = static_cast<int>(listing.lines.size());
     if (line.starts_with('\t') && !first.empty() && std::isalpha(first[0]) != 0) listing.lines.push_back({first, rest});
   }
   return kernels;

@@ -18,7 +18,7 @@ template <class Visit>
 void for_elements(const BackwardPass& pass, const std::string& verb, Visit visit) {
   for (const auto& entry : pass.tensor_sums) {
     const std::string& tensor = entry.first;
-    const KernelContext context = pass.add_kernel(verb + "_d" + tensor, 4);
+    const KernelContext context = pass.add_kernel(std::string(verb).append("_d").append(tensor), 4);
     ir::Builder& builder = context.builder;
     const TensorArguments host(pass.program, tensor);
     builder.set_blocks(host.shape[0] * host.shape[1] * host.shape[2]);

@@ -121,7 +121,7 @@ class Parser {
   }
 
   Expression conditional() {
-    const Expression condition = binary(1);
+    Expression condition = binary(1);
     const Token mark = next_;
     if (!take("?")) return condition;
     const Expression chosen = nested(&Parser::conditional);

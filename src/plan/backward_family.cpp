@@ -21,57 +21,54 @@ std::optional<std::string> why_split(const attention::Variant& variant, int bloc
   return std::nullopt;
 }
 
+struct Tiles {
+  int block_m;
+  int block_n;
+  int warps;
+  bool paired = false;
+  int stages = 2;
+};
+
 // Without a transposing read, or the LDS for more keys, each warp gets one square of them.
-Tiling preferred_on_cdna(const attention::Variant& variant, const ir::TargetInfo& target) {
+Tiles tiles_on_cdna(const attention::Variant& variant, const ir::TargetInfo& target) {
   const bool roomy = target.shared_bytes >= 128 * kibibyte;
   const int row_bytes = variant.key_width * size_of(variant.dtype);
-  const bool paired = row_bytes > 256 && row_bytes <= 512;
-  Tiling tiling{.block_m = roomy && row_bytes < 256 ? 64 : 32,
-                .block_n = roomy              ? 256
-                           : row_bytes <= 128 ? 128
-                                              : 64,
-                .warps = roomy ? 8 : 4,
-                .stages = 2};
-  if (roomy && (variant.has_heavy_scores() || variant.traits.nonlinear))
-    tiling = {.block_m = 32, .block_n = 128, .warps = 8, .stages = 2};
-  if (paired)
-    tiling = {.block_m = roomy ? 32 : 16, .block_n = roomy ? 64 : 32, .warps = tiling.warps, .stages = roomy ? 2 : 1};
-  if (row_bytes > 512) tiling = {.block_m = 16, .block_n = 64, .warps = 4, .stages = 1};
-  tiling.block_d = widest_slice(variant, row_bytes > 512 ? 128 : 256);
-  tiling.switches = {{switches::split, why_split(variant, tiling.block_d).has_value()},
-                     {switches::paired_warps, paired},
-                     {switches::values_in_registers, !paired}};
-  if (target.has(ir::Feature::bf16_atomics)) tiling.switches[switches::bf16_atomics] = false;
-  return tiling;
+  if (row_bytes > 512) return {16, 64, 4, false, 1};
+  if (row_bytes > 256) return roomy ? Tiles{32, 64, 8, true} : Tiles{16, 32, 4, true, 1};
+  if (!roomy) return {32, row_bytes <= 128 ? 128 : 64, 4};
+  if (variant.has_heavy_scores() || variant.traits.nonlinear) return {32, 128, 8};
+  return {row_bytes < 256 ? 64 : 32, 256, 8};
 }
 
 // The largest tiles need an H100's shared memory, and fit its registers with none to spare.
+Tiles tiles_on_nvidia(const attention::Variant& variant, const ir::TargetInfo& target) {
+  const int width = variant.key_width;
+  const auto is_aligned = [&](const char* tensor) { return variant.is_aligned(tensor); };
+  const bool is_float = variant.dtype == DType::f32;
+  const bool lean = !is_float && !variant.has_heavy_scores() && !variant.traits.nonlinear &&
+                    std::ranges::all_of(std::array{"q", "k", "v", "do"}, is_aligned);
+  const bool modest = target.shared_bytes < 128 * kibibyte || !lean || width > 256;
+  if (width <= 64) return {32, lean ? 128 : 64, 4};
+  if (modest && width <= 128) return {32, 64, is_float ? 8 : 4, true};
+  if (modest) return {width >= 256 || is_float ? 16 : 32, 32, 4, true};
+  const bool halved = !target.has(ir::Feature::warpgroups) && width > 96;
+  return {halved ? 32 : 64, width <= 128 ? 128 : 64, 8, true};
+}
+
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
   const attention::Variant& variant = request.variant;
-  const int width = variant.key_width;
-  const int block_d = widest_slice(variant, 256);
-  const auto tiling = [&](int block_m, int block_n, int warps, bool paired) {
-    return Tiling{ScheduleKind::cooperative,
-                  block_m,
-                  block_n,
-                  warps,
-                  2,
-                  {{switches::split, why_split(variant, block_d).has_value()}, {switches::paired_warps, paired}},
-                  block_d};
-  };
-  if (target.vendor == ir::Vendor::amd) return preferred_on_cdna(variant, target);
-  if (variant.dtype == DType::f32)
-    return width <= 64 ? tiling(32, 64, 4, false)
-                       : tiling(width <= 128 ? 32 : 16, width <= 128 ? 64 : 32, width <= 128 ? 8 : 4, true);
-  const bool lean = !variant.has_heavy_scores() && !variant.traits.nonlinear &&
-                    std::ranges::all_of(std::array{"q", "k", "v", "do"},
-                                        [&](const char* tensor) { return variant.is_aligned(tensor); });
-  const bool modest = target.shared_bytes < 128 * kibibyte || !lean || width > 256;
-  if (width <= 64) return tiling(32, lean ? 128 : 64, 4, false);
-  if (modest && width <= 128) return tiling(32, 64, 4, true);
-  if (modest) return tiling(width >= 256 ? 16 : 32, 32, 4, true);
-  const bool halved = !target.has(ir::Feature::warpgroups) && width > 96;
-  return tiling(halved ? 32 : 64, width <= 128 ? 128 : 64, 8, true);
+  const bool cdna = target.vendor == ir::Vendor::amd;
+  const Tiles tiles = (cdna ? tiles_on_cdna : tiles_on_nvidia)(variant, target);
+  Tiling tiling{.block_m = tiles.block_m,
+                .block_n = tiles.block_n,
+                .warps = tiles.warps,
+                .stages = tiles.stages,
+                .block_d = widest_slice(variant, cdna && variant.key_width * size_of(variant.dtype) > 512 ? 128 : 256)};
+  tiling.switches = {{switches::split, why_split(variant, tiling.block_d).has_value()},
+                     {switches::paired_warps, tiles.paired}};
+  if (cdna) tiling.switches[switches::values_in_registers] = !tiles.paired;
+  if (target.has(ir::Feature::bf16_atomics)) tiling.switches[switches::bf16_atomics] = false;
+  return tiling;
 }
 
 // Split costs seven matmuls for five, but saves the traffic of dQ's float32 sums. That wins where a tile has only 64

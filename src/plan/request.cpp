@@ -33,7 +33,7 @@ void check_numbers(const Config& config) {
   if (!std::isfinite(scale_of(config))) refuse("scale is {}; it must be a finite float32", scale_of(config));
   if (config.softcap != 0 && !is_ordinary(config.softcap))
     refuse("softcap is {}; it must be from 2^-60 to 2^60, or 0 for none", config.softcap);
-  if (!(config.dropout >= 0 && config.dropout < 1))
+  if (std::isnan(config.dropout) || config.dropout < 0 || config.dropout >= 1)
     refuse("dropout is {}; it must be at least 0 and under 1", config.dropout);
 }
 

@@ -76,7 +76,8 @@ void check_indexed(CallTensors tensors, const IndexedClasses& planned) {
     const ConstTensor& view = tensor->view;
     const NamedTensor& gradient = tensor[1];
     same = same && wanted != planned.end() && wanted->first == tensor->name &&
-           wanted++->second == IndexedClass{view.dtype, view.shape.rank(), gradient.view.given()};
+           wanted->second == IndexedClass{view.dtype, view.shape.rank(), gradient.view.given()};
+    if (same) ++wanted;
     if (!same || !gradient.view.given()) continue;
     if (gradient.view.dtype != view.dtype || gradient.view.shape != view.shape) {
       refuse("the gradient of {} must be {} of shape [{}], as that tensor is", tensor->name, name(view.dtype),

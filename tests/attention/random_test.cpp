@@ -65,7 +65,10 @@ class Draw {
         shape.queries * (draw_packing("cu_seqlens_q", shape.batch, shape.queries) ? shape.batch : 1);
     const std::int64_t keys = shape.keys * (draw_packing("cu_seqlens_k", shape.batch, shape.keys) ? shape.batch : 1);
     if (one_in(5)) inputs["seqlens_k"] = tensor_of(pick({DType::i32, DType::i64}), numbers(shape.batch, keys));
+    draw_extras(shape, queries, keys);
+  }
 
+  void draw_extras(const tools::Shape& shape, std::int64_t queries, std::int64_t keys) {
     const auto broadcast = [&](DType dtype, bool may) {
       Dims dims{shape.batch, shape.heads, queries, keys};
       for (int axis = 0; axis < 4; ++axis) dims[axis] = may && one_in(axis == 3 ? 10 : 3) ? 1 : dims[axis];

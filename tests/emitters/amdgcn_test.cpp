@@ -28,13 +28,14 @@ std::vector<int> counts_of(
 }  // namespace
 
 TEST_CASE("A wait leaves the copies of later groups running", "[amdgcn]") {
-  CHECK(counts_of([](ir::Builder& builder, const ir::Value&, const ir::Body& copy) {
-          for (int size = 1; size <= 3; ++size) {
-            for (int n = 0; n < size; ++n) copy();
-            builder.commit(Queue::copies);
-          }
-          for (const int groups : {3, 2, 2, 1, 0}) builder.wait(Queue::copies, groups);
-        }) == std::vector{-1, 5, -1, 3, 0});
+  const std::vector<int> counts = counts_of([](ir::Builder& builder, const ir::Value&, const ir::Body& copy) {
+    for (int size = 1; size <= 3; ++size) {
+      for (int n = 0; n < size; ++n) copy();
+      builder.commit(Queue::copies);
+    }
+    for (const int groups : {3, 2, 2, 1, 0}) builder.wait(Queue::copies, groups);
+  });
+  CHECK(counts == std::vector{-1, 5, -1, 3, 0});
 }
 
 TEST_CASE("A wait doesn't count on a copy that may have been skipped", "[amdgcn]") {

@@ -47,9 +47,11 @@ def cases() -> Iterator[tuple[str, Variant]]:
 def _flex(variant: Variant) -> Attend:
     """Its block mask is made once, and isn't timed."""
     assert variant.mask
+    # After eight recompiles of one function, PyTorch would stop compiling it.
+    torch.compiler.reset()
     blocks = create_block_mask(variant.mask.compute, FULL.batch, None, FULL.length, FULL.length)
     score = variant.score.compute if variant.score else None
-    return partial(torch.compile(flex_attention, dynamic=False), score_mod=score, block_mask=blocks)
+    return partial(torch.compile(flex_attention, dynamic=False, fullgraph=True), score_mod=score, block_mask=blocks)
 
 
 def functions(settings: Settings) -> list[Table]:

@@ -11,8 +11,7 @@ constexpr double default_effort = 4e9;
 
 std::vector<Deviation> compare_forward(const Config& config, const HostCall& call, double effort = default_effort,
                                        const RunOptions& options = {});
-/// Takes the call's o and lse as they are, as the library does. If rows are sampled, no row of dbias or dsinks is
-/// checked.
+/// Takes the call's o and lse as they are, as the library does. If rows are sampled, only dq, dk and dv are checked.
 std::vector<Deviation> compare_backward(const Config& config, const HostCall& call, double effort = default_effort,
                                         const RunOptions& options = {});
 

@@ -21,10 +21,10 @@ struct Ages {
     later_copies[0] = 0;
   }
 
-  void commit() { std::shift_right(later_copies.begin(), later_copies.end(), 1); }
+  void commit() { std::ranges::copy_backward(later_copies.begin(), later_copies.end() - 1, later_copies.end()); }
 
   int wait(int groups_left) {
-    const int first = std::min<int>(groups_left + 1, later_copies.size() - 1);
+    const int first = std::min(groups_left + 1, static_cast<int>(later_copies.size()) - 1);
     const int left = later_copies[first];
     if (first > groups_left) std::fill(later_copies.begin() + first, later_copies.end(), most);
     if (left == 0) later_copies.fill(most);
