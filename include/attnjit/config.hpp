@@ -62,13 +62,15 @@ struct Schedule {
   std::map<std::string, bool> switches{};
   /// Columns of an output that a block computes. Scores are computed again for each such slice of the head dim.
   std::optional<int> block_d{};
+  /// Forward only: how many blocks share each tile's keys. More than one takes a workspace and a second kernel.
+  std::optional<int> splits{};
 
   auto operator<=>(const Schedule&) const = default;
 };
 
 struct Config {
   DType dtype = DType::bf16;
-  /// Of q and k, from 1 to 512.
+  /// Of q and k, from 1 to 512; in forward with a `head_dim_v`, to 576.
   int head_dim = 0;
   Mask mask{};
   /// Multiplies q·k. Any finite number; 1/sqrt(head_dim) if unset.
@@ -77,7 +79,7 @@ struct Config {
   bool deterministic = false;
   /// For the pass that this configuration is compiled for.
   Schedule schedule{};
-  /// Of v and o; `head_dim` if unset.
+  /// Of v and o, from 1 to 512; `head_dim` if unset.
   std::optional<int> head_dim_v{};
   /// Unless it is 0, a scaled score becomes `softcap · tanh(score / softcap)`.
   float softcap = 0;
@@ -87,6 +89,8 @@ struct Config {
   std::string score_function{};
   /// A condition that a key must meet too, such as "kv <= q || kv < 40". See also expression.hpp.
   std::string mask_function{};
+  /// Forward only: f32 keeps o from being rounded, for results that will be merged. `dtype` if unset.
+  std::optional<DType> out_dtype{};
 };
 
 enum class Strides : std::uint8_t {
@@ -100,6 +104,7 @@ enum class Length : std::uint8_t { short_rows, long_rows };
 
 struct TensorClass {
   DType dtype = DType::f32;
+  /// A page table counts as aligned if its pages are multiples of 16 keys.
   Strides strides = Strides::any;
   /// Whether a bias or a mask has a single row, for all queries.
   bool one_row = false;

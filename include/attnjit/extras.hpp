@@ -36,6 +36,9 @@ struct Extras {
   ConstTensor block_mask{};
   /// Those that the score and mask functions index, by name: up to 8, of 1 to 4 axes and any type.
   std::map<std::string, ConstTensor> tensors{};
+  /// Forward only. [batch, pages] integers: each sequence's pages, in order. With this, k and v are pools of
+  /// [pages, page size, kv_heads, head_dim].
+  ConstTensor page_table{};
 };
 
 }  // namespace attnjit

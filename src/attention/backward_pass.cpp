@@ -12,11 +12,7 @@ constexpr int tiles_per_multiprocessor = 3;
 }  // namespace
 
 BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling)
-    : program(program),
-      variant(variant),
-      tiling(tiling),
-      sizes(Sizes::on_host(program, variant)),
-      all_queries(widen(sizes.queries) * (is_packed(variant, Side::queries) ? 1 : sizes.batch)) {
+    : program(program), variant(variant), tiling(tiling), sizes(Sizes::on_host(program, variant)) {
   const Value tiles = sizes.kv_heads * TileNumbers(variant, sizes, Side::keys, tiling.block_n).count();
   const Value enough = tiles_per_multiprocessor * program.input("multiprocessors", ir::Type::i32);
   const bool sliced = tiling.block_d < variant.key_width;
@@ -28,7 +24,7 @@ BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, 
   query_sums = program.workspace(blocks * QueryBlocks::sum_bytes(variant, tiling));
   part_sums = program.workspace(widen(select(parts > 1, tiles * parts, 0)) * 2 *
                                 tile::bytes_in_register_order({tiling.block_n, variant.key_width}));
-  if (variant.has("dsinks")) sink_terms = program.workspace(all_queries * sizes.heads * 4);
+  if (variant.has("dsinks")) sink_terms = program.workspace(sizes.all_queries(variant) * sizes.heads * 4);
   for (const auto& [name, tensor] : variant.tensors) {
     if (!variant.has("d" + name) || (name != "bias" && !name.starts_with("user"))) continue;
     const auto shape = TensorArguments(program, name).shape;

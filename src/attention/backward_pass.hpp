@@ -32,9 +32,6 @@ struct BackwardPass {
   Tiling tiling;
   Sizes sizes;
 
-  /// Of one head, in all sequences.
-  Value all_queries;
-
   /// A block sums dK and dV over the query heads of a group. Where that leaves too few tiles to fill the GPU, the
   /// group is cut into parts.
   Value heads_per_part;

@@ -10,8 +10,6 @@ namespace {
 
 constexpr int list_warps = 16;
 
-Value beyond_the_keys(const Sequence& sequence, int block_rows) { return sequence.keys.count / block_rows + 1; }
-
 Value entry(const Value& index, const Value& partial) { return 2 * index + select(partial, 1, 0); }
 
 }  // namespace
@@ -47,12 +45,17 @@ Value BlockLists::list_of(const KernelContext& context, const Head& head, const 
          widen(number) * context.builder.parameter("list_words", list_words_) * 4;
 }
 
+Block BlockLists::beyond_the_keys(const Sequence& sequence) const {
+  const Value index = sequence.keys.count / block_rows_ + 1;
+  return {index, index * block_rows_};
+}
+
 Blocks BlockLists::of(const Head& head, const Value& first_row) const {
   const int rows = block_rows_;
   if (!context_.variant.traits.listed) {
     BlockRange range = range_of(visibility_, head, first_row);
     if (side_ == Side::queries)
-      range = {select(range.count == 0, beyond_the_keys(head.sequence, rows), range.last), max(range.count, 1)};
+      range = {select(range.count == 0, beyond_the_keys(head.sequence).index, range.last), max(range.count, 1)};
     return {range.count,
             [last = range.last, rows](const Value& step) { return Block{last - step, (last - step) * rows}; }};
   }
@@ -112,7 +115,7 @@ void BlockLists::build_lists() const {
     const Value invents = Value(side_ == Side::queries) & (length == 0);
     builder.in_lanes(builder.thread_index() == 0, [&] {
       builder.store_global(list, {select(invents, 1, length)}, 4);
-      builder.store_global(list + 4, {entry(beyond_the_keys(sequence, block_rows_), true)}, 4, invents);
+      builder.store_global(list + 4, {entry(beyond_the_keys(sequence).index, true)}, 4, invents);
     });
   });
 }

@@ -29,6 +29,8 @@ class BlockLists {
   /// A tile of queries has at least one, so that pipelines need no empty case: if it sees nothing, it gets a block
   /// wholly beyond the keys, which reads as zeros and is masked. For a tile of keys, `head` is the KV head.
   Blocks of(const Head& head, const Value& first_row) const;
+  /// That block.
+  Block beyond_the_keys(const Sequence& sequence) const;
 
  private:
   void build_lists() const;

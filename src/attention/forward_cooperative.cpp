@@ -26,7 +26,7 @@ class CooperativeForward {
         q_(context, "q"),
         k_(context, "k"),
         v_(context, "v"),
-        o_(context, "o", Access::write),
+
         queries_(builder_, "Q", {tiling_.block_m, context.variant.key_width}, dtype_,
                  tiling_.uses(switches::query_in_registers) ? 0 : 1),
         keys_(builder_, "K", {tiling_.block_n, context.variant.key_width}, dtype_, tiling_.stages),
@@ -73,7 +73,7 @@ class CooperativeForward {
       builder_.comment("O += P V");
       matmul_add(state_.output, convert(state_.scores, dtype_), values_.stage(step % stages));
     });
-    store(o_[tile.head].from_column(tile.first_column), tile.first_query, state_.finish(tile, state_.softmax.totals()));
+    store(state_.destination(tile), tile.first_query, state_.finish(tile, state_.softmax.totals()));
   }
 
   void wait_for_oldest_load() const {
@@ -87,7 +87,7 @@ class CooperativeForward {
   tile::Team team_;
   QueryTiles tiles_;
   ForwardState state_;
-  StridedTensor q_, k_, v_, o_;
+  StridedTensor q_, k_, v_;
   SharedTile queries_, keys_, values_;
 };
 

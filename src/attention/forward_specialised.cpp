@@ -20,7 +20,7 @@ struct SharedPlan {
   SharedPlan(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
       : query_stages(tiling.uses(switches::overlap_tiles) && !tiling.uses(switches::query_in_registers) ? 2 : 1) {
     bytes = QueryPipeline::shared_bytes(variant, tiling, Pass::forward, query_stages);
-    if (!variant.is_aligned("o")) return;
+    if (!variant.is_aligned("o") || variant.out_dtype != variant.dtype || tiling.splits > 1) return;
     const int slab = SharedTile::slab_columns(tiling.block_d, variant.dtype);
     const int spare_slabs =
         std::max(target.shared_bytes - bytes, 0) / SharedTile::bytes({tiling.block_m, slab}, variant.dtype);
@@ -154,8 +154,8 @@ class Consumer {
 
   Store make_store() const {
     if (!staging_) {
-      return [o = StridedTensor(context_, "o", Access::write)](const QueryTile& tile, const RegisterTile& output) {
-        store(o[tile.head].from_column(tile.first_column), tile.first_query, output);
+      return [this](const QueryTile& tile, const RegisterTile& output) {
+        store(state_.destination(tile), tile.first_query, output);
       };
     }
     return [o = MappedTensor(context_, "o", store_box(*staging_), Access::write), staging = *staging_](

@@ -34,17 +34,27 @@ tile::RegisterTile ForwardState::finish(const QueryTile& tile, const std::vector
   ir::Builder& builder = tiles_.context.builder;
   builder.comment("Normalise, and store lse and O");
   const std::vector<tile::Line> lines = output.lines(query_axis);
-  const Value stores_lse = lse_.given() & output.leads_line(query_axis) & (tile.first_column == 0);
+  const std::optional<SplitResults>& parts = tiles_.split_results;
+  const Value stores_lse =
+      (parts ? Value(true) : lse_.given()) & output.leads_line(query_axis) & (tile.first_column == 0);
   const Dropout& dropout = tiles_.features.dropout;
   for (std::size_t n = 0; n < lines.size(); ++n) {
-    const Normaliser normaliser = with_sink(tiles_.context, tile.head, softmax.finish(totals[n]));
+    const Normaliser normaliser = with_sink(tiles_.context, tile.head, tile.split == 0, softmax.finish(totals[n]));
     const Value factor = dropout.is_on() ? normaliser.inverse_sum * dropout.scale() : normaliser.inverse_sum;
     lines[n].update([&](const Value& sum) { return sum * factor; });
     const Value query = tile.first_query + lines[n].index;
-    builder.store_global(lse_.address(tile.head, query), {normaliser.lse}, sizeof(float),
+    builder.store_global(parts ? parts->lse_address(tile.head, tile.split, query) : lse_.address(tile.head, query),
+                         {normaliser.lse}, sizeof(float),
                          stores_lse & within(query, tile.head.sequence.queries.extent));
   }
-  return convert(output, tiles_.context.variant.dtype);
+  return convert(output, parts ? DType::f32 : tiles_.context.variant.out_dtype);
+}
+
+tile::GlobalMatrix ForwardState::destination(const QueryTile& tile) const {
+  const std::optional<SplitResults>& parts = tiles_.split_results;
+  const tile::GlobalMatrix whole =
+      parts ? parts->output(tile.head, tile.split) : StridedTensor(tiles_.context, "o", Access::write)[tile.head];
+  return whole.from_column(tile.first_column);
 }
 
 int ForwardState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {

@@ -24,6 +24,9 @@ class ForwardState {
   /// Writes lse, and returns the normalised output in its final type.
   tile::RegisterTile finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals) const;
 
+  /// Where that goes, for the kernel's own stores.
+  tile::GlobalMatrix destination(const QueryTile& tile) const;
+
   /// An estimate of the registers that a thread needs.
   static int registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
 

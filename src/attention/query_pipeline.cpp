@@ -90,21 +90,37 @@ void QueryPipeline::load_resident() const {
 void QueryPipeline::load_key_blocks(const std::string& name, const tile::Ring& ring, const SharedTile& stages) const {
   ir::Builder& builder = tiles.context.builder;
   builder.comment("Producer: load " + name);
-  const MappedTensor tensor(tiles.context, name, load_box(stages));
+  const bool paged = tiles.context.variant.has("page_table");
+  const MappedTensor tensor(tiles.context, name, load_box(paged ? stages.rows(0, page_granule) : stages));
   const tile::RingWriter writer(ring);
   WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
     const QueryTile tile = tiles.from_words(message);
     const Blocks blocks = tiles.key_blocks(tile);
     const bool is_keys = &stages == &keys;
     const bool is_slice = !is_keys && stages.extent().column < tiles.context.variant.value_width;
-    const tile::MappedMatrix matrix = tensor[tile.kv_head()].from_column(is_slice ? tile.first_column : 0);
+    const Value first_column = is_slice ? tile.first_column : 0;
+    const int bytes = stages.bytes() + (is_keys ? bias.bytes() : 0);
+    const tile::MappedMatrix whole = tensor[tile.kv_head()].from_column(first_column);
     builder.repeat(blocks.count, [&](const Value& step) {
       const Value first_key = blocks.at(step).first_row;
-      writer.fill(stages.bytes() + (is_keys ? bias.bytes() : 0),
-                  [&](const Value& stage, const ir::SharedAddress& full) {
-                    start_load(builder, stages.stage(stage), matrix, first_key, full);
-                    if (is_keys) bias.start_load(stage, tile.head, {tile.first_query, first_key}, full);
-                  });
+      const auto load_bias = [&](const Value& stage, const ir::SharedAddress& full) {
+        if (is_keys) bias.start_load(stage, tile.head, {tile.first_query, first_key}, full);
+      };
+      if (!paged) {
+        return writer.fill(bytes, [&](const Value& stage, const ir::SharedAddress& full) {
+          start_load(builder, stages.stage(stage), whole, first_key, full);
+          load_bias(stage, full);
+        });
+      }
+      // Each lane looks up a few rows' page, while the stage is still in use.
+      const Value down = builder.lane() * page_granule;
+      const tile::MappedMatrix granule =
+          tensor.granule(tiles.context, tile.kv_head(), first_key + down).from_column(first_column);
+      writer.fill_together(bytes, [&](const Value& stage, const ir::SharedAddress& full) {
+        builder.in_lanes(down < stages.extent().row,
+                         [&] { start_load(builder, stages.stage(stage).rows(down, page_granule), granule, 0, full); });
+        builder.in_lanes(down == 0, [&] { load_bias(stage, full); });
+      });
     });
   });
 }

@@ -3,6 +3,7 @@
 
 #include "attention/block_lists.hpp"
 #include "attention/features.hpp"
+#include "attention/split_keys.hpp"
 #include "attention/work_order.hpp"
 
 namespace attnjit::attention {
@@ -13,6 +14,8 @@ struct QueryTile {
   Value first_query;
   /// Of the output.
   Value first_column;
+  /// Which share of the keys.
+  Value split;
 
   Head kv_head() const { return {head.sequence, kv_head_index}; }
 };
@@ -24,18 +27,25 @@ class QueryTiles {
   QueryTiles(const KernelContext& context, int width, Grid grid);
 
   void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
-  Blocks key_blocks(const QueryTile& tile) const { return lists_.of(tile.head, tile.first_query); }
+  Blocks key_blocks(const QueryTile& tile) const;
 
   // A tile as words, for one warp to tell others.
-  int word_count() const { return sequences.word_count() + (slices_ > 1 ? 4 : 3); }
+  int word_count() const { return sequences.word_count() + (pieces() > 1 ? 4 : 3); }
   std::vector<Value> to_words(const QueryTile& tile) const;
   QueryTile from_words(std::span<const Value> words) const;
 
   KernelContext context;
   Sequences sequences;
   Features features;
+  /// Where results go if the keys are split.
+  std::optional<SplitResults> split_results;
 
  private:
+  /// Each slice of each split is a piece of work.
+  int pieces() const { return slices_ * context.tiling.splits; }
+  QueryTile with_piece(const Head& head, const Value& kv_head_index, const Value& first_query,
+                       const Value& piece) const;
+
   BlockLists lists_;
   int slices_;
   WorkOrder order_;

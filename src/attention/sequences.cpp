@@ -17,12 +17,14 @@ Sizes Sizes::on_host(ir::ProgramBuilder& program, const Variant& variant) {
   const Value batch = is_packed(variant, Side::queries)
                           ? TensorArguments(program, boundaries_of(Side::queries)).shape[3] - 1
                           : q.shape[0];
+  const Value pages =
+      variant.has("page_table") ? select(k.shape[0] > 0, TensorArguments(program, "page_table").shape[3], 0) : 1;
   return {.batch = batch,
           .slots = batch + Sequences::spare_slots(variant),
           .heads = q.shape[2],
           .kv_heads = k.shape[2],
           .queries = q.shape[1],
-          .keys = k.shape[1],
+          .keys = k.shape[1] * pages,
           .group = q.shape[2] / max(k.shape[2], 1)};
 }
 

@@ -1,4 +1,4 @@
-// Where each sequence's queries and keys are: dense, packed, or cut short by a length.
+// Where each sequence's queries and keys are: dense, packed, paged, or cut short by a length.
 //
 // A packed tensor may have rows before its first sequence and after its last. Each lot gets a slot, like a sequence,
 // in which nothing is read and everything is written. Lengths from device memory are clamped to their tensors.
@@ -23,7 +23,8 @@ struct Sizes {
   Value slots;
   Value heads;
   Value kv_heads;
-  /// The rows that the tensors have: for each sequence, or in all if packed.
+  /// The rows that the tensors have: for each sequence, or in all if packed. Paged keys are those that the table has
+  /// room for.
   Value queries;
   Value keys;
   /// Query heads for each KV head.
@@ -34,6 +35,10 @@ struct Sizes {
   static Sizes in_kernel(const KernelContext& context);
 
   Value rows(Side side) const { return side == Side::queries ? queries : keys; }
+  /// Of one head, in all sequences.
+  Value all_queries(const Variant& variant) const {
+    return widen(queries) * (is_packed(variant, Side::queries) ? 1 : batch);
+  }
 };
 
 struct Rows {
@@ -55,6 +60,10 @@ struct Sequence {
   Value diagonal;
 
   Value slot() const { return words[0]; }
+  /// Where its queries start among `Sizes::all_queries`.
+  Value first_of_all_queries(const Variant& variant) const {
+    return is_packed(variant, Side::queries) ? widen(queries.first) : widen(batch) * queries.extent;
+  }
   const Rows& rows(Side side) const { return side == Side::queries ? queries : keys; }
 };
 

@@ -14,14 +14,14 @@ constexpr float log2e = std::numbers::log2e_v<float>;
 Value term_address(const KernelContext& context, const BackwardPass& pass, const Value& head, const Value& index) {
   ir::Builder& builder = context.builder;
   return builder.parameter("sink_terms", pass.sink_terms) +
-         (head * builder.parameter("all_queries", pass.all_queries) + index) * 4;
+         (head * Sizes::in_kernel(context).all_queries(pass.variant) + index) * 4;
 }
 
 }  // namespace
 
-Normaliser with_sink(const KernelContext& context, const Head& head, const Normaliser& row) {
+Normaliser with_sink(const KernelContext& context, const Head& head, const Value& counts, const Normaliser& row) {
   if (!context.variant.has("sinks")) return row;
-  const Value sink = select(head.sequence.is_real, Lookup(context)("sinks", {head.index}), -infinity);
+  const Value sink = select(head.sequence.is_real & counts, Lookup(context)("sinks", {head.index}), -infinity);
   const Value top = max(row.lse, sink);
   const Value lesser = select(top == -infinity, 0.0F, exp2((min(row.lse, sink) - top) * log2e));
   return {.inverse_sum = row.inverse_sum * select(row.lse < sink, lesser, 1.0F) * reciprocal(lesser + 1),
@@ -32,8 +32,7 @@ void store_sink_term(const KernelContext& context, const BackwardPass& pass, con
                      const Value& bias, const Value& delta) {
   if (!context.variant.has("dsinks")) return;
   const Rows& rows = head.sequence.queries;
-  const Value first =
-      is_packed(context.variant, Side::queries) ? widen(rows.first) : widen(head.sequence.batch) * rows.extent;
+  const Value first = head.sequence.first_of_all_queries(context.variant);
   const Value weight = exp2(fma(Lookup(context)("sinks", {head.index}), log2e, bias));
   context.builder.store_global(term_address(context, pass, head.index, first + row), {-weight * delta}, 4,
                                row < rows.extent);
@@ -46,7 +45,7 @@ void build_sink_gradient(const BackwardPass& pass) {
   ir::Builder& builder = context.builder;
   builder.set_blocks(pass.sizes.heads);
   const int threads = warps * builder.target().lanes;
-  const Value count = builder.parameter("all_queries", pass.all_queries);
+  const Value count = Sizes::in_kernel(context).all_queries(pass.variant);
 
   builder.comment("Add up a head's terms");
   const Variable sum(builder, Value(0.0F));

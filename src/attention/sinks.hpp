@@ -6,8 +6,8 @@
 
 namespace attnjit::attention {
 
-/// A finished row's normaliser, with its head's sink if the variant has sinks.
-Normaliser with_sink(const KernelContext& context, const Head& head, const Normaliser& row);
+/// A finished row's normaliser, with its head's sink if the variant has sinks and it `counts`.
+Normaliser with_sink(const KernelContext& context, const Head& head, const Value& counts, const Normaliser& row);
 
 /// Leaves a query's share of the sink's gradient in the workspace, if that is wanted. `bias` and `delta` are its
 /// statistics.

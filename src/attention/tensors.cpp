@@ -17,17 +17,26 @@ Side side_of(std::string_view tensor) {
 
 Value accessible(const Rows& rows, Access access) { return access == Access::read ? rows.count : rows.extent; }
 
+// A key's page, which is one that the pool has, and its slot there.
+std::pair<Value, Value> page_of(const KernelContext& context, const TensorArguments& pool, const Sequence& sequence,
+                                const Value& key) {
+  const Value size = max(pool.shape[row_axis], 1);
+  const Value page = Lookup(context)("page_table", {sequence.batch, key / size});
+  return {max(min(page, pool.shape[batch_axis] - 1), 0), key % size};
+}
+
 }  // namespace
 
 bool is_ragged(const Variant& variant, std::string_view tensor) {
   const Side side = side_of(tensor);
-  return is_packed(variant, side) ||
-         (side == Side::keys && (variant.has("seqlens_k") || is_packed(variant, Side::queries)));
+  return is_packed(variant, side) || (side == Side::keys && (variant.has("seqlens_k") || variant.has("page_table") ||
+                                                             is_packed(variant, Side::queries)));
 }
 
 StridedTensor::StridedTensor(const KernelContext& context, const std::string& name, Access access)
-    : arguments_(context, name), side_(side_of(name)), access_(access), dtype_(context.variant.dtype) {
+    : arguments_(context, name), side_(side_of(name)), access_(access), dtype_(context.variant.dtype_of(name)) {
   const Variant& variant = context.variant;
+  if (side_ == Side::keys && variant.has("page_table")) pool_context_.emplace(context);
   if (variant.is_aligned(name)) arguments_.strides[column_axis] = std::int64_t{size_of(dtype_)};
   if (variant.columns(name) < variant.width(name)) columns_ = variant.columns(name);
 }
@@ -38,12 +47,19 @@ tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
   const auto row_address = [start, stride = arguments_.strides[row_axis]](const Value& row, int further) {
     return start + row * stride + further * stride;
   };
-  return {.row_address = row_address,
-          .rows = accessible(rows, access_),
-          .dtype = dtype_,
-          .column_stride = arguments_.strides[column_axis],
-          .row_stride = arguments_.strides[row_axis],
-          .columns = columns_};
+  tile::GlobalMatrix matrix{.row_address = row_address,
+                            .rows = accessible(rows, access_),
+                            .dtype = dtype_,
+                            .column_stride = arguments_.strides[column_axis],
+                            .row_stride = arguments_.strides[row_axis],
+                            .columns = columns_};
+  if (!pool_context_) return matrix;
+  matrix.row_stride.reset();
+  matrix.row_address = [context = *pool_context_, pool = arguments_, head](const Value& row, int further) {
+    const auto [page, slot] = page_of(context, pool, head.sequence, row + further);
+    return pool.address({page, slot, head.index, 0});
+  };
+  return matrix;
 }
 
 MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box, Access access)
@@ -66,8 +82,17 @@ MappedTensor::MappedTensor(const KernelContext& context, const std::string& name
 tile::MappedMatrix MappedTensor::operator[](const Head& head) const {
   if (!ragged_) return {map_, {head.index, head.sequence.batch}};
   const Rows& rows = head.sequence.rows(side_);
-  const Value count = accessible(rows, access_);
-  const Value end = arguments_.address({head.sequence.batch, rows.first + count, head.index, 0}) - arguments_.data;
+  return clipped(head.sequence.batch, rows.first, accessible(rows, access_), head.index);
+}
+
+tile::MappedMatrix MappedTensor::granule(const KernelContext& context, const Head& head, const Value& first_key) const {
+  const auto [page, slot] = page_of(context, arguments_, head.sequence, first_key);
+  return clipped(page, slot, max(min(head.sequence.keys.count - first_key, page_granule), 0), head.index);
+}
+
+tile::MappedMatrix MappedTensor::clipped(const Value& batch, const Value& first, const Value& count,
+                                         const Value& head) const {
+  const Value end = arguments_.address({batch, first + count, head, 0}) - arguments_.data;
   return {map_, {narrow(end / ir::chunk_bytes), ragged_rows}, {.row = ragged_rows - count}};
 }
 

@@ -9,6 +9,9 @@ namespace attnjit::attention {
 
 enum class Access : std::uint8_t { read, write };
 
+/// TMA takes pages whose size is a multiple of this.
+constexpr int page_granule = 16;
+
 /// Whether this tensor's sequences can end before its rows do.
 bool is_ragged(const Variant& variant, std::string_view tensor);
 
@@ -20,6 +23,8 @@ class StridedTensor {
   tile::GlobalMatrix operator[](const Head& head) const;
 
  private:
+  /// Set if the tensor is paged.
+  std::optional<KernelContext> pool_context_;
   TensorArguments arguments_;
   Side side_;
   Access access_;
@@ -36,8 +41,13 @@ class MappedTensor {
   MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box, Access access = Access::read);
 
   tile::MappedMatrix operator[](const Head& head) const;
+  /// For a pool: the `page_granule` rows from this key on.
+  tile::MappedMatrix granule(const KernelContext& context, const Head& head, const Value& first_key) const;
 
  private:
+  /// `count` rows from `first` on, and zeros after them.
+  tile::MappedMatrix clipped(const Value& batch, const Value& first, const Value& count, const Value& head) const;
+
   TensorArguments arguments_;
   Side side_;
   Access access_;

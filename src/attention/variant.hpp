@@ -27,6 +27,7 @@ struct Traits {
 struct Variant {
   Pass pass = Pass::forward;
   DType dtype = DType::bf16;
+  DType out_dtype = DType::bf16;
   int head_dim = 0;
   int head_dim_v = 0;
   /// The two as tiles hold them, padded with zeros. In backward they are equal.
@@ -61,7 +62,8 @@ struct Variant {
 
   /// Of an optional tensor.
   bool has(std::string_view tensor) const { return tensors.contains(tensor); }
-  // These four are for q, k, v, o and their gradients.
+  // These five are for q, k, v, o and their gradients.
+  DType dtype_of(std::string_view tensor) const { return tensor == "o" ? out_dtype : dtype; }
   static bool holds_values(std::string_view tensor) { return tensor.ends_with('v') || tensor.ends_with('o'); }
   int columns(std::string_view tensor) const { return holds_values(tensor) ? head_dim_v : head_dim; }
   int width(std::string_view tensor) const { return holds_values(tensor) ? value_width : key_width; }
@@ -91,6 +93,7 @@ struct Tiling {
   int stages = 0;
   std::map<std::string, bool> switches{};
   int block_d = 0;
+  int splits = 1;
 
   bool uses(const char* option) const { return switches.contains(option) && switches.at(option); }
 };

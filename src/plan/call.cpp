@@ -10,7 +10,8 @@ constexpr std::int64_t max_tma_stride = std::int64_t{1} << 39;
 
 bool has_lengths(CallTensors tensors) {
   return std::ranges::any_of(tensors, [](const NamedTensor& tensor) {
-    return (tensor.form == Form::boundaries || tensor.form == Form::lengths) && tensor.view.given();
+    return (tensor.form == Form::boundaries || tensor.form == Form::lengths || tensor.form == Form::pages) &&
+           tensor.view.given();
   });
 }
 
@@ -51,6 +52,8 @@ const NamedTensor* find(CallTensors tensors, std::string_view name) {
 }
 
 TensorClass classify(const NamedTensor& tensor, CallTensors all) {
+  if (tensor.form == Form::pages)
+    return {tensor.view.dtype, all[1].length(1) % attention::page_granule == 0 ? Strides::aligned : Strides::any};
   const bool is_read_by_score = (tensor.form == Form::bias || tensor.form == Form::mask) && tensor.role == Role::input;
   const bool one_row = is_read_by_score && tensor.length(2) == 1;
   const bool may_be_wide = tensor.is_matrix() || (is_read_by_score && tensor.form == Form::bias && !one_row);
@@ -72,6 +75,7 @@ ProblemClass classify(CallTensors tensors) {
     const TensorClass kind = classify(tensor, tensors);
     if (tensor.is_matrix() ? kind.strides == Strides::any : tensor.presence == Presence::extra)
       problem.tensors.emplace(tensor.name, kind);
+    if (tensor.form == Form::pages) keys = std::min(keys, max_length) * std::min(tensor.length(3), max_length);
     if (tensor.name == "cu_seqlens_k") keys /= std::max<std::int64_t>(tensor.length(3) - 1, 1);
   }
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;

@@ -33,6 +33,7 @@ enum class Form : std::uint8_t {
   number,
   counter,
   blocks,
+  pages,
   any
 };
 
@@ -70,6 +71,6 @@ TensorClass classify(const NamedTensor& tensor, CallTensors all);
 ProblemClass classify(CallTensors tensors);
 
 /// Throws UsageError unless the tensors suit each other and a plan for this variant.
-void validate(CallTensors tensors, const attention::Variant& variant, int block_size);
+void validate(CallTensors tensors, const attention::Variant& variant, const Config& config);
 
 }  // namespace attnjit::plan

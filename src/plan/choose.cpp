@@ -11,6 +11,8 @@
 namespace attnjit::plan {
 namespace {
 
+constexpr int max_splits = 128;
+
 // One of a schedule's four numbers, which may be any multiple of `step` up to `most`.
 struct Field {
   std::string_view name;
@@ -53,6 +55,9 @@ ScheduleKind choose_kind(const Request& request, const ir::TargetInfo& target, s
         "TMA can't load {}: it needs contiguous rows that start and end at multiples of 16 bytes, and no negative "
         "stride",
         join(awkward));
+  }
+  if (request.variant.has("page_table") && request.variant.tensors.at("page_table").strides != Strides::aligned) {
+    obstacle = "TMA needs pages that are multiples of 16 keys";
   }
   if (request.variant.dtype == DType::f32) obstacle = "wgmma can't transpose floats, as V would need";
   if (!target.has(ir::Feature::warpgroups))
@@ -116,6 +121,10 @@ class Search {
       refuse("{} is {}; the {} schedule takes {} to {}{}", field.name, value, name(preferred_.kind), field.step,
              field.most, field.step > 1 ? fmt::format(" in steps of {}", field.step) : "");
     }
+    const int most_splits = request_.pass == Pass::forward ? max_splits : 1;
+    if (const int splits = wanted.splits.value_or(1); splits < 1 || splits > most_splits) {
+      refuse("splits is {}; forward takes 1 to {}, and backward 1", splits, max_splits);
+    }
     const int width = request_.variant.value_width;
     if (const int columns = wanted.block_d.value_or(preferred_.block_d); !is_slice(request_.variant, columns)) {
       refuse("block_d is {}; it must be at most 256, and be the padded head dim {} or divide it in multiples of {}",
@@ -135,6 +144,7 @@ class Search {
     Tiling tiling = preferred_;
     for (const Field& field : fields_) tiling.*field.chosen = (wanted.*field.wanted).value_or(tiling.*field.chosen);
     tiling.block_d = wanted.block_d.value_or(tiling.block_d);
+    tiling.splits = wanted.splits.value_or(1);
     for (const auto& [option, on] : wanted.switches) tiling.switches[option] = on;
     return tiling;
   }

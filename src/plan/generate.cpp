@@ -23,6 +23,7 @@ std::string describe(const plan::Request& request, const plan::Tiling& tiling, T
   text += fmt::format(" {} {}x{} warps={} stages={}", name(tiling.kind), tiling.block_m, tiling.block_n, tiling.warps,
                       tiling.stages);
   if (tiling.block_d < variant.value_width) text += fmt::format(" block_d={}", tiling.block_d);
+  if (tiling.splits > 1) text += fmt::format(" splits={}", tiling.splits);
   for (const auto& [option, on] : tiling.switches) text += on ? " " + option : "";
   return text;
 }
@@ -48,7 +49,7 @@ detail::Generated::Generated(plan::Request request, Target target) {
   choice.family->build(builder, request.variant, tiling);
   program = std::move(builder).finish();
   schedule = {tiling.kind,   tiling.block_m,  tiling.block_n, tiling.warps,
-              tiling.stages, tiling.switches, tiling.block_d};
+              tiling.stages, tiling.switches, tiling.block_d, tiling.splits};
   reasons = std::move(choice.reasons);
 }
 

@@ -68,6 +68,7 @@ void Call::add(const Extras& extras, const std::map<std::string, Tensor>& gradie
   extra("seed", extras.seed, counter);
   extra("offset", extras.offset, counter);
   extra("block_mask", extras.block_mask, blocks);
+  extra("page_table", extras.page_table, pages);
 
   check_indexed_count(extras.tensors.size());
   for (const auto& [name, gradient] : gradients) {

@@ -12,18 +12,25 @@ namespace attnjit::plan {
 namespace {
 
 constexpr int max_head_dim = 512;
+constexpr int latent_head_dim = 576;
 
 // Tiles that are cut into slices need whole slabs in each.
-int padded(int head_dim) { return round_up(head_dim, head_dim <= 256 ? 32 : 128); }
+int padded(int head_dim) { return std::min(round_up(head_dim, head_dim <= 256 ? 32 : 128), latent_head_dim); }
 
 // It and its inverse can be multiplied with a score.
 bool is_ordinary(float factor) { return factor >= 0x1p-60F && factor <= 0x1p60F; }
 
-void check_numbers(const Config& config) {
+void check_numbers(const Config& config, Pass pass) {
   if (!is_floating(config.dtype)) refuse("dtype is {}; attention takes f16, bf16 or f32", name(config.dtype));
-  for (const auto& [field, value] :
-       {std::pair{"head_dim", config.head_dim}, {"head_dim_v", config.head_dim_v.value_or(1)}}) {
-    if (value < 1 || value > max_head_dim) refuse("{} is {}; it must be from 1 to {}", field, value, max_head_dim);
+  const auto check_head_dim = [](const char* field, int value, int most) {
+    if (value < 1 || value > most) refuse("{} is {}; it must be from 1 to {}", field, value, most);
+  };
+  const bool forward = pass == Pass::forward;
+  check_head_dim("head_dim", config.head_dim, forward && config.head_dim_v ? latent_head_dim : max_head_dim);
+  check_head_dim("head_dim_v", config.head_dim_v.value_or(1), max_head_dim);
+  if (const DType out = config.out_dtype.value_or(config.dtype);
+      out != config.dtype && (out != DType::f32 || !forward)) {
+    refuse("out_dtype is {}; it must be {}, or in forward f32", name(out), name(config.dtype));
   }
   const auto [left, right] = config.mask.window;
   if (left < -1 || right < -1)
@@ -40,6 +47,10 @@ void check_numbers(const Config& config) {
 void check_extras(const Config& config, const attention::Variant& variant) {
   if (variant.has("scale") && config.scale)
     refuse("there is a scale both in the configuration and in a tensor; give one");
+  if (variant.has("page_table") && variant.pass == Pass::backward)
+    refuse("backward takes no page_table; gather the keys and values first");
+  if (variant.has("page_table") && variant.has("cu_seqlens_k"))
+    refuse("keys can't be both paged and packed; with a page_table, give seqlens_k");
   for (const std::string input : {"bias", "sinks"}) {
     if (variant.has("d" + input) && !variant.has(input)) refuse("d{0} is given, but there is no {0}", input);
   }
@@ -62,11 +73,12 @@ void add_indexed(attention::Variant& variant) {
 
 Request::Request(const Config& config, Pass pass, const ProblemClass& problem)
     : pass(pass), length(problem.length), schedule(config.schedule) {
-  check_numbers(config);
+  check_numbers(config, pass);
   const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
   const int widest = std::max(config.head_dim, head_dim_v);
   variant = {.pass = pass,
              .dtype = config.dtype,
+             .out_dtype = config.out_dtype.value_or(config.dtype),
              .head_dim = config.head_dim,
              .head_dim_v = head_dim_v,
              .key_width = padded(pass == Pass::forward ? config.head_dim : widest),
@@ -122,6 +134,7 @@ std::string describe_features(const attention::Variant& variant) {
                                  {variant.align == Align::top_left, "top-left"},
                                  {variant.softcap, "softcap"},
                                  {variant.dropout, "dropout"},
+                                 {variant.out_dtype != variant.dtype, "f32-output"},
                                  {!variant.score_function.empty(), "score-function"},
                                  {!variant.mask_function.empty(), "mask-function"},
                                  {variant.deterministic, "deterministic"},

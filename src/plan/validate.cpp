@@ -93,17 +93,19 @@ void check_indexed(CallTensors tensors, const IndexedClasses& planned) {
 // The sizes that q, k and the boundaries of sequences give a call, and what they demand of each tensor.
 class Checker {
  public:
-  Checker(CallTensors tensors, const attention::Variant& variant, int block_size)
+  Checker(CallTensors tensors, const attention::Variant& variant, const Config& config)
       : tensors_(tensors),
         variant_(variant),
-        block_size_(block_size),
+        page_table_(variant.has("page_table") ? find(tensors, "page_table") : nullptr),
+        block_size_(config.mask.block_size),
+        splits_(config.schedule.splits.value_or(1)),
         packed_queries_(variant.has("cu_seqlens_q")),
         packed_keys_(variant.has("cu_seqlens_k")),
         batch_(packed_queries_ ? std::max<std::int64_t>(find(tensors, "cu_seqlens_q")->length(3) - 1, 0)
                                : tensors[0].length(0)),
         queries_(tensors[0].length(1)),
         heads_(tensors[0].length(2)),
-        keys_(tensors[1].length(1)),
+        keys_(tensors[1].length(1) * (page_table_ != nullptr ? page_table_->length(3) : 1)),
         kv_heads_(tensors[1].length(2)) {}
 
   void check_rank(const NamedTensor& tensor) const {
@@ -118,7 +120,13 @@ class Checker {
   void check_sizes() const {
     if (heads_ > 0 && (kv_heads_ == 0 || heads_ % kv_heads_ != 0))
       refuse("q has {} heads and k has {}; the heads of k and v must divide those of q", heads_, kv_heads_);
-    const std::int64_t rows = std::max(queries_ * (packed_queries_ ? 1 : batch_), keys_ * (packed_keys_ ? 1 : batch_));
+    if (keys_ > max_length)
+      refuse("the page table has room for {} keys in a sequence; at most 2^28 are allowed", keys_);
+    if (splits_ > 1 && heads_ > max_tiles / splits_ / (queries_ * (packed_queries_ ? 1 : batch_) + batch_ + 2)) {
+      refuse("{} splits of so many queries are over 2^27 rows in all; use fewer splits", splits_);
+    }
+    const std::int64_t rows = std::max(queries_ * (packed_queries_ ? 1 : batch_),
+                                       page_table_ != nullptr ? 0 : keys_ * (packed_keys_ ? 1 : batch_));
     if (std::max(heads_, kv_heads_) > max_tiles / (rows / tile::square + batch_ + 2)) {
       refuse("{} sequences with {} heads and {} rows are over 2^31 rows in all; split the batch", batch_, heads_,
              std::max(queries_, keys_));
@@ -172,7 +180,10 @@ class Checker {
       case Form::queries:
       case Form::outputs: return batched(packed_queries_, queries_, heads_);
       case Form::keys:
-      case Form::values: return batched(packed_keys_, keys_, kv_heads_);
+      case Form::values:
+        if (page_table_ == nullptr) return batched(packed_keys_, keys_, kv_heads_);
+        return {tensors_[1].length(0), tensors_[1].length(1), kv_heads_, variant_.columns(tensor.name)};
+      case Form::pages: return {batch_, tensor.length(3)};
       case Form::rows: return packed_queries_ ? Dims{heads_, queries_} : Dims{batch_, heads_, queries_};
       case Form::boundaries: return {batch_ + 1};
       case Form::lengths: return {batch_};
@@ -184,8 +195,9 @@ class Checker {
 
   void check_type(const NamedTensor& tensor) const {
     std::array allowed{DType::f32, DType::f32};
-    if (tensor.is_matrix()) allowed.fill(variant_.dtype);
-    if (tensor.form == Form::boundaries || tensor.form == Form::lengths) allowed = {DType::i32, DType::i64};
+    if (tensor.is_matrix()) allowed.fill(variant_.dtype_of(tensor.name));
+    if (tensor.form == Form::boundaries || tensor.form == Form::lengths || tensor.form == Form::pages)
+      allowed = {DType::i32, DType::i64};
     if (tensor.form == Form::bias) allowed[0] = variant_.dtype;
     if (tensor.form == Form::bias && tensor.role == Role::output) allowed.fill(find(tensors_, "bias")->view.dtype);
     if (tensor.form == Form::mask) allowed.fill(DType::boolean);
@@ -223,17 +235,21 @@ class Checker {
 
   CallTensors tensors_;
   const attention::Variant& variant_;
-  std::int64_t block_size_;
+  const NamedTensor* page_table_;
+  std::int64_t block_size_, splits_;
   bool packed_queries_, packed_keys_;
   std::int64_t batch_, queries_, heads_, keys_, kv_heads_;
 };
 
 void check_class(const NamedTensor& tensor, CallTensors all, const attention::Variant& variant) {
   const TensorClass given = classify(tensor, all);
-  const TensorClass planned =
-      tensor.is_matrix() ? TensorClass{variant.dtype, variant.is_aligned(tensor.name) ? Strides::aligned : Strides::any}
-                         : variant.tensors.find(tensor.name)->second;
+  const TensorClass planned = tensor.is_matrix()
+                                  ? TensorClass{variant.dtype_of(tensor.name),
+                                                variant.is_aligned(tensor.name) ? Strides::aligned : Strides::any}
+                                  : variant.tensors.find(tensor.name)->second;
   if (planned.strides == Strides::aligned && given.strides != Strides::aligned) {
+    if (tensor.form == Form::pages)
+      refuse("this plan needs pages that are multiples of 16 keys; compile one for classify(tensors)");
     refuse(
         "{} starts at {} with strides [{}], but this plan needs contiguous rows at multiples of 16 bytes; compile one "
         "for classify(tensors)",
@@ -247,7 +263,7 @@ void check_class(const NamedTensor& tensor, CallTensors all, const attention::Va
 
 }  // namespace
 
-void validate(CallTensors tensors, const attention::Variant& variant, int block_size) {
+void validate(CallTensors tensors, const attention::Variant& variant, const Config& config) {
   const auto absent = [](const NamedTensor& tensor) {
     return tensor.presence != Presence::required && !tensor.view.given() && tensor.view.data == nullptr;
   };
@@ -262,7 +278,7 @@ void validate(CallTensors tensors, const attention::Variant& variant, int block_
     }
   }
   check_indexed(tensors, variant.indexed);
-  const Checker checker(tensors, variant, block_size);
+  const Checker checker(tensors, variant, config);
   for (const NamedTensor& tensor : tensors.first(2)) checker.check_rank(tensor);
   checker.check_sizes();
   for (const NamedTensor& tensor : tensors) {

@@ -18,8 +18,8 @@ struct GlobalMatrix {
   DType dtype;
   /// In bytes. A constant promises that rows are contiguous, and start and end at multiples of 16 bytes.
   Value column_stride;
-  /// In bytes. If the matrix is aligned, it is from 0 to `max_row_stride`.
-  Value row_stride;
+  /// In bytes. If the matrix is aligned, it is from 0 to `max_row_stride`. Paged rows have none.
+  std::optional<Value> row_stride;
   /// Set if tiles can be wider than the matrix. What is beyond it reads as zeros and is not written.
   std::optional<Value> columns{};
 

@@ -25,7 +25,7 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   const int lane_elements = (wide ? ir::chunk_bytes : 4) / element_bytes;
   const int rows = builder.target().lanes * lane_elements / slab;
   // LLVM can see that this has 24 bits. A product of 32 would tie up a pair of registers.
-  const Value row_chunks = narrow(from.row_stride & GlobalMatrix::max_row_stride) / ir::chunk_bytes;
+  const Value row_chunks = narrow(from.row_stride.value_or(0) & GlobalMatrix::max_row_stride) / ir::chunk_bytes;
   const int row_warps = std::gcd(team.warps, extent.row / rows);
   const int slab_warps = std::gcd(team.warps / row_warps, extent.column / slab);
   const Point origin = position_of(team.warp, {{row_warps, {rows, 0}}, {slab_warps, {0, slab}}});
@@ -112,8 +112,9 @@ GlobalMatrix GlobalMatrix::from_column(const Value& first) const {
 }
 
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
-  if (!from.is_aligned()) return load_elements(team, to, from, first_row);
-  const auto load = team.builder->target().has(ir::Feature::mfma) ? load_row_groups : load_chunks;
+  const bool by_warp = team.builder->target().has(ir::Feature::mfma);
+  if (!from.is_aligned() || (by_warp && !from.row_stride)) return load_elements(team, to, from, first_row);
+  const auto load = by_warp ? load_row_groups : load_chunks;
   team.builder->when((first_row >= 0) & (first_row + to.extent().row <= from.rows),
                      [&] { load(team, to, from, first_row, false); }, [&] { load(team, to, from, first_row, true); });
 }

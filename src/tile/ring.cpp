@@ -60,6 +60,15 @@ void RingWriter::fill(int bytes, const std::function<void(const Value&, const ir
   });
 }
 
+void RingWriter::fill_together(int bytes,
+                               const std::function<void(const Value&, const ir::SharedAddress&)>& loads) const {
+  ir::Builder& builder = *ring_.builder;
+  const Value stage = acquire();
+  builder.in_lanes(builder.elect(), [&] { builder.mbarrier_expect(ring_.full(stage), bytes); });
+  builder.sync_warp();
+  loads(stage, ring_.full(stage));
+}
+
 void RingWriter::write(const std::function<void(const Value&)>& stores) const {
   ir::Builder& builder = *ring_.builder;
   const Value stage = acquire();

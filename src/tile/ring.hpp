@@ -44,6 +44,9 @@ class RingWriter {
   /// One lane starts `loads`, which bring `bytes` and report them to the barrier that they are given.
   void fill(int bytes, const std::function<void(const Value& stage, const ir::SharedAddress& full)>& loads) const;
 
+  /// The same, but the whole warp runs `loads`.
+  void fill_together(int bytes,
+                     const std::function<void(const Value& stage, const ir::SharedAddress& full)>& loads) const;
   /// The warp writes its part of the stage with `stores`.
   void write(const std::function<void(const Value& stage)>& stores) const;
 

@@ -39,6 +39,13 @@ SharedTile SharedTile::columns(const Value& first, int count) const {
   return view;
 }
 
+SharedTile SharedTile::rows(const Value& first, int count) const {
+  SharedTile view = *this;
+  view.start_ = start_ + first * row_bytes();
+  view.extent_.row = count;
+  return view;
+}
+
 SharedTile SharedTile::transposed() const {
   SharedTile view = *this;
   view.transposed_ = !transposed_;

@@ -34,6 +34,8 @@ class SharedTile {
   SharedTile stage(const Value& index) const;
   /// Of a view that isn't transposed. `first` must start a slab.
   SharedTile columns(const Value& first, int count) const;
+  /// Likewise. `first` must be a multiple of eight.
+  SharedTile rows(const Value& first, int count) const;
   SharedTile transposed() const;
 
   /// The address of an element. Points that differ by a constant share most of the arithmetic.

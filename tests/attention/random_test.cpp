@@ -137,6 +137,7 @@ class Draw {
     if (one_in(3)) schedule.warps = pick({2, 4, 4, 8});
     if (one_in(3)) schedule.stages = pick({1, 2, 3});
     if (one_in(5)) schedule.block_d = 64;
+    if (!inputs.contains("do")) schedule.splits = pick({1, 3});
     if (inputs.contains("do") && one_in(2)) schedule.switches[pick({"split", "paired-warps"})] = one_in(2);
   }
 

@@ -74,7 +74,7 @@ class Run(ProgramTest):
             (encode(PLAIN, "F64"), "attnjit reads F16, BF16, F32"),
             (encode(PLAIN | {"q": ([3, 64], 0)}), "it needs 4 axes"),
             (encode(PLAIN | {"v": ([1, 2, 2, 32], 0)}), "it must be [1, 3, 2, 32]"),
-            (encode(PLAIN | {"page_table": ([1], 0)}), "holds 'page_table'"),
+            (encode(PLAIN | {"k_descale": ([1], 0)}), "holds 'k_descale'"),
             (encode(PLAIN | {"bias": ([2], 0)}), "it must broadcast to [1, 2, 3, 3]"),
             (encode(PLAIN | {"sinks": ([2], 0)}), "sinks is f16; it must be f32"),
             (encode(PLAIN | {"cu_seqlens_q": ([2], 0)}), "with cu_seqlens_q it needs 3 axes"),

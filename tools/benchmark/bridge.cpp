@@ -28,11 +28,9 @@ Schedule schedule_of(const json& fields) {
     } else if (value.is_boolean()) {
       schedule.switches[key] = value;
     } else {
-      const std::map<std::string, std::optional<int>*> numbers{{"block_m", &schedule.block_m},
-                                                               {"block_n", &schedule.block_n},
-                                                               {"block_d", &schedule.block_d},
-                                                               {"warps", &schedule.warps},
-                                                               {"stages", &schedule.stages}};
+      const std::map<std::string, std::optional<int>*> numbers{
+          {"block_m", &schedule.block_m}, {"block_n", &schedule.block_n}, {"block_d", &schedule.block_d},
+          {"splits", &schedule.splits},   {"warps", &schedule.warps},     {"stages", &schedule.stages}};
       *numbers.at(key) = value.get<int>();
     }
   }

@@ -17,8 +17,7 @@ namespace {
 constexpr std::int64_t default_length = 1024;
 
 // Attention libraries give these names a meaning, so to pass over one would give a wrong result in silence.
-constexpr auto unsupported_tensors =
-    std::to_array<std::string_view>({"page_table", "q_descale", "k_descale", "v_descale"});
+constexpr auto unsupported_tensors = std::to_array<std::string_view>({"q_descale", "k_descale", "v_descale"});
 
 tools::AxisOrder parse_order(const std::string& text) {
   if (lower_case(text) == "bshd") return tools::AxisOrder::bshd;
@@ -31,7 +30,8 @@ Schedule parse_schedule(const Flags& flags) {
                     .block_n = flags.block_n,
                     .warps = flags.warps,
                     .stages = flags.stages,
-                    .block_d = flags.block_d};
+                    .block_d = flags.block_d,
+                    .splits = flags.splits};
   if (flags.schedule) schedule.kind = parse_schedule_kind(*flags.schedule);
   for (const std::string& typed : flags.switches) {
     const std::string text = lower_case(typed);
@@ -89,7 +89,8 @@ Config parse_config(const Flags& flags) {
           .softcap = to_float32("--softcap", flags.softcap),
           .dropout = to_float32("--dropout", flags.dropout),
           .score_function = function_text("--score", flags.score),
-          .mask_function = function_text("--mask", flags.mask)};
+          .mask_function = function_text("--mask", flags.mask),
+          .out_dtype = flags.out_dtype ? std::optional(parse_dtype(*flags.out_dtype)) : std::nullopt};
 }
 
 tools::Descriptions describe_file(const tools::SafetensorsFile& file, const Config& config, Pass pass) {
@@ -150,12 +151,13 @@ void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
                    .kv_heads = tools::length(k, 2),
                    .queries = tools::length(q, 1),
                    .keys = tools::length(k, 1)};
+  if (inputs.contains("page_table")) problem.shape.keys *= tools::length(inputs.at("page_table"), 3);
   if (problem.pass == Pass::backward && !inputs.contains("do"))
-    inputs["do"] = describe_outputs(inputs, problem.order).at("o");
+    inputs["do"] = describe_outputs(problem.config, inputs, problem.order).at("o");
 }
 
 ProblemClass classify_inputs(const Problem& problem) {
-  tools::Descriptions all = describe_outputs(problem.inputs, problem.order, problem.gradients);
+  tools::Descriptions all = describe_outputs(problem.config, problem.inputs, problem.order, problem.gradients);
   all.insert(problem.inputs.begin(), problem.inputs.end());
   return classify(tools::backward_named(
       problem.config, [&](const std::string& name) { return reorder(name, all[name], problem.order); }));

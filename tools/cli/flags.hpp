@@ -23,6 +23,7 @@ struct Flags {
   std::string dtype = "bf16";
   int head_dim = 128;
   std::optional<int> head_dim_v;
+  std::optional<std::string> out_dtype;
   std::int64_t batch = 1;
   std::int64_t heads = 4;
   std::optional<std::int64_t> kv_heads, queries, keys;
@@ -42,7 +43,7 @@ struct Flags {
   bool deterministic = false;
 
   std::optional<std::string> schedule;
-  std::optional<int> block_m, block_n, block_d, warps, stages;
+  std::optional<int> block_m, block_n, block_d, warps, stages, splits;
   std::vector<std::string> switches;
 
   std::string emit;

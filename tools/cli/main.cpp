@@ -86,6 +86,7 @@ class Grammar {
     app.add_option("--scale", flags_.scale, "Multiplies the scores. Default: 1/sqrt(head_dim)");
     app.add_option("--softcap", flags_.softcap, "Squeeze the scores into this bound with tanh");
     app.add_option("--dropout", flags_.dropout, "The probability that a weight is dropped");
+    app.add_option("--out-dtype", flags_.out_dtype, "f32 keeps forward's o from being rounded");
     app.add_flag("--deterministic", flags_.deterministic,
                  "Make backward give the same bits on every run, as forward does");
     app.add_option("--layout", flags_.layout, "The order of the tensors' axes: bshd or bhsd")->capture_default_str();
@@ -95,6 +96,7 @@ class Grammar {
     app.add_option("--block-m", flags_.block_m, "Queries in a tile");
     app.add_option("--block-n", flags_.block_n, "Keys in a tile");
     app.add_option("--block-d", flags_.block_d, "Columns of an output that a block computes");
+    app.add_option("--splits", flags_.splits, "Blocks that share each tile's keys, in forward");
     app.add_option("--warps", flags_.warps, "Warps that compute");
     app.add_option("--stages", flags_.stages, "Buffers for each tensor that streams through shared memory");
     app.add_option("--switch", flags_.switches, "NAME=on or NAME=off; explain lists the names")

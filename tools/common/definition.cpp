@@ -80,6 +80,8 @@ Definition::Definition(const Config& config, const HostCall& call, const RunOpti
 std::vector<Sequence> Definition::sequences() const {
   const Extras& extras = call.extras;
   const std::int64_t count = extras.cu_seqlens_q.given() ? extras.cu_seqlens_q.shape[0] - 1 : call.q.shape[0];
+  const std::int64_t pages =
+      extras.page_table.given() ? std::min<std::int64_t>(call.k.shape[0], 1) * length(extras.page_table, 3) : 1;
   std::vector<Sequence> result;
   for (std::int64_t batch = -1; batch <= count; ++batch) {
     const bool real = batch >= 0 && batch < count;
@@ -89,13 +91,19 @@ std::vector<Sequence> Definition::sequences() const {
       return {batch < 0 ? 0 : boundary(batch), batch == count ? all : boundary(batch + 1)};
     };
     Sequence sequence{real ? batch : -1, rows(extras.cu_seqlens_q, length(call.q, 1)),
-                      rows(extras.cu_seqlens_k, length(call.k, 1))};
+                      rows(extras.cu_seqlens_k, length(call.k, 1) * pages)};
     if (real) sequence.length = sequence.keys.size();
     if (real && extras.seqlens_k.given())
       sequence.length = std::clamp<std::int64_t>(integer(extras.seqlens_k, batch), 0, sequence.length);
     if (sequence.queries.size() + sequence.keys.size() > 0) result.push_back(sequence);
   }
   return result;
+}
+
+std::pair<std::int64_t, std::int64_t> Definition::place_of_key(const Sequence& sequence, std::int64_t key) const {
+  if (!call.extras.page_table.given()) return {sequence.batch, sequence.keys.begin + key};
+  const std::int64_t size = call.k.shape[1];
+  return {std::llrint(element(call.extras.page_table, {0, 0, sequence.batch, key / size})), key % size};
 }
 
 std::int64_t Definition::position(const Sequence& sequence, std::int64_t row) const {

@@ -56,6 +56,8 @@ class Definition {
 
   std::vector<Sequence> sequences() const;
   // Rows and keys count from the start of their sequence.
+  /// A key's indices on the first two axes of k and v.
+  std::pair<std::int64_t, std::int64_t> place_of_key(const Sequence& sequence, std::int64_t key) const;
   /// By position alone.
   Interval keys_seen(const Sequence& sequence, std::int64_t row) const;
   Score score(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key, double dot) const;

@@ -22,6 +22,7 @@ inline constexpr auto extra_fields = std::to_array<std::pair<const char*, ConstT
     {"seed", &Extras::seed},
     {"offset", &Extras::offset},
     {"block_mask", &Extras::block_mask},
+    {"page_table", &Extras::page_table},
 });
 
 /// Gives a default view for a tensor that it doesn't have.

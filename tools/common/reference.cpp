@@ -86,8 +86,9 @@ bool for_planes(const Definition& definition, double effort, Visit visit) {
                 sample(sequence.queries.size(), share),
                 sample(sequence.keys.size(), share)};
     for (std::int64_t key = 0; key < sequence.length; ++key) {
-      plane.keys.push_back(plane.key_row(call.k, key));
-      plane.values.push_back(plane.key_row(call.v, key));
+      const auto [first, second] = definition.place_of_key(sequence, key);
+      plane.keys.push_back(row_of(call.k, first, second, kv_head));
+      plane.values.push_back(row_of(call.v, first, second, kv_head));
     }
     visit(plane);
   }

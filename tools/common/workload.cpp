@@ -33,7 +33,8 @@ Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass
   return inputs;
 }
 
-Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order, const Gradients& wanted) {
+Descriptions describe_outputs(const Config& config, const Descriptions& inputs, AxisOrder order,
+                              const Gradients& wanted) {
   const Tensor& q = inputs.at("q");
   const Dims rows = reorder(q.shape, order);
   Dims o = q.shape;
@@ -41,7 +42,7 @@ Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order, const
   Descriptions outputs;
   if (!inputs.contains("o")) {
     outputs = {
-        {"o", Tensor::contiguous(nullptr, q.dtype, o)},
+        {"o", Tensor::contiguous(nullptr, config.out_dtype.value_or(q.dtype), o)},
         {"lse", Tensor::contiguous(nullptr, DType::f32,
                                    rows.rank() == 3 ? Dims{rows[1], rows[0]} : Dims{rows[0], rows[2], rows[1]})}};
   }
@@ -79,7 +80,7 @@ Workload::Workload(const Device& device, Config config, HostTensors inputs, Axis
     placed_.try_emplace(name, device, tensor);
     described[name] = placed_.at(name).view();
   }
-  for (const auto& [name, like] : describe_outputs(described, order, wanted))
+  for (const auto& [name, like] : describe_outputs(config_, described, order, wanted))
     placed_.try_emplace(name, device, HostTensor(like.dtype, like.shape));
   const auto find = [&](const std::string& name) {
     return placed_.contains(name) ? reorder(name, placed_.at(name).view(), order) : Tensor{};

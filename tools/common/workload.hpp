@@ -33,7 +33,8 @@ Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass
 /// Names of a function's tensors.
 using Gradients = std::vector<std::string>;
 /// o and lse unless they are inputs. With do, the gradients of q, k, v, a bias, sinks and those `wanted`.
-Descriptions describe_outputs(const Descriptions& inputs, AxisOrder order, const Gradients& wanted = {});
+Descriptions describe_outputs(const Config& config, const Descriptions& inputs, AxisOrder order,
+                              const Gradients& wanted = {});
 
 HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass = Pass::forward,
                           AxisOrder order = AxisOrder::bshd);

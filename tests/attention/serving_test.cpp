@@ -1,0 +1,135 @@
+// Paged keys and values, split keys, latent attention and float32 outputs.
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "harness/attention.hpp"
+#include "harness/catch.hpp"
+
+namespace attnjit::test {
+namespace {
+
+using tools::HostTensor;
+using tools::HostTensors;
+using tools::Shape;
+
+// Prefill, speculative tokens and decode in one call, on shuffled pages whose unused slots hold NaN.
+HostTensors paged_inputs(const Config& config, int page_size) {
+  const std::vector<float> lengths{300, 37, 0, 513};
+  const int per_sequence = (513 + page_size - 1) / page_size;
+  HostTensors inputs = random_inputs(config, Shape{1, 4, 2, 146, 0});
+  pack(inputs, "cu_seqlens_q", {0, 140, 144, 145, 146});
+  std::vector<float> pages(lengths.size() * per_sequence);
+  std::iota(pages.begin(), pages.end(), 0.0F);
+  std::ranges::shuffle(pages, std::mt19937(1));
+  inputs["page_table"] = tensor_of(DType::i32, pages);
+  inputs["page_table"].shape = {std::ssize(lengths), per_sequence};
+  inputs["seqlens_k"] = tensor_of(DType::i32, lengths);
+  const std::int64_t slot_size = 2 * config.head_dim;
+  for (const char* name : {"k", "v"}) {
+    HostTensor& pool = inputs[name] =
+        HostTensor::random(config.dtype, {std::ssize(pages), page_size, 2, config.head_dim}, name[0]);
+    for (int key = 0; key < std::ssize(pages) * page_size; ++key) {
+      if (key % (per_sequence * page_size) < static_cast<int>(lengths[key / page_size / per_sequence])) continue;
+      const std::int64_t slot = static_cast<std::int64_t>(pages[key / page_size]) * page_size + key % page_size;
+      for (std::int64_t n = 0; n < slot_size; ++n) pool.set(slot * slot_size + n, NAN);
+    }
+  }
+  return inputs;
+}
+
+}  // namespace
+
+BACKEND_TEST(pages, "Pages of any size are right, whatever their unused slots hold", "[serving]") {
+  const Config config{.head_dim = 64, .mask = {.causal = true}};
+  for (const int page_size : {1, 7, 16, 48, 256}) {
+    CAPTURE(page_size);
+    if (backend.kind == ScheduleKind::specialised && page_size % 16 != 0) {
+      CHECK_THAT(message_of<UsageError>([&] { results(backend, config, paged_inputs(config, page_size)); }),
+                 says("multiples of 16 keys"));
+    } else {
+      check_attention(backend, config, paged_inputs(config, page_size));
+    }
+  }
+}
+
+BACKEND_TEST(wild_pages, "Page numbers and lengths out of range stay within the pool", "[serving]") {
+  const Config config{.head_dim = 32};
+  HostTensors inputs = random_inputs(config, Shape{2, 2, 1, 3, 32});
+  inputs["page_table"] = tensor_of(DType::i32, {-1, 2e9F, 2, -2e9F});
+  inputs["page_table"].shape = {2, 2};
+  check_attention(backend, config, inputs);
+  inputs["seqlens_k"] = tensor_of(DType::i32, {2e9F, -1});
+  check_attention(backend, config, inputs);
+  for (const char* name : {"k", "v"}) inputs[name] = HostTensor(config.dtype, {0, 32, 1, 32});
+  check_attention(backend, config, inputs);
+}
+
+BACKEND_TEST(large_pools, "A page more than 2^31 elements into its pool is found", "[serving]") {
+  const Config config = backend.configure({.head_dim = 64});
+  const HostTensors inputs = random_inputs(config, Shape{1, 1, 1, 5, 16});
+  const tools::Workload workload(backend.device, config, inputs);
+  constexpr std::int64_t page_elements = 16 * 64;
+  constexpr std::int64_t last = (std::int64_t{1} << 21) + 8;
+  // A page holds its keys, then its values.
+  const Buffer pool = backend.device.allocate((last + 1) * page_elements * 2 * 2);
+  auto* start = static_cast<std::byte*>(pool.data());
+  ForwardTensors tensors = workload.forward_tensors();
+  for (const int side : {0, 1}) {
+    backend.device.upload(start + (2 * last + side) * page_elements * 2, inputs.at(side == 0 ? "k" : "v").bytes.data(),
+                          page_elements * 2);
+    (side == 0 ? tensors.k : tensors.v) = {
+        start + side * page_elements * 2, config.dtype, {last + 1, 16, 1, 64}, {2 * page_elements, 64, 64, 1}};
+  }
+  HostTensor table = tensor_of(DType::i32, {last});
+  table.shape = {1, 1};
+  const tools::DeviceTensor placed(backend.device, table);
+  tensors.extras.page_table = placed.view();
+  forward(backend.device, config, tensors);
+  check_results(workload.check());
+}
+
+BACKEND_TEST(splits, "Split keys give the same result, with more splits than work too, and count a sink once",
+             "[serving]") {
+  for (const int splits : {2, 70}) {
+    Config config{.head_dim = 64, .mask = {.causal = true}, .schedule = {.splits = splits}, .softcap = 5};
+    HostTensors inputs = splits == 2 ? paged_inputs(config, 16) : random_inputs(config, Shape{2, 2, 1, 3, 600});
+    inputs["sinks"] = HostTensor::random(DType::f32, {splits == 2 ? 4 : 2}, 1);
+    check_attention(backend, config, inputs);
+    config.mask_function = "kv < 4 || q - kv < 200";
+    check_attention(backend, config, inputs);
+  }
+  check_attention(backend, {.head_dim = 40, .schedule = {.splits = 3}}, Shape{1, 1, 1, 5, 0});
+}
+
+BACKEND_TEST(latent, "Latent attention is right with V as K's first 512 columns", "[serving]") {
+  const Config config = backend.configure({.head_dim = 576, .schedule = {.splits = 2}, .head_dim_v = 512});
+  HostTensors inputs = random_inputs(config, Shape{2, 2, 1, 1, 100});
+  for (std::int64_t n = 0; n < inputs["v"].size(); ++n) inputs["v"].set(n, inputs["k"].get(n / 512 * 576 + n % 512));
+  const tools::Workload workload(backend.device, config, inputs);
+  ForwardTensors tensors = workload.forward_tensors();
+  tensors.v = {tensors.k.data, config.dtype, tensors.v.shape, tensors.k.strides};
+  forward(backend.device, config, tensors);
+  check_results(workload.check());
+}
+
+BACKEND_TEST(float_outputs, "A float32 output is not rounded to 16 bits", "[serving]") {
+  for (const int splits : {1, 2}) {
+    const Config config{.head_dim = 32, .scale = 0, .schedule = {.splits = splits}, .out_dtype = DType::f32};
+    HostTensors inputs = random_inputs(config, Shape{1, 1, 1, 1, 4});
+    rewrite(inputs["v"], [](float, std::int64_t row) { return row == 0 ? 1 : 1 + 0x1p-7F; });
+    CHECK(results(backend, config, inputs).at("o").get(0) == 1 + 0x3p-9F);
+  }
+}
+
+TEST_CASE("Backward refuses what only serves forward", "[serving]") {
+  const auto refusal = [](const Config& config, const ProblemClass& problem = {}) {
+    return message_of<UsageError>([&] { generate(config, Pass::backward, Target::parse("sm_90a"), problem); });
+  };
+  CHECK_THAT(refusal({.head_dim = 64}, {.tensors = {{"page_table", {DType::i32}}}}), says("page_table"));
+  CHECK_THAT(refusal({.head_dim = 64, .schedule = {.splits = 2}}), says("splits"));
+  CHECK_THAT(refusal({.head_dim = 64, .out_dtype = DType::f32}), says("out_dtype"));
+  CHECK_THAT(refusal({.head_dim = 576, .head_dim_v = 512}), says("from 1 to 512"));
+}
+
+}  // namespace attnjit::test
