@@ -70,6 +70,10 @@ const NamedTensor* find(CallTensors tensors, std::string_view name);
 TensorClass classify(const NamedTensor& tensor, CallTensors all);
 ProblemClass classify(CallTensors tensors);
 
+/// Throws UsageError unless code can be built for the variant's tensors. Only the names and forms of `signature`
+/// matter.
+void check_classes(CallTensors signature, const attention::Variant& variant);
+
 /// Throws UsageError unless the tensors suit each other and a plan for this variant.
 void validate(CallTensors tensors, const attention::Variant& variant, const Config& config);
 

@@ -8,12 +8,18 @@
 #include "ir/printer.hpp"
 #include "plan/choose.hpp"
 #include "plan/generated.hpp"
+#include "plan/public_call.hpp"
 #include "support/text.hpp"
 
 namespace attnjit {
 namespace {
 
 bool for_amd(const ir::Program& program) { return program.target->vendor == ir::Vendor::amd; }
+
+plan::Call signature_of(const plan::Request& request) {
+  if (request.variant.has("found_block_mask")) return {ForwardTensors{}, Tensor{}};
+  return request.pass == Pass::forward ? plan::Call(ForwardTensors{}) : plan::Call(BackwardTensors{});
+}
 
 std::string describe(const plan::Request& request, const plan::Tiling& tiling, Target target) {
   const attention::Variant& variant = request.variant;
@@ -31,6 +37,7 @@ std::string describe(const plan::Request& request, const plan::Tiling& tiling, T
 }  // namespace
 
 detail::Generated::Generated(plan::Request request, Target target) {
+  plan::check_classes(signature_of(request), request.variant);
   request.read_functions();
   if (request.variant.has("found_block_mask")) {
     ir::ProgramBuilder builder(ir::describe(target),

@@ -67,6 +67,21 @@ void check_gradient_rows(const NamedTensor& tensor) {
   refuse("{} has shape [{}]; a gradient can have at most 2^30 rows", tensor.name, join(tensor.view.shape));
 }
 
+void check_type(const NamedTensor& tensor, DType dtype, const attention::Variant& variant) {
+  std::array allowed{DType::f32, DType::f32};
+  if (tensor.is_matrix()) allowed.fill(variant.dtype_of(tensor.name));
+  if (tensor.form == Form::boundaries || tensor.form == Form::lengths || tensor.form == Form::pages)
+    allowed = {DType::i32, DType::i64};
+  if (tensor.form == Form::bias) allowed[0] = variant.dtype;
+  if (tensor.form == Form::bias && tensor.role == Role::output) allowed.fill(variant.tensors.at("bias").dtype);
+  if (tensor.form == Form::mask) allowed.fill(DType::boolean);
+  if (tensor.form == Form::blocks) allowed = {DType::i32, tensor.role == Role::input ? DType::boolean : DType::i32};
+  if (tensor.form == Form::counter) allowed.fill(DType::i64);
+  if (dtype == allowed[0] || dtype == allowed[1]) return;
+  refuse("{} is {}; it must be {}{}", tensor.name, name(dtype), name(allowed[0]),
+         allowed[0] == allowed[1] ? "" : fmt::format(" or {}", name(allowed[1])));
+}
+
 // Each input is followed by its gradient's place.
 void check_indexed(CallTensors tensors, const IndexedClasses& planned) {
   auto wanted = planned.begin();
@@ -135,7 +150,7 @@ class Checker {
 
   void check(const NamedTensor& tensor) const {
     check_rank(tensor);
-    check_type(tensor);
+    check_type(tensor, tensor.view.dtype, variant_);
     const bool broadcasts = tensor.form == Form::bias || tensor.form == Form::mask || tensor.form == Form::slopes;
     if (tensor.form == Form::blocks && tensor.role == Role::output) return check_found_blocks(tensor);
     if ((broadcasts || tensor.form == Form::blocks) && tensor.role == Role::input) return check_broadcast(tensor);
@@ -193,21 +208,6 @@ class Checker {
     }
   }
 
-  void check_type(const NamedTensor& tensor) const {
-    std::array allowed{DType::f32, DType::f32};
-    if (tensor.is_matrix()) allowed.fill(variant_.dtype_of(tensor.name));
-    if (tensor.form == Form::boundaries || tensor.form == Form::lengths || tensor.form == Form::pages)
-      allowed = {DType::i32, DType::i64};
-    if (tensor.form == Form::bias) allowed[0] = variant_.dtype;
-    if (tensor.form == Form::bias && tensor.role == Role::output) allowed.fill(find(tensors_, "bias")->view.dtype);
-    if (tensor.form == Form::mask) allowed.fill(DType::boolean);
-    if (tensor.form == Form::blocks) allowed = {DType::i32, tensor.role == Role::input ? DType::boolean : DType::i32};
-    if (tensor.form == Form::counter) allowed.fill(DType::i64);
-    if (tensor.view.dtype == allowed[0] || tensor.view.dtype == allowed[1]) return;
-    refuse("{} is {}; it must be {}{}", tensor.name, name(tensor.view.dtype), name(allowed[0]),
-           allowed[0] == allowed[1] ? "" : fmt::format(" or {}", name(allowed[1])));
-  }
-
   void check_broadcast(const NamedTensor& tensor) const {
     const bool slopes = tensor.form == Form::slopes;
     Dims whole = tensor.form == Form::blocks ? blocks() : scores();
@@ -262,6 +262,18 @@ void check_class(const NamedTensor& tensor, CallTensors all, const attention::Va
 }
 
 }  // namespace
+
+void check_classes(CallTensors signature, const attention::Variant& variant) {
+  std::size_t known = 0;
+  for (const NamedTensor& tensor : signature) {
+    if (tensor.presence == Presence::indexed || !variant.has(tensor.name)) continue;
+    if (!tensor.is_matrix()) check_type(tensor, variant.tensors.find(tensor.name)->second.dtype, variant);
+    ++known;
+  }
+  for (const auto& [name, tensor] : variant.indexed) known += tensor.has_gradient ? 2 : 1;
+  if (known != variant.tensors.size())
+    refuse("the problem's class names a tensor that this pass doesn't take; use classify(tensors)");
+}
 
 void validate(CallTensors tensors, const attention::Variant& variant, const Config& config) {
   const auto absent = [](const NamedTensor& tensor) {

@@ -56,6 +56,16 @@ class Code(ProgramTest):
                 if (target, head_dim) == ("gfx950", 128):
                     self.assertLessEqual(float(vector), 8, output)
 
+    def test_variants_and_functions_compile(self):
+        shape = [1, 3, 2, 40]
+        tensors = {"q": (shape, 0), "k": (shape, 0), "v": (shape, 0), "do": (shape, 0), "w": ([3], 0)}
+        extras = {"bias": ([3, 3], 0), "sinks": ([2], 0), "alibi_slopes": ([2], 0)}
+        (self.folder / "in.safetensors").write_bytes(encode(tensors | extras, "F32"))
+        flags = "--like in.safetensors --dropout 0.1 --softcap 3 --chunk 9 --mask w[kv]>0 --score sqrt(w[q])*score"
+        for target, more in (("gfx90a", "--pass forward --splits 2"), ("gfx950", "--gradient w")):
+            isa = self.attnjit(f"dump --target {target} --emit isa {flags} {more}")[0]
+            self.assertRegex(isa, "v_mfma_f32_16x16x4_?f32")
+
     def test_switches_take_instructions_out_and_put_them_in(self):
         dump = "dump --target gfx950 --head-dim 32 --emit isa --pass backward"
         usual = self.attnjit(dump)[0]

@@ -28,6 +28,8 @@ TEST_CASE("A configuration that can't be built says why, and what would work", "
   CHECK_THAT(refusal({.head_dim = 64, .dropout = 1}), says("under 1"));
   CHECK_THAT(refusal({.head_dim = 64, .scale = 1}, "sm_80", {.tensors = {{"scale", {}}}}), says("give one"));
   CHECK_THAT(refusal({.head_dim = 64}, "sm_80", {.tensors = {{"seed", {}}}}), says("dropout is 0"));
+  CHECK_THAT(refusal({.head_dim = 64}, "sm_80", {.tensors = {{"slopes", {}}}}),
+             says("a tensor that this pass doesn't take"));
   CHECK_THAT(refusal({.head_dim = 128, .schedule = {.block_d = 96}}), says("block_d is 96"));
   CHECK_THAT(refusal({.head_dim = 64, .scale = std::numeric_limits<float>::infinity()}), says("finite"));
   CHECK_THAT(refusal({.head_dim = 256, .schedule = {.block_m = 128, .block_n = 256, .stages = 2}}),

@@ -121,6 +121,9 @@ tools::Descriptions describe_file(const tools::SafetensorsFile& file, const Conf
   tools::Descriptions inputs;
   for (const std::string& name : names) {
     const ConstTensor stored = file.describe(name);
+    if (stored.shape.rank() > 4)
+      throw UsageError(
+          fmt::format("{} has shape {}; no tensor can have more than 4 axes", name, tools::to_string(stored.shape)));
     inputs[name] = Tensor::contiguous(nullptr, stored.dtype, stored.shape);
   }
   return inputs;

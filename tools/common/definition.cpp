@@ -15,7 +15,8 @@ const void* address_of(const ConstTensor& tensor, const Index& index) {
 }
 
 std::int64_t integer(const ConstTensor& tensor, std::int64_t index) {
-  return tensor.given() ? read_integer(address_of(tensor, {0, 0, 0, index}), tensor.dtype) : 0;
+  const bool has_elements = tensor.given() && std::ranges::count(tensor.shape, 0) == 0;
+  return has_elements ? read_integer(address_of(tensor, {0, 0, 0, index}), tensor.dtype) : 0;
 }
 
 // For central differences.

@@ -195,15 +195,17 @@ class Gradients {
   }
 
   void add_to_tensors(const Sequence& sequence, const Index& place, const Score& score, double gradient, double terms) {
-    definition_.for_tensor_slopes(sequence, place, score,
-                                  [&](const std::string& name, const Index& index, double slope) {
-                                    const Tensor& tensor = tensors_.at(name);
-                                    const std::int64_t columns = length(tensor, 3);
-                                    Gradient& row = sums_[{name, offset_of(tensor, {index[0], index[1], index[2], 0})}];
-                                    row.sum.resize(columns);
-                                    row.sum[std::clamp<std::int64_t>(index[3], 0, columns - 1)] += gradient * slope;
-                                    row.terms += terms * std::abs(slope) / static_cast<double>(columns);
-                                  });
+    definition_.for_tensor_slopes(
+        sequence, place, score, [&](const std::string& name, const Index& index, double slope) {
+          const Tensor& tensor = tensors_.at(name);
+          const std::int64_t columns = length(tensor, 3);
+          const std::int64_t column = std::clamp<std::int64_t>(index[3], 0, columns - 1);
+          auto& [row, column_terms] = sums_[{name, offset_of(tensor, {index[0], index[1], index[2], 0})}];
+          row.sum.resize(columns);
+          column_terms.resize(columns);
+          row.sum[column] += gradient * slope;
+          row.terms = std::max(row.terms, column_terms[column] += terms * std::abs(slope));
+        });
   }
 
   Errors tensor_errors(const std::string& name) const {
@@ -214,7 +216,8 @@ class Gradients {
       const Index index{n / length(tensor, 2) / length(tensor, 1), n / length(tensor, 2) % length(tensor, 1),
                         n % length(tensor, 2), 0};
       const auto found = sums_.find({name, offset_of(tensor, index)});
-      (found == sums_.end() ? zeros : found->second).compare(row_of(tensor, index[0], index[1], index[2]), errors);
+      (found == sums_.end() ? zeros : found->second.first)
+          .compare(row_of(tensor, index[0], index[1], index[2]), errors);
     }
     return errors;
   }
@@ -225,9 +228,10 @@ class Gradients {
   std::vector<Gradient> key_gradients_;
   std::vector<Row> value_gradients_;
   Gradient sinks_;
-  /// The gradients of the bias and the functions' tensors; and what they should be, by where each row starts.
+  /// The gradients of the bias and the functions' tensors; and what they should be, by where each row starts, with the
+  /// size of each column's terms.
   std::map<std::string, Tensor> tensors_;
-  std::map<std::pair<std::string, std::int64_t>, Gradient> sums_;
+  std::map<std::pair<std::string, std::int64_t>, std::pair<Gradient, Row>> sums_;
 };
 
 }  // namespace
