@@ -19,6 +19,13 @@ std::int64_t integer(const ConstTensor& tensor, std::int64_t index) {
   return has_elements ? read_integer(address_of(tensor, {0, 0, 0, index}), tensor.dtype) : 0;
 }
 
+// Batches -1 and `count` stand for the rows before and after all sequences.
+Interval rows_of(const ConstTensor& boundaries, std::int64_t all, std::int64_t batch, std::int64_t count) {
+  if (!boundaries.given()) return {0, batch >= 0 && batch < count ? all : 0};
+  const auto boundary = [&](std::int64_t n) { return std::clamp<std::int64_t>(integer(boundaries, n), 0, all); };
+  return {batch < 0 ? 0 : boundary(batch), batch == count ? all : boundary(batch + 1)};
+}
+
 // For central differences.
 constexpr double step = 1e-6;
 
@@ -86,10 +93,8 @@ std::vector<Sequence> Definition::sequences() const {
   std::vector<Sequence> result;
   for (std::int64_t batch = -1; batch <= count; ++batch) {
     const bool real = batch >= 0 && batch < count;
-    const auto rows = [&](const ConstTensor& boundaries, std::int64_t all) -> Interval {
-      if (!boundaries.given()) return {0, real ? all : 0};
-      const auto boundary = [&](std::int64_t n) { return std::clamp<std::int64_t>(integer(boundaries, n), 0, all); };
-      return {batch < 0 ? 0 : boundary(batch), batch == count ? all : boundary(batch + 1)};
+    const auto rows = [&](const ConstTensor& boundaries, std::int64_t all) {
+      return rows_of(boundaries, all, batch, count);
     };
     Sequence sequence{real ? batch : -1, rows(extras.cu_seqlens_q, length(call.q, 1)),
                       rows(extras.cu_seqlens_k, length(call.k, 1) * pages)};

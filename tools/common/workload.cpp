@@ -101,7 +101,10 @@ Workload::Workload(const Device& device, Config config, HostTensors inputs, Axis
     if (option.first == "transposing-reads" || option.first == "interleave")
       for_forward.schedule.switches.insert(option);
   }
-  forward(device, for_forward, forward_, options);
+  const ForwardPlan plan = ForwardPlan::compile(device, for_forward, classify(forward_));
+  const Buffer memory = device.allocate(plan.workspace_size(forward_));
+  plan.run(forward_, {.workspace = {memory.data(), memory.size()}, .seed = options.seed, .offset = options.offset});
+  device.synchronize();
 }
 
 void Workload::launch() const {
