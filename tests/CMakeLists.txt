@@ -4,7 +4,7 @@ find_package(Python3 3.11 COMPONENTS Interpreter)
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/stand_in_[a-z]+.cpp$")
 add_executable(attnjit_tests ${test_sources} ../emitters/amdgcn/llvm/waits.cpp)
-target_include_directories(attnjit_tests PRIVATE . $<TARGET_PROPERTY:attnjit_plan,INCLUDE_DIRECTORIES>)
+target_include_directories(attnjit_tests PRIVATE . .. $<TARGET_PROPERTY:attnjit_plan,INCLUDE_DIRECTORIES>)
 target_link_libraries(attnjit_tests PRIVATE attnjit_common Catch2::Catch2 ${CMAKE_DL_LIBS})
 target_compile_definitions(attnjit_tests PRIVATE CATCH_VERSION_MAJOR_FOUND=${Catch2_VERSION_MAJOR})
 # The time goes into the library, so optimising the tests would only slow the build.
@@ -26,13 +26,14 @@ file(MAKE_DIRECTORY "${stand_in_folder}")
 file(CREATE_LINK libcuda.so.1 "${stand_in_folder}/libnvidia-ptxjitcompiler.so.1" SYMBOLIC)
 
 # One test for each Catch2 tag. The last five need ptxas, the vendors' headers and a GPU.
-set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions serving random plan tools ptxas cuda-headers compiler-header hip-headers gpu)
+set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions serving fp8 random plan tools ptxas cuda-headers compiler-header hip-headers gpu)
 foreach(tag IN LISTS tags)
   add_test(NAME ${tag} COMMAND attnjit_tests "[${tag}]" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
 set_tests_properties(${tags} PROPERTIES SKIP_RETURN_CODE 77)
 
 add_test(NAME example COMMAND example_forward)
+add_test(NAME decode-example COMMAND example_decode)
 
 # These use the built programs from outside, as a user does.
 foreach(suite commands driver amd install)

@@ -23,6 +23,15 @@ std::string declaration(const ir::Parameter& parameter) {
   return fmt::format("  .param .{} {}", storage_type(parameter.source.type), parameter.name);
 }
 
+// For those that are newer than the oldest target that has them.
+Version version_for(const Instruction& instruction) {
+  const bool fp8 = is_fp8(instruction.attributes.dtype);
+  if (instruction.op == Op::mma && fp8) return {84, 124};
+  if (fp8 || (instruction.op == Op::atomic_add && instruction.operands.size() > 2)) return {81, 121};
+
+  return {};
+}
+
 // Turns a kernel's regions into labels and branches.
 class KernelWriter {
  public:
@@ -43,7 +52,7 @@ class KernelWriter {
     text_ += fmt::format(".visible .entry {}(\n{})\n.maxntid {}, 1, 1\n.minnctapersm {}\n{{\n", kernel_.name,
                          join(kernel_.parameters, ",\n", declaration), kernel_.threads, kernel_.resident_blocks);
     lines(
-        fmt::format(".reg .pred %p<{0}>, %ready;\n.reg .b32 %r<{0}>, %tries;\n.reg .b64 %d<{0}>;\n.reg .f32 "
+        fmt::format(".reg .pred %p<{0}>, %ready;\n.reg .b32 %r<{0}>, %tries, %pair;\n.reg .b64 %d<{0}>;\n.reg .f32 "
                     "%f<{0}>;\n.reg .b16 %half<2>;",
                     kernel_.registers.size() + 1));
   }
@@ -137,13 +146,12 @@ class KernelWriter {
 }  // namespace
 
 Version version_for(const ir::Program& program) {
-  constexpr Version vector_atomics{81, 121};
-  const Version base{program.target->ptx_version, program.target->cuda_version};
-  const auto is_vector_atomic = [](const Instruction& each) {
-    return each.op == Op::atomic_add && each.operands.size() > 2;
-  };
-  const auto has_one = [&](const ir::Kernel& kernel) { return std::ranges::any_of(kernel.body, is_vector_atomic); };
-  return base.ptx < vector_atomics.ptx && std::ranges::any_of(program.kernels, has_one) ? vector_atomics : base;
+  Version version{program.target->ptx_version, program.target->cuda_version};
+  for (const ir::Kernel& kernel : program.kernels) {
+    for (const Instruction& instruction : kernel.body)
+      version = std::max(version, version_for(instruction), [](Version a, Version b) { return a.ptx < b.ptx; });
+  }
+  return version;
 }
 
 std::string emit(const ir::Program& program, const EmitOptions& options) {

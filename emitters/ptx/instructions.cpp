@@ -36,6 +36,12 @@ std::string unpack(const Instruction& instruction) {
   const std::string out = list(instruction.results);
   const std::string in = list(instruction.operands);
   const int half = instruction.attributes.index;
+  if (is_fp8(instruction.attributes.dtype)) {
+    return fmt::format(
+        "mov.b32 {{%half0, %half1}}, {0};\ncvt.rn.f16x2.e4m3x2 %pair, %half{2};\nmov.b32 {{%half0, %half1}}, %pair;\n"
+        "cvt.f32.f16 {1}, %half{3};",
+        in, out, half / 2, half % 2);
+  }
   if (instruction.attributes.dtype == DType::f16) {
     return fmt::format("mov.b32 {{%half0, %half1}}, {};\ncvt.f32.f16 {}, %half{};", in, out, half);
   }
@@ -90,6 +96,11 @@ std::string arithmetic(const Instruction& instruction) {
     case Op::narrow: return plain("cvt", "u32.u64");
     case Op::concatenate: return fmt::format("mov.b64 {}, {};", out, braced(in));
     case Op::unpack: return unpack(instruction);
+    case Op::permute: return plain("prmt", "b32");
+    case Op::push_bytes:
+      return fmt::format(
+          "cvt.rn.satfinite.e4m3x2.f32 %half0, {}, {};\ncvt.u16.u32 %half1, {};\nmov.b32 {}, {{%half0, %half1}};",
+          operand_text(in[1]), operand_text(in[0]), operand_text(in[2]), out);
     case Op::pack:
       return fmt::format("cvt.rn.{}x2.f32 {}, {}, {};", name(instruction.attributes.dtype), out, operand_text(in[1]),
                          operand_text(in[0]));
@@ -135,10 +146,12 @@ std::string wgmma(const Instruction& instruction) {
   const Operands in = instruction.operands;
   const ir::Attributes& attributes = instruction.attributes;
   const bool a_in_shared = in.size() == 3;
-  return fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, {4}, {5}, 1, 1, {6}{7:d};",
-                     2 * instruction.results.size(), name(attributes.dtype), braced(instruction.results),
-                     words_text(in.subspan(2)), operand_text(in[1]), operand_text(in[0]),
-                     a_in_shared ? fmt::format("{:d}, ", attributes.transpose_a) : "", attributes.transpose);
+  std::string transposes = a_in_shared ? fmt::format(", {:d}", attributes.transpose_a) : "";
+  transposes += fmt::format(", {:d}", attributes.transpose);
+  return fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, {5}, {6}, 1, 1{7};",
+                     2 * instruction.results.size(), 32 / size_of(attributes.dtype), name(attributes.dtype),
+                     braced(instruction.results), words_text(in.subspan(2)), operand_text(in[1]), operand_text(in[0]),
+                     is_fp8(attributes.dtype) ? "" : transposes);
 }
 
 }  // namespace
@@ -171,6 +184,8 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::parameter: return parameter(instruction, kernel);
     case Op::shared_base: return format("mov.u32 {}, {};", list(out), shared_array);
 
+    case Op::shuffle: return format("shfl.sync.idx.b32 {}, {}, 31, -1;", list(out), list(in));
+    case Op::await_earlier: return "griddepcontrol.wait;\ngriddepcontrol.launch_dependents;";
     case Op::shuffle_xor:
       return format("shfl.sync.bfly.b32 {}, {}, {}, 31, -1;", list(out), list(in), attributes.index);
     case Op::broadcast: return format("shfl.sync.idx.b32 {}, {}, {}, 31, -1;", list(out), list(in), attributes.index);
@@ -193,6 +208,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
                     braced(in.subspan(1)));
 
     case Op::copy_async:
+
       return format("cp.async.cg.shared.global {}, [{}], {}, {};", at(), operand_text(in[1]), ir::chunk_bytes,
                     operand_text(in[2]));
     case Op::bulk_load:

@@ -1,6 +1,7 @@
 // The whole public API.
 #pragma once
 
+#include "attnjit/append.hpp"
 #include "attnjit/backward.hpp"
 #include "attnjit/block_mask.hpp"
 #include "attnjit/cache.hpp"
@@ -13,6 +14,7 @@
 #include "attnjit/forward.hpp"
 #include "attnjit/generate.hpp"
 #include "attnjit/host_function.hpp"
+#include "attnjit/merge.hpp"
 #include "attnjit/target.hpp"
 #include "attnjit/tensor.hpp"
 #include "attnjit/version.hpp"

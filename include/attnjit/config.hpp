@@ -50,7 +50,7 @@ enum class ScheduleKind : std::uint8_t {
 /// How the work is tiled. What is left unset is chosen for the target; what is set is honoured or refused.
 struct Schedule {
   std::optional<ScheduleKind> kind{};
-  /// Queries in a tile.
+  /// Rows of a tile: its queries, times `block_h`.
   std::optional<int> block_m{};
   /// Keys in a tile.
   std::optional<int> block_n{};
@@ -62,13 +62,17 @@ struct Schedule {
   std::map<std::string, bool> switches{};
   /// Columns of an output that a block computes. Scores are computed again for each such slice of the head dim.
   std::optional<int> block_d{};
-  /// Forward only: how many blocks share each tile's keys. More than one takes a workspace and a second kernel.
+  /// Forward only: how many blocks share each tile's keys. More than one takes a workspace and a second kernel. With 0,
+  /// each call has as many as fill the device.
   std::optional<int> splits{};
+  /// Cooperative forward only: how many of a KV head's query heads share a tile. A power of two.
+  std::optional<int> block_h{};
 
   auto operator<=>(const Schedule&) const = default;
 };
 
 struct Config {
+  /// Of q. The 8-bit floats are for forward, and give a bf16 output.
   DType dtype = DType::bf16;
   /// Of q and k, from 1 to 512; in forward with a `head_dim_v`, to 576.
   int head_dim = 0;
@@ -89,8 +93,12 @@ struct Config {
   std::string score_function{};
   /// A condition that a key must meet too, such as "kv <= q || kv < 40". See also expression.hpp.
   std::string mask_function{};
-  /// Forward only: f32 keeps o from being rounded, for results that will be merged. `dtype` if unset.
+  /// Forward only: f32 keeps o from being rounded, for results that will be merged.
   std::optional<DType> out_dtype{};
+  /// Forward only: k and v may be 8-bit floats under 16-bit queries. `dtype` if unset.
+  std::optional<DType> kv_dtype{};
+  /// Forward gives a sequence the same bits whatever else is in its batch: the schedule ignores the call's shapes.
+  bool batch_invariant = false;
 };
 
 enum class Strides : std::uint8_t {
@@ -125,6 +133,16 @@ struct IndexedClass {
 
 using IndexedClasses = std::map<std::string, IndexedClass, std::less<>>;
 
+/// Of a forward call with at most 16 queries in a sequence, on average. Any other has zeros.
+struct Decode {
+  /// The query heads of a KV head, rounded up to a power of two, and at most 64.
+  int heads = 0;
+  /// 16 if that many rows hold all their queries, and else 64.
+  int rows = 0;
+
+  auto operator<=>(const Decode&) const = default;
+};
+
 /// The little that generated code assumes about its tensors. `classify` finds it, and a plan refuses tensors that are
 /// otherwise.
 struct ProblemClass {
@@ -135,6 +153,8 @@ struct ProblemClass {
   /// By name: the `Extras` that are given and their gradients, and any other tensor that isn't aligned.
   TensorClasses tensors{};
   IndexedClasses indexed{};
+  /// Like `length`, it only picks the default schedule.
+  Decode decode{};
 
   auto operator<=>(const ProblemClass&) const = default;
 };

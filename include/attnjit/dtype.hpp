@@ -6,8 +6,19 @@
 
 namespace attnjit {
 
-/// Attention computes in the first three. The others are for lengths, seeds and masks.
-enum class DType : std::uint8_t { f16, bf16, f32, i32, i64, boolean };
+/// Attention takes the first five. The others are for lengths, seeds and masks.
+enum class DType : std::uint8_t {
+  f16,
+  bf16,
+  f32,
+  /// The standard (OCP) 8-bit float, up to 448.
+  e4m3,
+  /// That of AMD's gfx942, up to 240.
+  e4m3fnuz,
+  i32,
+  i64,
+  boolean,
+};
 
 /// Accepts the usual spellings in any letter case: "bf16", "bfloat16", "fp16", "half", "float32".
 DType parse_dtype(std::string_view text);
@@ -16,6 +27,8 @@ std::string_view name(DType dtype);
 /// Bytes in one element.
 constexpr int size_of(DType dtype) {
   switch (dtype) {
+    case DType::e4m3:
+    case DType::e4m3fnuz:
     case DType::boolean: return 1;
     case DType::f16:
     case DType::bf16: return 2;
@@ -24,14 +37,15 @@ constexpr int size_of(DType dtype) {
   }
 }
 
-constexpr bool is_floating(DType dtype) { return dtype <= DType::f32; }
+constexpr bool is_floating(DType dtype) { return dtype <= DType::e4m3fnuz; }
+constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e4m3fnuz; }
 
 /// Reads one element from host memory.
 float read_element(const void* element, DType dtype);
 /// The same, exactly, for a type that isn't floating.
 std::int64_t read_integer(const void* element, DType dtype);
 
-/// Writes one element to host memory, rounding to nearest even.
+/// Writes one element to host memory, rounding to nearest even. The 8-bit floats saturate.
 void write_element(void* element, DType dtype, float value);
 
 }  // namespace attnjit

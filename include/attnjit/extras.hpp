@@ -39,6 +39,10 @@ struct Extras {
   /// Forward only. [batch, pages] integers: each sequence's pages, in order. With this, k and v are pools of
   /// [pages, page size, kv_heads, head_dim].
   ConstTensor page_table{};
+  /// Forward only. Each is broadcast to [batch, kv_heads] in f32, and multiplies the values of its tensor.
+  ConstTensor q_descale{};
+  ConstTensor k_descale{};
+  ConstTensor v_descale{};
 };
 
 }  // namespace attnjit

@@ -1,6 +1,7 @@
 // The little of the CUDA driver API that we use, declared here and loaded with dlopen on first use.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -13,6 +14,22 @@ using Status = int;
 using Handle = void*;
 using DeviceAddress = unsigned long long;
 
+/// CUlaunchAttribute, with a value that is an integer.
+struct LaunchAttribute {
+  int id = 0;
+  alignas(8) std::array<int, 16> value{};
+};
+
+/// CUlaunchConfig.
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  Handle stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 // Each row is our name and the vendor's, so that a test can hold the table against cuda.h.
 // clang-format off
 #define ATTNJIT_CUDA_CONSTANTS(X)                                                  \
@@ -22,6 +39,7 @@ using DeviceAddress = unsigned long long;
   X(capability_minor,          CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)   \
   X(shared_bytes_per_block,    CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97) \
   X(dynamic_shared_limit,      CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
+  X(may_start_early,           CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
   X(map_of_uint16,             CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                  \
   X(map_not_interleaved,       CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                   \
   X(map_swizzle_32,            CU_TENSOR_MAP_SWIZZLE_32B, 1)                       \
@@ -51,8 +69,7 @@ using DeviceAddress = unsigned long long;
   X(get_kernel,           cuLibraryGetKernel, (Handle*, Handle, const char*))                                  \
   X(get_function,         cuKernelGetFunction, (Handle*, Handle))                                              \
   X(set_kernel_attribute, cuKernelSetAttribute, (int, int, Handle, int))                                       \
-  X(launch,               cuLaunchKernel, (Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-                                           unsigned, Handle, void**, void**))                                  \
+  X(launch,               cuLaunchKernelEx, (const LaunchConfig*, Handle, void**, void**))                     \
   X(encode_tensor_map,    cuTensorMapEncodeTiled, (Handle, int, std::uint32_t, void*, const std::uint64_t*,    \
                                                    const std::uint64_t*, const std::uint32_t*,                 \
                                                    const std::uint32_t*, int, int, int, int))                  \

@@ -64,8 +64,10 @@ class CudaModule final : public runtime::Module {
           pointers[n] = &numbers[n];
         }
       }
-      check(driver().launch(at_home ? entry.function : entry.kernel, blocks, 1, 1, entry.threads, 1, 1,
-                            entry.shared_bytes, stream, pointers.data(), nullptr),
+      LaunchAttribute early{may_start_early, {1}};
+      const LaunchConfig config{{blocks, 1, 1}, {entry.threads, 1, 1},       entry.shared_bytes, stream,
+                                &early,         entry.starts_early ? 1U : 0U};
+      check(driver().launch(&config, at_home ? entry.function : entry.kernel, pointers.data(), nullptr),
             "launch the kernel");
     }
   }
@@ -77,8 +79,9 @@ class CudaModule final : public runtime::Module {
     Handle function;
     std::vector<ir::Parameter> parameters;
     ir::Operand blocks;
-    int threads;
-    int shared_bytes;
+    unsigned threads;
+    unsigned shared_bytes;
+    bool starts_early;
   };
 
   void add(const ir::Kernel& kernel) {
@@ -90,7 +93,8 @@ class CudaModule final : public runtime::Module {
     // The driver would otherwise copy the code to the GPU at the first launch.
     Handle function = nullptr;
     check(driver().get_function(&function, handle), "load the kernel");
-    entries_.push_back({handle, function, kernel.parameters, kernel.blocks, kernel.threads, kernel.shared_bytes()});
+    entries_.push_back({handle, function, kernel.parameters, kernel.blocks, static_cast<unsigned>(kernel.threads),
+                        static_cast<unsigned>(kernel.shared_bytes()), kernel.starts_early()});
   }
 
   const Gpu& gpu_;

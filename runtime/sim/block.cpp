@@ -109,6 +109,11 @@ bool Block::execute(const Execution& execution) {
     case Op::parameter: everywhere(launch_.arguments[attributes.index]); break;
     case Op::shared_base: everywhere(SharedMemory::base); break;
 
+    case Op::shuffle:
+      yield([&](int lane) {
+        return execution.operand(0)[static_cast<int>(execution.operand(1)[lane] & (warp.lanes() - 1))];
+      });
+      break;
     case Op::shuffle_xor: yield([&](int lane) { return execution.operand(0)[lane ^ attributes.index]; }); break;
     case Op::broadcast: everywhere(execution.operand(0)[attributes.index]); break;
     case Op::any: everywhere(lanes_where(warp, instruction.operands[0]) != 0 ? 1 : 0); break;
@@ -145,6 +150,7 @@ bool Block::execute(const Execution& execution) {
     // These only change how fast a GPU runs, or keep together lanes that are never apart here.
     case Op::sync_warp:
     case Op::tensor_prefetch:
+    case Op::await_earlier:
     case Op::schedule_group:
     case Op::schedule_fence:
     case Op::set_priority:

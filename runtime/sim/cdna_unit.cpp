@@ -22,11 +22,13 @@ Factor read_factor(const Execution& execution, int first_operand, int words) {
       factor[lane / side][lane % side] = ir::to_float(execution.operand(first_operand)[lane]);
     return factor;
   }
-  for (int element = 0; element < 2 * words; ++element) {
-    const Lanes values = execution.operand(first_operand + element / 2);
+  const DType dtype = execution.instruction.attributes.dtype;
+  const int per_word = 4 / size_of(dtype);
+  for (int element = 0; element < per_word * words; ++element) {
+    const Lanes values = execution.operand(first_operand + element / per_word);
     for (int lane = 0; lane < max_lanes; ++lane) {
-      const auto bits = static_cast<std::uint16_t>(values[lane] >> element % 2 * 16);
-      factor[lane / side * 2 * words + element][lane % side] = from_half(bits, execution.instruction.attributes.dtype);
+      factor[lane / side * per_word * words + element][lane % side] =
+          from_word(values[lane], element % per_word, dtype);
     }
   }
   return factor;

@@ -1,5 +1,7 @@
 // ldmatrix, stmatrix, mma and wgmma.
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "ir/fragments.hpp"
 #include "runtime/sim/execution.hpp"
@@ -25,11 +27,15 @@ ir::Offset in_matrix(int lane, int half, bool transpose) {
 
 std::uint16_t half_of(ir::Word word, int half) { return static_cast<std::uint16_t>(word >> (16 * half)); }
 
-// A TF32 stands where the first of a pair would. The unit ignores its lowest 13 bits.
-float element_of(ir::Word word, int half, DType dtype) {
-  if (dtype != DType::f32) return from_half(half_of(word, half), dtype);
-  return half == 0 ? ir::to_float(word & ir::tf32_bits) : 0;
+// A TF32 stands where the first of a pair would, and the unit ignores its lowest 13 bits. Two fp8 stand where one
+// 16-bit number would, and `byte` picks one.
+float element_of(ir::Word word, int half, DType dtype, int byte) {
+  if (dtype == DType::f32) return half == 0 ? ir::to_float(word & ir::tf32_bits) : 0;
+  return from_word(word, is_fp8(dtype) ? 2 * half + byte : half, dtype);
 }
+
+// How many matrices of depth 16 an operand is.
+int layers(const Execution& execution) { return is_fp8(execution.instruction.attributes.dtype) ? 2 : 1; }
 
 // Fragment::position for every lane and element.
 class Positions {
@@ -49,36 +55,57 @@ class Positions {
 // One warp's share of a matmul: 16 rows, a depth of 16, and up to `Width` columns.
 template <int Width>
 using Matrix = std::array<std::array<float, Width>, depth>;
+template <int Width>
+using Factor = std::array<Matrix<Width>, 2>;
 
 template <int Width>
-void unpack(const Execution& execution, Operands words, const Positions& positions, Matrix<Width>& matrix) {
+void unpack(const Execution& execution, Operands words, const Positions& positions, Factor<Width>& factor) {
   for (int element = 0; element < 2 * std::ssize(words); ++element) {
     const Lanes values = execution.warp.read(words[element / 2]);
     for (int lane = 0; lane < warp_size; ++lane) {
       const ir::Offset at = positions(lane, element);
-      matrix[at.row][at.column] = element_of(values[lane], element % 2, execution.instruction.attributes.dtype);
+      for (int layer = 0; layer < layers(execution); ++layer) {
+        factor[layer][at.row][at.column] =
+            element_of(values[lane], element % 2, execution.instruction.attributes.dtype, layer);
+      }
     }
   }
 }
 
-Matrix<depth> unpack_a(const Execution& execution, Operands words) {
+Factor<depth> unpack_a(const Execution& execution, Operands words) {
   static const Positions positions(ir::warp_mma().a);
-  Matrix<depth> a;
+  Factor<depth> a;
   unpack<depth>(execution, words, positions, a);
   return a;
 }
 
+// With fp8, each term of a sum is first cut to the 14 bits from the largest term's leading one down.
+template <int Width>
+float narrow_sum(const Factor<depth>& a, const Factor<Width>& b, ir::Offset at, float addend) {
+  std::array<float, 2 * depth + 1> terms{addend};
+  for (int k = 0; k < 2 * depth; ++k) terms[k + 1] = a[k % 2][at.row][k / 2] * b[k % 2][k / 2][at.column];
+  float largest = 0;
+  for (const float term : terms) largest = std::max(largest, std::abs(term));
+  const float sum = std::accumulate(terms.begin(), terms.end(), 0.0F);
+  if (!std::isfinite(sum) || largest < 0x1p-100F) return sum;
+  const float steps = std::ldexp(1.0F, 13 - std::ilogb(largest));
+  int whole = 0;
+  for (const float term : terms) whole += static_cast<int>(term * steps);
+  return static_cast<float>(whole) / steps;
+}
+
 // results = a · b + addends, where no addends means zeros.
 template <int Width>
-void multiply(const Execution& execution, const Matrix<depth>& a, const Matrix<Width>& b, Operands addends) {
+void multiply(const Execution& execution, const Factor<depth>& a, const Factor<Width>& b, Operands addends) {
+  const bool fp8 = layers(execution) == 2;
   static const Positions positions(ir::warp_mma().c);
   const Operands results = execution.instruction.results;
   for (std::size_t first = 0; first < results.size(); first += 4) {
     Matrix<matrix_side> product{};
-    for (int row = 0; row < depth; ++row) {
+    for (int row = 0; row < depth && !fp8; ++row) {
       for (int k = 0; k < depth; ++k) {
         for (int column = 0; column < matrix_side; ++column)
-          product[row][column] += a[row][k] * b[k][2 * first + column];
+          product[row][column] += a[0][row][k] * b[0][k][2 * first + column];
       }
     }
     for (int element = 0; element < 4; ++element) {
@@ -87,7 +114,10 @@ void multiply(const Execution& execution, const Matrix<depth>& a, const Matrix<W
       const std::span<ir::Word> result = execution.warp.lanes_of(results[first + element]);
       for (int lane = 0; lane < warp_size; ++lane) {
         const ir::Offset at = positions(lane, element);
-        result[lane] = ir::to_word(ir::to_float(addend[lane]) + product[at.row][at.column]);
+        const float before = ir::to_float(addend[lane]);
+        result[lane] =
+            ir::to_word(fp8 ? narrow_sum<Width>(a, b, at + ir::Offset{0, 2 * static_cast<int>(first)}, before)
+                            : before + product[at.row][at.column]);
       }
     }
   }
@@ -118,14 +148,15 @@ struct SharedOperand {
     }
   }
 
-  // Calls store(index, k, value) for each element.
+  // Calls store(layer, index, k, value) for each element.
   template <class Store>
   void load(const Execution& execution, Store store) const {
     read(execution, [&, dtype = execution.instruction.attributes.dtype](int index, int k, const std::byte* chunk) {
       Row elements;
       std::memcpy(elements.data(), chunk, sizeof elements);
       for (const std::uint16_t element : elements) {
-        store(index, k, from_half(element, dtype));
+        for (int layer = 0; layer < layers(execution); ++layer)
+          store(layer, index, k, from_word(element, layer, dtype));
         ++(transposed ? index : k);
       }
     });
@@ -176,7 +207,7 @@ void store_matrix(const Execution& execution) {
 void mma(const Execution& execution) {
   static const Positions b_positions(ir::warp_mma().b);
   const Operands operands = execution.instruction.operands;
-  Matrix<matrix_side> b;
+  Factor<matrix_side> b;
   unpack<matrix_side>(execution, operands.subspan(4, 2), b_positions, b);
   multiply<matrix_side>(execution, unpack_a(execution, operands.first(4)), b, operands.last(4));
 }
@@ -203,14 +234,14 @@ void wgmma(const Execution& execution) {
 
   execution.defer(ir::Queue::matmuls, [execution, a, b, accumulate] {
     const ir::Instruction& issued = execution.instruction;
-    Matrix<depth> left;
-    Matrix<max_columns> right;
+    Factor<depth> left;
+    Factor<max_columns> right;
     if (a) {
-      a->load(execution, [&](int row, int k, float value) { left[row][k] = value; });
+      a->load(execution, [&](int layer, int row, int k, float value) { left[layer][row][k] = value; });
     } else {
       left = unpack_a(execution, Operands(issued.operands).last(4));
     }
-    b.load(execution, [&](int column, int k, float value) { right[k][column] = value; });
+    b.load(execution, [&](int layer, int column, int k, float value) { right[layer][k][column] = value; });
     multiply<max_columns>(execution, left, right, accumulate ? Operands(issued.results) : Operands());
     execution.warp.hold_registers(issued, -1);
   });

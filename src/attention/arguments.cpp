@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "ir/fp8.hpp"
+
 namespace attnjit::attention {
 
 TensorArguments::TensorArguments(ir::ProgramBuilder& program, const std::string& name)
@@ -37,17 +39,27 @@ std::vector<Value> TensorArguments::clamped(const std::vector<Value>& indices) c
   return result;
 }
 
+Value load_element(ir::Builder& builder, const Value& address, DType dtype, const Value& condition) {
+  const Value bits = builder.load_global(address, dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32,
+                                         std::min(size_of(dtype), 4), condition)[0];
+  if (is_floating(dtype) && dtype != DType::f32) return unpack(bits, 0, dtype);
+  return dtype == DType::boolean ? bits != 0 : bits;
+}
+
+void store_element(ir::Builder& builder, const Value& address, const Value& number, DType dtype,
+                   const Value& condition) {
+  Value bits = number;
+  if (dtype != DType::f32) bits = is_fp8(dtype) ? encode_fp8(number, dtype) : pack(number, number, dtype);
+  builder.store_global(address, {bits}, size_of(dtype), condition);
+}
+
 Value Lookup::operator()(const std::string& tensor, const std::vector<Value>& indices) {
   const TensorArguments& arguments = tensors_.try_emplace(tensor, context_, tensor).first->second;
   const Value address = arguments.address(arguments.clamped(indices));
   if (const auto found = elements_.find(address.operand()); found != elements_.end()) return found->second;
 
-  const DType dtype = context_.variant.tensors.at(tensor).dtype;
-  Value element = context_.builder.load_global(address, dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32,
-                                               std::min(size_of(dtype), 4), arguments.has_elements)[0];
-  if (size_of(dtype) == 2) element = unpack(element, 0, dtype);
-  if (dtype == DType::boolean) element = element != 0;
-  return elements_[address.operand()] = element;
+  return elements_[address.operand()] =
+             load_element(context_.builder, address, context_.variant.tensors.at(tensor).dtype, arguments.has_elements);
 }
 
 Value Lookup::uniform(const std::string& tensor, const std::vector<Value>& indices) {

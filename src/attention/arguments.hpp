@@ -49,12 +49,18 @@ struct TensorArguments {
   Value has_elements = true;
 };
 
+/// Gives a float, a predicate, or an integer's low 32 bits; zero where the condition fails.
+Value load_element(ir::Builder& builder, const Value& address, DType dtype, const Value& condition);
+/// For a floating type.
+void store_element(ir::Builder& builder, const Value& address, const Value& number, DType dtype,
+                   const Value& condition);
+
 /// Reads elements of the call's optional tensors, each once. It must not outlive the region that it is used in.
 class Lookup {
  public:
   explicit Lookup(const KernelContext& context) : context_(context) {}
 
-  /// Indices are clamped, and an empty tensor reads as zero. Gives a float, a predicate, or an integer's low 32 bits.
+  /// Indices are clamped, and an empty tensor reads as zero.
   Value operator()(const std::string& tensor, const std::vector<Value>& indices);
   /// The same for indices that all lanes agree on, which it tells the compiler.
   Value uniform(const std::string& tensor, const std::vector<Value>& indices);

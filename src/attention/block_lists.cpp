@@ -18,7 +18,7 @@ BlockLists::BlockLists(const KernelContext& context, Side side)
     : context_(context),
       visibility_(context),
       side_(side),
-      tile_rows_(side == Side::queries ? context.tiling.block_m : context.tiling.block_n),
+      tile_rows_(side == Side::queries ? context.tiling.queries() : context.tiling.block_n),
       block_rows_(side == Side::queries ? context.tiling.block_n : context.tiling.block_m) {
   const Variant& variant = context.variant;
   if (!variant.traits.listed) return;

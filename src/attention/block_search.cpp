@@ -103,8 +103,8 @@ void build_block_mask(ir::ProgramBuilder& program, const Variant& variant) {
              sequences.sizes.heads, 1);
   const Value size = context.number("block_size", ir::Type::i32);
   const Position first{indices[2] * size, indices[3] * size};
-  const Rectangle block{
-      {sequences.in_batch(indices[0]), indices[1]}, heads, first, {first.query + size - 1, first.key + size - 1}};
+  const Head head{sequences.in_batch(indices[0]), indices[1]};
+  const Rectangle block{head, heads, first, {first.query + size - 1, first.key + size - 1}};
   builder.store_global(output.address(indices), {state_of(context, Visibility(context), block)}, 4,
                        builder.lane() == 0);
 }

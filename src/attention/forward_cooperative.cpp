@@ -4,7 +4,9 @@
 // oldest load and synchronises, which also frees the buffer of the matmul before for the next load in the stream.
 #include "attention/forward.hpp"
 #include "attention/forward_state.hpp"
+#include "support/arithmetic.hpp"
 #include "tile/matmul.hpp"
+#include "tile/operand_stream.hpp"
 #include "tile/roles.hpp"
 #include "tile/shared_copy.hpp"
 #include "tile/staged_loop.hpp"
@@ -12,11 +14,23 @@
 namespace attnjit::attention {
 namespace {
 
-using tile::SharedTile;
+using tile::OperandStream;
+
+struct Shapes {
+  Shapes(const Variant& variant, const Tiling& tiling)
+      : queries{{tiling.block_m, variant.key_width},
+                variant.q_dtype,
+                variant.dtype,
+                tiling.uses(switches::query_in_registers) ? 0 : 1},
+        keys{{tiling.block_n, variant.key_width}, variant.kv_dtype, variant.dtype, tiling.stages},
+        values{{tiling.block_n, tiling.block_d}, variant.kv_dtype, variant.dtype, tiling.stages, true} {}
+
+  OperandStream::Shape queries, keys, values;
+};
 
 class CooperativeForward {
  public:
-  explicit CooperativeForward(const KernelContext& context)
+  CooperativeForward(const KernelContext& context, const Shapes& shapes)
       : builder_(context.builder),
         tiling_(context.tiling),
         dtype_(context.variant.dtype),
@@ -27,13 +41,13 @@ class CooperativeForward {
         k_(context, "k"),
         v_(context, "v"),
 
-        queries_(builder_, "Q", {tiling_.block_m, context.variant.key_width}, dtype_,
-                 tiling_.uses(switches::query_in_registers) ? 0 : 1),
-        keys_(builder_, "K", {tiling_.block_n, context.variant.key_width}, dtype_, tiling_.stages),
-        values_(builder_, "V", {tiling_.block_n, tiling_.block_d}, dtype_, tiling_.stages) {}
+        queries_(builder_, "Q", shapes.queries),
+        keys_(builder_, "K", shapes.keys),
+        values_(builder_, "V", shapes.values, &keys_) {}
 
   void emit() const {
     tiles_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
+    if (tiles_.split_results) tiles_.split_results->build_combine();
   }
 
  private:
@@ -42,38 +56,52 @@ class CooperativeForward {
     const Blocks blocks = tiles_.key_blocks(tile);
     const tile::GlobalMatrix k = k_[tile.kv_head()];
     const tile::GlobalMatrix v = v_[tile.kv_head()].from_column(tile.first_column);
-    const auto load = [&](const SharedTile& buffers, const tile::GlobalMatrix& from, const Value& step) {
-      tile::start_group(builder_, step < blocks.count,
-                        [&] { start_load(team_, buffers.stage(step % stages), from, blocks.at(step).first_row); });
+    // Pages are looked up while the block would only be waiting.
+    const auto prepare = [&](const OperandStream& stream, const tile::GlobalMatrix& from,
+                             const Value& step) -> ir::Body {
+      const auto at = [=, this, &stream, &from, &blocks](const Value& which) {
+        return prepare_load(team_, stream.buffers().stage(step % stages), from, blocks.at(which).first_row);
+      };
+      const ir::Body start = from.row_stride ? [=] { at(step)(); } : at(min(step, blocks.count - 1));
+      return [=, this, &blocks] { tile::start_group(builder_, step < blocks.count, start); };
+    };
+    const auto wait_and = [&](const ir::Body& load) {
+      wait_for_oldest_load();
+      load();
     };
 
     builder_.comment("Load Q, and fill all buffers of K and V but one");
-    const tile::LeftOperand query = hold(team_, queries_, q_[tile.head], tile.first_query);
+    tile::LeftOperand query = hold(team_, queries_.buffers(), q_[tile.head], tile.first_row());
+    std::vector<ir::Body> first_loads;
     for (int step = 0; step < stages; ++step) {
-      load(keys_, k, step);
-      if (step + 1 < stages) load(values_, v, step);
+      first_loads.push_back(prepare(keys_, k, step));
+      if (step + 1 < stages) first_loads.push_back(prepare(values_, v, step));
     }
+    for (const ir::Body& load : first_loads) load();
 
+    if (queries_.buffers().dtype() != dtype_) {
+      wait_for_oldest_load();
+      query = queries_.ready(team_, 0);
+    }
+    state_.begin(tile);
     state_.output.fill(0.0F);
     state_.softmax.reset();
 
     builder_.repeat(blocks.count, [&](const Value& step) {
       builder_.comment("S = Q K^T");
-      wait_for_oldest_load();
-      load(values_, v, step + (stages - 1));
-      matmul(state_.scores, query, keys_.stage(step % stages).transposed());
+      wait_and(prepare(values_, v, step + (stages - 1)));
+      matmul(state_.scores, query, keys_.ready(team_, step % stages).transposed());
 
-      wait_for_oldest_load();
-      load(keys_, k, step + stages);
+      wait_and(prepare(keys_, k, step + stages));
       const ScoreBlock block = state_.block(tile, blocks.at(step));
       state_.prepare_scores(block);
       state_.softmax.follow().apply(state_.output, ForwardState::query_axis);
       state_.weigh(block);
 
       builder_.comment("O += P V");
-      matmul_add(state_.output, convert(state_.scores, dtype_), values_.stage(step % stages));
+      matmul_add(state_.output, convert(state_.scores, dtype_), values_.ready(team_, step % stages));
     });
-    store(state_.destination(tile), tile.first_query, state_.finish(tile, state_.softmax.totals()));
+    state_.finish(tile, state_.softmax.totals());
   }
 
   void wait_for_oldest_load() const {
@@ -88,22 +116,27 @@ class CooperativeForward {
   QueryTiles tiles_;
   ForwardState state_;
   StridedTensor q_, k_, v_;
-  SharedTile queries_, keys_, values_;
+  OperandStream queries_, keys_, values_;
 };
 
 }  // namespace
 
 Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
-  const int query_rows = tiling.uses(switches::query_in_registers) ? 0 : tiling.block_m;
-  return {.shared_bytes =
-              SharedTile::bytes({query_rows + tiling.stages * tiling.block_n, variant.key_width}, variant.dtype) +
-              SharedTile::bytes({tiling.stages * tiling.block_n, tiling.block_d}, variant.dtype),
+  const Shapes shapes(variant, tiling);
+  int bytes = OperandStream::can_share(shapes.keys, shapes.values) ? -shapes.keys.converted_bytes(target) : 0;
+  for (const auto& shape : {shapes.queries, shapes.keys, shapes.values}) {
+    bytes += round_up(shape.loaded_bytes(), ir::swizzle_alignment) +
+             round_up(shape.converted_bytes(target), ir::swizzle_alignment);
+  }
+  return {.shared_bytes = bytes,
           .registers = ForwardState::registers(variant, tiling, target),
           .register_limit = tile::registers_per_thread(target, tiling.warps)};
 }
 
 void build_cooperative_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
-  CooperativeForward({program, program.add_kernel("attnjit_forward", tiling.warps), variant, tiling}).emit();
+  ir::Builder& builder = program.add_kernel("attnjit_forward", tiling.warps);
+  builder.await_earlier();
+  CooperativeForward({program, builder, variant, tiling}, {variant, tiling}).emit();
 }
 
 }  // namespace attnjit::attention

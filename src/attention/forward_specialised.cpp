@@ -5,8 +5,10 @@
 #include "attention/forward.hpp"
 #include "attention/forward_state.hpp"
 #include "attention/query_pipeline.hpp"
+#include "tile/long_sum.hpp"
 #include "tile/matmul.hpp"
 #include "tile/roles.hpp"
+#include "tile/shared_conversion.hpp"
 #include "tile/shared_copy.hpp"
 
 namespace attnjit::attention {
@@ -18,49 +20,120 @@ using tile::SharedTile;
 
 struct SharedPlan {
   SharedPlan(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
-      : query_stages(tiling.uses(switches::overlap_tiles) && !tiling.uses(switches::query_in_registers) ? 2 : 1) {
+      : dtype(is_fp8(variant.dtype) ? DType::bf16 : variant.dtype),
+        query_stages(tiling.uses(switches::overlap_tiles) && !tiling.uses(switches::query_in_registers) ? 2 : 1) {
     bytes = QueryPipeline::shared_bytes(variant, tiling, Pass::forward, query_stages);
-    if (!variant.is_aligned("o") || variant.out_dtype != variant.dtype || tiling.splits > 1) return;
-    const int slab = SharedTile::slab_columns(tiling.block_d, variant.dtype);
-    const int spare_slabs =
-        std::max(target.shared_bytes - bytes, 0) / SharedTile::bytes({tiling.block_m, slab}, variant.dtype);
-    staging_columns = std::min(spare_slabs * slab, tiling.block_d);
-    if (staging_columns > 0 && SharedTile::slab_columns(staging_columns, variant.dtype) != slab)
-      staging_columns -= slab;
-    bytes += SharedTile::bytes({tiling.block_m, staging_columns}, variant.dtype);
+    if (is_fp8(variant.dtype)) {
+      const int stage = SharedTile::bytes({tiling.block_d, tiling.block_n}, variant.dtype);
+      const int bulk = SharedTile::bytes({tiling.block_m, tiling.block_d}, dtype);
+      transposed_stages = bytes + bulk + 3 * stage <= target.shared_bytes ? 3 : 2;
+      bytes += transposed_stages * stage;
+    }
+    stages_output = variant.is_aligned("o") && variant.out_dtype != DType::f32 && tiling.splits == 1;
+    const int slab = SharedTile::slab_columns(tiling.block_d, dtype);
+    const int spare_slabs = std::max(target.shared_bytes - bytes, 0) / SharedTile::bytes({tiling.block_m, slab}, dtype);
+    if (stages_output) staging_columns = std::min(spare_slabs * slab, tiling.block_d);
+    if (staging_columns > 0 && SharedTile::slab_columns(staging_columns, dtype) != slab) staging_columns -= slab;
+    if (is_fp8(variant.dtype)) staging_columns = tiling.block_d;
+    stages_output &= staging_columns > 0;
+    bytes += SharedTile::bytes({tiling.block_m, staging_columns}, dtype);
   }
 
+  DType dtype;
+
   int query_stages;
+  int transposed_stages = 0;
   /// O leaves through whatever shared memory is left, or straight from registers if that is none.
+  /// With fp8 the same memory holds the bulk of its sums.
   int staging_columns = 0;
+  bool stages_output = false;
   int bytes = 0;
+};
+
+// The shared memory that only the consumers use.
+struct OwnBuffers {
+  OwnBuffers(const KernelContext& context, const SharedPlan& plan) : stages_output(plan.stages_output) {
+    const Tiling& tiling = context.tiling;
+    if (plan.staging_columns > 0)
+      staging.emplace(context.builder, "O", tile::Offset{tiling.block_m, plan.staging_columns}, plan.dtype);
+    if (plan.transposed_stages == 0) return;
+    transposed.emplace(context.builder, "transposed V", tile::Offset{tiling.block_d, tiling.block_n},
+                       context.variant.dtype, plan.transposed_stages);
+    transposed_ring.emplace(context.builder, "transposed V", plan.transposed_stages, tiling.warps, tiling.warps);
+  }
+
+  bool stages_output;
+  std::optional<SharedTile> staging, transposed;
+  std::optional<tile::Ring> transposed_ring;
+};
+
+// Brings V from the producer to P·V. wgmma can't transpose fp8, so there the consumers do, each a part of every block.
+class ValueFeed {
+ public:
+  ValueFeed(const QueryPipeline& pipeline, const OwnBuffers& buffers)
+      : loaded_(pipeline.values), arrivals_(pipeline.value_ring) {
+    if (buffers.transposed && buffers.transposed_ring)
+      transposed_.emplace(*buffers.transposed, *buffers.transposed_ring);
+  }
+
+  /// Call it for each block, a step before its product.
+  void prepare(const tile::Team& team) const {
+    if (!transposed_) return;
+    transposed_->writer.write([&, &tiles = transposed_->tiles](const Value& stage) {
+      transpose(team, tiles.stage(stage), loaded_.stage(arrivals_.wait()));
+      arrivals_.release();
+      team.builder->proxy_fence();
+    });
+  }
+
+  SharedTile wait() const {
+    return transposed_ ? transposed_->tiles.stage(transposed_->reader.wait()).transposed()
+                       : loaded_.stage(arrivals_.wait());
+  }
+  void release() const { (transposed_ ? transposed_->reader : arrivals_).release(); }
+
+ private:
+  struct Transposed {
+    Transposed(const SharedTile& tiles, const tile::Ring& ring) : tiles(tiles), writer(ring), reader(ring) {}
+
+    SharedTile tiles;
+    tile::RingWriter writer;
+    RingReader reader;
+  };
+
+  SharedTile loaded_;
+  RingReader arrivals_;
+  std::optional<Transposed> transposed_;
 };
 
 class Consumer {
  public:
-  Consumer(const QueryPipeline& pipeline, const std::optional<SharedTile>& staging, const tile::Team& team)
+  Consumer(const QueryPipeline& pipeline, const OwnBuffers& buffers, const tile::Team& team)
       : pipeline_(pipeline),
-        staging_(staging),
         context_(pipeline.tiles.context),
         builder_(context_.builder),
         team_(team),
         state_(pipeline.tiles, team),
-        weights_(team, state_.scores.layout(), context_.variant.dtype),
-        query_(team, accumulator_layout(team, pipeline.resident_tiles.extent()), context_.variant.dtype),
+        weights_(operand_like(state_.scores, context_.variant.dtype)),
+        query_(team, operand_layout(team, pipeline.resident_tiles.extent(), context_.variant.dtype),
+               context_.variant.dtype),
         queries_(pipeline.resident_ring),
         keys_(pipeline.key_ring),
-        values_(pipeline.value_ring),
+        values_(pipeline, buffers),
         turns_(team, context_.tiling.uses(switches::ping_pong)),
-        work_(pipeline.work),
-        store_(make_store()) {}
+        work_(pipeline.work) {
+    const std::optional<SharedTile>& staging = buffers.staging;
+    if (staging && buffers.stages_output) store_ = store_through(*staging);
+    if (staging && is_fp8(context_.variant.dtype)) long_sum_.emplace(state_.output, *staging);
+  }
 
   void emit() const {
     context_.tiling.uses(switches::overlap_tiles) ? overlapping_tiles() : separate_tiles();
-    if (staging_) tile::wait_for_stores(builder_);
+    if (store_) tile::wait_for_stores(builder_);
   }
 
  private:
-  using Store = std::function<void(const QueryTile&, const RegisterTile&)>;
+  using Store = ForwardState::Store;
   using Totals = std::vector<OnlineSoftmax::Total>;
 
   void separate_tiles() const {
@@ -69,7 +142,7 @@ class Consumer {
       first_block(tile, false);
       later_blocks(tile);
       last_product();
-      store_(tile, state_.finish(tile, state_.softmax.totals()));
+      finish(tile, state_.softmax.totals());
     });
   }
 
@@ -82,7 +155,7 @@ class Consumer {
         const Totals totals = state_.softmax.totals();
         work_.next();
         builder_.when(work_.closed(), [&] { last_product(); }, [&] { first_block(current_tile(), true); });
-        store_(tile, state_.finish(tile, totals));
+        finish(tile, totals);
         builder_.break_if(work_.closed());
       });
     });
@@ -90,6 +163,7 @@ class Consumer {
 
   void first_block(const QueryTile& tile, bool with_last_product) const {
     builder_.comment("A new tile: its first block of keys");
+    state_.begin(tile);
     const SharedTile queries = pipeline_.resident(0, queries_.wait());
     if (query_in_registers()) load(query_, queries);
     const ScoreBlock block = compute_scores(tile, pipeline_.tiles.key_blocks(tile), 0, with_last_product);
@@ -101,6 +175,7 @@ class Consumer {
 
   void later_blocks(const QueryTile& tile) const {
     state_.output.fill(0.0F);
+    if (long_sum_) long_sum_->reset();
     const Blocks blocks = pipeline_.tiles.key_blocks(tile);
     builder_.repeat(blocks.count - 1, [&](const Value& earlier) {
       builder_.comment("The main loop: a later block of keys");
@@ -110,6 +185,10 @@ class Consumer {
       finish_product();
       weights_.assign(state_.scores);
       correction.apply(state_.output, ForwardState::query_axis);
+      if (!long_sum_) return;
+      long_sum_->scale(correction.factors);
+      const int period = static_cast<int>(std::bit_floor<unsigned>(tile::LongSum::depth / context_.tiling.block_n));
+      builder_.when((earlier + 1) % period == 0, [&] { long_sum_->relieve(); });
     });
     queries_.advance();
   }
@@ -124,6 +203,7 @@ class Consumer {
       start_product();
       turns_.pass_turn();
     }
+    values_.prepare(team_);
     ScoreBlock block = state_.block(tile, blocks.at(step));
     wait_for_matmuls(team_, and_product ? 1 : 0);
     block.bias = pipeline_.bias[keys_.stage()];
@@ -135,7 +215,7 @@ class Consumer {
     return block;
   }
 
-  void start_product() const { matmul_add(state_.output, weights_, pipeline_.values.stage(values_.wait())); }
+  void start_product() const { matmul_add(state_.output, weights_, values_.wait()); }
 
   // ptxas moves this wait up among the exponentials. Holding it back measures 4% slower.
   void finish_product() const {
@@ -152,30 +232,32 @@ class Consumer {
   QueryTile current_tile() const { return pipeline_.tiles.from_words(work_.current()); }
   bool query_in_registers() const { return context_.tiling.uses(switches::query_in_registers); }
 
-  Store make_store() const {
-    if (!staging_) {
-      return [this](const QueryTile& tile, const RegisterTile& output) {
-        store(state_.destination(tile), tile.first_query, output);
-      };
-    }
-    return [o = MappedTensor(context_, "o", store_box(*staging_), Access::write), staging = *staging_](
-               const QueryTile& tile, const RegisterTile& output) {
+  void finish(const QueryTile& tile, const Totals& totals) const {
+    if (long_sum_) long_sum_->gather();
+    state_.finish(tile, totals, store_);
+  }
+
+  Store store_through(const SharedTile& staging) const {
+    return [o = MappedTensor(context_, "o", store_box(staging), Access::write), staging](const QueryTile& tile,
+                                                                                         const RegisterTile& output) {
       start_store(o[tile.head].from_column(tile.first_column), tile.first_query, output, staging);
     };
   }
 
   const QueryPipeline& pipeline_;
-  std::optional<SharedTile> staging_;
+
   const KernelContext& context_;
   ir::Builder& builder_;
   tile::Team team_;
   ForwardState state_;
   RegisterTile weights_;
   RegisterTile query_;
-  RingReader queries_, keys_, values_;
+  RingReader queries_, keys_;
+  ValueFeed values_;
   tile::PingPong turns_;
   WorkQueue::Reader work_;
   Store store_;
+  std::optional<tile::LongSum> long_sum_;
 };
 
 }  // namespace
@@ -190,10 +272,9 @@ void build_specialised_forward(ir::ProgramBuilder& program, const Variant& varia
   ir::Builder& builder = program.add_kernel("attnjit_forward", tile::producer_warps + tiling.warps);
   const SharedPlan plan(variant, tiling, program.target());
   const QueryPipeline pipeline({program, builder, variant, tiling}, Pass::forward, plan.query_stages);
-  std::optional<SharedTile> staging;
-  if (plan.staging_columns > 0)
-    staging.emplace(builder, "O", tile::Offset{tiling.block_m, plan.staging_columns}, variant.dtype);
-  pipeline.run([&](const tile::Team& team) { Consumer(pipeline, staging, team).emit(); });
+  const OwnBuffers buffers(pipeline.tiles.context, plan);
+  pipeline.run([&](const tile::Team& team) { Consumer(pipeline, buffers, team).emit(); });
+  if (pipeline.tiles.split_results) pipeline.tiles.split_results->build_combine();
 }
 
 }  // namespace attnjit::attention

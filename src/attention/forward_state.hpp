@@ -16,16 +16,17 @@ class ForwardState {
   ScoreBlock block(const QueryTile& tile, const Block& keys) const {
     return {scores, tile.head, {tile.first_query, keys.first_row}, query_axis, std::nullopt, keys.partial};
   }
+  /// Call it before a tile's first scores.
+  void begin(const QueryTile& tile) const;
   /// Turns q·k into masked scores, and has the softmax measure them.
   void prepare_scores(const ScoreBlock& block) const;
   /// Turns those into the weights for P·V, once the softmax has seen them.
   void weigh(const ScoreBlock& block) const;
 
-  /// Writes lse, and returns the normalised output in its final type.
-  tile::RegisterTile finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals) const;
-
-  /// Where that goes, for the kernel's own stores.
-  tile::GlobalMatrix destination(const QueryTile& tile) const;
+  /// Takes a tile's output, in its final type.
+  using Store = std::function<void(const QueryTile&, const tile::RegisterTile&)>;
+  /// Writes lse and the normalised output, the second with `store` if that is given.
+  void finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals, const Store& store = {}) const;
 
   /// An estimate of the registers that a thread needs.
   static int registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
@@ -37,8 +38,15 @@ class ForwardState {
   OnlineSoftmax softmax;
 
  private:
+  /// The product of those of these tensors that the variant has.
+  Value descale(const QueryTile& tile, std::initializer_list<const char*> tensors) const;
+  /// Returns each line's lse.
+  std::vector<Value> normalise(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals) const;
+
   const QueryTiles& tiles_;
   RowTensor lse_;
+  /// What q·k must still be multiplied by, if it is descaled.
+  std::optional<Variable> descale_;
 };
 
 }  // namespace attnjit::attention

@@ -17,6 +17,8 @@ struct QueryTile {
   /// Which share of the keys.
   Value split;
 
+  /// In the matrix of its heads.
+  Value first_row() const { return first_query * head.together; }
   Head kv_head() const { return {head.sequence, kv_head_index}; }
 };
 
@@ -30,7 +32,7 @@ class QueryTiles {
   Blocks key_blocks(const QueryTile& tile) const;
 
   // A tile as words, for one warp to tell others.
-  int word_count() const { return sequences.word_count() + (pieces() > 1 ? 4 : 3); }
+  int word_count() const { return sequences.word_count() + (has_pieces() ? 4 : 3); }
   std::vector<Value> to_words(const QueryTile& tile) const;
   QueryTile from_words(std::span<const Value> words) const;
 
@@ -42,7 +44,9 @@ class QueryTiles {
 
  private:
   /// Each slice of each split is a piece of work.
-  int pieces() const { return slices_ * context.tiling.splits; }
+  bool has_pieces() const { return slices_ > 1 || split_results; }
+  /// Tiles side by side in a sequence, as a value of the recipe.
+  Value head_tiles() const;
   QueryTile with_piece(const Head& head, const Value& kv_head_index, const Value& first_query,
                        const Value& piece) const;
 

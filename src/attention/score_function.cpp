@@ -48,14 +48,15 @@ ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
 }
 
 void ScoreFunction::apply(const ScoreBlock& scores, const std::function<void(expr::Evaluator&)>& also) const {
-  if (score_.node() == terms_.dot.node()) return;
+  if (is_plain()) return;
   context_.builder.comment("The score function");
   const std::vector<Value> staged = scores.bias ? read_staged(scores, *scores.bias) : std::vector<Value>();
   const std::vector<Position> positions = scores.positions();
+  const std::vector<Head> heads = scores.heads();
   Lookup lookup(context_);
   for (std::size_t n = 0; n < positions.size(); ++n) {
     const Variable& score = scores.tile.registers()[n];
-    expr::Variables variables = variables_of(scores.head, positions[n]);
+    expr::Variables variables = variables_of(heads[n], positions[n]);
     variables.emplace(terms_.dot->name, score);
     expr::Evaluator evaluate(std::move(variables), [&](const expr::Node& load, const std::vector<Value>& indices) {
       return scores.bias && load.name == "bias" ? staged[n] : lookup(load.name, indices);

@@ -15,6 +15,8 @@ class ScoreFunction {
   /// `also` is called for each register in turn, and can evaluate other expressions for the same score.
   void apply(const ScoreBlock& scores, const std::function<void(expr::Evaluator&)>& also = {}) const;
 
+  /// Whether the factor is all there is.
+  bool is_plain() const { return score_.node() == terms_.dot.node(); }
   bool is_linear() const { return slope_.varying.is(1); }
   Value factor() const { return factor_; }
   /// The factor times log2(e), for the hardware's base-2 exponential.

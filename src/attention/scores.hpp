@@ -26,7 +26,7 @@ struct Span {
 struct ScoreBlock {
   tile::RegisterTile tile;
   Head head;
-  /// Both are multiples of 16.
+  /// Both are multiples of 16, unless heads share the tile.
   Position corner;
   /// Whether each query is a row of the tile (S) or a column (Sᵀ).
   tile::Axis query_axis = tile::Axis::row;
@@ -35,15 +35,23 @@ struct ScoreBlock {
   /// Whether it needs masking, if that is known already.
   std::optional<Value> partial{};
 
-  Span queries() const { return {corner.query, along(query_axis, tile.layout().extent)}; }
+  Span queries() const { return {corner.query, along(query_axis, tile.layout().extent) / head.together}; }
   Span keys() const { return {corner.key, along(other(query_axis), tile.layout().extent)}; }
 
   /// One for each register.
   std::vector<Position> positions() const {
     std::vector<Position> result;
     for (const tile::Point& at : tile.positions()) {
-      result.push_back({corner.query + along(query_axis, at), corner.key + along(other(query_axis), at)});
+      result.push_back(
+          {corner.query + head.query_in(along(query_axis, at)), corner.key + along(other(query_axis), at)});
     }
+    return result;
+  }
+
+  /// Likewise.
+  std::vector<Head> heads() const {
+    std::vector<Head> result;
+    for (const tile::Point& at : tile.positions()) result.push_back(head.head_in(along(query_axis, at)));
     return result;
   }
 

@@ -67,10 +67,18 @@ struct Sequence {
   const Rows& rows(Side side) const { return side == Side::queries ? queries : keys; }
 };
 
-/// One head of one sequence.
+/// One head of one sequence; or several from that one on, whose rows then alternate.
 struct Head {
   Sequence sequence;
   Value index;
+  int together = 1;
+  /// How many of those exist.
+  Value count = 1;
+
+  // For a row of such a matrix.
+  Value query_in(const Value& row) const { return row / together; }
+  Value has_head_in(const Value& row) const { return together == 1 ? true : row % together < count; }
+  Head head_in(const Value& row) const { return {sequence, index + min(row % together, count - 1)}; }
 };
 
 class Sequences {

@@ -8,14 +8,14 @@ namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
-// Weights stay under 2⁸, far inside the range of f16.
+// Weights stay under 2⁸, far inside the range of f16. In fp8 they stay under 240, and start high so that few underflow.
 constexpr float largest_exponent = 8;
+constexpr float largest_fp8_exponent = 7.9F;
+constexpr float fp8_offset = 6;
 
 // A bias is rounded, and its error goes into the exponents. Up to here that is at most 2⁻¹⁵; for huge scores it would
 // overflow them.
 constexpr float largest_bias = 1024;
-
-Value add(const Value& a, const Value& b) { return a + b; }
 
 // Subtracting it from -inf gives -inf, never NaN.
 Value finite(const Value& reference) { return select(reference == -infinity, 0.0F, reference); }
@@ -31,15 +31,23 @@ void Correction::apply(const tile::RegisterTile& output, tile::Axis query_axis) 
   });
 }
 
-OnlineSoftmax::OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function)
+OnlineSoftmax::OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function,
+                             DType weights)
     : builder_(scores.team().builder),
       scores_(scores),
       axis_(query_axis),
       function_(function),
+      offset_(is_fp8(weights) ? fp8_offset : 0),
+      largest_exponent_(is_fp8(weights) ? largest_fp8_exponent : largest_exponent),
       careful_(*builder_, ir::Type::pred) {
   const auto number = [&] { return Variable(*builder_, ir::Type::f32); };
   for (const tile::Line& line : scores.lines(query_axis))
     queries_.push_back({line, number(), number(), number(), number()});
+}
+
+void OnlineSoftmax::stretch(const Value& times) const {
+  if (!log2_factor_) log2_factor_.emplace(*builder_, ir::Type::f32);
+  log2_factor_->set(function_.log2_factor() * times);
 }
 
 void OnlineSoftmax::reset() const {
@@ -70,7 +78,7 @@ Correction OnlineSoftmax::follow() const {
   Value too_large = careful_;
   for (const Query& query : queries_) {
     query.bias.set(folded_bias(query));
-    too_large = too_large | (fma(query.peak, function_.log2_factor(), query.bias) > largest_exponent);
+    too_large = too_large | (fma(query.peak, log2_factor(), query.bias) > largest_exponent_);
     correction.factors.emplace_back(*builder_, Value(1.0F));
   }
   correction.needed = builder_->any(too_large);
@@ -79,7 +87,7 @@ Correction OnlineSoftmax::follow() const {
     for (std::size_t n = 0; n < queries_.size(); ++n) {
       const Query& query = queries_[n];
       const Value reference = max(query.reference, scores_.across_lanes(axis_, query.peak, ir::max));
-      correction.factors[n].set(exp2((query.reference - finite(reference)) * function_.log2_factor()));
+      correction.factors[n].set(exp2((query.reference - finite(reference)) * log2_factor()));
       query.sum.set(query.sum * correction.factors[n]);
       query.reference.set(reference);
     }
@@ -88,7 +96,9 @@ Correction OnlineSoftmax::follow() const {
   return correction;
 }
 
-Value OnlineSoftmax::folded_bias(const Query& query) const { return query.reference * -function_.log2_factor(); }
+Value OnlineSoftmax::folded_bias(const Query& query) const {
+  return offset_ == 0 ? query.reference * -log2_factor() : fma(query.reference, -log2_factor(), offset_);
+}
 
 // A reference that is huge or missing is subtracted from the scores instead, which is exact. That has to happen at
 // every step, so `careful_` keeps the warp coming here.
@@ -99,7 +109,7 @@ void OnlineSoftmax::choose_biases() const {
     const Value bias = folded_bias(query);
     folds.push_back(abs(bias) <= largest_bias);
     all_fold = all_fold & folds.back();
-    query.bias.set(select(folds.back(), bias, 0.0F));
+    query.bias.set(select(folds.back(), bias, offset_));
   }
   careful_.set(builder_->any(!all_fold));
   builder_->when(careful_, [&] {
@@ -113,22 +123,23 @@ void OnlineSoftmax::choose_biases() const {
 void OnlineSoftmax::exponentiate() const {
   builder_->comment("Softmax: weights and their sums");
   for (const Query& query : queries_) {
-    query.scores.update([&](const Value& score) { return exp2(fma(score, function_.log2_factor(), query.bias)); });
-    query.sum.set(query.sum + query.scores.reduce(add));
+    query.scores.update([&](const Value& score) { return exp2(fma(score, log2_factor(), query.bias)); });
+    query.sum.set(query.sum + query.scores.reduce(ir::add));
   }
 }
 
 std::vector<OnlineSoftmax::Total> OnlineSoftmax::totals() const {
   std::vector<Total> result;
   result.reserve(queries_.size());
-  for (const Query& query : queries_) result.push_back({query.reference, query.sum});
+  const Value factor = log2_factor_ ? log2_factor() * std::numbers::ln2_v<float> : function_.factor();
+  for (const Query& query : queries_) result.push_back({query.reference * factor, query.sum});
   return result;
 }
 
 Normaliser OnlineSoftmax::finish(const Total& total) const {
-  const Value sum = scores_.across_lanes(axis_, total.sum, add);
+  const Value sum = scores_.across_lanes(axis_, total.sum, ir::add);
   return {.inverse_sum = select(sum == 0, 0.0F, reciprocal(sum)),
-          .lse = fma(log2(sum), std::numbers::ln2_v<float>, total.reference * function_.factor())};
+          .lse = fma(offset_ == 0 ? log2(sum) : log2(sum) - offset_, std::numbers::ln2_v<float>, total.reference)};
 }
 
 }  // namespace attnjit::attention

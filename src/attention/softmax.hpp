@@ -1,8 +1,8 @@
 // The online softmax.
 //
 // Each query's weights are exponentials relative to a reference score. Any reference gives the same result, as long
-// as nothing overflows, so it follows the maximum lazily: only when a weight would pass 2⁸. In the usual step a score
-// costs a max, an fma, an exp2 and an add, and no lane talks to another except for one vote.
+// as nothing overflows, so it follows the maximum lazily: only when a weight would get too large. In the usual step a
+// score costs a max, an fma, an exp2 and an add, and no lane talks to another except for one vote.
 #pragma once
 
 #include <vector>
@@ -28,14 +28,18 @@ struct Normaliser {
 
 class OnlineSoftmax {
  public:
-  /// One query's reference, and this lane's part of its sum.
+  /// One query's reference as a logit, and this lane's part of its sum.
   struct Total {
     Value reference;
     Value sum;
   };
 
   /// Every block's scores arrive in `scores`.
-  OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function);
+  OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function, DType weights);
+
+  /// Makes the logits this many times larger than the score function says, until it is called again. `times` is
+  /// positive.
+  void stretch(const Value& times) const;
 
   /// Forgets all earlier blocks.
   void reset() const;
@@ -65,6 +69,7 @@ class OnlineSoftmax {
     Variable sum;
   };
 
+  Value log2_factor() const { return log2_factor_ ? log2_factor_->get() : function_.log2_factor(); }
   Value folded_bias(const Query& query) const;
   void choose_biases() const;
 
@@ -72,6 +77,11 @@ class OnlineSoftmax {
   tile::RegisterTile scores_;
   tile::Axis axis_;
   const ScoreFunction& function_;
+  /// Unset unless `stretch` has been called.
+  mutable std::optional<Variable> log2_factor_;
+  /// The exponent of the reference's own weight, and the largest of any.
+  float offset_;
+  float largest_exponent_;
   std::vector<Query> queries_;
   /// Some query of the warp has a reference that can't be folded into its bias.
   Variable careful_;

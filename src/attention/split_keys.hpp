@@ -4,18 +4,24 @@
 #pragma once
 
 #include "attention/block_lists.hpp"
+#include "attention/weighted_sum.hpp"
 #include "tile/global_copy.hpp"
 
 namespace attnjit::attention {
 
-/// The blocks that one split visits. It follows the lengths, and there is still at least one.
-Blocks share_of(const Blocks& all, const Value& split, int splits, const Block& nothing);
+constexpr int max_splits = 128;
 
 class SplitResults {
  public:
-  /// Reserves their workspace.
-  explicit SplitResults(const KernelContext& context);
+  /// Reserves their workspace. `tiles_across` is a value of the recipe: how many tiles have the same queries.
+  SplitResults(const KernelContext& context, const Value& tiles_across);
 
+  /// With 1, blocks write o and lse themselves.
+  Value count_on_host() const { return count_; }
+  Value count() const { return context_.builder.parameter("splits", count_); }
+
+  /// The blocks that one split visits. It follows the lengths, and there is still at least one.
+  Blocks share_of(const Blocks& all, const Value& split, const Block& nothing) const;
   tile::GlobalMatrix output(const Head& head, const Value& split) const;
   Value lse_address(const Head& head, const Value& split, const Value& row) const;
 
@@ -25,9 +31,12 @@ class SplitResults {
  private:
   /// Numbers the rows of all splits, heads and sequences.
   static Value place(const KernelContext& context, const Value& split, const Value& head, const Value& index);
+  Partial merge_splits(const KernelContext& context, const Value& head, const Value& index, const Value& column,
+                       const Value& sharing) const;
 
   KernelContext context_;
   // In the recipe.
+  Value count_;
   Value outputs_;
   Value lses_;
 };

@@ -25,12 +25,25 @@ std::pair<Value, Value> page_of(const KernelContext& context, const TensorArgume
   return {max(min(page, pool.shape[batch_axis] - 1), 0), key % size};
 }
 
-}  // namespace
-
+// Whether this tensor's sequences can end before its rows do.
 bool is_ragged(const Variant& variant, std::string_view tensor) {
   const Side side = side_of(tensor);
   return is_packed(variant, side) || (side == Side::keys && (variant.has("seqlens_k") || variant.has("page_table") ||
                                                              is_packed(variant, Side::queries)));
+}
+
+}  // namespace
+
+tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of) {
+  tile::GlobalMatrix matrix = matrix_of(heads);
+  if (heads.together == 1) return matrix;
+  matrix.row_address = [heads, matrix_of](const Value& row, int further) {
+    return matrix_of(heads.head_in(row + further)).row_address(heads.query_in(row + further), 0);
+  };
+  matrix.rows = matrix.rows * heads.together;
+  matrix.row_stride.reset();
+  matrix.exists = [heads](const Value& row) { return heads.has_head_in(row); };
+  return matrix;
 }
 
 StridedTensor::StridedTensor(const KernelContext& context, const std::string& name, Access access)
@@ -42,6 +55,10 @@ StridedTensor::StridedTensor(const KernelContext& context, const std::string& na
 }
 
 tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
+  return interleaved(head, [tensor = *this](const Head& one) { return tensor.single(one); });
+}
+
+tile::GlobalMatrix StridedTensor::single(const Head& head) const {
   const Rows& rows = head.sequence.rows(side_);
   const Value start = arguments_.address({head.sequence.batch, rows.first, head.index, 0});
   const auto row_address = [start, stride = arguments_.strides[row_axis]](const Value& row, int further) {
@@ -67,16 +84,18 @@ MappedTensor::MappedTensor(const KernelContext& context, const std::string& name
   const TensorArguments host(context.program, name);
   // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `BlockLists`.
   const auto size = [&](int axis) { return max(host.shape[axis], 1); };
-  ir::TensorMap<Value> map{.address = host.data,
-                           .sizes = {context.variant.columns(name), size(row_axis), size(head_axis), size(batch_axis)},
-                           .strides = {host.strides[row_axis], host.strides[head_axis], host.strides[batch_axis]},
-                           .box = {box.column, box.row, 1, 1}};
+  const int paired = 2 / size_of(context.variant.dtype_of(name));
+  ir::TensorMap<Value> map{
+      .address = host.data,
+      .sizes = {context.variant.columns(name) / paired, size(row_axis), size(head_axis), size(batch_axis)},
+      .strides = {host.strides[row_axis], host.strides[head_axis], host.strides[batch_axis]},
+      .box = {box.column / paired, box.row, 1, 1}};
   if (ragged_) {
     constexpr int longest = std::numeric_limits<int>::max();
     map.sizes = {map.sizes[0], ragged_rows, longest, longest};
     map.strides = {map.strides[0], ir::chunk_bytes, wrapping_stride - map.strides[0]};
   }
-  map_ = {.map = context.builder.tensor_map(name + "_map", map), .box = box};
+  map_ = {.map = context.builder.tensor_map(name + "_map", map), .box = box, .columns = paired};
 }
 
 tile::MappedMatrix MappedTensor::operator[](const Head& head) const {

@@ -12,8 +12,8 @@ enum class Access : std::uint8_t { read, write };
 /// TMA takes pages whose size is a multiple of this.
 constexpr int page_granule = 16;
 
-/// Whether this tensor's sequences can end before its rows do.
-bool is_ragged(const Variant& variant, std::string_view tensor);
+/// The matrix of heads that share a tile, from that of each.
+tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of);
 
 /// For a kernel's own loads and stores.
 class StridedTensor {
@@ -23,6 +23,8 @@ class StridedTensor {
   tile::GlobalMatrix operator[](const Head& head) const;
 
  private:
+  tile::GlobalMatrix single(const Head& head) const;
+
   /// Set if the tensor is paged.
   std::optional<KernelContext> pool_context_;
   TensorArguments arguments_;

@@ -26,8 +26,11 @@ struct Traits {
 
 struct Variant {
   Pass pass = Pass::forward;
+  /// What the matmuls take. It is q's type, unless that is an fp8 which the target lacks.
   DType dtype = DType::bf16;
-  DType out_dtype = DType::bf16;
+  DType q_dtype = dtype;
+  DType kv_dtype = dtype;
+  DType out_dtype = dtype;
   int head_dim = 0;
   int head_dim_v = 0;
   /// The two as tiles hold them, padded with zeros. In backward they are equal.
@@ -46,6 +49,9 @@ struct Variant {
   bool ordinary_scale = true;
   /// Only set for backward. Forward always is.
   bool deterministic = false;
+  bool batch_invariant = false;
+  /// Only set for append.
+  bool interleaved = false;
 
   std::string score_function{};
   std::string mask_function{};
@@ -63,15 +69,20 @@ struct Variant {
   /// Of an optional tensor.
   bool has(std::string_view tensor) const { return tensors.contains(tensor); }
   // These five are for q, k, v, o and their gradients.
-  DType dtype_of(std::string_view tensor) const { return tensor == "o" ? out_dtype : dtype; }
+  DType dtype_of(std::string_view tensor) const {
+    if (tensor.ends_with('o')) return out_dtype;
+    return tensor.ends_with('q') ? q_dtype : kv_dtype;
+  }
   static bool holds_values(std::string_view tensor) { return tensor.ends_with('v') || tensor.ends_with('o'); }
   int columns(std::string_view tensor) const { return holds_values(tensor) ? head_dim_v : head_dim; }
   int width(std::string_view tensor) const { return holds_values(tensor) ? value_width : key_width; }
   bool is_aligned(std::string_view tensor) const {
     const auto found = tensors.find(tensor);
-    return columns(tensor) * size_of(dtype) % 16 == 0 &&
+    return columns(tensor) * size_of(dtype_of(tensor)) % 16 == 0 &&
            (found == tensors.end() ? strides : found->second.strides) == Strides::aligned;
   }
+  /// Whether the heads of a group need masks or random bits of their own, and so can't share a tile.
+  bool keeps_heads_apart() const { return dropout || traits.mask_by_head || has("mask") || has("block_mask"); }
   /// Whether tiles differ in how many blocks they visit.
   bool is_uneven() const { return causal || window_left || window_right || chunk || !mask_function.empty(); }
   /// Whether scores take more registers than their own: for random bits, or for loads.
@@ -94,6 +105,11 @@ struct Tiling {
   std::map<std::string, bool> switches{};
   int block_d = 0;
   int splits = 1;
+  int block_h = 1;
+  /// How many blocks should share a multiprocessor, where a call chooses its own splits.
+  int resident_blocks = 1;
+
+  int queries() const { return block_m / block_h; }
 
   bool uses(const char* option) const { return switches.contains(option) && switches.at(option); }
 };
@@ -105,6 +121,7 @@ constexpr const char* values_in_registers = "values-in-registers";
 constexpr const char* query_in_registers = "query-in-registers";
 /// Forward: start the next tile's first Q·Kᵀ together with this tile's last P·V. Backward: load its K and V early.
 constexpr const char* overlap_tiles = "overlap-tiles";
+
 /// Warpgroups take turns at the matrix units.
 constexpr const char* ping_pong = "ping-pong";
 

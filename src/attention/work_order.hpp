@@ -29,10 +29,11 @@ struct WorkShape {
 };
 
 // Tiles of queries count back from the last, so that the one that is partly empty is the one with the fewest keys. They
-// keep to multiples of 64 where they can, as the blocks of keys do. A packed sequence has no rows to spare before it.
+// keep to multiples of 64 where they can, as the blocks of keys do. A packed sequence has no rows to spare before it,
+// and in batch-invariant mode any other is cut alike.
 inline Value first_row_of(const Variant& variant, Side side, int tile_rows, const WorkItem& item) {
   if (side == Side::keys) return item.rank * tile_rows;
-  const int multiple = is_packed(variant, side) ? tile_rows : std::gcd(tile_rows, 64);
+  const int multiple = is_packed(variant, side) || variant.batch_invariant ? tile_rows : std::gcd(tile_rows, 64);
   return round_up(item.head.sequence.queries.extent, multiple) - (item.rank + 1) * tile_rows;
 }
 

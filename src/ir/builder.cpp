@@ -95,6 +95,11 @@ void Builder::repeat(const Value& count, const std::function<void(const Value&)>
 
 void Builder::comment(std::string text) { append({.op = Op::comment, .comment = std::move(text)}); }
 
+Value Builder::shuffle(const Value& value, const Value& lane) {
+  if (value.type() == Type::i64) return concatenate(shuffle(narrow(value), lane), shuffle(narrow(value >> 32), lane));
+  return emit(Op::shuffle, {Type::i32}, {value, lane})[0];
+}
+
 Value Builder::shuffle_xor(const Value& value, int lane_mask) {
   return emit(Op::shuffle_xor, {value.type()}, {value}, {.index = lane_mask})[0];
 }
@@ -237,6 +242,10 @@ void Builder::mbarrier_wait(const SharedAddress& barrier, const Value& parity) {
 
 void Builder::grow_registers(int count) { emit(Op::grow_registers, {}, {}, {.count = count}); }
 void Builder::shrink_registers(int count) { emit(Op::shrink_registers, {}, {}, {.count = count}); }
+
+void Builder::await_earlier() {
+  if (target().has(Feature::early_start)) emit(Op::await_earlier, {}, {});
+}
 
 void Builder::schedule_group(Unit unit, int count) {
   if (count > 0) emit(Op::schedule_group, {}, {}, {.index = static_cast<int>(unit), .count = count});

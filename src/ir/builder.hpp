@@ -53,6 +53,7 @@ class Builder : public FunctionBuilder {
   void repeat(const Value& count, const std::function<void(const Value&)>& body);
   void comment(std::string text);
 
+  Value shuffle(const Value& value, const Value& lane);
   Value shuffle_xor(const Value& value, int lane_mask);
   Value broadcast(const Value& value, int lane = 0);
   Value any(const Value& condition);
@@ -101,6 +102,9 @@ class Builder : public FunctionBuilder {
   void grow_registers(int count);
   void shrink_registers(int count);
 
+  /// Lets the kernel start early, where the target can. It must come before any access to global memory.
+  void await_earlier();
+
   void schedule_group(Unit unit, int count);
   void schedule_fence();
   void set_priority(int priority);
@@ -116,9 +120,18 @@ class Builder : public FunctionBuilder {
   int barriers_ = 1;
 };
 
-inline Value sum_over_lanes(Builder& builder, Value value) {
-  for (int bit = 1; bit < builder.target().lanes; bit *= 2) value = value + builder.shuffle_xor(value, bit);
+using Combine = Value (*)(const Value&, const Value&);
+inline Value add(const Value& a, const Value& b) { return a + b; }
+
+/// Combines a value over the lanes whose indices differ only in `lane_bits`, and gives each the result.
+inline Value over_lanes(Builder& builder, Value value, int lane_bits, Combine combine = add) {
+  for (; lane_bits != 0; lane_bits &= lane_bits - 1)
+    value = combine(value, builder.shuffle_xor(value, lane_bits & -lane_bits));
   return value;
+}
+
+inline Value sum_over_lanes(Builder& builder, const Value& value) {
+  return over_lanes(builder, value, builder.target().lanes - 1);
 }
 
 /// Builds a program: kernels, and on the host the recipe for their arguments.

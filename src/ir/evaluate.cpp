@@ -41,6 +41,12 @@ struct Lanes {
   void binary(Function function) const {
     for (std::size_t n = 0; n < out.size(); ++n) out[n] = encode(function(decode<T>(in[0][n]), decode<T>(in[1][n])));
   }
+
+  template <class T, class Third, class Function>
+  void ternary(Function function) const {
+    for (std::size_t n = 0; n < out.size(); ++n)
+      out[n] = encode(function(decode<T>(in[0][n]), decode<T>(in[1][n]), decode<Third>(in[2][n])));
+  }
 };
 
 // The special-function unit has no subnormal numbers.
@@ -70,13 +76,21 @@ void evaluate_float(const Arithmetic& operation, const Lanes<Count>& lanes) {
       return lanes.template binary<float>([dtype = operation.dtype](float low, float high) {
         return std::uint32_t{to_half(high, dtype)} << 16 | to_half(low, dtype);
       });
+    case Op::push_bytes:
+      return lanes.template ternary<float, std::uint32_t>(
+          [dtype = operation.dtype](float low, float high, std::uint32_t rest) {
+            return rest << 16 | std::uint32_t{to_fp8(high, dtype)} << 8 | to_fp8(low, dtype);
+          });
     case Op::fma:
-      for (std::size_t n = 0; n < lanes.out.size(); ++n) {
-        lanes.out[n] = to_word(std::fma(to_float(lanes.in[0][n]), to_float(lanes.in[1][n]), to_float(lanes.in[2][n])));
-      }
-      return;
+      return lanes.template ternary<float, float>([](float a, float b, float c) { return std::fma(a, b, c); });
     default: internal_error("{} is not arithmetic on floats", describe(operation.op).name);
   }
+}
+
+std::uint32_t permuted(std::uint32_t low, std::uint32_t high, std::uint32_t picks) {
+  std::uint32_t result = 0;
+  for (int n = 0; n < 4; ++n) result |= ((std::uint64_t{high} << 32 | low) >> 8 * (picks >> 4 * n & 7) & 0xff) << 8 * n;
+  return result;
 }
 
 template <class T, std::size_t Count>
@@ -107,9 +121,9 @@ void evaluate_integer(const Arithmetic& operation, const Lanes<Count>& lanes) {
     case Op::equal: return lanes.template binary<T>(std::equal_to{});
     case Op::not_equal: return lanes.template binary<T>(std::not_equal_to{});
     case Op::unpack:
-      return lanes.template unary<T>([&operation](T pair) {
-        return from_half(static_cast<std::uint16_t>(pair >> 16 * operation.index), operation.dtype);
-      });
+      return lanes.template unary<T>(
+          [&operation](T word) { return from_word(word, operation.index, operation.dtype); });
+    case Op::permute: return lanes.template ternary<std::uint32_t, std::uint32_t>(permuted);
     case Op::narrow: return lanes.template unary<std::uint32_t>(std::identity{});
     case Op::concatenate:
       return lanes.template binary<T>([](T low, T high) { return std::uint64_t{high} << 32 | low; });

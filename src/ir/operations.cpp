@@ -45,13 +45,19 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::concatenate, "concatenate", "l", "ii", arithmetic},  // low, high
     {Op::pack, "pack", "i", "ff", arithmetic, "dtype"},       // low, high
 
+    // Two floats that are within range become the lowest bytes, and the third operand's low half moves up.
+    // Nothing else may use that operand: ptxas 13 overwrites it.
+    {Op::push_bytes, "push_bytes", "i", "ffi", arithmetic, "dtype", Feature::fp8},
     {Op::unpack, "unpack", "f", "i", arithmetic, "dtype index"},
+    // Each of the third operand's four lowest hexadecimal digits picks one of the others' eight bytes.
+    {Op::permute, "permute", "i", "iii", arithmetic, "", Feature::warp_matrix},
 
     {Op::thread_index, "thread_index", "i", "", invariant},
     {Op::block_index, "block_index", "i", "", invariant},
     {Op::parameter, "parameter", "?", "", invariant, "index"},  // of a tensor map, its address
     {Op::shared_base, "shared_base", "i", "", invariant},
 
+    {Op::shuffle, "shuffle", "i", "ii", observes, "", Feature::warp_matrix, whole_warp},  // from the lane that it names
     {Op::shuffle_xor, "shuffle_xor", "N", "N", observes, "index", Feature::core, whole_warp},
     {Op::broadcast, "broadcast", "N", "N", observes, "index", Feature::core, whole_warp},
     {Op::any, "any", "p", "p", observes, "", Feature::core, whole_warp},
@@ -87,13 +93,14 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::proxy_fence, "proxy_fence", "", "", acts, "", Feature::warpgroups},
 
     // A, B and C in the fragments of `warp_mma`. With f32, a register holds the TF32 of one element instead of a pair.
+    // With fp8 it holds four neighbours along k, which is twice as deep.
     {Op::mma, "mma", "ffff", "iiiiiiffff", observes, "dtype", Feature::warp_matrix, whole_warp},
     // Whether to accumulate, B's descriptor, then A's descriptor or four registers. Updates its results in place.
     {Op::wgmma, "wgmma", "f*", "pl?*", acts, "dtype transpose_a transpose", Feature::warpgroups, whole_warp},
     {Op::wgmma_fence, "wgmma_fence", "", "", acts, "", Feature::warpgroups, whole_warp},
 
     // C, A and B of a 16×16 product. A and B are two registers each for a depth of 16, or four for 32; with f32, one
-    // for a depth of 4.
+    // for a depth of 4; with fp8, two for 32.
     {Op::mfma, "mfma", "ffff", "ffffi*", observes, "dtype", Feature::mfma, whole_warp},
 
     {Op::barrier_sync, "barrier_sync", "", "i", acts, "count", Feature::core, whole_warp},
@@ -104,6 +111,10 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::mbarrier_wait, "mbarrier_wait", "", "ii", acts, "buffer", Feature::warpgroups},           // for a parity
     {Op::grow_registers, "grow_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
     {Op::shrink_registers, "shrink_registers", "", "", acts, "count", Feature::warpgroups, whole_warp},
+
+    // A kernel with this may start early. It waits here for all that is ahead of it in the stream, and lets the next
+    // start.
+    {Op::await_earlier, "await_earlier", "", "", acts, "", Feature::early_start},
 
     // The compiler should put `count` instructions of the Unit `index` next. No matmul or access to memory passes a
     // fence, but arithmetic may.

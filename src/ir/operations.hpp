@@ -44,7 +44,9 @@ enum class Op : std::uint8_t {
   narrow,
   concatenate,
   pack,
+  push_bytes,
   unpack,
+  permute,
 
   // Where a lane is, and what the launch gave it.
   thread_index,
@@ -53,6 +55,7 @@ enum class Op : std::uint8_t {
   shared_base,
 
   // Across the lanes of a warp.
+  shuffle,
   shuffle_xor,
   broadcast,
   any,
@@ -97,6 +100,8 @@ enum class Op : std::uint8_t {
   grow_registers,
   shrink_registers,
 
+  // Between kernels.
+  await_earlier,
   // How fast, never what.
   schedule_group,
   schedule_fence,

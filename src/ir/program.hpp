@@ -1,6 +1,7 @@
 // The IR as data: instructions, kernels, and the recipe that launches them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -124,6 +125,7 @@ struct Kernel : Function {
   /// A value of the recipe. The launch is skipped if it is zero.
   Operand blocks{};
 
+  bool starts_early() const { return std::ranges::find(body, Op::await_earlier, &Instruction::op) != body.end(); }
   int shared_bytes() const { return buffers.empty() ? 0 : buffers.back().offset + buffers.back().bytes; }
 };
 

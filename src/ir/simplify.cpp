@@ -116,6 +116,16 @@ void merge_writes(Function& function) {
   keep_only(function.body, kept);
 }
 
+// A kernel that starts early does as much as it can before it waits.
+void delay_await(Kernel& kernel) {
+  const auto await = std::ranges::find(kernel.body, Op::await_earlier, &Instruction::op);
+  if (await == kernel.body.end()) return;
+  const auto may_depend = [](const Instruction& each) {
+    return each.op == Op::load_global || (describe(each.op).effect == Effect::acts && each.op != Op::comment);
+  };
+  std::rotate(await, await + 1, std::find_if(await + 1, kernel.body.end(), may_depend));
+}
+
 // Numbers the registers and parameters that remain in the order of their first appearance.
 void renumber(Function& function, const std::vector<Operand*>& outputs) {
   std::vector<int> ids(function.registers.size(), Operand::constant);
@@ -167,6 +177,7 @@ void simplify(Program& program) {
     forward_reads(kernel);
     drop_dead_code(kernel, {});
     merge_writes(kernel);
+    delay_await(kernel);
     renumber(kernel, {});
   }
   const std::vector<Operand*> outputs = recipe_outputs(program);

@@ -13,15 +13,17 @@ namespace {
 constexpr unsigned bit(Feature feature) { return 1U << static_cast<int>(feature); }
 
 constexpr unsigned ampere = bit(Feature::core) | bit(Feature::warp_matrix) | bit(Feature::tanh);
-constexpr unsigned blackwell = ampere | bit(Feature::store_matrix) | bit(Feature::vector_atomics);
+constexpr unsigned ada = ampere | bit(Feature::fp8);
+constexpr unsigned blackwell =
+    ada | bit(Feature::store_matrix) | bit(Feature::vector_atomics) | bit(Feature::early_start);
 constexpr unsigned hopper = blackwell | bit(Feature::warpgroups);
 constexpr unsigned cdna2 = bit(Feature::core) | bit(Feature::mfma) | bit(Feature::scheduling);
-constexpr unsigned cdna3 = cdna2 | bit(Feature::bf16_atomics);
+constexpr unsigned cdna3 = cdna2 | bit(Feature::bf16_atomics) | bit(Feature::fp8);
 constexpr unsigned cdna4 = cdna3 | bit(Feature::wide_mfma) | bit(Feature::transposing_reads);
 
 // A lane has 512 registers, but only half of them serve ordinary arithmetic. Kernels keep to those.
 constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int shared_bytes, unsigned features,
-                          int banks, int chiplets) {
+                          int banks, int chiplets, DType fp8 = DType::e4m3) {
   return {.name = name,
           .aliases = aliases,
           .shared_bytes = shared_bytes,
@@ -32,18 +34,19 @@ constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int s
           .registers_per_thread = 256,
           .registers_per_block = 131072,
           .banks = banks,
-          .chiplets = chiplets};
+          .chiplets = chiplets,
+          .fp8 = fp8};
 }
 
 constexpr auto table = std::to_array<TargetInfo>({
     {"sm_80", "a100 a800 a30", 163 * kibibyte, ampere, 80, 70, 110},
     {"sm_86", "a10 a10g a40 rtx3090", 99 * kibibyte, ampere, 86, 71, 111},
-    {"sm_89", "l4 l40 l40s rtx4090", 99 * kibibyte, ampere, 89, 78, 118},
+    {"sm_89", "l4 l40 l40s rtx4090", 99 * kibibyte, ada, 89, 78, 118},
     {"sm_90a", "sm_90 h100 h200 h800 h20 gh200", 227 * kibibyte, hopper, 90, 80, 120, false},
     {"sm_100", "b100 b200 gb200", 227 * kibibyte, blackwell, 100, 86, 127},
     {"sm_120", "rtx5090", 99 * kibibyte, blackwell, 120, 87, 128},
     cdna("gfx90a", "mi210 mi250 mi250x", 64 * kibibyte, cdna2, 32, 1),
-    cdna("gfx942", "mi300 mi300a mi300x mi325x", 64 * kibibyte, cdna3, 32, 8),
+    cdna("gfx942", "mi300 mi300a mi300x mi325x", 64 * kibibyte, cdna3, 32, 8, DType::e4m3fnuz),
     cdna("gfx950", "mi350x mi355x", 160 * kibibyte, cdna4, 64, 8),
 });
 

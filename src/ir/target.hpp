@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include "attnjit/dtype.hpp"
 #include "attnjit/target.hpp"
 
 namespace attnjit::ir {
@@ -32,6 +33,10 @@ enum class Feature : std::uint8_t {
   bf16_atomics,
   /// A hyperbolic tangent in one instruction, good to 11 bits.
   tanh,
+  /// Matmuls on one 8-bit float, and conversions to and from it.
+  fp8,
+  /// A kernel that starts before the one ahead of it in the stream has ended.
+  early_start,
 };
 
 enum class Vendor : std::uint8_t { nvidia, amd };
@@ -61,8 +66,11 @@ struct TargetInfo {
   int banks = 32;
   /// Each has an L2 cache of its own, and blocks are dealt to them in turn.
   int chiplets = 1;
+  DType fp8 = DType::e4m3;
 
   bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
+  /// Whether `Feature::fp8` is for this type.
+  bool has_fp8(DType dtype) const { return has(Feature::fp8) && dtype == fp8; }
   void forgo(Feature feature) { features &= ~(1U << static_cast<int>(feature)); }
 };
 

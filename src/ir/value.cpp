@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/evaluate.hpp"
+#include "ir/fp8.hpp"
 #include "ir/function_builder.hpp"
 #include "ir/verifier.hpp"
 #include "support/error.hpp"
@@ -256,8 +257,19 @@ Value pack(const Value& low, const Value& high, DType dtype) {
   return compute(Op::pack, Type::i32, {low, high}, {.dtype = dtype});
 }
 
-Value unpack(const Value& pair, int half, DType dtype) {
-  return compute(Op::unpack, Type::f32, {pair}, {.index = half, .dtype = dtype});
+Value unpack(const Value& word, int index, DType dtype) {
+  if (is_fp8(dtype) && !word.is_constant() && !word.builder()->target().has_fp8(dtype))
+    return decode_fp8(word, index, dtype);
+  return compute(Op::unpack, Type::f32, {word}, {.index = index, .dtype = dtype});
+}
+
+Value permute(const Value& low, const Value& high, const Value& picks) {
+  return compute(Op::permute, Type::i32, {low, high, picks});
+}
+
+Value pack(const std::array<Value, 4>& numbers, DType dtype) {
+  const Value upper = compute(Op::push_bytes, Type::i32, {numbers[2], numbers[3], 0}, {.dtype = dtype});
+  return compute(Op::push_bytes, Type::i32, {numbers[0], numbers[1], upper}, {.dtype = dtype});
 }
 
 }  // namespace attnjit::ir

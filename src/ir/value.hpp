@@ -1,6 +1,7 @@
 // Values under construction. Arithmetic on them emits instructions, folding what it can.
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <utility>
@@ -104,8 +105,11 @@ Value concatenate(const Value& low, const Value& high);
 
 /// Two floats rounded to a 16-bit type, in one register.
 Value pack(const Value& low, const Value& high, DType dtype);
-/// Half 0, the low one, or half 1 of such a register.
-Value unpack(const Value& pair, int half, DType dtype);
+/// Element `index` of a register that is full of 8-bit or 16-bit numbers, lowest first.
+Value unpack(const Value& word, int index, DType dtype);
+Value permute(const Value& low, const Value& high, const Value& picks);
+/// Four floats within range, rounded to the target's own fp8. See also fp8.hpp.
+Value pack(const std::array<Value, 4>& numbers, DType dtype);
 
 /// An integer as a varying part plus a constant. Sums keep their constants outermost, so that the addresses of a
 /// tile's elements share one register.

@@ -58,6 +58,7 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
   const std::size_t results = instruction.results.size();
   const std::size_t operands = instruction.operands.size();
   const bool half = size_of(attributes.dtype) == 2;
+  const bool fp8 = target.has_fp8(attributes.dtype);
   switch (instruction.op) {
     case Op::atomic_add:
       if (attributes.dtype == DType::bf16) return operands == 2 && target.has(Feature::bf16_atomics);
@@ -65,13 +66,16 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::load_to_shared: return attributes.bytes == 4 || (attributes.bytes == 16 && target.has(Feature::wide_mfma));
     case Op::set_priority: return attributes.index >= 0 && attributes.index <= 3;
     case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
-    case Op::pack:
-    case Op::unpack: return half;
-    case Op::mma: return is_floating(attributes.dtype);
+    case Op::pack: return half;
+    case Op::push_bytes: return fp8;
+    case Op::unpack: return half || fp8;
+    case Op::mma: return half || fp8 || attributes.dtype == DType::f32;
     case Op::mfma:
+      if (fp8) return operands == 8;
       if (attributes.dtype == DType::f32) return operands == 6;
       return half && (operands == 8 || (operands == 12 && target.has(Feature::wide_mfma)));
-    case Op::wgmma: return half && valid_wgmma(instruction);
+    case Op::wgmma:
+      return (half || (fp8 && !attributes.transpose && !attributes.transpose_a)) && valid_wgmma(instruction);
     case Op::shuffle_xor:
     case Op::broadcast: return instruction.results[0].type != Type::i64 && attributes.index < target.lanes;
     case Op::load_global:

@@ -1,6 +1,9 @@
 #include "plan/call.hpp"
 
+#include <bit>
+
 #include "attention/tensors.hpp"
+#include "support/arithmetic.hpp"
 
 namespace attnjit::plan {
 namespace {
@@ -15,20 +18,48 @@ bool has_lengths(CallTensors tensors) {
   });
 }
 
+bool is_beyond_tma(const NamedTensor& tensor) {
+  double span = 0;
+  for (int axis = 0; axis < 3; ++axis)
+    span += static_cast<double>(tensor.stride(axis)) * static_cast<double>(tensor.length(axis) - 1);
+  return span * size_of(tensor.view.dtype) >= attention::MappedTensor::max_ragged_bytes;
+}
+
+bool has_aligned_pages(CallTensors all) {
+  const NamedTensor* values = find(all, "v");
+  return all[1].length(1) % attention::page_granule == 0 && !is_beyond_tma(all[1]) &&
+         (values == nullptr || !is_beyond_tma(*values));
+}
+
+Decode classify_decode(CallTensors tensors) {
+  constexpr std::int64_t most_queries = 16;
+  constexpr int few_rows = 16;
+  constexpr int many_rows = 64;
+  std::int64_t queries = tensors[0].length(1);
+  if (const NamedTensor* boundaries = find(tensors, "cu_seqlens_q"))
+    queries =
+        ceil_div(std::min(queries, max_length), std::clamp<std::int64_t>(boundaries->length(3) - 1, 1, max_length));
+  if (queries > most_queries || queries < 0) return {};
+  const auto group =
+      std::clamp<std::int64_t>(tensors[0].length(2) / std::max<std::int64_t>(tensors[1].length(2), 1), 1, many_rows);
+  const int heads = static_cast<int>(std::bit_ceil<std::uint64_t>(group));
+  return {heads, heads * queries <= few_rows ? few_rows : many_rows};
+}
+
 bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
   const ConstTensor& view = tensor.view;
   if (tensor.empty()) return true;
   const int bytes = size_of(view.dtype);
   const int chunk = ir::chunk_bytes / bytes;
-  double span = 0;
   for (int axis = 0; axis < 3; ++axis) {
     const std::int64_t stride = tensor.stride(axis);
     const std::int64_t most =
         axis == 1 && tensor.is_matrix() ? tile::GlobalMatrix::max_row_stride / bytes : max_tma_stride - 1;
     if (stride < 0 || stride > most || (stride & (chunk - 1)) != 0) return false;
-    span += static_cast<double>(stride) * static_cast<double>(tensor.length(axis) - 1);
   }
-  if (tensor.is_matrix() && span * bytes >= attention::MappedTensor::max_ragged_bytes && has_lengths(all)) return false;
+  // For a pool, it is the page table's class that says so.
+  const auto is_pool = [&] { return tensor.form >= Form::keys && find(all, "page_table") != nullptr; };
+  if (tensor.is_matrix() && is_beyond_tma(tensor) && has_lengths(all) && !is_pool()) return false;
   return tensor.stride(3) == 1 && reinterpret_cast<std::uintptr_t>(view.data) % ir::chunk_bytes == 0;
 }
 
@@ -52,8 +83,7 @@ const NamedTensor* find(CallTensors tensors, std::string_view name) {
 }
 
 TensorClass classify(const NamedTensor& tensor, CallTensors all) {
-  if (tensor.form == Form::pages)
-    return {tensor.view.dtype, all[1].length(1) % attention::page_granule == 0 ? Strides::aligned : Strides::any};
+  if (tensor.form == Form::pages) return {tensor.view.dtype, has_aligned_pages(all) ? Strides::aligned : Strides::any};
   const bool is_read_by_score = (tensor.form == Form::bias || tensor.form == Form::mask) && tensor.role == Role::input;
   const bool one_row = is_read_by_score && tensor.length(2) == 1;
   const bool may_be_wide = tensor.is_matrix() || (is_read_by_score && tensor.form == Form::bias && !one_row);
@@ -79,6 +109,7 @@ ProblemClass classify(CallTensors tensors) {
     if (tensor.name == "cu_seqlens_k") keys /= std::max<std::int64_t>(tensor.length(3) - 1, 1);
   }
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
+  if (tensors[3].role == Role::output) problem.decode = classify_decode(tensors);
   return problem;
 }
 

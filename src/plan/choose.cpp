@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdlib>
+#include <numeric>
 
+#include "attention/split_keys.hpp"
 #include "attention/staged_bias.hpp"
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
@@ -11,7 +14,10 @@
 namespace attnjit::plan {
 namespace {
 
-constexpr int max_splits = 128;
+using attention::max_splits;
+constexpr int max_block_h = 64;
+// Enough to keep the memory busy.
+constexpr int decode_warps = 8;
 
 // One of a schedule's four numbers, which may be any multiple of `step` up to `most`.
 struct Field {
@@ -57,14 +63,18 @@ ScheduleKind choose_kind(const Request& request, const ir::TargetInfo& target, s
         join(awkward));
   }
   if (request.variant.has("page_table") && request.variant.tensors.at("page_table").strides != Strides::aligned) {
-    obstacle = "TMA needs pages that are multiples of 16 keys";
+    obstacle = "TMA needs pages that are multiples of 16 keys, in pools under 16 GiB";
   }
+  if (request.variant.kv_dtype != request.variant.dtype)
+    obstacle = "k and v have to be widened, which the warps that compute do";
+  if (request.schedule.block_h.value_or(1) > 1) obstacle = "TMA can't load the queries of several heads into one tile";
   if (request.variant.dtype == DType::f32) obstacle = "wgmma can't transpose floats, as V would need";
   if (!target.has(ir::Feature::warpgroups))
     obstacle = fmt::format("{} has no TMA and wgmma, as sm_90a has", target.name);
   if (request.schedule.kind == ScheduleKind::specialised && !obstacle.empty()) {
     refuse("the specialised schedule is impossible: {}. Try --schedule cooperative.", obstacle);
   }
+  if (obstacle.empty() && request.decode != Decode{}) obstacle = "decode needs smaller tiles than wgmma has";
   const ScheduleKind kind =
       request.schedule.kind.value_or(obstacle.empty() ? ScheduleKind::specialised : ScheduleKind::cooperative);
   if (obstacle.empty()) obstacle = fmt::format("{} has TMA and wgmma, and the strides suit them", target.name);
@@ -74,6 +84,11 @@ ScheduleKind choose_kind(const Request& request, const ir::TargetInfo& target, s
 
 void explain_variant(const Request& request, const Tiling& tiling, std::vector<std::string>& reasons) {
   const attention::Variant& variant = request.variant;
+  if (variant.dtype != variant.q_dtype)
+    reasons.push_back(fmt::format("the target has no matmul for {}, so it is widened to bf16", name(variant.q_dtype)));
+  if (tiling.block_h > 1)
+    reasons.push_back(fmt::format("up to {} query heads of a KV head share each tile", tiling.block_h));
+  if (tiling.splits == 0) reasons.emplace_back("each call splits the keys among as many blocks as fill the device");
   if (variant.deterministic) reasons.emplace_back("split, because atomic adds to dQ would come in any order");
   if (const auto awkward = unaligned(request, {"q", "k", "v", "o", "do", "dq", "dk", "dv"}); !awkward.empty()) {
     reasons.push_back(
@@ -121,9 +136,13 @@ class Search {
       refuse("{} is {}; the {} schedule takes {} to {}{}", field.name, value, name(preferred_.kind), field.step,
              field.most, field.step > 1 ? fmt::format(" in steps of {}", field.step) : "");
     }
-    const int most_splits = request_.pass == Pass::forward ? max_splits : 1;
-    if (const int splits = wanted.splits.value_or(1); splits < 1 || splits > most_splits) {
-      refuse("splits is {}; forward takes 1 to {}, and backward 1", splits, max_splits);
+    const bool forward = request_.pass == Pass::forward;
+    if (const int splits = wanted.splits.value_or(1); splits != 1 && (!forward || splits < 0 || splits > max_splits)) {
+      refuse("splits is {}; forward takes 1 to {} or 0 for automatic, and backward 1", splits, max_splits);
+    }
+    if (const int heads = wanted.block_h.value_or(1);
+        heads != 1 && (!forward || heads > max_block_h || heads < 0 || !std::has_single_bit<unsigned>(heads))) {
+      refuse("block_h is {}; forward takes a power of two up to {}, and backward 1", heads, max_block_h);
     }
     const int width = request_.variant.value_width;
     if (const int columns = wanted.block_d.value_or(preferred_.block_d); !is_slice(request_.variant, columns)) {
@@ -144,7 +163,8 @@ class Search {
     Tiling tiling = preferred_;
     for (const Field& field : fields_) tiling.*field.chosen = (wanted.*field.wanted).value_or(tiling.*field.chosen);
     tiling.block_d = wanted.block_d.value_or(tiling.block_d);
-    tiling.splits = wanted.splits.value_or(1);
+    tiling.splits = wanted.splits.value_or(tiling.splits);
+    tiling.block_h = wanted.block_h.value_or(std::gcd(tiling.block_h, tiling.block_m));
     for (const auto& [option, on] : wanted.switches) tiling.switches[option] = on;
     return tiling;
   }
@@ -230,6 +250,9 @@ Choice choose(const Request& request, const ir::TargetInfo& target) {
   const std::optional<Tiling> tiling = search.complete(wanted);
   if (!tiling) refuse("{}. {}", problem.value_or(""), search.suggestion(wanted));
   choice.tiling = *tiling;
+  const int bytes = choice.family->budget(request.variant, *tiling, target).shared_bytes + kibibyte;
+  if (kind == ScheduleKind::cooperative)
+    choice.tiling.resident_blocks = std::max(std::min(target.shared_bytes / bytes, decode_warps / tiling->warps), 1);
 
   const Tiling& preferred = search.preferred();
   choice.reasons.push_back(fmt::format("the default for head_dim {} and {} rows is {}x{} on {} warps with {} stage(s)",

@@ -93,7 +93,6 @@ std::shared_ptr<const Executable> Executable::find(const Device& device, const p
 
 ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, const Config& config,
                                       const RunOptions& options) const {
-  plan::validate(tensors, variant_, config);
   std::array<ir::Word, first_tensor_input + plan::max_call_tensors * inputs_per_tensor> inputs;
   std::ranges::copy(numbers(device_.info(), config, options), inputs.begin());
   for (std::size_t n = 0; n < tensors.size(); ++n) {
@@ -102,6 +101,10 @@ ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, const Config& c
     write_inputs(tensors[n], tensors, std::span(inputs).subspan(first_tensor_input + n * inputs_per_tensor));
   }
   return {recipe_, inputs};
+}
+
+void Executable::validate(plan::CallTensors tensors, const Config& config) const {
+  plan::validate(tensors, variant_, config);
 }
 
 std::size_t Executable::workspace_size(plan::CallTensors tensors, const Config& config) const {

@@ -20,6 +20,8 @@ class Executable {
   static std::shared_ptr<const Executable> find(const Device& device, const plan::Request& request,
                                                 plan::CallTensors signature);
 
+  /// For attention and its block mask. The methods below take tensors that have passed this, or their job's own checks.
+  void validate(plan::CallTensors tensors, const Config& config) const;
   void run(plan::CallTensors tensors, const Config& config, const RunOptions& options) const;
   /// The same, but if the options have no workspace, takes what it needs from the stream's memory pool.
   void run_allocating(plan::CallTensors tensors, const Config& config, const RunOptions& options) const;

@@ -38,11 +38,26 @@ Tiling cooperative_tiles(const attention::Variant& variant, const ir::TargetInfo
   return tiling(128, width == 128 ? 32 : 64, 4, 2);
 }
 
+// Small blocks, of which a multiprocessor holds many, each with its own stream of keys.
+Tiling decode_tiles(const Request& request) {
+  const attention::Variant& variant = request.variant;
+  const int width = std::max(variant.key_width, variant.value_width);
+  const int rows = request.decode.rows;
+  return {.block_m = rows,
+          .block_n = rows == tile::square && !is_fp8(variant.dtype) ? 16 : 32,
+          .warps = rows / tile::square,
+          .stages = width <= 128 ? 3 : 2,
+          .switches = {{switches::query_in_registers, width <= 128}},
+          .splits = 0,
+          .block_h = variant.keeps_heads_apart() ? 1 : request.decode.heads};
+}
+
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
   const attention::Variant& variant = request.variant;
-  Tiling tiling = cooperative_tiles(variant, target);
+  Tiling tiling = request.decode == Decode{} ? cooperative_tiles(variant, target) : decode_tiles(request);
   const bool cramped = target.shared_bytes < 128 * kibibyte && variant.key_width * size_of(variant.dtype) > 1024;
   tiling.block_d = widest_slice(variant, cramped ? 128 : 256);
+
   return tiling;
 }
 
@@ -73,7 +88,15 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   return tiling;
 }
 
-std::optional<std::string> objection(const attention::Variant& /*variant*/, const Tiling& tiling) {
+std::optional<std::string> objection(const attention::Variant& variant, const Tiling& tiling) {
+  if (tiling.block_m % tiling.block_h != 0)
+    return fmt::format("block_m {} is no multiple of block_h {}", tiling.block_m, tiling.block_h);
+  if (tiling.block_h > 1 && variant.keeps_heads_apart())
+    return "heads can't share a tile with dropout, a mask tensor, a block mask or a mask function that reads h";
+  if (is_fp8(variant.dtype) && tiling.block_n % (2 * tile::square) != 0)
+    return fmt::format("block_n is {}; fp8 needs a multiple of 32", tiling.block_n);
+  if (variant.dtype != variant.q_dtype && tiling.uses(switches::query_in_registers))
+    return "queries that are widened need query-in-registers=off";
   if (tiling.block_m % (tile::square * tiling.warps) != 0) {
     return fmt::format("block_m {} is no multiple of {} rows for each of {} warps", tiling.block_m, tile::square,
                        tiling.warps);

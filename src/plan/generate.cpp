@@ -1,6 +1,7 @@
 #include "attnjit/generate.hpp"
 
 #include "attention/block_search.hpp"
+#include "attention/serving_kernels.hpp"
 #include "emitters/amdgcn/emit.hpp"
 #include "emitters/amdgcn/resources.hpp"
 #include "emitters/ptx/emit.hpp"
@@ -14,22 +15,28 @@
 namespace attnjit {
 namespace {
 
+// In the order of `Job`.
+constexpr std::array small_jobs{std::pair{"block mask", &attention::build_block_mask},
+                                std::pair{"merge", &attention::build_merge},
+                                std::pair{"append", &attention::build_append}};
+
 bool for_amd(const ir::Program& program) { return program.target->vendor == ir::Vendor::amd; }
 
 plan::Call signature_of(const plan::Request& request) {
-  if (request.variant.has("found_block_mask")) return {ForwardTensors{}, Tensor{}};
+  if (request.job == plan::Job::block_mask) return {ForwardTensors{}, Tensor{}};
   return request.pass == Pass::forward ? plan::Call(ForwardTensors{}) : plan::Call(BackwardTensors{});
 }
 
 std::string describe(const plan::Request& request, const plan::Tiling& tiling, Target target) {
   const attention::Variant& variant = request.variant;
   std::string text =
-      fmt::format("{} {} {} head_dim={}", name(request.pass), target.name(), name(variant.dtype), variant.head_dim);
+      fmt::format("{} {} {} head_dim={}", name(request.pass), target.name(), name(variant.q_dtype), variant.head_dim);
   text += plan::describe_features(variant);
   text += fmt::format(" {} {}x{} warps={} stages={}", name(tiling.kind), tiling.block_m, tiling.block_n, tiling.warps,
                       tiling.stages);
   if (tiling.block_d < variant.value_width) text += fmt::format(" block_d={}", tiling.block_d);
-  if (tiling.splits > 1) text += fmt::format(" splits={}", tiling.splits);
+  if (tiling.block_h > 1) text += fmt::format(" block_h={}", tiling.block_h);
+  if (tiling.splits != 1) text += fmt::format(" splits={}", tiling.splits);
   for (const auto& [option, on] : tiling.switches) text += on ? " " + option : "";
   return text;
 }
@@ -37,15 +44,17 @@ std::string describe(const plan::Request& request, const plan::Tiling& tiling, T
 }  // namespace
 
 detail::Generated::Generated(plan::Request request, Target target) {
-  plan::check_classes(signature_of(request), request.variant);
+  if (request.job <= plan::Job::block_mask) plan::check_classes(signature_of(request), request.variant);
   request.read_functions();
-  if (request.variant.has("found_block_mask")) {
+  if (request.job != plan::Job::attention) {
+    const auto [job, build] = small_jobs.at(static_cast<int>(request.job) - 1);
     ir::ProgramBuilder builder(ir::describe(target),
-                               fmt::format("block mask {}{}", target.name(), plan::describe_features(request.variant)));
-    attention::build_block_mask(builder, request.variant);
+                               fmt::format("{} {}{}", job, target.name(), plan::describe_features(request.variant)));
+    build(builder, request.variant);
     program = std::move(builder).finish();
     return;
   }
+  if (DType& dtype = request.variant.dtype; !ir::describe(target).has_fp8(dtype)) dtype = plan::natural_output(dtype);
   plan::Choice choice = plan::choose(request, ir::describe(target));
   const plan::Tiling& tiling = choice.tiling;
   ir::ProgramBuilder builder(ir::describe(target), describe(request, tiling, target));
@@ -55,8 +64,8 @@ detail::Generated::Generated(plan::Request request, Target target) {
   if (request.variant.dtype == DType::f32) builder.forgo(ir::Feature::tanh);
   choice.family->build(builder, request.variant, tiling);
   program = std::move(builder).finish();
-  schedule = {tiling.kind,   tiling.block_m,  tiling.block_n, tiling.warps,
-              tiling.stages, tiling.switches, tiling.block_d, tiling.splits};
+  schedule = {tiling.kind,     tiling.block_m, tiling.block_n, tiling.warps,  tiling.stages,
+              tiling.switches, tiling.block_d, tiling.splits,  tiling.block_h};
   reasons = std::move(choice.reasons);
 }
 

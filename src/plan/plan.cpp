@@ -15,11 +15,17 @@ namespace {
 template <class Tensors>
 constexpr Pass pass_of = std::is_same_v<Tensors, ForwardTensors> ? Pass::forward : Pass::backward;
 
+void call(const Device& device, const plan::Request& request, const plan::Call& all, const Config& config,
+          const RunOptions& options) {
+  const auto executable = detail::Executable::find(device, request, all);
+  executable->validate(all, config);
+  executable->run_allocating(all, config, options);
+}
+
 template <class Tensors>
 void call(const Device& device, const Config& config, const Tensors& tensors, const RunOptions& options) {
   const plan::Call all(tensors);
-  detail::Executable::find(device, {config, pass_of<Tensors>, plan::classify(all)}, all)
-      ->run_allocating(all, config, options);
+  call(device, {config, pass_of<Tensors>, plan::classify(all)}, all, config, options);
 }
 
 }  // namespace
@@ -33,12 +39,16 @@ Plan<Tensors> Plan<Tensors>::compile(const Device& device, const Config& config,
 
 template <class Tensors>
 void Plan<Tensors>::run(const Tensors& tensors, const RunOptions& options) const {
-  executable_->run(plan::Call(tensors), *config_, options);
+  const plan::Call all(tensors);
+  executable_->validate(all, *config_);
+  executable_->run(all, *config_, options);
 }
 
 template <class Tensors>
 std::size_t Plan<Tensors>::workspace_size(const Tensors& tensors) const {
-  return executable_->workspace_size(plan::Call(tensors), *config_);
+  const plan::Call all(tensors);
+  executable_->validate(all, *config_);
+  return executable_->workspace_size(all, *config_);
 }
 
 template <class Tensors>
@@ -61,8 +71,9 @@ void find_block_mask(const Device& device, const Config& config, const ForwardTe
   if (!block_mask.given() || tensors.extras.block_mask.given())
     refuse("find_block_mask needs a block mask to fill, and none among the extras");
   const plan::Call all(tensors, block_mask);
-  detail::Executable::find(device, {config, Pass::forward, plan::classify(all)}, all)
-      ->run_allocating(all, config, options);
+  plan::Request request(config, Pass::forward, plan::classify(all));
+  request.job = plan::Job::block_mask;
+  call(device, request, all, config, options);
 }
 
 void backward(const Device& device, const Config& config, const BackwardTensors& tensors, const RunOptions& options) {

@@ -69,6 +69,9 @@ void Call::add(const Extras& extras, const std::map<std::string, Tensor>& gradie
   extra("offset", extras.offset, counter);
   extra("block_mask", extras.block_mask, blocks);
   extra("page_table", extras.page_table, pages);
+  extra("q_descale", extras.q_descale, descales);
+  extra("k_descale", extras.k_descale, descales);
+  extra("v_descale", extras.v_descale, descales);
 
   check_indexed_count(extras.tensors.size());
   for (const auto& [name, gradient] : gradients) {

@@ -1,5 +1,6 @@
 #include "plan/request.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "attention/user_functions.hpp"
@@ -20,18 +21,35 @@ int padded(int head_dim) { return std::min(round_up(head_dim, head_dim <= 256 ? 
 // It and its inverse can be multiplied with a score.
 bool is_ordinary(float factor) { return factor >= 0x1p-60F && factor <= 0x1p60F; }
 
+void check_types(const Config& config, Pass pass) {
+  const bool forward = pass == Pass::forward;
+  if (!is_floating(config.dtype) || (is_fp8(config.dtype) && !forward))
+    refuse("dtype is {}; attention takes f16, bf16 or f32, and in forward e4m3 or e4m3fnuz", name(config.dtype));
+  if (const DType kv = config.kv_dtype.value_or(config.dtype);
+      kv != config.dtype && !(forward && is_fp8(kv) && size_of(config.dtype) == 2))
+    refuse("kv_dtype is {}; it must be {}, or in forward an fp8 under 16-bit queries", name(kv), name(config.dtype));
+  const DType natural = natural_output(config.dtype);
+  if (const DType out = config.out_dtype.value_or(natural); out != natural && (out != DType::f32 || !forward))
+    refuse("out_dtype is {}; it must be {}, or in forward f32", name(out), name(natural));
+}
+
+void check_invariance(const Config& config, Pass pass) {
+  if (!config.batch_invariant) return;
+  if (pass != Pass::forward) refuse("batch_invariant is for forward; for backward, see deterministic");
+  if (config.schedule.splits == 0)
+    refuse("splits of 0 follow the size of the batch; with batch_invariant, give a number");
+  if (config.dropout != 0)
+    refuse("dropout's mask depends on a sequence's place in the batch, so it can't be batch_invariant");
+}
+
 void check_numbers(const Config& config, Pass pass) {
-  if (!is_floating(config.dtype)) refuse("dtype is {}; attention takes f16, bf16 or f32", name(config.dtype));
   const auto check_head_dim = [](const char* field, int value, int most) {
     if (value < 1 || value > most) refuse("{} is {}; it must be from 1 to {}", field, value, most);
   };
   const bool forward = pass == Pass::forward;
   check_head_dim("head_dim", config.head_dim, forward && config.head_dim_v ? latent_head_dim : max_head_dim);
   check_head_dim("head_dim_v", config.head_dim_v.value_or(1), max_head_dim);
-  if (const DType out = config.out_dtype.value_or(config.dtype);
-      out != config.dtype && (out != DType::f32 || !forward)) {
-    refuse("out_dtype is {}; it must be {}, or in forward f32", name(out), name(config.dtype));
-  }
+
   const auto [left, right] = config.mask.window;
   if (left < -1 || right < -1)
     refuse("the window is {},{}; each side must be 0 or more, or -1 for no bound", left, right);
@@ -49,6 +67,9 @@ void check_extras(const Config& config, const attention::Variant& variant) {
     refuse("there is a scale both in the configuration and in a tensor; give one");
   if (variant.has("page_table") && variant.pass == Pass::backward)
     refuse("backward takes no page_table; gather the keys and values first");
+  for (const char* tensor : {"q_descale", "k_descale", "v_descale"}) {
+    if (variant.has(tensor) && variant.pass == Pass::backward) refuse("backward takes no {}", tensor);
+  }
   if (variant.has("page_table") && variant.has("cu_seqlens_k"))
     refuse("keys can't be both paged and packed; with a page_table, give seqlens_k");
   for (const std::string input : {"bias", "sinks"}) {
@@ -71,14 +92,21 @@ void add_indexed(attention::Variant& variant) {
 
 }  // namespace
 
-Request::Request(const Config& config, Pass pass, const ProblemClass& problem)
-    : pass(pass), length(problem.length), schedule(config.schedule) {
+Request::Request(const Config& config, Pass pass, const ProblemClass& problem) : pass(pass), schedule(config.schedule) {
+  check_types(config, pass);
+  check_invariance(config, pass);
+  if (!config.batch_invariant) length = problem.length;
+  if (!config.batch_invariant && pass == Pass::forward) decode = problem.decode;
+  if (decode != Decode{} && (!std::has_single_bit<unsigned>(decode.heads) || decode.heads > decode.rows ||
+                             (decode.rows != 16 && decode.rows != 64)))
+    refuse("the problem's class has {} heads in {} rows for decode; use classify(tensors)", decode.heads, decode.rows);
   check_numbers(config, pass);
   const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
   const int widest = std::max(config.head_dim, head_dim_v);
   variant = {.pass = pass,
              .dtype = config.dtype,
-             .out_dtype = config.out_dtype.value_or(config.dtype),
+             .kv_dtype = config.kv_dtype.value_or(config.dtype),
+             .out_dtype = config.out_dtype.value_or(natural_output(config.dtype)),
              .head_dim = config.head_dim,
              .head_dim_v = head_dim_v,
              .key_width = padded(pass == Pass::forward ? config.head_dim : widest),
@@ -92,6 +120,7 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem)
              .dropout = config.dropout != 0,
              .ordinary_scale = is_ordinary(scale_of(config)) && !problem.tensors.contains("scale"),
              .deterministic = config.deterministic && pass == Pass::backward,
+             .batch_invariant = config.batch_invariant,
              .score_function = config.score_function,
              .mask_function = config.mask_function,
              .strides = problem.strides,
@@ -126,6 +155,7 @@ float scale_of(const Config& config) {
 
 std::string describe_features(const attention::Variant& variant) {
   std::string text;
+  if (variant.kv_dtype != variant.q_dtype) text += fmt::format(" kv={}", name(variant.kv_dtype));
   if (variant.head_dim_v != variant.head_dim) text += fmt::format(" head_dim_v={}", variant.head_dim_v);
   for (const auto& [on, word] : {std::pair{variant.causal, "causal"},
                                  {variant.window_left, "window-left"},
@@ -134,10 +164,11 @@ std::string describe_features(const attention::Variant& variant) {
                                  {variant.align == Align::top_left, "top-left"},
                                  {variant.softcap, "softcap"},
                                  {variant.dropout, "dropout"},
-                                 {variant.out_dtype != variant.dtype, "f32-output"},
+                                 {variant.out_dtype != natural_output(variant.q_dtype), "f32-output"},
                                  {!variant.score_function.empty(), "score-function"},
                                  {!variant.mask_function.empty(), "mask-function"},
                                  {variant.deterministic, "deterministic"},
+                                 {variant.batch_invariant, "batch-invariant"},
                                  {!variant.ordinary_scale, "any-scale"},
                                  {variant.strides == Strides::any, "any-strides"}}) {
     if (on) text.append(" ").append(word);

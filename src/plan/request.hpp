@@ -5,20 +5,29 @@
 
 namespace attnjit::plan {
 
+enum class Job : std::uint8_t { attention, block_mask, merge, append };
+
 struct Request {
+  /// For a job that needs no configuration. Its variant's tensors are yet to be filled in.
+  explicit Request(Job job) : job(job) {}
   /// Throws UsageError if the configuration is not one that can be built.
   Request(const Config& config, Pass pass, const ProblemClass& problem);
 
   /// Parses the user's functions, and sets the variant's traits. A call that finds its plan in memory is spared this.
   void read_functions();
 
-  Pass pass;
+  Job job = Job::attention;
+  Pass pass = Pass::forward;
   attention::Variant variant;
-  Length length;
+  Length length = Length::long_rows;
+  Decode decode;
   Schedule schedule;
 
   auto operator<=>(const Request&) const = default;
 };
+
+/// That of o and of a bias, unless they are float32.
+inline DType natural_output(DType queries) { return is_fp8(queries) ? DType::bf16 : queries; }
 
 float scale_of(const Config& config);
 void check_indexed_count(std::size_t count);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "plan/call.hpp"
+#include "plan/request.hpp"
 #include "support/arithmetic.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -14,6 +15,8 @@ namespace {
 constexpr std::int64_t max_tiles = std::int64_t{1} << 27;
 constexpr std::int64_t max_gradient_rows = std::int64_t{1} << 30;
 constexpr double max_span = 0x1p60;
+
+}  // namespace
 
 void check_memory(const NamedTensor& tensor) {
   const ConstTensor& view = tensor.view;
@@ -35,7 +38,7 @@ void check_memory(const NamedTensor& tensor) {
 }
 
 // The usual case, and a quick one to see.
-bool is_row_major(const ConstTensor& view) {
+static bool is_row_major(const ConstTensor& view) {
   std::int64_t covered = 0;
   for (int axis = view.shape.rank() - 1; axis >= 0; --axis) {
     if (view.shape[axis] > 1 && view.strides[axis] <= covered) return false;
@@ -62,6 +65,19 @@ void check_no_overlap(const NamedTensor& tensor) {
   }
 }
 
+void check_broadcast(const NamedTensor& tensor, const Dims& whole) {
+  bool fits = tensor.view.shape.rank() <= whole.rank();
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    const std::int64_t length = tensor.length(4 - whole.rank() + axis);
+    fits &= whole[axis] < 0 || length == 1 || length == whole[axis];
+  }
+  if (fits) return;
+  refuse("{} has shape [{}]; it must broadcast to [{}]", tensor.name, join(tensor.view.shape),
+         join(whole, ", ", [](std::int64_t length) { return length < 0 ? "any" : std::to_string(length); }));
+}
+
+namespace {
+
 void check_gradient_rows(const NamedTensor& tensor) {
   if (tensor.length(0) * tensor.length(1) <= max_gradient_rows / std::max<std::int64_t>(tensor.length(2), 1)) return;
   refuse("{} has shape [{}]; a gradient can have at most 2^30 rows", tensor.name, join(tensor.view.shape));
@@ -72,7 +88,7 @@ void check_type(const NamedTensor& tensor, DType dtype, const attention::Variant
   if (tensor.is_matrix()) allowed.fill(variant.dtype_of(tensor.name));
   if (tensor.form == Form::boundaries || tensor.form == Form::lengths || tensor.form == Form::pages)
     allowed = {DType::i32, DType::i64};
-  if (tensor.form == Form::bias) allowed[0] = variant.dtype;
+  if (tensor.form == Form::bias) allowed[0] = natural_output(variant.q_dtype);
   if (tensor.form == Form::bias && tensor.role == Role::output) allowed.fill(variant.tensors.at("bias").dtype);
   if (tensor.form == Form::mask) allowed.fill(DType::boolean);
   if (tensor.form == Form::blocks) allowed = {DType::i32, tensor.role == Role::input ? DType::boolean : DType::i32};
@@ -151,9 +167,8 @@ class Checker {
   void check(const NamedTensor& tensor) const {
     check_rank(tensor);
     check_type(tensor, tensor.view.dtype, variant_);
-    const bool broadcasts = tensor.form == Form::bias || tensor.form == Form::mask || tensor.form == Form::slopes;
     if (tensor.form == Form::blocks && tensor.role == Role::output) return check_found_blocks(tensor);
-    if ((broadcasts || tensor.form == Form::blocks) && tensor.role == Role::input) return check_broadcast(tensor);
+    if (const Dims whole = broadcast_shape(tensor); whole.rank() > 0) return check_broadcast(tensor, whole);
     if (const Dims shape = shape_for(tensor); tensor.view.shape != shape) {
       refuse("{} has shape [{}]; with q [{}], k [{}] and head dims {} and {} it must be [{}]", tensor.name,
              join(tensor.view.shape), join(tensors_[0].view.shape), join(tensors_[1].view.shape), variant_.head_dim,
@@ -208,17 +223,16 @@ class Checker {
     }
   }
 
-  void check_broadcast(const NamedTensor& tensor) const {
-    const bool slopes = tensor.form == Form::slopes;
+  // No axes if the tensor isn't broadcast.
+  Dims broadcast_shape(const NamedTensor& tensor) const {
+    if (tensor.form == Form::slopes) return {batch_, heads_};
+    if (tensor.form == Form::descales) return {batch_, kv_heads_};
+    if (tensor.role == Role::output ||
+        (tensor.form != Form::bias && tensor.form != Form::mask && tensor.form != Form::blocks))
+      return {};
     Dims whole = tensor.form == Form::blocks ? blocks() : scores();
-    if (slopes) whole = {1, 1, batch_, heads_};
-    bool fits = tensor.view.shape.rank() <= (slopes ? 2 : 4);
-    for (int axis = 0; axis < 4; ++axis) {
-      fits &= (!slopes && is_open(axis)) || tensor.length(axis) == 1 || tensor.length(axis) == whole[axis];
-    }
-    if (!fits)
-      refuse("{} has shape [{}]; it must broadcast to [{}]", tensor.name, join(tensor.view.shape),
-             join(std::span(whole).last(slopes ? 2 : 4)));
+    for (const int axis : {2, 3}) whole[axis] = is_open(axis) ? -1 : whole[axis];
+    return whole;
   }
 
   void check_bias_gradient(const NamedTensor& tensor) const {
@@ -249,7 +263,9 @@ void check_class(const NamedTensor& tensor, CallTensors all, const attention::Va
                                   : variant.tensors.find(tensor.name)->second;
   if (planned.strides == Strides::aligned && given.strides != Strides::aligned) {
     if (tensor.form == Form::pages)
-      refuse("this plan needs pages that are multiples of 16 keys; compile one for classify(tensors)");
+      refuse(
+          "this plan needs pages that are multiples of 16 keys, in pools under 16 GiB; compile one for "
+          "classify(tensors)");
     refuse(
         "{} starts at {} with strides [{}], but this plan needs contiguous rows at multiples of 16 bytes; compile one "
         "for classify(tensors)",

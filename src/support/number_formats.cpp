@@ -18,6 +18,8 @@ constexpr auto dtype_spellings = std::to_array<Spelling<DType>>({
     {DType::f16, "f16", "fp16 float16 half"},
     {DType::bf16, "bf16", "bfloat16"},
     {DType::f32, "f32", "fp32 float32 float"},
+    {DType::e4m3, "e4m3", "fp8 f8 e4m3fn fp8_e4m3 f8_e4m3 float8_e4m3fn"},
+    {DType::e4m3fnuz, "e4m3fnuz", "fp8_e4m3fnuz f8_e4m3fnuz float8_e4m3fnuz"},
     {DType::i32, "i32", "int32"},
     {DType::i64, "i64", "int64"},
     {DType::boolean, "bool", "boolean"},
@@ -51,6 +53,23 @@ std::uint16_t to_bf16(float value) {
   return std::isnan(value) ? half_nan : shift_to_nearest_even(std::bit_cast<std::uint32_t>(value), 16);
 }
 
+float from_fp8(std::uint8_t bits, DType dtype) {
+  const Fp8Format format(dtype);
+  if (bits == format.nan || bits == (format.nan | Fp8Format::sign)) return NAN;
+  // As an f16 these bits have the right mantissa, subnormal or not.
+  return from_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7) * static_cast<float>(1 << (15 - format.bias));
+}
+
+std::uint8_t to_fp8(float value, DType dtype) {
+  const Fp8Format format(dtype);
+  if (std::isnan(value)) return format.nan;
+  const float magnitude = std::min(std::abs(value), format.largest);
+  const int exponent = std::max(std::ilogb(magnitude), 1 - format.bias);
+  const int steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, Fp8Format::mantissa_bits - exponent)));
+  const int bits = ((exponent + format.bias - 1) << Fp8Format::mantissa_bits) + steps;
+  return std::signbit(value) && (bits != 0 || format.has_negative_zero()) ? bits | Fp8Format::sign : bits;
+}
+
 DType parse_dtype(std::string_view text) { return parse_spelling("dtype", text, dtype_spellings); }
 std::string_view name(DType dtype) { return spell("dtype", dtype, dtype_spellings); }
 
@@ -65,13 +84,15 @@ float read_element(const void* element, DType dtype) {
   if (!is_floating(dtype)) return static_cast<float>(read_integer(element, dtype));
   std::uint32_t bits = 0;
   std::memcpy(&bits, element, size_of(dtype));
-  return dtype == DType::f32 ? std::bit_cast<float>(bits) : from_half(static_cast<std::uint16_t>(bits), dtype);
+  return dtype == DType::f32 ? std::bit_cast<float>(bits) : from_word(bits, 0, dtype);
 }
 
 void write_element(void* element, DType dtype, float value) {
   std::int64_t bits = value != 0 ? 1 : 0;
   if (dtype == DType::i32 || dtype == DType::i64) bits = std::llrint(value);
-  if (is_floating(dtype)) bits = dtype == DType::f32 ? std::bit_cast<std::uint32_t>(value) : to_half(value, dtype);
+  if (dtype == DType::f32) bits = std::bit_cast<std::uint32_t>(value);
+  if (size_of(dtype) == 2) bits = to_half(value, dtype);
+  if (is_fp8(dtype)) bits = to_fp8(value, dtype);
   std::memcpy(element, &bits, size_of(dtype));
 }
 

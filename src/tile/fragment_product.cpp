@@ -1,5 +1,7 @@
 #include "tile/fragment_product.hpp"
 
+#include <algorithm>
+
 #include "ir/fragments.hpp"
 
 namespace attnjit::tile {
@@ -45,6 +47,12 @@ Values multiply_tf32(ir::Builder& builder, std::span<const Value> left, std::spa
 Values multiply_add(ir::Builder& builder, DType dtype, std::span<const Value> left, std::span<const Value> right,
                     Values sums, bool long_sum) {
   if (!builder.target().has(ir::Feature::mfma)) {
+    if (is_fp8(dtype) && long_sum) {
+      // The unit keeps only 14 bits of a sum.
+      const Values product = builder.mma(dtype, left, right, Values(sums.size(), 0.0F));
+      std::ranges::transform(sums, product, sums.begin(), ir::add);
+      return sums;
+    }
     return dtype == DType::f32 ? multiply_tf32(builder, left, right, sums, long_sum)
                                : builder.mma(dtype, left, right, sums);
   }

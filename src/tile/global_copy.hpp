@@ -18,16 +18,20 @@ struct GlobalMatrix {
   DType dtype;
   /// In bytes. A constant promises that rows are contiguous, and start and end at multiples of 16 bytes.
   Value column_stride;
-  /// In bytes. If the matrix is aligned, it is from 0 to `max_row_stride`. Paged rows have none.
+  /// In bytes. If the matrix is aligned, it is from 0 to `max_row_stride`. Rows that aren't evenly spaced have none.
   std::optional<Value> row_stride;
   /// Set if tiles can be wider than the matrix. What is beyond it reads as zeros and is not written.
   std::optional<Value> columns{};
+
+  /// Set if only some of the rows exist. The others are like those outside.
+  std::function<Value(const Value& row)> exists{};
 
   /// AMD's loads to LDS reach up to 16 rows with an offset of 32 bits.
   static constexpr std::int64_t max_row_stride = (std::int64_t{1} << 28) - 1;
 
   bool is_aligned() const { return column_stride.is_constant(); }
   int chunk_elements() const { return ir::chunk_bytes / size_of(dtype); }
+  Value has_row(const Value& row) const { return within(row, rows) & (exists ? exists(row) : true); }
   Value has_column(const Value& column) const { return columns ? column < *columns : true; }
   GlobalMatrix from_column(const Value& first) const;
 };
@@ -35,6 +39,8 @@ struct GlobalMatrix {
 /// Starts to fill `to` with the rows from `first_row` on. They arrive with the next group of `Queue::copies`.
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row);
 
+/// The same in two steps: this looks the rows up if they need it, and what it returns starts the load.
+ir::Body prepare_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row);
 /// The same for plain bytes, aligned to 16.
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes);
 

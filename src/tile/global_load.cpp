@@ -6,10 +6,11 @@ namespace {
 // Neighbouring threads take neighbouring chunks of a slab's row; the team passes down the tile.
 struct Sweep {
   Sweep(const Team& team, int slab_columns, int chunk_elements)
-      : rows_per_pass(team.threads() * chunk_elements / slab_columns),
-        start(position_of(team.thread(),
-                          {{slab_columns / chunk_elements, {0, chunk_elements}}, {rows_per_pass, {1, 0}}})) {}
+      : lanes_per_row(slab_columns / chunk_elements),
+        rows_per_pass(team.threads() / lanes_per_row),
+        start(position_of(team.thread(), {{lanes_per_row, {0, chunk_elements}}, {rows_per_pass, {1, 0}}})) {}
 
+  int lanes_per_row;
   int rows_per_pass;
   Point start;
 };
@@ -21,7 +22,7 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   const Offset extent = to.extent();
   const int slab = to.slab_columns();
   const int element_bytes = size_of(from.dtype);
-  const bool wide = builder.target().has(ir::Feature::wide_mfma) && slab > square;
+  const bool wide = builder.target().has(ir::Feature::wide_mfma) && slab * element_bytes > 2 * ir::chunk_bytes;
   const int lane_elements = (wide ? ir::chunk_bytes : 4) / element_bytes;
   const int rows = builder.target().lanes * lane_elements / slab;
   // LLVM can see that this has 24 bits. A product of 32 would tie up a pair of registers.
@@ -46,6 +47,22 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   });
 }
 
+// The matrix as `load_chunks` sees it from `first_row` on. The lanes that share rows each look up those of one pass.
+GlobalMatrix looked_up(const Team& team, const SharedTile& to, GlobalMatrix from, const Value& first_row) {
+  ir::Builder& builder = *team.builder;
+  const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
+  const Value place = builder.lane() % sweep.lanes_per_row;
+  std::vector<Value> addresses;
+  Value found;
+  for (int pass = 0; pass * sweep.rows_per_pass < to.extent().row; ++pass) {
+    if (pass % sweep.lanes_per_row == 0)
+      found = from.row_address(first_row + sweep.start.row + place * sweep.rows_per_pass, pass * sweep.rows_per_pass);
+    addresses.push_back(builder.shuffle(found, builder.lane() - place + pass % sweep.lanes_per_row));
+  }
+  from.row_address = [addresses, step = sweep.rows_per_pass](const Value&, int down) { return addresses[down / step]; };
+  return from;
+}
+
 void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
                  bool checked) {
   ir::Builder& builder = *team.builder;
@@ -53,11 +70,12 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
   const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
   const Offset extent = to.extent();
   const Value row = first_row + sweep.start.row;
+
   for (int down = 0; down < extent.row; down += sweep.rows_per_pass) {
     const Value in_tile = down + sweep.rows_per_pass <= extent.row ? Value(true) : sweep.start.row + down < extent.row;
     builder.in_lanes(in_tile, [&] {
       const Value source = from.row_address(row, down) + sweep.start.column * element_bytes;
-      const Value exists = checked ? within(row + down, from.rows) : true;
+      const Value exists = checked ? from.has_row(row + down) : true;
       for (int across = 0; across < extent.column; across += to.slab_columns()) {
         builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes,
                            exists & from.has_column(sweep.start.column + across));
@@ -70,7 +88,7 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
 std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at, int elements) {
   const int element_bytes = size_of(from.dtype);
   const ir::Type type = from.dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32;
-  const auto exists = [&](int further) { return within(at.row, from.rows) & from.has_column(at.column + further); };
+  const auto exists = [&](int further) { return from.has_row(at.row) & from.has_column(at.column + further); };
   Value source = from.row_address(at.row, 0) + at.column * from.column_stride;
   if (from.is_aligned()) return builder.load_global(source, type, elements * element_bytes, exists(0));
 
@@ -80,7 +98,7 @@ std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, cons
     if (n * element_bytes % 4 == 0) {
       words.push_back(element);
     } else {
-      words.back() = words.back() | element << 16;
+      words.back() = words.back() | element << n * element_bytes % 4 * 8;
     }
   }
   return words;
@@ -111,12 +129,19 @@ GlobalMatrix GlobalMatrix::from_column(const Value& first) const {
   return rest;
 }
 
-void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+ir::Body prepare_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
   const bool by_warp = team.builder->target().has(ir::Feature::mfma);
-  if (!from.is_aligned() || (by_warp && !from.row_stride)) return load_elements(team, to, from, first_row);
-  const auto load = by_warp ? load_row_groups : load_chunks;
-  team.builder->when((first_row >= 0) & (first_row + to.extent().row <= from.rows),
-                     [&] { load(team, to, from, first_row, false); }, [&] { load(team, to, from, first_row, true); });
+  if (!from.is_aligned() || (by_warp && !from.row_stride)) return [=] { load_elements(team, to, from, first_row); };
+  return [=, rows = from.row_stride ? from : looked_up(team, to, from, first_row)] {
+    const auto load = by_warp ? load_row_groups : load_chunks;
+    team.builder->when(
+        Value(!rows.exists) & (first_row >= 0) & (first_row + to.extent().row <= rows.rows),
+        [&] { load(team, to, rows, first_row, false); }, [&] { load(team, to, rows, first_row, true); });
+  };
+}
+
+void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+  prepare_load(team, to, from, first_row)();
 }
 
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes) {
@@ -168,7 +193,7 @@ void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matri
       const std::vector<Value> right = load_run(builder, matrices[1], at, chunk_elements);
       for (int n = 0; n < chunk_elements; ++n) product = fma(element(left, n), element(right, n), product);
     }
-    for (int bit = 1; bit < slab / chunk_elements; bit *= 2) product = product + builder.shuffle_xor(product, bit);
+    product = over_lanes(builder, product, slab / chunk_elements - 1);
     builder.in_lanes((sweep.start.column == 0) & (row < extent.row), [&] { use(row, product); });
   });
 }

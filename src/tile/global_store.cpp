@@ -64,7 +64,7 @@ void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& f
                             from.layout().offsets(Axis::column, to.chunk_elements()).size() % 4 == 0;
   for (const int down : from.layout().offsets(Axis::row)) {
     const Value address = to.row_address(row, down);
-    (whole_chunks ? store_chunks : store_elements)(from, down, address, to, within(row + down, to.rows));
+    (whole_chunks ? store_chunks : store_elements)(from, down, address, to, to.has_row(row + down));
   }
 }
 

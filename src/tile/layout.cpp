@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "support/error.hpp"
 
@@ -40,8 +41,21 @@ const std::vector<Digit>& deep_operand_lanes() {
   return lanes;
 }
 
+Layout by_rows(Layout layout) {
+  std::ranges::sort(layout.elements, {}, [](Offset at) { return std::tuple(at.row / square, at.column / square, at); });
+  return layout;
+}
+
 Layout operand_layout(const Team& team, Offset extent, DType dtype) {
   Layout layout = accumulator_layout(team, extent);
+  if (is_fp8(dtype)) {
+    // A lane holds four neighbours. On NVIDIA an accumulator has two pairs instead.
+    layout = by_rows(layout);
+    for (std::size_t n = 0; n < layout.elements.size(); ++n)
+      layout.elements[n].column = layout.elements[n].column / square * square + static_cast<int>(n % 4);
+    for (Digit& digit : layout.lanes) digit.step.column = digit.step.column == 0 ? 0 : 4;
+    return layout;
+  }
   if (!team.builder->target().has(ir::Feature::mfma) || dtype == DType::f32 || extent.column % (2 * square) != 0)
     return layout;
   // The second of two squares moves up beside the first.

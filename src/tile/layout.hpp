@@ -87,6 +87,9 @@ struct Layout {
 /// group share out the rows.
 Layout accumulator_layout(const Team& team, Offset extent, int column_groups = 1);
 
+/// The same elements, but those of each square in the order of their rows, so that four of a row can share a register.
+Layout by_rows(Layout layout);
+
 /// How to hold a left operand whose right one is stored with k along its rows. MFMAs take k in any order that both
 /// operands share, so there a lane takes 16 adjacent bytes of each.
 Layout operand_layout(const Team& team, Offset extent, DType dtype);

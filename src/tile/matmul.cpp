@@ -29,7 +29,7 @@ struct Product {
   bool is_deep() const {
     if (const auto* registers = std::get_if<RegisterTile>(&left))
       return registers->layout().lanes == deep_operand_lanes();
-    return builder().target().has(ir::Feature::mfma) && !is_float() && has_k_along_rows();
+    return builder().target().has(ir::Feature::mfma) && size_of(right.dtype()) == 2 && has_k_along_rows();
   }
 
   bool is_float() const { return right.dtype() == DType::f32; }
@@ -49,7 +49,7 @@ struct Product {
       return load_permuted_square(builder(), *shared, start + corner, side);
     }
     std::vector<Value> words;
-    for (int k = 0; k < depth; k += square) {
+    for (int k = 0; k < depth; k += operand_depth(right.dtype())) {
       const int step = deep ? k / 4 : k;
       const Offset at = corner + (side == Side::left ? Offset{0, step} : Offset{step, 0});
       std::ranges::copy(shared != nullptr ? load_square(builder(), *shared, start + at, side) : left_registers(at),
@@ -83,7 +83,7 @@ struct Step {
 std::vector<Step> steps_of(const Product& product) {
   const int depth = product.right.extent().row;
   const bool wide = product.builder().target().has(ir::Feature::wide_mfma) && !product.is_float();
-  const int slice = product.is_deep() || wide ? 2 * square : square;
+  const int slice = product.is_deep() || wide ? 2 * square : operand_depth(product.right.dtype());
   std::vector<Step> steps;
   for (int k = 0; k < depth; k += slice) {
     for (const int column : product.result.layout().offsets(Axis::column, square))
@@ -184,7 +184,7 @@ void multiply_on_warpgroups(const Product& product) {
                                   .transpose = !product.right.is_transposed()};
   builder.wgmma_fence();
   for (std::size_t n = 0; n < rows.size(); ++n) {
-    for (int k = 0; k < product.right.extent().row; k += ir::warp_mma().k) {
+    for (int k = 0; k < product.right.extent().row; k += operand_depth(attributes.dtype)) {
       const std::vector<Value> left = shared != nullptr ? std::vector{shared->descriptor({origin.row + rows[n], k})}
                                                         : product.left_registers({rows[n], k});
       builder.wgmma(std::span(result.registers()).subspan(n * width, width), left,

@@ -39,12 +39,16 @@ Point RegisterTile::warp_origin() const { return position_of(team_.warp, layout_
 Point RegisterTile::origin() const { return warp_origin() + position_of(team_.builder->lane(), layout_.lanes); }
 
 void RegisterTile::assign(const RegisterTile& source) const {
-  ensure(source.layout_ == layout_ && (source.dtype_ == dtype_ || source.dtype_ == DType::f32 || dtype_ == DType::f32),
+  ensure(source.layout_.lanes == layout_.lanes && source.layout_.extent == layout_.extent &&
+             (source.dtype_ == dtype_ || source.dtype_ == DType::f32 || dtype_ == DType::f32),
          "assigning unlike tiles");
   const std::vector<Variable>& from = source.registers_;
   for (std::size_t n = 0; n < registers_.size(); ++n) {
+    const auto byte = [&](int index) { return source.at(layout_.elements[4 * n + index]).get(); };
     if (source.dtype_ == dtype_) {
       registers_[n].set(from[n]);
+    } else if (is_fp8(dtype_)) {
+      registers_[n].set(ir::pack({byte(0), byte(1), byte(2), byte(3)}, dtype_));
     } else {
       registers_[n].set(dtype_ == DType::f32 ? unpack(from[n / 2], static_cast<int>(n % 2), source.dtype_)
                                              : pack(from[2 * n], from[2 * n + 1], dtype_));
@@ -109,18 +113,19 @@ int RegisterTile::lane_bits_within(Axis axis) const {
   return bits;
 }
 
-Value RegisterTile::across_lanes(Axis axis, Value value, Combine combine) const {
-  for (int bits = lane_bits_within(axis); bits != 0; bits &= bits - 1) {
-    value = combine(value, team_.builder->shuffle_xor(value, bits & -bits));
-  }
-  return value;
+Value RegisterTile::across_lanes(Axis axis, const Value& value, Combine combine) const {
+  return over_lanes(*team_.builder, value, lane_bits_within(axis), combine);
 }
 
 Value RegisterTile::leads_line(Axis axis) const { return (team_.builder->lane() & lane_bits_within(axis)) == 0; }
 
+RegisterTile operand_like(const RegisterTile& like, DType dtype) {
+  return {like.team(), is_fp8(dtype) ? by_rows(like.layout()) : like.layout(), dtype};
+}
+
 RegisterTile convert(const RegisterTile& source, DType dtype) {
   if (source.dtype() == dtype) return source;
-  RegisterTile result(source.team(), source.layout(), dtype);
+  RegisterTile result = operand_like(source, dtype);
   result.assign(source);
   return result;
 }

@@ -8,7 +8,7 @@
 
 namespace attnjit::tile {
 
-using Combine = Value (*)(const Value&, const Value&);
+using ir::Combine;
 
 /// A lane's share of one row or one column.
 struct Line {
@@ -21,7 +21,7 @@ struct Line {
   void update(const std::function<Value(const Value&)>& change) const;
 };
 
-/// A handle: copies name the same registers. A 16-bit tile holds two consecutive elements in each.
+/// A handle: copies name the same registers. Each holds as many consecutive elements of the layout as fit.
 class RegisterTile {
  public:
   /// Uninitialised.
@@ -39,7 +39,7 @@ class RegisterTile {
   Point warp_origin() const;
   Point origin() const;
 
-  /// Converts a tile of the same layout into this one. If their types differ, one is float32.
+  /// Converts a tile whose lanes hold the same elements into this one. If their types differ, one is float32.
   void assign(const RegisterTile& source) const;
 
   void assign(const std::vector<Value>& values) const {
@@ -64,7 +64,7 @@ class RegisterTile {
   std::vector<Line> lines(Axis axis) const;
 
   /// Combines a value over the lanes that share a line, and gives each the result.
-  Value across_lanes(Axis axis, Value value, Combine combine) const;
+  Value across_lanes(Axis axis, const Value& value, Combine combine) const;
 
   /// True in one of the lanes that share each line.
   Value leads_line(Axis axis) const;
@@ -83,6 +83,9 @@ class RegisterTile {
 inline RegisterTile accumulator(const Team& team, Offset extent, int column_groups = 1) {
   return {team, accumulator_layout(team, extent, column_groups)};
 }
+
+/// An uninitialised tile for `assign` to convert `like` into, so that it can be a left operand.
+RegisterTile operand_like(const RegisterTile& like, DType dtype);
 
 /// The same registers, if the type is the same.
 RegisterTile convert(const RegisterTile& source, DType dtype);

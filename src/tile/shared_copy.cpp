@@ -17,7 +17,9 @@ int run_of(const ir::MatrixInstruction& mma) {
 // Lanes 8m to 8m+7 give the addresses of the rows in memory of matrix m. The four matrices go down, then across.
 ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const Point& corner) {
   const Offset next_row = tile.is_transposed() ? Offset{0, 1} : Offset{1, 0};
-  const std::vector<Digit> digits{{matrix_side, next_row}, {2, {matrix_side, 0}}, {2, {0, matrix_side}}};
+  const int chunk = ir::chunk_bytes / size_of(tile.dtype());
+  const Offset matrix = tile.is_transposed() ? Offset{chunk, matrix_side} : Offset{matrix_side, chunk};
+  const std::vector<Digit> digits{{matrix_side, next_row}, {2, {matrix.row, 0}}, {2, {0, matrix.column}}};
   return tile.address(position_of(builder.lane(), digits) + corner);
 }
 
@@ -26,16 +28,17 @@ ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const
 std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
   const ir::Fragment& fragment = side == Side::left ? ir::transposed_mfma().a : ir::transposed_mfma().b;
   const Point start = position_of(builder.lane(), fragment.lanes) + corner;
-  if (from.is_transposed() == (side == Side::right)) return builder.load_shared(from.address(start), ir::Type::i32, 8);
-  if (builder.target().has(ir::Feature::transposing_reads)) {
+  const int bytes = size_of(from.dtype());
+  if (from.is_transposed() == (side == Side::right))
+    return builder.load_shared(from.address(start), ir::Type::i32, 4 * bytes);
+  if (builder.target().has(ir::Feature::transposing_reads) && bytes == 2) {
     const Point stored = position_of(builder.lane(), {{4, {0, 4}}, {square, {1, 0}}});
     return builder.load_transposed(from.address((from.is_transposed() ? stored.transposed() : stored) + corner));
   }
-  std::vector<Value> words(2, 0);
+  std::vector<Value> words(bytes, 0);
   for (int n = 0; n < 4; ++n) {
-    const Value element =
-        builder.load_shared(from.address(start + fragment.elements[n]), ir::Type::i32, size_of(from.dtype()))[0];
-    words[n / 2] = words[n / 2] | element << n % 2 * 16;
+    const Value element = builder.load_shared(from.address(start + fragment.elements[n]), ir::Type::i32, bytes)[0];
+    words[n * bytes / 4] = words[n * bytes / 4] | element << n * bytes % 4 * 8;
   }
   return words;
 }
@@ -57,9 +60,10 @@ std::vector<Value> load_floats(ir::Builder& builder, const SharedTile& from, con
 }
 
 template <class Visit>
-void for_squares(const Layout& layout, Visit visit) {
+void for_squares(const RegisterTile& tile, Visit visit) {
+  const Layout& layout = tile.layout();
   for (const int row : layout.offsets(Axis::row, square)) {
-    for (const int column : layout.offsets(Axis::column, square)) visit(Offset{row, column});
+    for (const int column : layout.offsets(Axis::column, operand_depth(tile.dtype()))) visit(Offset{row, column});
   }
 }
 
@@ -67,7 +71,13 @@ void for_squares(const Layout& layout, Visit visit) {
 
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
   if (from.dtype() == DType::f32) return load_floats(builder, from, corner, side);
-  if (builder.target().has(ir::Feature::mfma)) return load_mfma_operand(builder, from, corner, side);
+  if (builder.target().has(ir::Feature::mfma)) {
+    const std::vector<Value> words = load_mfma_operand(builder, from, corner, side);
+    if (!is_fp8(from.dtype())) return words;
+    return {words[0],
+            load_mfma_operand(builder, from, corner + (side == Side::left ? Offset{0, square} : Offset{square, 0}),
+                              side)[0]};
+  }
   return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (side == Side::left));
 }
 
@@ -94,6 +104,10 @@ std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& fro
 }
 
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) {
+  if (is_fp8(tile.dtype())) {
+    const auto first = tile.registers().begin() + tile.layout().index_of(corner) / 4;
+    return {first, first + 2 * square * square / 4 / tile.team().builder->target().lanes};
+  }
   const std::vector<Offset>& elements = tile.team().instruction().a.elements;
   std::vector<Variable> registers;
   for (std::size_t n = 0; n < elements.size(); n += 4 / size_of(tile.dtype()))
@@ -102,7 +116,7 @@ std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) 
 }
 
 void load(const RegisterTile& to, const SharedTile& from) {
-  for_squares(to.layout(), [&](Offset corner) {
+  for_squares(to, [&](Offset corner) {
     const std::vector<Value> words = load_square(*to.team().builder, from, to.warp_origin() + corner, Side::left);
     const std::vector<Variable> registers = square_registers(to, corner);
     for (std::size_t n = 0; n < words.size(); ++n) registers[n].set(words[n]);
@@ -111,7 +125,7 @@ void load(const RegisterTile& to, const SharedTile& from) {
 
 void store(const SharedTile& to, const RegisterTile& from, int first_column) {
   ir::Builder& builder = *from.team().builder;
-  for_squares(from.layout(), [&](Offset corner) {
+  for_squares(from, [&](Offset corner) {
     const Offset place{corner.row, corner.column - first_column};
     if (place.column < 0 || place.column >= to.extent().column) return;
     const std::vector<Variable> registers = square_registers(from, corner);

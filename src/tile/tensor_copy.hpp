@@ -1,4 +1,4 @@
-// Moving 16-bit tiles with TMA.
+// Moving tiles with TMA, which sees two 8-bit elements as one of 16 bits.
 #pragma once
 
 #include "tile/register_tile.hpp"
@@ -10,6 +10,8 @@ namespace attnjit::tile {
 struct TileMap {
   Value map;
   Offset box;
+  /// Of the matrix, for each of the map's.
+  int columns = 1;
 };
 
 /// What is outside the matrix reads as zeros and is not written.
@@ -21,7 +23,7 @@ struct MappedMatrix {
 
   MappedMatrix from_column(const Value& first) const { return {tensor, plane, origin + Point{0, first}}; }
   ir::Coordinates coordinates(const Point& at) const {
-    return {origin.column + at.column, origin.row + at.row, plane[0], plane[1]};
+    return {origin.column / tensor.columns + at.column / tensor.columns, origin.row + at.row, plane[0], plane[1]};
   }
 };
 

@@ -21,6 +21,7 @@ class Draw {
     draw_tensors();
     if (one_in(2)) draw_schedule();
     if (one_in(3)) draw_functions();
+    if (!inputs.contains("do") && config.dtype != DType::f32) draw_serving();
   }
 
   Config config;
@@ -128,6 +129,21 @@ class Draw {
     if (config.score_function.find("table") == std::string::npos) return;
     inputs["table"] = HostTensor::random(pick({DType::f32, config.dtype}), {2, 32}, generator_());
     if (!config.deterministic && one_in(2)) gradients = {"table"};
+  }
+
+  void draw_serving() {
+    if (!specialised_ && one_in(3)) config.schedule.block_h = pick({2, 4});
+    if (one_in(4)) config.schedule.splits = 0;
+    const bool suits_tma = config.head_dim % 16 == 0 && config.head_dim_v.value_or(0) % 16 == 0;
+    if (one_in(2) || (specialised_ && !suits_tma)) return;
+    const DType fp8 = specialised_ ? DType::e4m3 : pick({DType::e4m3, DType::e4m3fnuz});
+    config.kv_dtype = fp8;
+    if (specialised_ || one_in(2)) config.dtype = fp8;
+    for (const std::string name : {"q", "k", "v"}) {
+      inputs[name] = HostTensor::random(name == "q" ? config.dtype : fp8, inputs[name].shape, generator_());
+      if (one_in(2)) inputs[name + "_descale"] = tensor_of(DType::f32, {pick({0.5F, 1.25F, -1.0F})});
+    }
+    if (inputs.contains("bias")) inputs["bias"] = HostTensor::random(DType::f32, inputs["bias"].shape, generator_());
   }
 
   void draw_schedule() {

@@ -1,4 +1,4 @@
-// Paged keys and values, split keys, latent attention and float32 outputs.
+// Paged keys and values, split keys, decode, latent attention and float32 outputs.
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -102,6 +102,55 @@ BACKEND_TEST(splits, "Split keys give the same result, with more splits than wor
   check_attention(backend, {.head_dim = 40, .schedule = {.splits = 3}}, Shape{1, 1, 1, 5, 0});
 }
 
+BACKEND_TEST(decode, "Heads that share a tile each get their own scores, sinks and rows", "[serving]") {
+  for (const auto& [group, queries] : {std::pair{1, 1}, {3, 5}, {7, 9}, {70, 2}}) {
+    Config config{.head_dim = 64, .mask = {.causal = true}, .score_function = "score + 0.1 * h * (kv % 2)"};
+    HostTensors inputs = random_inputs(config, Shape{2, 2 * group, 2, queries, 600});
+    inputs["seqlens_k"] = tensor_of(DType::i32, {577, 4});
+    inputs["sinks"] = HostTensor::random(DType::f32, {2 * group}, 1);
+    inputs["bias"] = HostTensor::random(DType::f32, {2 * group, queries, 600}, 2);
+    check_attention(backend, config, inputs);
+    config.mask_function = "kv < 4 || q - kv < 200";
+    pack(inputs, "cu_seqlens_q", {0, 1, static_cast<float>(2 * queries - 1)});
+    check_attention(backend, config, inputs);
+  }
+}
+
+TEST_CASE("Decode packs a group into small tiles, and splits its keys only if they are many", "[serving]") {
+  const Device device = Device::open("sim:sm_90a");
+  const Config config{.head_dim = 64};
+  for (const int keys : {100, 2000}) {
+    const tools::Workload workload(device, config, random_inputs(config, Shape{1, 8, 2, 1, keys}));
+    const auto plan = ForwardPlan::compile(device, config, classify(workload.forward_tensors()));
+    CHECK(plan.schedule().block_m == 16);
+    CHECK(plan.schedule().block_h == 4);
+    CHECK((plan.workspace_size(workload.forward_tensors()) > 0) == (keys > 100));
+  }
+}
+
+BACKEND_TEST(invariance, "In batch-invariant mode a request has the same bits alone and among 63 others", "[serving]") {
+  constexpr std::int64_t row = std::int64_t{4} * 32;
+
+  for (const std::optional<int> splits : {std::optional<int>(), std::optional(3)}) {
+    const Config config{
+        .head_dim = 32, .mask = {.causal = true}, .schedule = {.splits = splits}, .batch_invariant = true};
+    // The request has two queries and comes first. The last one is a prefill.
+    HostTensors many = random_inputs(config, Shape{64, 4, 1, 20, 400});
+    std::vector<float> boundaries{0};
+    for (int n = 0; n < 64; ++n) boundaries.push_back(n < 63 ? static_cast<float>(n + 2) : 200);
+    pack(many, "cu_seqlens_q", boundaries);
+    many["seqlens_k"] = tensor_of(DType::i32, std::vector<float>(64, 40));
+    many["seqlens_k"].set(0, 391);
+
+    HostTensors alone = random_inputs(config, Shape{1, 4, 1, 2, 391});
+    for (const char* name : {"q", "k", "v"})
+      std::ranges::copy_n(many[name].bytes.begin(), std::ssize(alone[name].bytes), alone[name].bytes.begin());
+    const HostTensor first = results(backend, config, alone).at("o");
+    CHECK(non_finite(first) == 0);
+    CHECK(std::ranges::equal(first.bytes, std::span(results(backend, config, many).at("o").bytes).first(2 * row * 2)));
+  }
+}
+
 BACKEND_TEST(latent, "Latent attention is right with V as K's first 512 columns", "[serving]") {
   const Config config = backend.configure({.head_dim = 576, .schedule = {.splits = 2}, .head_dim_v = 512});
   HostTensors inputs = random_inputs(config, Shape{2, 2, 1, 1, 100});
@@ -129,6 +178,10 @@ TEST_CASE("Backward refuses what only serves forward", "[serving]") {
   CHECK_THAT(refusal({.head_dim = 64}, {.tensors = {{"page_table", {DType::i32}}}}), says("page_table"));
   CHECK_THAT(refusal({.head_dim = 64, .schedule = {.splits = 2}}), says("splits"));
   CHECK_THAT(refusal({.head_dim = 64, .out_dtype = DType::f32}), says("out_dtype"));
+  CHECK_THAT(refusal({.dtype = DType::e4m3, .head_dim = 64}), says("in forward e4m3"));
+  CHECK_THAT(refusal({.head_dim = 64, .kv_dtype = DType::e4m3}), says("kv_dtype"));
+  CHECK_THAT(refusal({.head_dim = 64, .batch_invariant = true}), says("batch_invariant"));
+  CHECK_THAT(refusal({.head_dim = 64}, {.tensors = {{"k_descale", {DType::f32}}}}), says("k_descale"));
   CHECK_THAT(refusal({.head_dim = 576, .head_dim_v = 512}), says("from 1 to 512"));
 }
 

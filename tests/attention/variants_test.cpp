@@ -3,9 +3,9 @@
 #include <cstring>
 #include <numeric>
 
+#include "examples/graph.hpp"
 #include "harness/attention.hpp"
 #include "harness/catch.hpp"
-#include "harness/graph.hpp"
 
 namespace attnjit::test {
 namespace {
@@ -140,7 +140,7 @@ BACKEND_TEST(dropout_replays, "Each replay of a graph gets a new mask, the same 
   const ForwardPlan first = ForwardPlan::compile(backend.device, config, classify(workload.forward_tensors()));
   const BackwardPlan second = BackwardPlan::compile(backend.device, config, classify(workload.backward_tensors()));
   const Buffer memory = backend.device.allocate(second.workspace_size(workload.backward_tensors()));
-  const Graph graph(backend.device, [&](Stream stream) {
+  const example::Graph graph(backend.device, [&](Stream stream) {
     first.run(workload.forward_tensors(), {.stream = stream, .offset = 4});
     second.run(workload.backward_tensors(),
                {.stream = stream, .workspace = {memory.data(), memory.size()}, .offset = 4});

@@ -96,7 +96,7 @@ class StandIn(ProgramTest):
         text = self.attnjit("dump --like in.safetensors --target gfx942")[0]
         names = re.findall(r"%(\w+)", re.search(r"@attnjit_forward\((.*)\)", text)[1])
         errors = self.attnjit(f"{RUN} --scale 2", STAND_IN_ARGUMENTS=str(len(names)))[1]
-        values = re.search(r"launch on 1: 12 x 512: (.*)", errors)[1].split()
+        values = re.search(r"launch on 1: 6 x 64: (.*)", errors)[1].split()
         got = dict(zip(names, map(int, values), strict=True))
         wanted = {"queries": 5, "keys": 7, "group": 2, "factor": 0x40000000, "q_stride1": 256, "k_stride0": 896}
         self.assertEqual({name: got[name] for name in wanted}, wanted)

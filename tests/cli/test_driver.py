@@ -47,7 +47,7 @@ class StandIn(ProgramTest):
         for function in (
             *("nvPTXCompilerCompile", "cuInit", "cuDeviceGetName", "cuDevicePrimaryCtxRetain", "cuMemAlloc_v2"),
             *("cuMemcpyAsync", "cuLibraryLoadData", "cuKernelSetAttribute", "cuTensorMapEncodeTiled"),
-            *("cuLaunchKernel", "cuStreamSynchronize"),
+            *("cuLaunchKernelEx", "cuStreamSynchronize"),
         ):
             with self.subTest(function):
                 command = "run in.safetensors -o out.safetensors --device cuda:0"

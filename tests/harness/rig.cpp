@@ -73,12 +73,10 @@ Words TestKernel::simulate(std::string_view target) const { return run(*sim::ope
 
 Words small_numbers(std::size_t words, DType dtype) {
   std::mt19937 generator(1);
-  const auto number = [&]() -> std::uint32_t { return to_half(static_cast<float>(generator() % 8) - 4, dtype); };
   Words result(words);
-  for (std::uint32_t& word : result) {
-    word = number();
-    word |= number() << 16;
-  }
+  auto* bytes = reinterpret_cast<std::byte*>(result.data());
+  for (std::size_t at = 0; at < 4 * words; at += size_of(dtype))
+    write_element(bytes + at, dtype, static_cast<float>(generator() % 8) - 4);
   return result;
 }
 

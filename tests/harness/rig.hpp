@@ -42,7 +42,7 @@ struct TestKernel {
   Words simulate(std::string_view target = "sm_90a") const;
 };
 
-/// Pairs of whole numbers from -4 to 3, whose products and sums are exact in any order.
+/// Whole numbers from -4 to 3, whose products and sums are exact in any order.
 Words small_numbers(std::size_t words, DType dtype);
 
 /// Pairs of the 16-bit integers 0, 1, 2, …

@@ -17,6 +17,10 @@ TEST_CASE("The driver table agrees with NVIDIA's headers", "[cuda-headers]") {
   ATTNJIT_CUDA_CONSTANTS(CHECK_CONSTANT)
   ATTNJIT_CUDA_FUNCTIONS(CHECK_FUNCTION)
   CHECK(sizeof(CUtensorMap) == ptx::tensor_map_bytes);
+  CHECK(sizeof(CUlaunchAttribute) == sizeof(LaunchAttribute));
+  CHECK(offsetof(CUlaunchAttribute, value) == offsetof(LaunchAttribute, value));
+  CHECK(sizeof(CUlaunchConfig) == sizeof(LaunchConfig));
+  CHECK(offsetof(CUlaunchConfig, hStream) == offsetof(LaunchConfig, stream));
 }
 
 TEST_CASE("The compiler table agrees with NVIDIA's header", "[compiler-header]") {

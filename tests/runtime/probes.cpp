@@ -56,6 +56,22 @@ TestKernel conversions() {
           }};
 }
 
+// Every byte to a float, and numbers between those back.
+TestKernel bytes() {
+  return {2, counting(64), 512, [](const Rig& rig) {
+            const Value word = rig.builder.thread_index() * 0x04040404 + 0x03020100;
+            std::vector<Value> numbers;
+            for (int n = 0; n < 4; ++n) numbers.push_back(min(unpack(word, n, DType::e4m3), 500.0F));
+            rig.store_all(numbers);
+            for (const int n : {0, 1})
+              rig.store(4 + n,
+                        ir::pack({(numbers[n] + numbers[n + 1]) * 0.5F, numbers[n] * 1.1F, numbers[n + 2], -numbers[n]},
+                                 DType::e4m3));
+            rig.store(6, permute(word, rig.load(0), word & 0x7777));
+            rig.store(7, rig.builder.shuffle(word, rig.builder.lane() * 7 % 32));
+          }};
+}
+
 TestKernel ldmatrix(bool transpose) {
   return {1, counting(128), 224, [=](const Rig& rig) {
             const SharedAddress row = rig.stage_input(512) + scrambled_row(rig);
@@ -90,6 +106,8 @@ struct Wgmma {
   bool a_in_registers = false;
   bool transposed = false;
   DType dtype = DType::bf16;
+  /// If set, the sums start from this, which is large enough to crowd out the products' low bits.
+  std::optional<float> start{};
 };
 
 // Two steps along k: the first overwrites the accumulators and the second adds to them.
@@ -105,12 +123,13 @@ TestKernel wgmma(const Wgmma& probe) {
                                  static_cast<int>(bits >> 32));
             };
             std::vector<ir::Variable> sums;
-            while (std::ssize(sums) < probe.columns / 2) sums.emplace_back(builder, Value(1000.0F));
+            while (std::ssize(sums) < probe.columns / 2)
+              sums.emplace_back(builder, Value(probe.start.value_or(1000.0F)));
             const std::vector<Value> registers = load_words(rig, 0, 4);
             builder.wgmma_fence();
             for (int step = 0; step < 2; ++step) {
               builder.wgmma(sums, probe.a_in_registers ? registers : std::vector{descriptor(0, step)},
-                            descriptor(bytes / 2, step), step > 0,
+                            descriptor(bytes / 2, step), step > 0 || probe.start.has_value(),
                             {.dtype = probe.dtype,
                              .transpose_a = probe.transposed && !probe.a_in_registers,
                              .transpose = probe.transposed});
@@ -186,6 +205,10 @@ std::map<std::string, TestKernel> probes() {
       {"mma-f16", mma(DType::f16)},
       {"mma-bf16", mma(DType::bf16)},
       {"mma-tf32", mma(DType::f32)},
+      {"bytes", bytes()},
+      {"mma-e4m3", mma(DType::e4m3)},
+      {"wgmma-e4m3", wgmma({.columns = 24, .row_bytes = 128, .a_in_registers = true, .dtype = DType::e4m3})},
+      {"wgmma-e4m3-narrow", wgmma({.columns = 24, .row_bytes = 64, .dtype = DType::e4m3, .start = 50001.0F})},
       {"wgmma-registers-f16", wgmma({.columns = 24, .row_bytes = 128, .a_in_registers = true, .dtype = DType::f16})},
   };
   for (const int row_bytes : {32, 64, 128}) {

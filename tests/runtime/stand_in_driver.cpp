@@ -85,10 +85,7 @@ Status cuLibraryGetKernel(Handle* kernel, Handle library, const char*) {
 Status cuKernelGetFunction(Handle* function, Handle kernel) { return give(function, kernel, in_context(__func__)); }
 Status cuKernelSetAttribute(int, int, Handle, int) { return status_of(__func__); }
 
-Status cuLaunchKernel(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
-                      void**) {
-  return in_context(__func__);
-}
+Status cuLaunchKernelEx(const attnjit::cuda::LaunchConfig*, Handle, void**, void**) { return in_context(__func__); }
 
 Status cuTensorMapEncodeTiled(Handle, int, std::uint32_t, void*, const std::uint64_t*, const std::uint64_t*,
                               const std::uint32_t*, const std::uint32_t*, int, int, int, int) {

@@ -30,7 +30,8 @@ Schedule schedule_of(const json& fields) {
     } else {
       const std::map<std::string, std::optional<int>*> numbers{
           {"block_m", &schedule.block_m}, {"block_n", &schedule.block_n}, {"block_d", &schedule.block_d},
-          {"splits", &schedule.splits},   {"warps", &schedule.warps},     {"stages", &schedule.stages}};
+          {"block_h", &schedule.block_h}, {"splits", &schedule.splits},   {"warps", &schedule.warps},
+          {"stages", &schedule.stages}};
       *numbers.at(key) = value.get<int>();
     }
   }
@@ -51,7 +52,8 @@ std::int64_t launch(const json& call) {
       .softcap = variant.value("softcap", 0.0F),
       .dropout = variant.value("dropout", 0.0F),
       .score_function = variant.value("score", ""),
-      .mask_function = variant.value("mask", "")};
+      .mask_function = variant.value("mask", ""),
+      .kv_dtype = tensor("k").dtype};
   const Tensor workspace = tensor("workspace");
   const RunOptions options{
       .stream = std::bit_cast<Stream>(call.at("stream").get<std::uintptr_t>()),

@@ -7,7 +7,7 @@ import argparse
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-SUITES = ("forward", "backward", "captured", "variants", "functions", "startup")
+SUITES = ("forward", "backward", "captured", "variants", "functions", "decode", "prefill", "startup")
 
 
 def main() -> None:
@@ -20,6 +20,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     import functions
+    import serving
     import startup
     import throughput
     import torch
@@ -34,6 +35,8 @@ def main() -> None:
         "captured": throughput.captured,
         "variants": variants.variants,
         "functions": functions.functions,
+        "decode": serving.decode,
+        "prefill": serving.prefill,
         "startup": startup.startup,
     }
     settings = Settings(arguments.build, arguments.sustained, arguments.tensors)

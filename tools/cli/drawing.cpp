@@ -49,7 +49,7 @@ void draw_mask(const Problem& problem, const Schedule& schedule) {
       std::ranges::find_if(sequences, [](const auto& each) { return each.length > 0 && each.queries.size() > 0; });
   if (sequence == sequences.end()) return;
 
-  const std::int64_t height = schedule.block_m.value_or(1);
+  const std::int64_t height = schedule.block_m.value_or(1) / schedule.block_h.value_or(1);
   const std::int64_t width = schedule.block_n.value_or(1);
   const std::int64_t rows = std::min(sequence->queries.size(), most_tiles * height);
   const std::int64_t keys = std::min(sequence->length, most_blocks * width);

@@ -16,9 +16,6 @@ namespace {
 
 constexpr std::int64_t default_length = 1024;
 
-// Attention libraries give these names a meaning, so to pass over one would give a wrong result in silence.
-constexpr auto unsupported_tensors = std::to_array<std::string_view>({"q_descale", "k_descale", "v_descale"});
-
 tools::AxisOrder parse_order(const std::string& text) {
   if (lower_case(text) == "bshd") return tools::AxisOrder::bshd;
   if (lower_case(text) == "bhsd") return tools::AxisOrder::bhsd;
@@ -31,7 +28,8 @@ Schedule parse_schedule(const Flags& flags) {
                     .warps = flags.warps,
                     .stages = flags.stages,
                     .block_d = flags.block_d,
-                    .splits = flags.splits};
+                    .splits = flags.splits,
+                    .block_h = flags.block_h};
   if (flags.schedule) schedule.kind = parse_schedule_kind(*flags.schedule);
   for (const std::string& typed : flags.switches) {
     const std::string text = lower_case(typed);
@@ -90,15 +88,12 @@ Config parse_config(const Flags& flags) {
           .dropout = to_float32("--dropout", flags.dropout),
           .score_function = function_text("--score", flags.score),
           .mask_function = function_text("--mask", flags.mask),
-          .out_dtype = flags.out_dtype ? std::optional(parse_dtype(*flags.out_dtype)) : std::nullopt};
+          .out_dtype = flags.out_dtype ? std::optional(parse_dtype(*flags.out_dtype)) : std::nullopt,
+          .kv_dtype = flags.kv_dtype ? std::optional(parse_dtype(*flags.kv_dtype)) : std::nullopt,
+          .batch_invariant = flags.batch_invariant};
 }
 
 tools::Descriptions describe_file(const tools::SafetensorsFile& file, const Config& config, Pass pass) {
-  for (const std::string_view name : unsupported_tensors) {
-    if (!file.has(std::string(name))) continue;
-    throw UsageError(
-        fmt::format("the file holds '{}', which attnjit {} can't apply; remove it to run without", name, version()));
-  }
   if (file.has("dlse") && !file.has("do"))
     throw UsageError("the file holds dlse but no do; add do, as zeros if need be");
   std::vector<std::string> names{"q", "k", "v"};
@@ -145,6 +140,7 @@ void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
   const Tensor q = matrix("q", "cu_seqlens_q");
   const Tensor k = matrix("k", "cu_seqlens_k");
   problem.config.dtype = q.dtype;
+  if (is_fp8(k.dtype)) problem.config.kv_dtype = k.dtype;
   problem.config.head_dim = columns(q);
   problem.config.head_dim_v = columns(matrix("v", "cu_seqlens_k"));
   problem.shape = {.batch = q.shape.rank() == 4
@@ -162,8 +158,9 @@ void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
 ProblemClass classify_inputs(const Problem& problem) {
   tools::Descriptions all = describe_outputs(problem.config, problem.inputs, problem.order, problem.gradients);
   all.insert(problem.inputs.begin(), problem.inputs.end());
-  return classify(tools::backward_named(
-      problem.config, [&](const std::string& name) { return reorder(name, all[name], problem.order); }));
+  const auto find = [&](const std::string& name) { return reorder(name, all[name], problem.order); };
+  return problem.pass == Pass::forward ? classify(tools::forward_named(problem.config, find))
+                                       : classify(tools::backward_named(problem.config, find));
 }
 
 void check_gradients(const Problem& problem) {

@@ -23,7 +23,7 @@ struct Flags {
   std::string dtype = "bf16";
   int head_dim = 128;
   std::optional<int> head_dim_v;
-  std::optional<std::string> out_dtype;
+  std::optional<std::string> kv_dtype, out_dtype;
   std::int64_t batch = 1;
   std::int64_t heads = 4;
   std::optional<std::int64_t> kv_heads, queries, keys;
@@ -41,9 +41,10 @@ struct Flags {
   double dropout = 0;
   std::optional<std::string> seed, offset;
   bool deterministic = false;
+  bool batch_invariant = false;
 
   std::optional<std::string> schedule;
-  std::optional<int> block_m, block_n, block_d, warps, stages, splits;
+  std::optional<int> block_m, block_n, block_d, block_h, warps, stages, splits;
   std::vector<std::string> switches;
 
   std::string emit;

@@ -89,14 +89,17 @@ class Grammar {
     app.add_option("--out-dtype", flags_.out_dtype, "f32 keeps forward's o from being rounded");
     app.add_flag("--deterministic", flags_.deterministic,
                  "Make backward give the same bits on every run, as forward does");
+    app.add_flag("--batch-invariant", flags_.batch_invariant,
+                 "Give a sequence the same bits whatever else is in its batch");
     app.add_option("--layout", flags_.layout, "The order of the tensors' axes: bshd or bhsd")->capture_default_str();
 
     app.option_defaults()->group("Schedule (chosen for you if not given)");
     app.add_option("--schedule", flags_.schedule, "cooperative or specialised");
-    app.add_option("--block-m", flags_.block_m, "Queries in a tile");
+    app.add_option("--block-m", flags_.block_m, "Rows of a tile: its queries, times --block-h");
     app.add_option("--block-n", flags_.block_n, "Keys in a tile");
     app.add_option("--block-d", flags_.block_d, "Columns of an output that a block computes");
-    app.add_option("--splits", flags_.splits, "Blocks that share each tile's keys, in forward");
+    app.add_option("--block-h", flags_.block_h, "Query heads that share a tile, in forward");
+    app.add_option("--splits", flags_.splits, "Blocks that share each tile's keys, in forward; 0 fills the device");
     app.add_option("--warps", flags_.warps, "Warps that compute");
     app.add_option("--stages", flags_.stages, "Buffers for each tensor that streams through shared memory");
     app.add_option("--switch", flags_.switches, "NAME=on or NAME=off; explain lists the names")
@@ -109,7 +112,9 @@ class Grammar {
     CLI::Option* like = app.add_option("--like", flags_.file,
                                        "Take the types, the shapes and the optional tensors from a safetensors file");
     for (CLI::Option* option : {
-             app.add_option("--dtype", flags_.dtype, "f16, bf16 or f32")->capture_default_str(),
+             app.add_option("--dtype", flags_.dtype, "f16, bf16, f32, e4m3 or e4m3fnuz")->capture_default_str(),
+             app.add_option("--kv-dtype", flags_.kv_dtype,
+                            "e4m3 or e4m3fnuz, under 16-bit queries. Default: as --dtype"),
              app.add_option("--head-dim", flags_.head_dim, "Of q and k: 1 to 512")->capture_default_str(),
              app.add_option("--head-dim-v", flags_.head_dim_v, "Of v and o. Default: as --head-dim"),
              app.add_option("--batch", flags_.batch, "Sequences")->capture_default_str(),

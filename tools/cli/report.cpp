@@ -13,6 +13,8 @@ std::string describe(const Problem& problem) {
   std::string text = fmt::format("{}, {}, head_dim {}", name(problem.pass), name(config.dtype), config.head_dim);
   if (config.head_dim_v.value_or(config.head_dim) != config.head_dim)
     text += fmt::format("/{}", config.head_dim_v.value_or(0));
+  if (const DType kv = config.kv_dtype.value_or(config.dtype); kv != config.dtype)
+    text += fmt::format(", k and v in {}", name(kv));
   if (mask.causal) text += fmt::format(", causal ({})", name(mask.align));
   if (mask.window != Window{}) text += fmt::format(", window {},{}", mask.window.left, mask.window.right);
   if (mask.chunk != 0) text += fmt::format(", chunk {}", mask.chunk);
@@ -28,8 +30,8 @@ std::string describe(const Problem& problem) {
 
 std::string describe(const Schedule& schedule) {
   return fmt::format("{}, {} queries x {} keys, {} warps, {} stage(s)", name(schedule.kind.value_or(ScheduleKind{})),
-                     schedule.block_m.value_or(0), schedule.block_n.value_or(0), schedule.warps.value_or(0),
-                     schedule.stages.value_or(0));
+                     schedule.block_m.value_or(0) / schedule.block_h.value_or(1), schedule.block_n.value_or(0),
+                     schedule.warps.value_or(0), schedule.stages.value_or(0));
 }
 
 bool report(std::FILE* stream, const std::vector<tools::Deviation>& deviations) {

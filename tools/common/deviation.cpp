@@ -11,6 +11,8 @@ double tolerance_for(DType dtype) {
   switch (dtype) {
     case DType::f32: return 2e-5;
     case DType::f16: return 1e-3;
+    case DType::e4m3:
+    case DType::e4m3fnuz: return 6e-2;
     default: return 8e-3;
   }
 }

@@ -26,7 +26,9 @@ std::size_t byte_count(const Dims& shape, int element_bytes) {
 std::string to_string(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
 
 HostTensor::HostTensor(DType dtype, const Dims& shape)
-    : dtype(dtype), shape(shape), bytes(byte_count(shape, size_of(dtype)), std::byte{0xff}) {}
+    : dtype(dtype),
+      shape(shape),
+      bytes(byte_count(shape, size_of(dtype)), dtype == DType::e4m3fnuz ? std::byte{0x80} : std::byte{0xff}) {}
 
 HostTensor HostTensor::random(DType dtype, const Dims& shape, std::uint64_t seed) {
   HostTensor tensor(dtype, shape);

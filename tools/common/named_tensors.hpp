@@ -23,6 +23,9 @@ inline constexpr auto extra_fields = std::to_array<std::pair<const char*, ConstT
     {"offset", &Extras::offset},
     {"block_mask", &Extras::block_mask},
     {"page_table", &Extras::page_table},
+    {"q_descale", &Extras::q_descale},
+    {"k_descale", &Extras::k_descale},
+    {"v_descale", &Extras::v_descale},
 });
 
 /// Gives a default view for a tensor that it doesn't have.

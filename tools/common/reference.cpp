@@ -49,6 +49,11 @@ struct Plane {
     return row_of(tensor, sequence.batch, sequence.keys.begin + key, kv_head);
   }
 
+  Row descaled(Row row, const ConstTensor& descale) const {
+    for (double& value : row) value *= descale.given() ? element(descale, {0, 0, sequence.batch, kv_head}) : 1;
+    return row;
+  }
+
   Sequence sequence;
   std::int64_t kv_head = 0;
   Interval heads;
@@ -87,8 +92,8 @@ bool for_planes(const Definition& definition, double effort, Visit visit) {
                 sample(sequence.keys.size(), share)};
     for (std::int64_t key = 0; key < sequence.length; ++key) {
       const auto [first, second] = definition.place_of_key(sequence, key);
-      plane.keys.push_back(row_of(call.k, first, second, kv_head));
-      plane.values.push_back(row_of(call.v, first, second, kv_head));
+      plane.keys.push_back(plane.descaled(row_of(call.k, first, second, kv_head), call.extras.k_descale));
+      plane.values.push_back(plane.descaled(row_of(call.v, first, second, kv_head), call.extras.v_descale));
     }
     visit(plane);
   }
@@ -97,7 +102,7 @@ bool for_planes(const Definition& definition, double effort, Visit visit) {
 
 // A query's output and its lse.
 std::pair<Row, double> attend(const Definition& definition, const Plane& plane, std::int64_t row, std::int64_t head) {
-  const Row query = plane.query_row(definition.call.q, row, head);
+  const Row query = plane.descaled(plane.query_row(definition.call.q, row, head), definition.call.extras.q_descale);
   const Interval seen = definition.keys_seen(plane.sequence, row);
   const double sink = definition.sink(plane.sequence, head);
   std::vector<Score> scores;

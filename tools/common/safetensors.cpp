@@ -25,6 +25,8 @@ struct StoredType {
 constexpr auto stored_types = std::to_array<StoredType>({{DType::f16, "F16"},
                                                          {DType::bf16, "BF16"},
                                                          {DType::f32, "F32"},
+                                                         {DType::e4m3, "F8_E4M3"},
+                                                         {DType::e4m3fnuz, "F8_E4M3FNUZ"},
                                                          {DType::i32, "I32"},
                                                          {DType::i64, "I64"},
                                                          {DType::boolean, "BOOL"}});
@@ -90,7 +92,8 @@ ConstTensor SafetensorsFile::describe(const std::string& name) const {
   const Entry& entry = entries_.at(name);
   const auto* type = std::ranges::find(stored_types, entry.dtype, &StoredType::name);
   if (type == stored_types.end())
-    fail(fmt::format("tensor '{}' is {}; attnjit reads F16, BF16, F32, I32, I64 and BOOL", name, entry.dtype));
+    fail(fmt::format("tensor '{}' is {}; attnjit reads F16, BF16, F32, F8_E4M3, F8_E4M3FNUZ, I32, I64 and BOOL", name,
+                     entry.dtype));
   if (entry.shape.size() > Dims::max_rank) fail(fmt::format("tensor '{}' has {} axes", name, entry.shape.size()));
   // A view with no axes would stand for "not given".
   const Dims shape = entry.shape.empty() ? Dims{1} : Dims(entry.shape);

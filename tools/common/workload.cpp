@@ -22,13 +22,14 @@ Tensor reorder(const std::string& name, const Tensor& view, AxisOrder order) {
 }
 
 Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, AxisOrder order) {
-  const auto matrix = [&](std::int64_t rows, std::int64_t heads, int columns) {
-    return Tensor::contiguous(nullptr, config.dtype, reorder({shape.batch, rows, heads, columns}, order));
+  const auto matrix = [&](std::int64_t rows, std::int64_t heads, int columns, std::optional<DType> dtype = {}) {
+    return Tensor::contiguous(nullptr, dtype.value_or(config.dtype),
+                              reorder({shape.batch, rows, heads, columns}, order));
   };
   const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
   Descriptions inputs{{"q", matrix(shape.queries, shape.heads, config.head_dim)},
-                      {"k", matrix(shape.keys, shape.kv_heads, config.head_dim)},
-                      {"v", matrix(shape.keys, shape.kv_heads, head_dim_v)}};
+                      {"k", matrix(shape.keys, shape.kv_heads, config.head_dim, config.kv_dtype)},
+                      {"v", matrix(shape.keys, shape.kv_heads, head_dim_v, config.kv_dtype)}};
   if (pass == Pass::backward) inputs["do"] = matrix(shape.queries, shape.heads, head_dim_v);
   return inputs;
 }
@@ -42,7 +43,7 @@ Descriptions describe_outputs(const Config& config, const Descriptions& inputs, 
   Descriptions outputs;
   if (!inputs.contains("o")) {
     outputs = {
-        {"o", Tensor::contiguous(nullptr, config.out_dtype.value_or(q.dtype), o)},
+        {"o", Tensor::contiguous(nullptr, config.out_dtype.value_or(is_fp8(q.dtype) ? DType::bf16 : q.dtype), o)},
         {"lse", Tensor::contiguous(nullptr, DType::f32,
                                    rows.rank() == 3 ? Dims{rows[1], rows[0]} : Dims{rows[0], rows[2], rows[1]})}};
   }

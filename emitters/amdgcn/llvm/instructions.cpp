@@ -148,7 +148,9 @@ class Lowering {
       case Op::narrow: return b.CreateTrunc(x, b.getInt32Ty());
       case Op::concatenate: return b.CreateBitCast(join(in_), b.getInt64Ty());
       case Op::pack: return b.CreateBitCast(b.CreateFPTrunc(join(in_), vector_of(half_type(), 2)), b.getInt32Ty());
+      case Op::push_bytes: return call(intrinsic::amdgcn_cvt_pk_fp8_f32, {x, in_[1], b.CreateShl(y, 16), b.getFalse()});
       case Op::unpack:
+        if (is_fp8(attributes_.dtype)) return call(intrinsic::amdgcn_cvt_f32_fp8, {x, b.getInt32(attributes_.index)});
         return b.CreateFPExt(b.CreateExtractElement(b.CreateBitCast(x, vector_of(half_type(), 2)), attributes_.index),
                              b.getFloatTy());
       default: internal_error("no AMDGCN for {}", describe(instruction_.op).name);
@@ -268,6 +270,10 @@ class Lowering {
     if (attributes_.dtype == DType::f32) {
       id = intrinsic::amdgcn_mfma_f32_16x16x4f32;
       type = builder_.getFloatTy();
+    }
+    if (is_fp8(attributes_.dtype)) {
+      id = intrinsic::amdgcn_mfma_f32_16x16x32_fp8_fp8;
+      type = builder_.getInt64Ty();
     }
     Value* a = builder_.CreateBitCast(join(factors.first(words)), type);
     Value* b = builder_.CreateBitCast(join(factors.last(words)), type);
