@@ -139,6 +139,8 @@ struct Decode {
   int heads = 0;
   /// 16 if that many rows hold all their queries, and else 64.
   int rows = 0;
+  /// Whether all sequences and KV heads have at most 2¹⁷ keys together, so that latency counts more than bandwidth.
+  bool few_keys = false;
 
   auto operator<=>(const Decode&) const = default;
 };

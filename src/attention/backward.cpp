@@ -19,8 +19,8 @@ Budget backward_budget(const Variant& variant, const Tiling& tiling, const ir::T
     bytes = std::max(bytes, query_kernel_bytes(variant, tiling, target));
   return {.shared_bytes = bytes,
           .registers = KeyState::registers(variant, tiling, target),
-          .register_limit =
-              (specialised ? tile::registers_per_consumer : tile::registers_per_thread)(target, tiling.warps)};
+          .register_limit = specialised ? tile::registers_per_consumer(target, tiling.warps)
+                                        : tile::registers_per_thread(target, tiling.warps)};
 }
 
 void build_backward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {

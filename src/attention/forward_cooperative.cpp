@@ -56,28 +56,18 @@ class CooperativeForward {
     const Blocks blocks = tiles_.key_blocks(tile);
     const tile::GlobalMatrix k = k_[tile.kv_head()];
     const tile::GlobalMatrix v = v_[tile.kv_head()].from_column(tile.first_column);
-    // Pages are looked up while the block would only be waiting.
-    const auto prepare = [&](const OperandStream& stream, const tile::GlobalMatrix& from,
-                             const Value& step) -> ir::Body {
-      const auto at = [=, this, &stream, &from, &blocks](const Value& which) {
-        return prepare_load(team_, stream.buffers().stage(step % stages), from, blocks.at(which).first_row);
-      };
-      const ir::Body start = from.row_stride ? [=] { at(step)(); } : at(min(step, blocks.count - 1));
-      return [=, this, &blocks] { tile::start_group(builder_, step < blocks.count, start); };
-    };
-    const auto wait_and = [&](const ir::Body& load) {
-      wait_for_oldest_load();
-      load();
+    const auto load = [&](const OperandStream& stream, const tile::GlobalMatrix& from, const Value& step) {
+      tile::start_group(builder_, step < blocks.count, [&] {
+        start_load(team_, stream.buffers().stage(step % stages), from, blocks.at(step).first_row);
+      });
     };
 
     builder_.comment("Load Q, and fill all buffers of K and V but one");
     tile::LeftOperand query = hold(team_, queries_.buffers(), q_[tile.head], tile.first_row());
-    std::vector<ir::Body> first_loads;
     for (int step = 0; step < stages; ++step) {
-      first_loads.push_back(prepare(keys_, k, step));
-      if (step + 1 < stages) first_loads.push_back(prepare(values_, v, step));
+      load(keys_, k, step);
+      if (step + 1 < stages) load(values_, v, step);
     }
-    for (const ir::Body& load : first_loads) load();
 
     if (queries_.buffers().dtype() != dtype_) {
       wait_for_oldest_load();
@@ -89,10 +79,12 @@ class CooperativeForward {
 
     builder_.repeat(blocks.count, [&](const Value& step) {
       builder_.comment("S = Q K^T");
-      wait_and(prepare(values_, v, step + (stages - 1)));
+      wait_for_oldest_load();
+      load(values_, v, step + (stages - 1));
       matmul(state_.scores, query, keys_.ready(team_, step % stages).transposed());
 
-      wait_and(prepare(keys_, k, step + stages));
+      wait_for_oldest_load();
+      load(keys_, k, step + stages);
       const ScoreBlock block = state_.block(tile, blocks.at(step));
       state_.prepare_scores(block);
       state_.softmax.follow().apply(state_.output, ForwardState::query_axis);

@@ -8,7 +8,6 @@
 #include "tile/long_sum.hpp"
 #include "tile/matmul.hpp"
 #include "tile/roles.hpp"
-#include "tile/shared_conversion.hpp"
 #include "tile/shared_copy.hpp"
 
 namespace attnjit::attention {
@@ -23,12 +22,7 @@ struct SharedPlan {
       : dtype(is_fp8(variant.dtype) ? DType::bf16 : variant.dtype),
         query_stages(tiling.uses(switches::overlap_tiles) && !tiling.uses(switches::query_in_registers) ? 2 : 1) {
     bytes = QueryPipeline::shared_bytes(variant, tiling, Pass::forward, query_stages);
-    if (is_fp8(variant.dtype)) {
-      const int stage = SharedTile::bytes({tiling.block_d, tiling.block_n}, variant.dtype);
-      const int bulk = SharedTile::bytes({tiling.block_m, tiling.block_d}, dtype);
-      transposed_stages = bytes + bulk + 3 * stage <= target.shared_bytes ? 3 : 2;
-      bytes += transposed_stages * stage;
-    }
+
     stages_output = variant.is_aligned("o") && variant.out_dtype != DType::f32 && tiling.splits == 1;
     const int slab = SharedTile::slab_columns(tiling.block_d, dtype);
     const int spare_slabs = std::max(target.shared_bytes - bytes, 0) / SharedTile::bytes({tiling.block_m, slab}, dtype);
@@ -42,7 +36,7 @@ struct SharedPlan {
   DType dtype;
 
   int query_stages;
-  int transposed_stages = 0;
+
   /// O leaves through whatever shared memory is left, or straight from registers if that is none.
   /// With fp8 the same memory holds the bulk of its sums.
   int staging_columns = 0;
@@ -50,65 +44,10 @@ struct SharedPlan {
   int bytes = 0;
 };
 
-// The shared memory that only the consumers use.
-struct OwnBuffers {
-  OwnBuffers(const KernelContext& context, const SharedPlan& plan) : stages_output(plan.stages_output) {
-    const Tiling& tiling = context.tiling;
-    if (plan.staging_columns > 0)
-      staging.emplace(context.builder, "O", tile::Offset{tiling.block_m, plan.staging_columns}, plan.dtype);
-    if (plan.transposed_stages == 0) return;
-    transposed.emplace(context.builder, "transposed V", tile::Offset{tiling.block_d, tiling.block_n},
-                       context.variant.dtype, plan.transposed_stages);
-    transposed_ring.emplace(context.builder, "transposed V", plan.transposed_stages, tiling.warps, tiling.warps);
-  }
-
-  bool stages_output;
-  std::optional<SharedTile> staging, transposed;
-  std::optional<tile::Ring> transposed_ring;
-};
-
-// Brings V from the producer to P·V. wgmma can't transpose fp8, so there the consumers do, each a part of every block.
-class ValueFeed {
- public:
-  ValueFeed(const QueryPipeline& pipeline, const OwnBuffers& buffers)
-      : loaded_(pipeline.values), arrivals_(pipeline.value_ring) {
-    if (buffers.transposed && buffers.transposed_ring)
-      transposed_.emplace(*buffers.transposed, *buffers.transposed_ring);
-  }
-
-  /// Call it for each block, a step before its product.
-  void prepare(const tile::Team& team) const {
-    if (!transposed_) return;
-    transposed_->writer.write([&, &tiles = transposed_->tiles](const Value& stage) {
-      transpose(team, tiles.stage(stage), loaded_.stage(arrivals_.wait()));
-      arrivals_.release();
-      team.builder->proxy_fence();
-    });
-  }
-
-  SharedTile wait() const {
-    return transposed_ ? transposed_->tiles.stage(transposed_->reader.wait()).transposed()
-                       : loaded_.stage(arrivals_.wait());
-  }
-  void release() const { (transposed_ ? transposed_->reader : arrivals_).release(); }
-
- private:
-  struct Transposed {
-    Transposed(const SharedTile& tiles, const tile::Ring& ring) : tiles(tiles), writer(ring), reader(ring) {}
-
-    SharedTile tiles;
-    tile::RingWriter writer;
-    RingReader reader;
-  };
-
-  SharedTile loaded_;
-  RingReader arrivals_;
-  std::optional<Transposed> transposed_;
-};
-
 class Consumer {
  public:
-  Consumer(const QueryPipeline& pipeline, const OwnBuffers& buffers, const tile::Team& team)
+  Consumer(const QueryPipeline& pipeline, const std::optional<SharedTile>& staging, bool stages_output,
+           const tile::Team& team)
       : pipeline_(pipeline),
         context_(pipeline.tiles.context),
         builder_(context_.builder),
@@ -119,11 +58,11 @@ class Consumer {
                context_.variant.dtype),
         queries_(pipeline.resident_ring),
         keys_(pipeline.key_ring),
-        values_(pipeline, buffers),
+        values_(pipeline.value_ring),
         turns_(team, context_.tiling.uses(switches::ping_pong)),
+        softmax_turns_(team, context_.tiling.uses(switches::softmax_turns)),
         work_(pipeline.work) {
-    const std::optional<SharedTile>& staging = buffers.staging;
-    if (staging && buffers.stages_output) store_ = store_through(*staging);
+    if (staging && stages_output) store_ = store_through(*staging);
     if (staging && is_fp8(context_.variant.dtype)) long_sum_.emplace(state_.output, *staging);
   }
 
@@ -181,13 +120,16 @@ class Consumer {
       builder_.comment("The main loop: a later block of keys");
       const ScoreBlock block = compute_scores(tile, blocks, earlier + 1, true);
       const Correction correction = state_.softmax.follow();
+      softmax_turns_.wait_for_turn();
       state_.weigh(block);
       finish_product();
       weights_.assign(state_.scores);
       correction.apply(state_.output, ForwardState::query_axis);
+      // Only the branch above keeps ptxas from passing the turn before the exponentials.
+      softmax_turns_.pass_turn();
       if (!long_sum_) return;
       long_sum_->scale(correction.factors);
-      const int period = static_cast<int>(std::bit_floor<unsigned>(tile::LongSum::depth / context_.tiling.block_n));
+      const int period = tile::LongSum::depth / context_.tiling.block_n;
       builder_.when((earlier + 1) % period == 0, [&] { long_sum_->relieve(); });
     });
     queries_.advance();
@@ -203,7 +145,7 @@ class Consumer {
       start_product();
       turns_.pass_turn();
     }
-    values_.prepare(team_);
+
     ScoreBlock block = state_.block(tile, blocks.at(step));
     wait_for_matmuls(team_, and_product ? 1 : 0);
     block.bias = pipeline_.bias[keys_.stage()];
@@ -215,7 +157,7 @@ class Consumer {
     return block;
   }
 
-  void start_product() const { matmul_add(state_.output, weights_, values_.wait()); }
+  void start_product() const { matmul_add(state_.output, weights_, pipeline_.value_operand(values_.wait())); }
 
   // ptxas moves this wait up among the exponentials. Holding it back measures 4% slower.
   void finish_product() const {
@@ -252,9 +194,8 @@ class Consumer {
   ForwardState state_;
   RegisterTile weights_;
   RegisterTile query_;
-  RingReader queries_, keys_;
-  ValueFeed values_;
-  tile::PingPong turns_;
+  RingReader queries_, keys_, values_;
+  tile::PingPong turns_, softmax_turns_;
   WorkQueue::Reader work_;
   Store store_;
   std::optional<tile::LongSum> long_sum_;
@@ -265,15 +206,17 @@ class Consumer {
 Budget specialised_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   return {.shared_bytes = SharedPlan(variant, tiling, target).bytes,
           .registers = ForwardState::registers(variant, tiling, target),
-          .register_limit = tile::registers_per_consumer(target, tiling.warps)};
+          .register_limit = tile::registers_per_consumer(target, tiling.warps, QueryPipeline::producer_warps(variant))};
 }
 
 void build_specialised_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
-  ir::Builder& builder = program.add_kernel("attnjit_forward", tile::producer_warps + tiling.warps);
+  ir::Builder& builder = program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant) + tiling.warps);
   const SharedPlan plan(variant, tiling, program.target());
   const QueryPipeline pipeline({program, builder, variant, tiling}, Pass::forward, plan.query_stages);
-  const OwnBuffers buffers(pipeline.tiles.context, plan);
-  pipeline.run([&](const tile::Team& team) { Consumer(pipeline, buffers, team).emit(); });
+  std::optional<SharedTile> staging;
+  if (plan.staging_columns > 0)
+    staging.emplace(builder, "O", tile::Offset{tiling.block_m, plan.staging_columns}, plan.dtype);
+  pipeline.run([&](const tile::Team& team) { Consumer(pipeline, staging, plan.stages_output, team).emit(); });
   if (pipeline.tiles.split_results) pipeline.tiles.split_results->build_combine();
 }
 

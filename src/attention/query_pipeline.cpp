@@ -1,6 +1,8 @@
 #include "attention/query_pipeline.hpp"
 
+#include "support/arithmetic.hpp"
 #include "tile/roles.hpp"
+#include "tile/shared_conversion.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -18,6 +20,19 @@ int value_columns(const Variant& variant, const Tiling& tiling, Pass pass) {
   return pass == Pass::forward ? tiling.block_d : variant.value_width;
 }
 
+int transposing_warps(const Variant& variant) { return is_fp8(variant.dtype) ? ir::warps_per_warpgroup : 0; }
+
+// A wide V is loaded through a single stage, to leave room for more keys.
+int loaded_stages(const Variant& variant, const Tiling& tiling) {
+  if (!is_fp8(variant.dtype)) return 0;
+  return tiling.block_n * tiling.block_d > 16 * kibibyte ? 1 : 2;
+}
+
+tile::Offset value_extent(const KernelContext& context, Pass pass) {
+  const tile::Offset extent{context.tiling.block_n, value_columns(context.variant, context.tiling, pass)};
+  return is_fp8(context.variant.dtype) ? extent.transposed() : extent;
+}
+
 }  // namespace
 
 QueryPipeline::QueryPipeline(const KernelContext& context, Pass pass, int resident_stages)
@@ -28,14 +43,19 @@ QueryPipeline::QueryPipeline(const KernelContext& context, Pass pass, int reside
                      resident_stages * static_cast<int>(resident_names.size())),
       keys(context.builder, "K", {context.tiling.block_n, context.variant.key_width}, context.variant.dtype,
            context.tiling.stages),
-      values(context.builder, "V", {context.tiling.block_n, value_columns(context.variant, context.tiling, pass)},
-             keys.dtype(), context.tiling.stages),
+      values(context.builder, "V", value_extent(context, pass), keys.dtype(), context.tiling.stages),
       bias(context),
       resident_ring(context.builder, "Q", resident_stages, 1, context.tiling.warps),
       key_ring(context.builder, "K", context.tiling.stages, 1, context.tiling.warps),
-      value_ring(context.builder, "V", context.tiling.stages, 1, context.tiling.warps),
-      work(context.builder, loader_warps + context.tiling.warps, tiles.word_count(),
-           tiles_ahead(context, Side::queries)) {}
+      value_ring(context.builder, "V", context.tiling.stages, std::max(transposing_warps(context.variant), 1),
+                 context.tiling.warps),
+      work(context.builder, loader_warps + transposing_warps(context.variant) + context.tiling.warps,
+           tiles.word_count(), tiles_ahead(context, Side::queries)),
+      loaded_values_(context.builder, "loaded V", {context.tiling.block_n, context.tiling.block_d}, keys.dtype(),
+                     loaded_stages(context.variant, context.tiling)),
+      loaded_ring_(context.builder, "loaded V", loaded_values_.stages(), 1, transposing_warps(context.variant)) {}
+
+int QueryPipeline::producer_warps(const Variant& variant) { return tile::producer_warps + transposing_warps(variant); }
 
 int QueryPipeline::shared_bytes(const Variant& variant, const Tiling& tiling, Pass pass, int resident_stages) {
   const int resident_rows = (pass == Pass::forward ? 1 : 2) * resident_stages * tiling.block_m;
@@ -43,19 +63,46 @@ int QueryPipeline::shared_bytes(const Variant& variant, const Tiling& tiling, Pa
       SharedTile::bytes({tiling.block_n, variant.key_width + value_columns(variant, tiling, pass)}, variant.dtype) +
       StagedBias::bytes(variant, tiling);
   return SharedTile::bytes({resident_rows, variant.key_width}, variant.dtype) + tiling.stages * stage +
-         ir::swizzle_alignment;
+         loaded_stages(variant, tiling) * SharedTile::bytes({tiling.block_n, tiling.block_d}, variant.dtype) +
+         (is_fp8(variant.dtype) ? 2 : 1) * ir::swizzle_alignment;
 }
 
 SharedTile QueryPipeline::resident(int index, const Value& stage) const {
   return resident_tiles.stage(stage * static_cast<int>(resident_names.size()) + index);
 }
 
+SharedTile QueryPipeline::value_operand(const Value& stage) const {
+  return loaded_values_.stages() > 0 ? values.stage(stage).transposed() : values.stage(stage);
+}
+
 void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) const {
+  const bool transposes = loaded_values_.stages() > 0;
+  const auto load_values = [&] {
+    load_key_blocks("v", transposes ? loaded_ring_ : value_ring, transposes ? loaded_values_ : values);
+  };
+  std::function<void(const tile::Team&)> helper;
+  if (transposes) helper = [&](const tile::Team& team) { transpose_values(team); };
   tiles.context.builder.sync_block();
-  tile::specialise(tiles.context.builder,
-                   {[&] { pick_tiles(); }, [&] { load_resident(); }, [&] { load_key_blocks("k", key_ring, keys); },
-                    [&] { load_key_blocks("v", value_ring, values); }},
-                   consumer);
+  tile::specialise(
+      tiles.context.builder,
+      {[&] { pick_tiles(); }, [&] { load_resident(); }, [&] { load_key_blocks("k", key_ring, keys); }, load_values},
+      consumer, helper);
+}
+
+void QueryPipeline::transpose_values(const tile::Team& team) const {
+  ir::Builder& builder = tiles.context.builder;
+  builder.comment("Producer: transpose V");
+  const tile::RingReader reader(loaded_ring_);
+  const tile::RingWriter writer(value_ring);
+  WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
+    builder.repeat(tiles.key_blocks(tiles.from_words(message)).count, [&](const Value&) {
+      writer.write([&](const Value& stage) {
+        transpose(team, values.stage(stage), loaded_values_.stage(reader.wait()));
+        reader.release();
+        builder.proxy_fence();
+      });
+    });
+  });
 }
 
 void QueryPipeline::pick_tiles() const {

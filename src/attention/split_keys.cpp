@@ -20,7 +20,7 @@ constexpr int most_sharing = 8;
 // As many as fill the device once. If the keys are many, enough to fill it several times, which evens out the last
 // round and sequences of different lengths.
 Value choose_splits(const KernelContext& context, const Value& tiles_across) {
-  constexpr int fewest_keys = 256;
+  const int fewest_keys = 4 * context.tiling.stages * context.tiling.block_n;
   constexpr int many_keys = 2048;
   constexpr int rounds = 4;
   const Variant& variant = context.variant;

@@ -21,8 +21,13 @@ Value accessible(const Rows& rows, Access access) { return access == Access::rea
 std::pair<Value, Value> page_of(const KernelContext& context, const TensorArguments& pool, const Sequence& sequence,
                                 const Value& key) {
   const Value size = max(pool.shape[row_axis], 1);
-  const Value page = Lookup(context)("page_table", {sequence.batch, key / size});
-  return {max(min(page, pool.shape[batch_axis] - 1), 0), key % size};
+  // Dividing by the size takes too long for decode. Multiplying by its inverse comes out at most one short.
+  const Value on_host = max(TensorArguments(context.program, "k").shape[row_axis], 1);
+  const Value inverse = context.builder.parameter("page_inverse", narrow(std::int64_t{0xffffffff} / on_host));
+  const Value guess = narrow(multiply_wide(key, inverse) >> 32);
+  const Value number = guess + select(key - guess * size < size, 0, 1);
+  const Value page = Lookup(context)("page_table", {sequence.batch, number});
+  return {max(min(page, pool.shape[batch_axis] - 1), 0), key - number * size};
 }
 
 // Whether this tensor's sequences can end before its rows do.

@@ -125,6 +125,8 @@ constexpr const char* overlap_tiles = "overlap-tiles";
 /// Warpgroups take turns at the matrix units.
 constexpr const char* ping_pong = "ping-pong";
 
+/// And at the exponentials.
+constexpr const char* softmax_turns = "softmax-turns";
 /// Blocks draw their tiles with a counter, a head at a time.
 constexpr const char* dynamic_order = "dynamic-order";
 /// Compute dQ in a kernel of its own, instead of adding it up with atomics in the kernel for dK and dV.

@@ -31,19 +31,23 @@ bool has_aligned_pages(CallTensors all) {
          (values == nullptr || !is_beyond_tma(*values));
 }
 
-Decode classify_decode(CallTensors tensors) {
+// `keys` is that of one sequence.
+Decode classify_decode(CallTensors tensors, std::int64_t keys) {
+  constexpr double few_keys = 0x1p17;
   constexpr std::int64_t most_queries = 16;
   constexpr int few_rows = 16;
   constexpr int many_rows = 64;
-  std::int64_t queries = tensors[0].length(1);
-  if (const NamedTensor* boundaries = find(tensors, "cu_seqlens_q"))
-    queries =
-        ceil_div(std::min(queries, max_length), std::clamp<std::int64_t>(boundaries->length(3) - 1, 1, max_length));
+  const NamedTensor* boundaries = find(tensors, "cu_seqlens_q");
+  const std::int64_t batch =
+      boundaries == nullptr ? tensors[0].length(0) : std::clamp<std::int64_t>(boundaries->length(3), 2, max_length) - 1;
+  const std::int64_t queries = ceil_div(std::min(tensors[0].length(1), max_length), boundaries == nullptr ? 1 : batch);
   if (queries > most_queries || queries < 0) return {};
   const auto group =
       std::clamp<std::int64_t>(tensors[0].length(2) / std::max<std::int64_t>(tensors[1].length(2), 1), 1, many_rows);
   const int heads = static_cast<int>(std::bit_ceil<std::uint64_t>(group));
-  return {heads, heads * queries <= few_rows ? few_rows : many_rows};
+  return {
+      heads, heads * queries <= few_rows ? few_rows : many_rows,
+      static_cast<double>(keys) * static_cast<double>(batch) * static_cast<double>(tensors[1].length(2)) <= few_keys};
 }
 
 bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
@@ -109,7 +113,7 @@ ProblemClass classify(CallTensors tensors) {
     if (tensor.name == "cu_seqlens_k") keys /= std::max<std::int64_t>(tensor.length(3) - 1, 1);
   }
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
-  if (tensors[3].role == Role::output) problem.decode = classify_decode(tensors);
+  if (tensors[3].role == Role::output) problem.decode = classify_decode(tensors, keys);
   return problem;
 }
 

@@ -44,9 +44,9 @@ Tiling decode_tiles(const Request& request) {
   const int width = std::max(variant.key_width, variant.value_width);
   const int rows = request.decode.rows;
   return {.block_m = rows,
-          .block_n = rows == tile::square && !is_fp8(variant.dtype) ? 16 : 32,
+          .block_n = 32,
           .warps = rows / tile::square,
-          .stages = width <= 128 ? 3 : 2,
+          .stages = rows > tile::square || (request.decode.few_keys && !is_fp8(variant.kv_dtype)) ? 2 : 1,
           .switches = {{switches::query_in_registers, width <= 128}},
           .splits = 0,
           .block_h = variant.keeps_heads_apart() ? 1 : request.decode.heads};
@@ -77,6 +77,7 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   if (width <= 96 && !heavy) tiling.block_m = 192;
   if (width == 96 && !heavy) tiling.block_n = 96;
   if (variant.value_width > 128 || width > 192 || gathers) tiling.block_n = 64;
+  if (is_fp8(variant.dtype) && width >= 128 && !heavy) tiling.block_n = width == 128 ? 192 : 96;
   if (width > 256 || (tiling.block_d > 192 && gathers)) tiling.block_n = 32;
   tiling.warps = tiling.block_m / tile::square;
   tiling.switches = {{switches::query_in_registers, width == 128 && !heavy},
@@ -84,7 +85,12 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
 
                      {switches::ping_pong, width != 128 || !long_rows || heavy || variant.softcap ||
                                                variant.has("alibi_slopes") || !variant.score_function.empty()},
+                     {switches::softmax_turns, false},
                      {switches::dynamic_order, variant.traits.listed}};
+  if (is_fp8(variant.dtype) && width == 128) {
+    tiling.switches[switches::softmax_turns] = true;
+    tiling.switches[switches::ping_pong] = tiling.switches[switches::overlap_tiles] = false;
+  }
   return tiling;
 }
 
@@ -101,8 +107,9 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
     return fmt::format("block_m {} is no multiple of {} rows for each of {} warps", tiling.block_m, tile::square,
                        tiling.warps);
   }
-  if (tiling.uses(switches::ping_pong) && tiling.warps == ir::warps_per_warpgroup) {
-    return "ping-pong needs at least 8 warps";
+  for (const char* turns : {switches::ping_pong, switches::softmax_turns}) {
+    if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)
+      return fmt::format("{} needs at least 8 warps", turns);
   }
   return std::nullopt;
 }

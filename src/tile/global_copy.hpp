@@ -39,8 +39,6 @@ struct GlobalMatrix {
 /// Starts to fill `to` with the rows from `first_row` on. They arrive with the next group of `Queue::copies`.
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row);
 
-/// The same in two steps: this looks the rows up if they need it, and what it returns starts the load.
-ir::Body prepare_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row);
 /// The same for plain bytes, aligned to 16.
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes);
 

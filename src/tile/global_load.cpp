@@ -129,19 +129,14 @@ GlobalMatrix GlobalMatrix::from_column(const Value& first) const {
   return rest;
 }
 
-ir::Body prepare_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
-  const bool by_warp = team.builder->target().has(ir::Feature::mfma);
-  if (!from.is_aligned() || (by_warp && !from.row_stride)) return [=] { load_elements(team, to, from, first_row); };
-  return [=, rows = from.row_stride ? from : looked_up(team, to, from, first_row)] {
-    const auto load = by_warp ? load_row_groups : load_chunks;
-    team.builder->when(
-        Value(!rows.exists) & (first_row >= 0) & (first_row + to.extent().row <= rows.rows),
-        [&] { load(team, to, rows, first_row, false); }, [&] { load(team, to, rows, first_row, true); });
-  };
-}
-
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
-  prepare_load(team, to, from, first_row)();
+  const bool by_warp = team.builder->target().has(ir::Feature::mfma);
+  if (!from.is_aligned() || (by_warp && !from.row_stride)) return load_elements(team, to, from, first_row);
+  const GlobalMatrix rows = from.row_stride ? from : looked_up(team, to, from, first_row);
+  const auto load = by_warp ? load_row_groups : load_chunks;
+  team.builder->when(
+      Value(!from.exists) & (first_row >= 0) & (first_row + to.extent().row <= from.rows),
+      [&] { load(team, to, rows, first_row, false); }, [&] { load(team, to, rows, first_row, true); });
 }
 
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes) {

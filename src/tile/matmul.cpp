@@ -5,6 +5,7 @@
 #include "support/arithmetic.hpp"
 #include "support/error.hpp"
 #include "tile/fragment_product.hpp"
+#include "tile/roles.hpp"
 #include "tile/shared_copy.hpp"
 
 namespace attnjit::tile {
@@ -170,14 +171,21 @@ void multiply_on_warps(const Product& product) {
   order.end();
 }
 
-// One wgmma takes 64 rows and all of a warp's columns.
+// One wgmma takes 64 rows and all of a warp's columns; or half of them, since ptxas wants it to fit the registers that
+// a thread has at launch.
 void multiply_on_warpgroups(const Product& product) {
   ir::Builder& builder = product.builder();
   const RegisterTile& result = product.result;
   const Value first_warp = result.team().warp & -ir::warps_per_warpgroup;
   const Point origin = position_of(first_warp, result.layout().warps);
   const std::vector<int> rows = product.rows();
-  const std::size_t width = result.registers().size() / rows.size();
+  constexpr int spare_registers = 32;
+  const int whole = static_cast<int>(result.registers().size() / rows.size());
+  const int parts =
+      whole + spare_registers > registers_per_thread(builder.target(), builder.warps()) && product.right.is_transposed()
+          ? 2
+          : 1;
+  const int width = whole / parts;
   const SharedTile* shared = product.left_in_shared();
   const ir::Attributes attributes{.dtype = product.right.dtype(),
                                   .transpose_a = shared != nullptr && shared->is_transposed(),
@@ -187,8 +195,11 @@ void multiply_on_warpgroups(const Product& product) {
     for (int k = 0; k < product.right.extent().row; k += operand_depth(attributes.dtype)) {
       const std::vector<Value> left = shared != nullptr ? std::vector{shared->descriptor({origin.row + rows[n], k})}
                                                         : product.left_registers({rows[n], k});
-      builder.wgmma(std::span(result.registers()).subspan(n * width, width), left,
-                    product.right.descriptor({k, origin.column}), product.accumulate || k > 0, attributes);
+      for (int part = 0; part < parts; ++part) {
+        builder.wgmma(std::span(result.registers()).subspan((n * parts + part) * width, width), left,
+                      product.right.descriptor({k, origin.column + 2 * part * width}), product.accumulate || k > 0,
+                      attributes);
+      }
     }
   }
   builder.commit(ir::Queue::matmuls);

@@ -24,27 +24,34 @@ int registers_per_thread(const ir::TargetInfo& target, int warps) {
   return std::min(share / register_granule * register_granule, target.registers_per_thread);
 }
 
-int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps) {
+int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps) {
   const int groups = consumer_warps / warps_per_warpgroup;
-  const int share = (register_pool(target, groups + 1) - fewest_registers) / groups;
+  const int others = other_warps / warps_per_warpgroup;
+  const int share = (register_pool(target, groups + others) - others * fewest_registers) / groups;
   return std::min(share / register_granule * register_granule, target.registers_per_thread);
 }
 
 void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
-                const std::function<void(const Team&)>& consumer) {
-  const int consumer_warps = builder.warps() - producer_warps;
+                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper) {
+  const int others = helper ? 2 : 1;
+  const int first_consumer = others * warps_per_warpgroup;
+  const int consumer_warps = builder.warps() - first_consumer;
   const int groups = consumer_warps / warps_per_warpgroup;
-  const int registers = registers_per_consumer(builder.target(), consumer_warps);
+  const int registers = registers_per_consumer(builder.target(), consumer_warps, first_consumer);
+  const int spare = (register_pool(builder.target(), groups + others) - groups * registers) / others;
   const bool rebalance = registers > registers_per_thread(builder.target(), builder.warps());
   builder.when(
-      builder.warp() < producer_warps,
+      builder.warp() < first_consumer,
       [&] {
-        if (rebalance) builder.shrink_registers(register_pool(builder.target(), groups + 1) - groups * registers);
+        if (rebalance) builder.shrink_registers(spare / register_granule * register_granule);
         for (int warp = 0; warp < std::ssize(producers); ++warp) builder.when(builder.warp() == warp, producers[warp]);
+        if (helper)
+          builder.when(builder.warp() >= producer_warps,
+                       [&] { helper({&builder, builder.warp() - producer_warps, warps_per_warpgroup}); });
       },
       [&] {
         if (rebalance) builder.grow_registers(registers);
-        consumer({&builder, builder.warp() - producer_warps, consumer_warps, MatrixUnit::warpgroup});
+        consumer({&builder, builder.warp() - first_consumer, consumer_warps, MatrixUnit::warpgroup});
       });
 }
 

@@ -14,11 +14,12 @@ constexpr int producer_warps = ir::warps_per_warpgroup;
 int registers_per_thread(const ir::TargetInfo& target, int warps);
 
 /// The same for consumers, once the producers have given up all that they can.
-int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps);
+int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps = producer_warps);
 
-/// Runs each of up to four `producers` on a warp of the first warpgroup, and `consumer` on all later warps.
+/// Runs each of up to four `producers` on a warp of the first warpgroup, then any `helper` on the second, and
+/// `consumer` on all later warps.
 void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
-                const std::function<void(const Team&)>& consumer);
+                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper = {});
 
 /// Some warps of a block `open` it and all the others `pass` it, which orders what the first wrote before what the
 /// second read. The first only wait for the second on a target that has no other kind of barrier.

@@ -66,7 +66,8 @@ bool needs_transposing(const ir::TargetInfo& target, DType dtype) {
 
 // ldmatrix transposes pairs of bytes, and a permutation then parts the even columns from the odd.
 void transpose(const Team& team, const SharedTile& to, const SharedTile& from) {
-  constexpr std::size_t reads_ahead = 4;
+  // More wouldn't fit a producer's registers.
+  constexpr std::size_t reads_ahead = 2;
   ir::Builder& builder = *team.builder;
   const int sharing = std::gcd(team.warps, from.extent().column / square);
   builder.when(sharing == team.warps ? Value(true) : team.warp < sharing, [&] {

@@ -21,11 +21,11 @@ PAGED = [Shape(4, 4096, 32, 8, 128, True), Shape(1, 16384, 16, 16, 128, True), S
 FP8 = [Shape(1, 16384, 2048 // d, 2048 // d, d, causal) for d in (128, 256) for causal in (False, True)]
 
 _CHECKED_ROWS = 256
-_ROTATED_BYTES = 2**29
+_ROTATED_BYTES = 2**31
 
 
 class Inference:
-    """Forward with no lse. Inputs that would fit in L2 have copies, which successive calls take in turn."""
+    """Forward with no lse. Successive calls take copies of k and v in turn, so that L2 helps none of them."""
 
     def __init__(self, shape: Shape, queries: int) -> None:
         def noise(rows: int, heads: int) -> torch.Tensor:
