@@ -50,7 +50,7 @@ void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
                        [&] { helper({&builder, builder.warp() - producer_warps, warps_per_warpgroup}); });
       },
       [&] {
-        if (rebalance) builder.grow_registers(registers);
+        if (rebalance) builder.grow_registers(registers / register_granule * register_granule);
         consumer({&builder, builder.warp() - first_consumer, consumer_warps, MatrixUnit::warpgroup});
       });
 }

@@ -66,6 +66,14 @@ class Code(ProgramTest):
             isa = self.attnjit(f"dump --target {target} --emit isa {flags} {more}")[0]
             self.assertRegex(isa, "v_mfma_f32_16x16x4_?f32")
 
+    def test_each_target_multiplies_only_its_own_fp8(self):
+        for target, own in (("gfx90a", None), ("gfx942", "e4m3fnuz"), ("gfx950", "e4m3")):
+            for dtype, queries in (("e4m3", 1), ("e4m3fnuz", 100)):
+                isa = self.attnjit(
+                    f"dump --target {target} --emit isa --dtype {dtype} --queries {queries} --head-dim 32"
+                )[0]
+                self.assertEqual("16x16x32_fp8_fp8" in isa, dtype == own)
+
     def test_switches_take_instructions_out_and_put_them_in(self):
         dump = "dump --target gfx950 --head-dim 32 --emit isa --pass backward"
         usual = self.attnjit(dump)[0]

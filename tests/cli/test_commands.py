@@ -74,7 +74,7 @@ class Run(ProgramTest):
             (encode(PLAIN, "F64"), "attnjit reads F16, BF16, F32"),
             (encode(PLAIN | {"q": ([3, 64], 0)}), "it needs 4 axes"),
             (encode(PLAIN | {"v": ([1, 2, 2, 32], 0)}), "it must be [1, 3, 2, 32]"),
-            (encode(PLAIN | {"k_descale": ([1], 0)}), "holds 'k_descale'"),
+            (encode(PLAIN | {"k_descale": ([1], 0)}), "k_descale is f16"),
             (encode(PLAIN | {"bias": ([2], 0)}), "it must broadcast to [1, 2, 3, 3]"),
             (encode(PLAIN | {"mask": ([3], 0)}), "mask is f16; it must be bool"),
             (encode(PLAIN | {"seqlens_k": ([1], 0)}), "seqlens_k is f16; it must be i32 or i64"),

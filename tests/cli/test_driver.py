@@ -34,7 +34,7 @@ class StandIn(ProgramTest):
         self.assertEqual([path.suffix for path in (self.folder / "cache").iterdir()], [".kernel"])
 
     def test_a_cache_that_cant_be_written_costs_one_warning(self):
-        (self.folder / "in.safetensors").write_bytes(encode(dict.fromkeys("qkv", ([1, 1, 1, 32], 0))))
+        (self.folder / "in.safetensors").write_bytes(encode(dict.fromkeys("qkv", ([1, 17, 1, 32], 0))))
         for environment in ({"ATTNJIT_CACHE_DIR": "in.safetensors/cache"}, {"ATTNJIT_CACHE_DIR": "", "HOME": ""}):
             errors = self.attnjit("run in.safetensors -o out.safetensors", XDG_CACHE_HOME="", **environment)[1]
             self.assertEqual(errors.count("warning"), 1)
@@ -43,7 +43,7 @@ class StandIn(ProgramTest):
         self.assertIn("WRONG", self.attnjit("check --keys 16", status=1)[0])
 
     def test_a_failure_of_any_call_is_reported_and_writes_no_file(self):
-        (self.folder / "in.safetensors").write_bytes(encode(dict.fromkeys("qkv", ([1, 1, 1, 32], 0))))
+        (self.folder / "in.safetensors").write_bytes(encode(dict.fromkeys("qkv", ([1, 17, 1, 32], 0))))
         for function in (
             *("nvPTXCompilerCompile", "cuInit", "cuDeviceGetName", "cuDevicePrimaryCtxRetain", "cuMemAlloc_v2"),
             *("cuMemcpyAsync", "cuLibraryLoadData", "cuKernelSetAttribute", "cuTensorMapEncodeTiled"),

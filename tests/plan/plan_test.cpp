@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <thread>
 
 #include "harness/attention.hpp"
@@ -81,10 +82,22 @@ TEST_CASE("A plan refuses tensors that don't suit it, and writes nothing", "[pla
   CHECK(std::ranges::all_of(workload.outputs().at("o").bytes, [](std::byte byte) { return byte == std::byte{0xff}; }));
 }
 
+TEST_CASE("Lengths from 1 to 512 take two kernels, one of them for decode", "[plan]") {
+  const Device device = Device::open("sim:sm_90a");
+  std::set<const Schedule*> kernels;
+  for (std::int64_t length = 1; length <= 512; ++length) {
+    const Tensor tensor = Tensor::contiguous(nullptr, DType::bf16, {1, length, 2, 32});
+    kernels.insert(
+        &ForwardPlan::compile(device, {.head_dim = 32}, classify(ForwardTensors{tensor, tensor, tensor, tensor}))
+             .schedule());
+  }
+  CHECK(kernels.size() == 2);
+}
+
 TEST_CASE("Lengths, head counts and the scale share one kernel, which needs no workspace", "[plan]") {
   const Device device = Device::open("sim:sm_90a");
   const ForwardPlan first = ForwardPlan::compile(device, {.head_dim = 32}, {.length = Length::short_rows});
-  for (const int length : {1, 77, 512}) {
+  for (const int length : {17, 77, 512}) {
     const Config config{.head_dim = 32, .scale = 1.0F / static_cast<float>(length)};
     const tools::Workload workload(Device::open("sim:H100"), config,
                                    random_inputs(config, tools::Shape{1, length % 5, 1, length, length}));
