@@ -3,8 +3,8 @@ find_package(nlohmann_json 3 REQUIRED)
 
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
 add_library(attnjit_common STATIC ${common_sources})
-target_include_directories(attnjit_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(attnjit_common PUBLIC attnjit::attnjit fmt::fmt nlohmann_json::nlohmann_json)
+target_include_directories(attnjit_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}")
+target_link_libraries(attnjit_common PUBLIC attnjit::attnjit ${ATTNJIT_FMT} nlohmann_json::nlohmann_json)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(attnjit_cli ${cli_sources})
@@ -17,6 +17,4 @@ if(TARGET attnjit_llvm)
   add_dependencies(attnjit_cli attnjit_llvm)
 endif()
 
-add_library(attnjit_bridge MODULE benchmark/bridge.cpp)
-target_link_libraries(attnjit_bridge PRIVATE attnjit::attnjit nlohmann_json::nlohmann_json)
-target_include_directories(attnjit_bridge PRIVATE .)
+

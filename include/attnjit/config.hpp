@@ -167,6 +167,10 @@ Align parse_align(std::string_view text);
 ScheduleKind parse_schedule_kind(std::string_view text);
 Strides parse_strides(std::string_view text);
 
+/// A schedule's fields and switches as text: "kind=cooperative, block_m=64, query-in-registers=off".
+Schedule parse_schedule(std::string_view text);
+std::string to_string(const Schedule& schedule);
+
 std::string_view name(Pass pass);
 std::string_view name(Align align);
 std::string_view name(ScheduleKind kind);

@@ -115,9 +115,9 @@ void Executable::run_allocating(plan::CallTensors tensors, const Config& config,
   const bool offered = options.workspace.data != nullptr || options.workspace.size > 0;
   const std::size_t bytes = offered || workspace_bytes_.is_constant() ? 0 : workspace_size(tensors, config);
   if (bytes == 0) return run(tensors, config, options);
-  const std::shared_ptr<void> memory = device_.allocate_on(options.stream, bytes);
+  const std::shared_ptr<void> memory = options.allocate ? nullptr : device_.allocate_on(options.stream, bytes);
   RunOptions with_memory = options;
-  with_memory.workspace = {memory.get(), bytes};
+  with_memory.workspace = {options.allocate ? options.allocate(bytes) : memory.get(), bytes};
   run(tensors, config, with_memory);
 }
 

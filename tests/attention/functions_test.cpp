@@ -2,7 +2,7 @@
 #include <cmath>
 #include <regex>
 
-#include "common/named_tensors.hpp"
+#include "bindings/named_tensors.hpp"
 #include "harness/attention.hpp"
 #include "harness/catch.hpp"
 #include "support/system.hpp"

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
-from bridge import Bridge
 from problem import Attend, BackwardProblem, Problem
 from report import Settings, Table
 from torch._functorch import config as autograd_config
@@ -58,7 +57,6 @@ def functions(settings: Settings) -> list[Table]:
     """Compiles are cold if CUDA_CACHE_DISABLE=1."""
     # Otherwise FlexAttention's backward can't be run twice.
     autograd_config.donated_buffer = False
-    bridge = Bridge(settings.build)
     kinds = {"forward": Problem, "backward": BackwardProblem}
     ratios = [("attnjit", "FlexAttention")]
     tables = {title: Table(f"functions-{title}", "TFLOP/s of visible pairs", ratios) for title in kinds}
@@ -68,14 +66,12 @@ def functions(settings: Settings) -> list[Table]:
         os.environ["ATTNJIT_CACHE_DIR"] = cache
         for title, kind in kinds.items():
             problems = {"kv <= q": kind(FULL, variant=Variant(mask=CAUSAL_FUNCTION)), "built in": kind(CAUSAL)}
-            causal.rows[title] = teraflops(
-                {label: (each, each.attnjit(bridge, {})) for label, each in problems.items()}
-            )
+            causal.rows[title] = teraflops({label: (each, each.attnjit()) for label, each in problems.items()})
         for name, variant in cases():
             print(f"functions: {name}", file=sys.stderr, flush=True)
             problems = {title: kind(FULL, variant=variant) for title, kind in kinds.items()}
             start = time.perf_counter()
-            ours = {title: problem.attnjit(bridge, {}) for title, problem in problems.items()}
+            ours = {title: problem.attnjit() for title, problem in problems.items()}
             torch.cuda.synchronize()
             ready.rows[name] = {"attnjit": 1e3 * (time.perf_counter() - start)}
             flex = _flex(variant)

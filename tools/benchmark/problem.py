@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
-from bridge import Bridge, Schedule
 from grid import Shape
+from launch import launcher
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from variant import Variant
 
@@ -37,26 +38,25 @@ class Problem:
             raise ValueError(f"{shape} would stay in L2 from one call to the next, and time the cache")
         self._wanted = self._reference()
 
-    def attnjit(self, bridge: Bridge, schedule: Schedule) -> Contender:
+    def attnjit(self, **options: Any) -> Contender:
         shape = self.shape
         outputs = {
             "o": torch.full_like(self.inputs["q"], torch.nan),
             "lse": torch.empty(shape.batch, shape.heads, shape.length, device="cuda"),
         }
 
-        return self._launcher(bridge, schedule, self.inputs | outputs, outputs)
+        return self._launcher(options, self.inputs | outputs, outputs)
 
-    def _launcher(self, bridge: Bridge, schedule: Schedule, tensors: Tensors, results: Tensors) -> Contender:
+    def _launcher(self, options: dict[str, Any], tensors: Tensors, results: Tensors) -> Contender:
         if self.variant.lengths:
             tensors = {name: tensor[0] for name, tensor in tensors.items()}
         tensors = tensors | self.variant.tensors()
         if "do" in tensors and "sinks" in tensors:
             tensors["dsinks"] = torch.empty_like(tensors["sinks"])
-        options = self.variant.options(self.shape)
-        tensors["workspace"] = torch.empty(bridge.launch(tensors, options, schedule) // 4, device="cuda")
+        launch = launcher(self.variant.options(self.shape) | options)
 
         def work() -> Tensors:
-            bridge.launch(tensors, options, schedule)
+            launch(tensors)
             return results
 
         return work
@@ -106,10 +106,10 @@ class BackwardProblem(Problem):
 
     matmuls = 5
 
-    def attnjit(self, bridge: Bridge, schedule: Schedule) -> Contender:
+    def attnjit(self, **options: Any) -> Contender:
         gradients = {f"d{name}": torch.full_like(tensor, torch.nan) for name, tensor in self.inputs.items()}
-        tensors = self.inputs | super().attnjit(bridge, {})() | gradients | {"do": self.output_gradient}
-        return self._launcher(bridge, schedule, tensors, gradients)
+        tensors = self.inputs | super().attnjit()() | gradients | {"do": self.output_gradient}
+        return self._launcher(options, tensors, gradients)
 
     def peer(self, attend: Attend) -> Contender:
         leaves = {name: tensor.detach().requires_grad_() for name, tensor in self.inputs.items()}

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times attnjit beside its peers on the first GPU, and writes tables and charts. Needs PyTorch and matplotlib."""
+"""Times attnjit beside its peers on the first GPU. Needs the Python package, PyTorch and matplotlib."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import argparse
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-SUITES = ("forward", "backward", "captured", "variants", "functions", "decode", "prefill", "startup")
+SUITES = ("forward", "backward", "captured", "variants", "functions", "decode", "prefill", "training", "startup")
 
 
 def main() -> None:
@@ -24,6 +24,7 @@ def main() -> None:
     import startup
     import throughput
     import torch
+    import training
     import variants
     from report import Settings, Table
 
@@ -37,6 +38,7 @@ def main() -> None:
         "functions": functions.functions,
         "decode": serving.decode,
         "prefill": serving.prefill,
+        "training": training.training,
         "startup": startup.startup,
     }
     settings = Settings(arguments.build, arguments.sustained, arguments.tensors)

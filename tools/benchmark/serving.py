@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 
 import torch
-from bridge import Bridge, Schedule
 from grid import Shape
+from launch import launcher
 from problem import Contender, Tensors
 from report import Settings, Table
 from timing import Burst, time_bursts
@@ -35,7 +35,7 @@ class Inference:
         self.shape = shape
         self.inputs = {"q": noise(queries, shape.heads)} | {name: noise(shape.length, shape.kv_heads) for name in "kv"}
 
-    def attnjit(self, bridge: Bridge, schedule: Schedule, page_size: int = 0, fp8: str = "") -> Contender:
+    def attnjit(self, page_size: int = 0, fp8: str = "", schedule: str = "") -> Contender:
         """`fp8` names the tensors to give in that type."""
         tensors = self.inputs | {"o": torch.full_like(self.inputs["q"], torch.nan)}
         for name in fp8:
@@ -44,13 +44,13 @@ class Inference:
         inputs = {name: tensors[name] for name in "qkv"}
         if page_size:
             tensors |= self._paged(tensors, page_size)
-        options = {"causal": self.shape.causal}
-        tensors["workspace"] = torch.empty(bridge.launch(tensors, options, schedule) // 4, device="cuda")
+        launch = launcher({"causal": self.shape.causal, "schedule": schedule})
+        launch(tensors)
         self._check("attnjit", inputs, tensors["o"])
         copies = self._copies(tensors)
 
         def work() -> Tensors:
-            bridge.launch(next(copies), options, schedule)
+            launch(next(copies))
             return tensors
 
         return work
@@ -102,29 +102,27 @@ class Inference:
 
 
 def decode(settings: Settings) -> Iterator[Table]:
-    bridge = Bridge(settings.build)
     ratios = [("cuDNN", "attnjit"), ("cuDNN", "pages of 16"), ("cuDNN", "pages of 1"), ("attnjit", "cache in fp8")]
     table = Table("decode", "microseconds", ratios)
     for shape in DECODE:
         problem = Inference(shape, queries=1)
         contenders = {
             "cuDNN": problem.cudnn(),
-            "attnjit": problem.attnjit(bridge, {}),
-            "pages of 16": problem.attnjit(bridge, {}, page_size=16),
-            "pages of 1": problem.attnjit(bridge, {}, page_size=1),
-            "cache in fp8": problem.attnjit(bridge, {}, fp8="kv"),
+            "attnjit": problem.attnjit(),
+            "pages of 16": problem.attnjit(page_size=16),
+            "pages of 1": problem.attnjit(page_size=1),
+            "cache in fp8": problem.attnjit(fp8="kv"),
         }
         table.rows[str(shape)] = {name: 1e6 * seconds for name, seconds in problem.seconds(contenders).items()}
     yield table
 
 
 def prefill(settings: Settings) -> Iterator[Table]:
-    bridge = Bridge(settings.build)
     for title, shapes, page_size, fp8 in (("pages of 16", PAGED, 16, ""), ("fp8", FP8, 0, "qkv")):
         table = Table(f"prefill-{title.split()[0]}", "TFLOP/s", [(title, "bf16")])
         for shape in shapes:
             problem = Inference(shape, shape.length)
-            contenders = {"bf16": problem.attnjit(bridge, {}), title: problem.attnjit(bridge, {}, page_size, fp8)}
+            contenders = {"bf16": problem.attnjit(), title: problem.attnjit(page_size, fp8)}
             timed = problem.seconds(contenders)
             table.rows[str(shape)] = {name: 2 * shape.matmul_flops / 1e12 / seconds for name, seconds in timed.items()}
         yield table

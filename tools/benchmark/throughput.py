@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable
 
 import torch
-from bridge import Bridge
 from grid import GRID, Shape
 from problem import BackwardProblem, Problem
 from report import Settings, Table
@@ -15,20 +14,19 @@ from torch.nn.attention import SDPBackend
 
 
 def _measure(title: str, problems: Iterable[Problem], settings: Settings, deterministic: bool = False) -> list[Table]:
-    bridge = Bridge(settings.build)
     ratios = [("attnjit", "cuDNN"), ("cooperative", "FA2")] + ([("deterministic", "attnjit")] if deterministic else [])
     bursts = Table(title, "TFLOP/s in bursts", ratios, chart=True)
     sustained = Table(f"{title}-sustained", "TFLOP/s over one second", ratios)
     errors = Table(f"{title}-error", "relative L2 error against float64, in thousandths")
     for problem in problems:
         contenders = {
-            "attnjit": problem.attnjit(bridge, {}),
+            "attnjit": problem.attnjit(),
             "cuDNN": problem.pytorch(SDPBackend.CUDNN_ATTENTION),
-            "cooperative": problem.attnjit(bridge, {"kind": "cooperative"}),
+            "cooperative": problem.attnjit(schedule="kind=cooperative"),
             "FA2": problem.pytorch(SDPBackend.FLASH_ATTENTION),
         }
         if deterministic:
-            contenders["deterministic"] = problem.attnjit(bridge, {"deterministic": True})
+            contenders["deterministic"] = problem.attnjit(deterministic=True)
         row, teraflop = str(problem.shape), problem.flops / 1e12
         print(f"{title}: {row}", file=sys.stderr, flush=True)
         errors.rows[row] = {name: 1e3 * problem.error(name, work()) for name, work in contenders.items()}

@@ -33,11 +33,11 @@ class Variant:
     def options(self, shape: Shape) -> dict[str, object]:
         return {
             "causal": shape.causal,
-            "window_left": self.window_left,
+            "window": (self.window_left, -1),
             "softcap": self.softcap,
             "dropout": self.dropout,
-            "score": self.score.text if self.score else "",
-            "mask": self.mask.text if self.mask else "",
+            "score_function": self.score.text if self.score else "",
+            "mask_function": self.mask.text if self.mask else "",
         }
 
     def tensors(self) -> dict[str, torch.Tensor]:

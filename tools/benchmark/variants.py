@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
-from bridge import Bridge
 from grid import Shape
 from problem import BackwardProblem, Contender, Problem
 from report import Settings, Table
@@ -56,21 +55,20 @@ def teraflops(contenders: dict[str, tuple[Problem, Contender]]) -> dict[str, flo
 
 
 def variants(settings: Settings) -> Iterator[Table]:
-    bridge = Bridge(settings.build)
     for title, kind in (("forward", Problem), ("backward", BackwardProblem)):
         own = Table(f"variants-{title}", "TFLOP/s of visible pairs", [("attnjit", "plain causal")])
         plain = kind(CAUSAL)
         for name, shape, variant in own_cases():
             print(f"{title}: {name}", file=sys.stderr, flush=True)
             problems = {"attnjit": kind(shape, variant=variant), "plain causal": plain}
-            own.rows[name] = teraflops({label: (each, each.attnjit(bridge, {})) for label, each in problems.items()})
+            own.rows[name] = teraflops({label: (each, each.attnjit()) for label, each in problems.items()})
         yield own
 
         peers = Table(f"variants-{title}-peers", "TFLOP/s", [("attnjit", "peer")])
         for (name, shape, variant), backends in peer_cases():
             print(f"{title}: {name}", file=sys.stderr, flush=True)
             problem = kind(shape, variant=variant)
-            works = {"attnjit": problem.attnjit(bridge, {})} | {each.name: problem.pytorch(each) for each in backends}
+            works = {"attnjit": problem.attnjit()} | {each.name: problem.pytorch(each) for each in backends}
             speeds = teraflops({label: (problem, work) for label, work in works.items()})
             ours, best = speeds.pop("attnjit"), max(speeds, key=speeds.__getitem__)
             peers.rows[f"{name} ({best.split('_')[0].lower()})"] = {"attnjit": ours, "peer": speeds[best]}

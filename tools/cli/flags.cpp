@@ -9,7 +9,7 @@
 
 #include <fmt/core.h>
 
-#include "common/named_tensors.hpp"
+#include "bindings/named_tensors.hpp"
 
 namespace attnjit::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/named_tensors.hpp"
+#include "bindings/named_tensors.hpp"
 
 namespace attnjit::tools {
 

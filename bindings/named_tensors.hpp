@@ -32,6 +32,7 @@ inline constexpr auto extra_fields = std::to_array<std::pair<const char*, ConstT
 using FindTensor = std::function<Tensor(const std::string& name)>;
 
 inline std::vector<std::string> indexed_by(const Config& config) {
+  if (config.score_function.empty() && config.mask_function.empty()) return {};
   return tensors_read_by(config.score_function + "," + config.mask_function);
 }
 

@@ -1,0 +1,13 @@
+"""The command line."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    os.execv(Path(__file__).with_name("attnjit"), ["attnjit", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""What the two versions of flash-attn's functions share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnjit.torch import append, attention
+
+
+def refuse(**arguments: Any) -> None:
+    """Raises if any is given."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise NotImplementedError(f"attnjit can't honour {name}")
+
+
+def common(
+    scale: float | None, causal: bool, window: tuple[int, int], softcap: float, splits: int = 0
+) -> dict[str, Any]:
+    return {
+        "scale": scale,
+        "causal": causal,
+        "window": (max(window[0], -1), max(window[1], -1)),
+        "softcap": max(softcap, 0.0),
+        "schedule": f"splits={splits}" if splits else "",
+    }
+
+
+def with_cache(
+    q: Tensor,
+    cache: tuple[Tensor, Tensor],
+    new: tuple[Tensor | None, Tensor | None],
+    rotary: tuple[Tensor | None, Tensor | None, bool],
+    lengths: int | Tensor | None,
+    batch_indices: Tensor | None,
+    page_table: Tensor | None,
+    **options: Any,
+) -> Any:
+    """Appends the `new` keys and values after `lengths`, and attends to all."""
+    (k, v), (cos, sin, interleaved), boundaries = new, rotary, options.get("cu_seqlens_q")
+    if batch_indices is not None:
+        refuse(cache_batch_idx_with_pages=page_table)
+        # Each sequence of the cache is one large page.
+        page_table = batch_indices[:, None]
+    if isinstance(lengths, int):
+        lengths = torch.full(
+            (len(q) if boundaries is None else len(boundaries) - 1,), lengths, dtype=torch.int32, device=q.device
+        )
+
+    if k is not None or v is not None:
+        if k is None or v is None or lengths is None:
+            raise ValueError("appending needs all of k, v and cache_seqlens")
+        at_own_positions = (
+            options["causal"] or options["window"] != (-1, -1) or (boundaries is None and q.shape[1] == 1)
+        )
+        if cos is not None and not at_own_positions:
+            refuse(rotary_cos_with_several_queries_and_no_mask=cos)
+        lengths = lengths + (k.shape[1] if boundaries is None else boundaries.diff())
+        rotation = {} if cos is None and sin is None else {"cos": cos, "sin": sin, "interleaved": interleaved, "q": q}
+        rotated = append(*cache, k, v, lengths, cu_seqlens_q=boundaries, page_table=page_table, **rotation)
+        q = q if rotated is None else rotated
+    elif cos is not None or sin is not None:
+        raise ValueError("a rotary embedding needs new keys and values")
+    return attention(q, *cache, seqlens_k=lengths, page_table=page_table, **options)

@@ -1,0 +1,90 @@
+"""Merging results and appending to a cache, as operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import attnjit
+
+
+def _merged_like(
+    o_a: Tensor, lse_a: Tensor, o_b: Tensor, lse_b: Tensor, dtype: torch.dtype | None
+) -> tuple[Tensor, Tensor]:
+    return o_a.new_empty(o_a.shape, dtype=dtype), lse_a.new_empty(lse_a.shape)
+
+
+@torch.library.custom_op("attnjit::merge", mutates_args=())
+def _merge(o_a: Tensor, lse_a: Tensor, o_b: Tensor, lse_b: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, Tensor]:
+    o, lse = _merged_like(o_a, lse_a, o_b, lse_b, dtype)
+    attnjit.merge({"o_a": o_a, "lse_a": lse_a, "o_b": o_b, "lse_b": lse_b, "o": o, "lse": lse})
+    return o, lse
+
+
+def _differentiate_merge(ctx: Any, do: Tensor, dlse: Tensor) -> tuple[Tensor | None, ...]:
+    *sides, o, lse = ctx.saved_tensors
+    gradients = []
+    for side_o, side_lse in (sides[:2], sides[2:]):
+        weight = (side_lse - lse).exp()
+        pull = (do.float() * (side_o.float() - o)).sum(-1).mT + dlse
+        filled = side_lse.isfinite()
+        gradients += [(weight.where(filled, 0).mT[..., None] * do).to(side_o.dtype), (weight * pull).where(filled, 0)]
+    return *gradients, None
+
+
+_merge.register_fake(_merged_like)
+_merge.register_autograd(
+    _differentiate_merge, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:4], *output)
+)
+
+
+def merge(
+    o_a: Tensor, lse_a: Tensor, o_b: Tensor, lse_b: Tensor, *, out_dtype: torch.dtype | None = None
+) -> tuple[Tensor, Tensor]:
+    """The o and lse of two shards of the keys together. Either may be empty."""
+    o, lse = _merge(o_a, lse_a, o_b, lse_b, out_dtype)
+    return o, lse
+
+
+@torch.library.custom_op("attnjit::append", mutates_args=("k", "v", "rotated_q"))
+def _append(
+    k: Tensor, v: Tensor, rotated_q: Tensor | None, inputs: list[Tensor], names: str, interleaved: bool
+) -> None:
+    attnjit.append(
+        dict(zip(names.split(), inputs, strict=True)) | {"k": k, "v": v, "rotated_q": rotated_q}, interleaved
+    )
+
+
+def append(
+    k: Tensor,
+    v: Tensor,
+    new_k: Tensor,
+    new_v: Tensor,
+    seqlens_k: Tensor,
+    *,
+    cu_seqlens_q: Tensor | None = None,
+    page_table: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    interleaved: bool = False,
+    q: Tensor | None = None,
+) -> Tensor | None:
+    """Writes each sequence's last rows, by `seqlens_k`, into the cache. Returns q rotated, if it is given."""
+    named = {
+        "new_k": new_k,
+        "new_v": new_v,
+        "seqlens_k": seqlens_k,
+        "cu_seqlens_q": cu_seqlens_q,
+        "page_table": page_table,
+    }
+    named |= {"k_descale": k_descale, "v_descale": v_descale, "cos": cos, "sin": sin, "q": q}
+    given = {name: tensor for name, tensor in named.items() if tensor is not None}
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given.values()):
+        raise attnjit.UsageError("append has no gradient; call it under torch.no_grad()")
+    rotated_q = None if q is None else q.new_empty(q.shape)
+    _append(k, v, rotated_q, list(given.values()), " ".join(given), interleaved)
+    return rotated_q

@@ -1,0 +1,102 @@
+// The extension module. _native.pyi describes it.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <bit>
+
+#include "python/native/tensors.hpp"
+
+namespace attnjit::python {
+namespace {
+
+using namespace nb::literals;
+using OptionalStream = std::optional<std::uintptr_t>;
+
+void construct(Config* place, bool causal, std::string_view align, std::pair<int, int> window, int chunk,
+               int block_size, std::optional<float> scale, float softcap, float dropout,
+               const std::string& score_function, const std::string& mask_function, bool deterministic,
+               bool batch_invariant, std::string_view schedule) {
+  Config config;
+  config.mask = {causal, parse_align(align), {window.first, window.second}, chunk, block_size};
+  config.scale = scale;
+  config.softcap = softcap;
+  config.dropout = dropout;
+  config.score_function = score_function;
+  config.mask_function = mask_function;
+  config.deterministic = deterministic;
+  config.batch_invariant = batch_invariant;
+  config.schedule = parse_schedule(schedule);
+  std::construct_at(place, std::move(config));
+}
+
+bool is_result(std::string_view name) { return name == "o" || name == "lse" || name == "found_block_mask"; }
+bool is_gradient(std::string_view name) {
+  return name == "dq" || name == "dk" || name == "dv" || name == "dbias" || name == "dsinks";
+}
+bool is_cache(std::string_view name) { return name == "k" || name == "v" || name == "rotated_q"; }
+
+// Calls work(tensors, device, stream) without the GIL.
+template <class Work>
+void launch(const nb::dict& tensors, Borrowed::Writes writes, OptionalStream stream, Work work) {
+  Borrowed borrowed(tensors, writes);
+  const Device device = borrowed.device();
+  Stream chosen = stream ? std::bit_cast<Stream>(*stream) : borrowed.stream();
+  const nb::gil_scoped_release unlocked;
+  work(borrowed, device, chosen);
+}
+
+template <auto Method, Borrowed::Writes Writes>
+void define_pass(nb::module_& module, const char* name) {
+  const auto run = [](const Config& config, const nb::dict& tensors, nb::handle allocate, OptionalStream stream,
+                      std::uint64_t seed, std::uint64_t offset) {
+    launch(tensors, Writes, stream, [&](Borrowed& borrowed, const Device& device, Stream chosen) {
+      RunOptions options{.stream = chosen, .seed = seed, .offset = offset};
+      if (!allocate.is_none()) {
+        options.allocate = [&](std::size_t bytes) {
+          const nb::gil_scoped_acquire locked;
+          return borrowed.address_of(allocate((bytes + 3) / 4));
+        };
+      }
+      (borrowed.call.*Method)(device, config, options);
+    });
+  };
+  module.def(name, run, "config"_a, "tensors"_a, "allocate"_a = nb::none(), "stream"_a = nb::none(), "seed"_a = 0,
+             "offset"_a = 0);
+}
+
+void define(nb::module_& module) {
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<UsageError> usage(module, "UsageError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  const nb::exception<DeviceError> device(module, "DeviceError", error);
+  const nb::exception<InternalError> internal(module, "InternalError", error);
+
+  module.attr("__version__") = version();
+  nb::class_<Config>(module, "Config")
+      .def("__init__", construct, nb::kw_only(), "causal"_a = false, "align"_a = "bottom-right",
+           "window"_a = std::pair(-1, -1), "chunk"_a = 0, "block_size"_a = Mask{}.block_size, "scale"_a = nb::none(),
+           "softcap"_a = 0.0F, "dropout"_a = 0.0F, "score_function"_a = "", "mask_function"_a = "",
+           "deterministic"_a = false, "batch_invariant"_a = false, "schedule"_a = "");
+  define_pass<&tools::NamedCall::forward, is_result>(module, "forward");
+  define_pass<&tools::NamedCall::backward, is_gradient>(module, "backward");
+  define_pass<&tools::NamedCall::find_block_mask, is_result>(module, "find_block_mask");
+
+  const auto merge = [](const nb::dict& tensors, OptionalStream stream) {
+    launch(tensors, is_result, stream,
+           [](Borrowed& borrowed, const Device& on, Stream chosen) { borrowed.call.merge(on, chosen); });
+  };
+  const auto append = [](const nb::dict& tensors, bool interleaved, OptionalStream stream) {
+    launch(tensors, is_cache, stream, [&](Borrowed& borrowed, const Device& on, Stream chosen) {
+      borrowed.call.append(on, {chosen, interleaved});
+    });
+  };
+  module.def("merge", merge, "tensors"_a, "stream"_a = nb::none());
+  module.def("append", append, "tensors"_a, "interleaved"_a = false, "stream"_a = nb::none());
+  module.def("simulate", set_simulated_target, "target"_a);
+}
+
+}  // namespace
+}  // namespace attnjit::python
+
+NB_MODULE(_native, module) { attnjit::python::define(module); }  // NOLINT(performance-unnecessary-value-param)

@@ -1,0 +1,121 @@
+#include "python/native/tensors.hpp"
+
+#include <nanobind/stl/string_view.h>
+
+#include <span>
+
+namespace attnjit::python {
+namespace {
+
+// These need the GIL too.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is too short to allocate.
+std::string simulated_target = "sm_90a";
+std::map<std::pair<int, int>, Device> devices;
+
+DType dtype_of(std::string_view name, const nb::dlpack::dtype& dtype) {
+  using enum nb::dlpack::dtype_code;
+  constexpr auto codes = std::to_array<std::pair<DType, nb::dlpack::dtype_code>>({{DType::f16, Float},
+                                                                                  {DType::bf16, Bfloat},
+                                                                                  {DType::f32, Float},
+                                                                                  {DType::e4m3, Float8_E4M3FN},
+                                                                                  {DType::e4m3fnuz, Float8_E4M3FNUZ},
+                                                                                  {DType::i32, Int},
+                                                                                  {DType::i64, Int},
+                                                                                  {DType::boolean, Bool}});
+  for (const auto& [ours, code] : codes) {
+    if (dtype.code == static_cast<int>(code) && dtype.bits == 8 * size_of(ours) && dtype.lanes == 1) return ours;
+  }
+  throw UsageError(std::string(name) + " has a type of " + std::to_string(dtype.bits) +
+                   " bits that attnjit lacks; it takes f16, bf16, f32, e4m3, e4m3fnuz, i32, i64 and bool");
+}
+
+}  // namespace
+
+// DLPack's table of functions that lend a tensor with no Python call, as of version 1.
+struct Borrowed::ExchangeApi {
+  std::uint32_t major, minor;
+  std::array<void*, 4> unused;
+  int (*describe)(void* tensor, nb::dlpack::dltensor* description);
+  int (*current_stream)(int device_type, std::int32_t device, void** stream);
+};
+
+Borrowed::Borrowed(const nb::dict& tensors, Writes writes) : writes_(writes) {
+  kept_.reserve(2 * tensors.size() + 1);
+  for (const auto& [key, tensor] : tensors) {
+    if (tensor.is_none()) continue;
+    kept_.push_back(nb::borrow(key));
+    const auto name = nb::cast<std::string_view>(key);
+    call.add(name, view_of(name, tensor));
+  }
+}
+
+nb::dlpack::dltensor Borrowed::describe(const std::string_view& name, nb::handle tensor) {
+  if (Py_TYPE(tensor.ptr()) != type_) {
+    const nb::object capsule = nb::getattr(tensor.type(), "__dlpack_c_exchange_api__", nb::none());
+    const bool offered = PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0;
+    const auto* api =
+        static_cast<const ExchangeApi*>(offered ? PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api") : nullptr);
+    if (api != nullptr && api->major == 1 && api->describe != nullptr) {
+      api_ = api;
+      type_ = Py_TYPE(tensor.ptr());
+    }
+  }
+  nb::dlpack::dltensor description;
+  if (Py_TYPE(tensor.ptr()) == type_) {
+    if (api_->describe(tensor.ptr(), &description) != 0) throw nb::python_error();
+    return description;
+  }
+  nb::ndarray<nb::ro>& array = arrays_.emplace_back();
+  if (!nb::try_cast(tensor, array, false)) throw UsageError(std::string(name) + " is no tensor that DLPack can lend");
+  if (nb::ndarray<> writable; writes_(name) && !nb::try_cast(tensor, writable, false))
+    throw UsageError(std::string(name) + " is read-only");
+  return {const_cast<void*>(array.data()),
+          {array.device_type(), array.device_id()},
+          static_cast<std::int32_t>(array.ndim()),
+          array.dtype(),
+          const_cast<std::int64_t*>(array.shape_ptr()),
+          const_cast<std::int64_t*>(array.stride_ptr()),
+          0};
+}
+
+Tensor Borrowed::view_of(const std::string_view& name, nb::handle tensor) {
+  kept_.push_back(nb::borrow(tensor));
+  const nb::dlpack::dltensor from = describe(name, tensor);
+  if (!place_) {
+    place_ = from.device;
+    first_ = name;
+  }
+  if (from.device.device_type != place_->device_type || from.device.device_id != place_->device_id) {
+    throw UsageError(std::string(name) + " is on another device than " + std::string(first_));
+  }
+  const Dims shape = from.ndim == 0 ? Dims{1} : Dims(std::span<const std::int64_t>(from.shape, from.ndim));
+  const bool dense = from.ndim == 0 || from.strides == nullptr;
+  return {static_cast<char*>(from.data) + from.byte_offset, dtype_of(name, from.dtype), shape,
+          dense ? contiguous_strides(shape) : Dims(std::span<const std::int64_t>(from.strides, from.ndim))};
+}
+
+Device Borrowed::device() const {
+  if (!place_) throw UsageError("there are no tensors");
+  const std::pair key{place_->device_type, place_->device_id};
+  if (const auto found = devices.find(key); found != devices.end()) return found->second;
+  std::string name;
+  if (key.first == nb::device::cpu::value) name = "sim:" + simulated_target;
+  if (key.first == nb::device::cuda::value) name = "cuda:" + std::to_string(key.second);
+  if (key.first == nb::device::rocm::value) name = "hip:" + std::to_string(key.second);
+  if (name.empty()) throw UsageError(std::string(first_) + " is on a device that is not the CPU, CUDA or ROCm");
+  return devices.emplace(key, Device::open(name)).first->second;
+}
+
+Stream Borrowed::stream() const {
+  Stream stream = nullptr;
+  if (api_ == nullptr || !place_ || place_->device_type == nb::device::cpu::value) return stream;
+  if (api_->current_stream(place_->device_type, place_->device_id, &stream) != 0) throw nb::python_error();
+  return stream;
+}
+
+void set_simulated_target(std::string_view target) {
+  simulated_target = Target::parse(target).name();
+  devices.clear();
+}
+
+}  // namespace attnjit::python

@@ -1,0 +1,49 @@
+// Borrowing any framework's tensors through DLPack.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "bindings/named_call.hpp"
+
+namespace attnjit::python {
+
+namespace nb = nanobind;
+
+/// One call's tensors, which must all be on one device. Making and destroying it needs the GIL.
+class Borrowed {
+ public:
+  /// Whether the call writes the tensor of this name.
+  using Writes = bool (*)(std::string_view name);
+
+  /// Leaves out those that are None.
+  Borrowed(const nb::dict& tensors, Writes writes);
+
+  /// The simulator, for tensors in host memory.
+  Device device() const;
+  /// The framework's current one, if it tells; else the default stream.
+  Stream stream() const;
+  /// Borrows one more, and gives its address.
+  void* address_of(nb::handle tensor) { return view_of("the workspace", tensor).data; }
+
+  tools::NamedCall call;
+
+ private:
+  struct ExchangeApi;
+
+  Tensor view_of(const std::string_view& name, nb::handle tensor);
+  nb::dlpack::dltensor describe(const std::string_view& name, nb::handle tensor);
+
+  Writes writes_;
+  std::optional<nb::dlpack::device> place_;
+  std::string_view first_;
+  const ExchangeApi* api_ = nullptr;
+  PyTypeObject* type_ = nullptr;
+  std::vector<nb::object> kept_;
+  std::vector<nb::ndarray<nb::ro>> arrays_;
+};
+
+/// The target that tensors in host memory are simulated on.
+void set_simulated_target(std::string_view target);
+
+}  // namespace attnjit::python

@@ -1,0 +1,133 @@
+// The C ABI, as a C program would call it.
+#include <array>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "attnjit/attnjit.h"
+#include "harness/catch.hpp"
+
+using attnjit::test::says;
+
+namespace {
+
+constexpr std::array<std::int64_t, 4> shape{1, 20, 1, 32};
+constexpr std::array<std::int64_t, 3> rows{1, 1, 20};
+
+// q is 0 and the other inputs are 1.
+class Problem {
+ public:
+  explicit Problem(std::initializer_list<const char*> names) {
+    REQUIRE(attnjit_device_open("sim:sm_80", nullptr, &device) == ATTNJIT_OK);
+    for (const std::string_view name : names) {
+      float* data = memory_.emplace_back(20 * 32, name == "q" ? 0 : 1).data();
+      const bool is_lse = name.starts_with("lse");
+      tensors.push_back({sizeof(attnjit_tensor), name.data(), data, ATTNJIT_F32, is_lse ? 3 : 4,
+                         is_lse ? rows.data() : shape.data(), nullptr});
+    }
+  }
+  ~Problem() { attnjit_device_close(device); }
+  Problem(const Problem&) = delete;
+  Problem& operator=(const Problem&) = delete;
+
+  float first(int tensor) const { return memory_[tensor][0]; }
+  std::string objection(const attnjit_config* config = nullptr, int pass = ATTNJIT_FORWARD) const {
+    const attnjit_status status = attnjit_supports(device, pass, config, tensors.data(), tensors.size());
+    return status == ATTNJIT_USAGE_ERROR ? attnjit_last_error() : "status " + std::to_string(status);
+  }
+
+  attnjit_device* device = nullptr;
+  std::vector<attnjit_tensor> tensors;
+
+ private:
+  std::vector<std::vector<float>> memory_;
+};
+
+TEST_CASE("Supports gives a reason, and needs no memory", "[c]") {
+  Problem problem{"q", "k", "v", "o"};
+  for (attnjit_tensor& tensor : problem.tensors) tensor.data = nullptr;
+  CHECK(problem.objection() == "status 0");
+  const attnjit_config config{.size = sizeof config, .schedule = "kind=specialised"};
+  CHECK_THAT(problem.objection(&config), says("sm_80 has no TMA"));
+  CHECK_THAT(problem.objection(nullptr, 7), says("pass is 7"));
+  problem.tensors[2].dtype = ATTNJIT_F16;
+  CHECK_THAT(problem.objection(), says("v is f16"));
+  problem.tensors[2].dtype = 0;
+  CHECK_THAT(problem.objection(), says("unknown dtype"));
+  CHECK_THAT((Problem{"q", "k", "v", "o", "biass"}.objection()), says("'biass'"));
+  CHECK_THAT((Problem{"q", "k", "v", "o", "k"}.objection()), says("two tensors"));
+  CHECK(attnjit_forward(nullptr, nullptr, nullptr, 0, nullptr) == ATTNJIT_USAGE_ERROR);
+  CHECK(attnjit_forward(problem.device, nullptr, nullptr, 4, nullptr) == ATTNJIT_USAGE_ERROR);
+}
+
+TEST_CASE("A struct may be older or newer than the library", "[c]") {
+  const Problem problem{"q", "k", "v", "o"};
+  struct Newer {
+    attnjit_config known;
+    std::int64_t later;
+  } newer{{.size = sizeof newer}, 0};
+  CHECK(problem.objection(&newer.known) == "status 0");
+  newer.later = 1;
+  CHECK_THAT(problem.objection(&newer.known), says("doesn't know"));
+  const attnjit_config older{.size = offsetof(attnjit_config, window), .chunk = -1};
+  CHECK(problem.objection(&older) == "status 0");
+  const attnjit_config untagged{};
+  CHECK_THAT(problem.objection(&untagged), says("sizeof"));
+
+  attnjit_device_info info{.size = offsetof(attnjit_device_info, multiprocessors), .multiprocessors = -1};
+  CHECK(attnjit_device_get_info(problem.device, &info) == ATTNJIT_OK);
+  CHECK(std::string(info.target) == "sm_80");
+  CHECK(info.multiprocessors == -1);
+}
+
+TEST_CASE("A plan runs backward in the caller's workspace", "[c]") {
+  const Problem problem{"q", "k", "v", "o", "lse", "do", "dq", "dk", "dv"};
+  const attnjit_config config{.size = sizeof config, .causal = 1};
+  const attnjit_tensor* tensors = problem.tensors.data();
+  REQUIRE(attnjit_forward(problem.device, &config, tensors, 5, nullptr) == ATTNJIT_OK);
+  attnjit_plan* plan = nullptr;
+  REQUIRE(attnjit_plan_compile(problem.device, ATTNJIT_BACKWARD, &config, tensors, 9, &plan) == ATTNJIT_OK);
+  CHECK_THAT(attnjit_plan_schedule(plan), says("kind=cooperative, block_m="));
+  CHECK(attnjit_plan_run(plan, tensors, 9, nullptr) == ATTNJIT_USAGE_ERROR);
+
+  attnjit_run_options options{.size = sizeof options};
+  attnjit_buffer* workspace = nullptr;
+  CHECK(attnjit_plan_workspace_size(plan, tensors, 9, &options.workspace_size) == ATTNJIT_OK);
+  CHECK(attnjit_allocate(problem.device, options.workspace_size, &workspace) == ATTNJIT_OK);
+  options.workspace = attnjit_buffer_data(workspace);
+  CHECK(attnjit_plan_run(plan, tensors, 9, &options) == ATTNJIT_OK);
+  // Query n gives the first key a weight of 1 / (n + 1).
+  CHECK(std::abs(problem.first(8) - 3.59774F) < 1e-4);
+  attnjit_buffer_free(workspace);
+  attnjit_plan_free(plan);
+}
+
+TEST_CASE("A caller with no causal flag gives an additive mask, and merges", "[c]") {
+  Problem problem{"q", "k", "v", "o", "lse", "bias"};
+  constexpr std::array<std::int64_t, 2> square{20, 20};
+  std::array<float, 400> mask{};
+  std::fill_n(mask.begin() + 2, 18, -INFINITY);
+  problem.tensors[5] = {sizeof(attnjit_tensor), "bias", mask.data(), ATTNJIT_F32, 2, square.data(), nullptr};
+  REQUIRE(attnjit_forward(problem.device, nullptr, problem.tensors.data(), 6, nullptr) == ATTNJIT_OK);
+  CHECK(std::abs(problem.first(4) - std::log(2.0)) < 1e-5);
+
+  const Problem halves{"o_a", "lse_a", "o_b", "lse_b", "o", "lse"};
+  REQUIRE(attnjit_merge(halves.device, halves.tensors.data(), 6, nullptr) == ATTNJIT_OK);
+  CHECK(std::abs(halves.first(5) - 1 - std::log(2.0)) < 1e-5);
+}
+
+TEST_CASE("Text comes in buffers, and a failure leaves none", "[c]") {
+  const Problem problem{"q", "k", "v", "o"};
+  attnjit_buffer* text = nullptr;
+  REQUIRE(attnjit_generate("H100", ATTNJIT_FORWARD, nullptr, problem.tensors.data(), 4, "text", &text) == ATTNJIT_OK);
+  CHECK_THAT(static_cast<const char*>(attnjit_buffer_data(text)), says(".target sm_90a"));
+  attnjit_buffer_free(text);
+  CHECK(attnjit_generate("H100", ATTNJIT_FORWARD, nullptr, problem.tensors.data(), 4, "elf", &text) ==
+        ATTNJIT_USAGE_ERROR);
+  CHECK(text == nullptr);
+  REQUIRE(attnjit_list_devices(&text) == ATTNJIT_OK);
+  CHECK_THAT(static_cast<const char*>(attnjit_buffer_data(text)), says("sim:gfx942\n"));
+  attnjit_buffer_free(text);
+}
+
+}  // namespace

@@ -1,0 +1,109 @@
+"""The stand-ins for flash-attn's functions."""
+
+import inspect
+
+import pytest
+import torch
+from attnjit import flash_attn as v2
+from attnjit import flash_attn_interface as v3
+from reference import assert_near, assert_same_function, causal, exact, inputs
+
+
+def test_the_versions_keep_their_own_order_and_names():
+    def names(function):
+        return list(inspect.signature(function).parameters)
+
+    assert names(v2.flash_attn_func)[3:7] == ["dropout_p", "softmax_scale", "causal", "window_size"]
+    assert names(v3.flash_attn_func)[3:7] == ["softmax_scale", "causal", "qv", "q_descale"]
+    assert names(v2.flash_attn_with_kvcache).index("block_table") == 10
+    assert names(v3.flash_attn_with_kvcache).index("page_table") == 11
+
+
+def test_every_form_gives_the_same_attention(device):
+    qkv = torch.randn(2, 40, 3, 2, 32, device=device, dtype=torch.float16, requires_grad=True)
+    q, k, v = qkv.unbind(2)
+    packed = qkv.flatten(0, 1)
+    boundaries = torch.tensor([0, 40, 80], device=device, dtype=torch.int32)
+    lengths = boundaries, boundaries, 40, 40
+    for call in (
+        lambda: v2.flash_attn_func(q, k, v, 0.0, 0.3, True),
+        lambda: v2.flash_attn_kvpacked_func(q, qkv[:, :, 1:], 0.0, 0.3, True),
+        lambda: v2.flash_attn_qkvpacked_func(qkv, 0.0, 0.3, window_size=(-1, 0), return_attn_probs=True)[0],
+        lambda: v2.flash_attn_varlen_func(*packed.unbind(1), *lengths, 0.0, 0.3, True),
+        lambda: v2.flash_attn_varlen_kvpacked_func(packed[:, 0], packed[:, 1:], *lengths, 0.0, 0.3, True),
+        lambda: v2.flash_attn_varlen_qkvpacked_func(packed, boundaries, 40, 0.0, 0.3, True),
+        lambda: v3.flash_attn_func(q, k, v, 0.3, True),
+        lambda: v3.flash_attn_qkvpacked_func(qkv.flatten(2, 3), 0.3, True, num_heads_q=2),
+        lambda: v3.flash_attn_varlen_func(*packed.unbind(1), *lengths, None, None, 0.3, True),
+    ):
+        assert_same_function(call().view(q.shape), exact(q, k, v, mask=causal, scale=0.3)[0], [qkv])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_errors_keep_to_the_rule_of_flash_attn(device, dtype):
+    leaves = inputs(device, 130, 130, kv_heads=4, head_dim=64, dtype=dtype)
+    q, k, v = (x.transpose(1, 2) for x in leaves)
+    plain = ((q / 8 @ k.mT).softmax(-1) @ v).transpose(1, 2)
+    direction = torch.randn_like(plain)
+    outputs = v2.flash_attn_func(*leaves), plain, exact(*leaves)[0]
+    results = ([o, *torch.autograd.grad(o, leaves, direction.to(o.dtype))] for o in outputs)
+    for times, ours, theirs, wanted in zip((2, 3, 3, 3), *results, strict=True):
+        assert (ours - wanted).abs().max() <= times * (theirs - wanted).abs().max()
+
+
+@pytest.mark.parametrize("version", [v2, v3])
+@torch.no_grad()
+def test_a_cache_is_appended_to_with_rotation(device, version):
+    q, k, v = inputs(device, queries=3)
+    turns = torch.polar(torch.ones(40, 16), torch.rand(40, 16) * 6).to(device)
+
+    def rotated(x):
+        return (
+            torch.view_as_real(torch.view_as_complex(x.float().unflatten(-1, (16, 2))) * turns[-x.shape[1] :, None])
+            .flatten(-2)
+            .half()
+        )
+
+    caches = [torch.cat([x.flip(0), x], dim=1) for x in (rotated(k), v)]
+    for cache in caches:
+        cache[:, 37:] = torch.nan
+    rotary = {"rotary_cos": turns.real.half(), "rotary_sin": turns.imag.half()}
+    order = torch.tensor([1, 0], device=device, dtype=torch.int32)
+    o = version.flash_attn_with_kvcache(
+        q, *caches, k[:, 37:], v[:, 37:], cache_seqlens=37, cache_batch_idx=order, causal=True, **rotary
+    )
+    assert_near(o, exact(rotated(q), rotated(k), v, mask=causal)[0])
+    assert torch.equal(caches[1][:, :40], v.flip(0))
+
+
+@torch.no_grad()
+def test_pages_and_combining(device):
+    q, k, v = inputs(device, keys=32)
+    wanted = exact(q, k, v)[0]
+    steps = torch.arange(3, device=device, dtype=torch.int32)
+    pools, table = [x.view(4, 16, 2, 32) for x in (k, v)], torch.arange(4, device=device).view(2, 2)
+    assert_near(
+        v2.flash_attn_varlen_func(q.flatten(0, 1), *pools, 40 * steps, 32 * steps, 40, 32, block_table=table).view(
+            q.shape
+        ),
+        wanted,
+    )
+    parts = [
+        v3.flash_attn_with_kvcache(q, *pools, page_table=table[:, n, None], return_softmax_lse=True) for n in (0, 1)
+    ]
+    o, lse = (torch.stack(each).float() for each in zip(*parts, strict=True))
+    assert_near(v3.flash_attn_combine(o, lse.mT, out_dtype=torch.float16)[0], wanted)
+
+
+def test_what_cannot_be_honoured_raises():
+    q, k, v = inputs("cpu")
+    for function, arguments in [
+        (v2.flash_attn_func, {"return_attn_probs": True, "dropout_p": 0.1}),
+        (v2.flash_attn_with_kvcache, {"cache_leftpad": torch.zeros(2)}),
+        (v3.flash_attn_func, {"qv": q}),
+        (v3.flash_attn_func, {"sm_margin": 4}),
+        (v3.flash_attn_func, {"pack_gqa": True}),
+        (v3.flash_attn_with_kvcache, {"rotary_seqlens": torch.zeros(2)}),
+    ]:
+        with pytest.raises(NotImplementedError, match=next(iter(arguments))):
+            function(q, k, v, **arguments)
