@@ -222,6 +222,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::tensor_prefetch: return format("cp.async.bulk.prefetch.tensor.4d.L2.global {};", box());
     case Op::commit:
     case Op::wait: return queue_instruction(instruction);
+    case Op::finish_stores: return "cp.async.bulk.wait_group 0;";
     case Op::proxy_fence: return "fence.proxy.async.shared::cta;";
 
     case Op::mma:

@@ -33,7 +33,9 @@ BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, 
 }
 
 KernelContext BackwardPass::add_kernel(const std::string& name, int warps) const {
-  return {program, program.add_kernel("attnjit_backward_" + name, warps), variant, tiling};
+  ir::Builder& builder = program.add_kernel("attnjit_backward_" + name, warps);
+  builder.await_earlier();
+  return {program, builder, variant, tiling};
 }
 
 QueryBlocks::QueryBlocks(const KernelContext& context, const BackwardPass& pass)

@@ -64,10 +64,16 @@ class Consumer {
         work_(pipeline.work) {
     if (staging && stages_output) store_ = store_through(*staging);
     if (staging && is_fp8(context_.variant.dtype)) long_sum_.emplace(state_.output, *staging);
+    if (pipeline.redo) marks_.emplace(*pipeline.redo, team);
   }
 
   void emit() const {
-    context_.tiling.uses(switches::overlap_tiles) ? overlapping_tiles() : separate_tiles();
+    work_.for_each_round([&](const Value& round) {
+      const Value again = round > 0;
+      if (marks_ && store_) builder_.when(again & !work_.closed(), [&] { builder_.finish_stores(); });
+      context_.tiling.uses(switches::overlap_tiles) ? overlapping_tiles(again) : separate_tiles(again);
+      if (marks_) builder_.when(!again, [&] { marks_->report(); });
+    });
     if (store_) tile::wait_for_stores(builder_);
   }
 
@@ -75,22 +81,23 @@ class Consumer {
   using Store = ForwardState::Store;
   using Totals = std::vector<OnlineSoftmax::Total>;
 
-  void separate_tiles() const {
-    work_.for_each([&](const WorkQueue::Message& message) {
+  // `again` says that the tiles are being redone.
+  void separate_tiles(const Value& again) const {
+    work_.until_closed([&](const WorkQueue::Message& message) {
       const QueryTile tile = pipeline_.tiles.from_words(message);
       first_block(tile, false);
-      later_blocks(tile);
+      later_blocks(tile, again);
       last_product();
       finish(tile, state_.softmax.totals());
     });
   }
 
-  void overlapping_tiles() const {
+  void overlapping_tiles(const Value& again) const {
     builder_.when(!work_.closed(), [&] {
       first_block(current_tile(), false);
       builder_.loop([&] {
         const QueryTile tile = current_tile();
-        later_blocks(tile);
+        later_blocks(tile, again);
         const Totals totals = state_.softmax.totals();
         work_.next();
         builder_.when(work_.closed(), [&] { last_product(); }, [&] { first_block(current_tile(), true); });
@@ -112,14 +119,14 @@ class Consumer {
     weights_.assign(state_.scores);
   }
 
-  void later_blocks(const QueryTile& tile) const {
+  void later_blocks(const QueryTile& tile, const Value& again) const {
     state_.output.fill(0.0F);
     if (long_sum_) long_sum_->reset();
     const Blocks blocks = pipeline_.tiles.key_blocks(tile);
     builder_.repeat(blocks.count - 1, [&](const Value& earlier) {
       builder_.comment("The main loop: a later block of keys");
       const ScoreBlock block = compute_scores(tile, blocks, earlier + 1, true);
-      const Correction correction = state_.softmax.follow();
+      const Correction correction = marks_ ? state_.softmax.follow_if(again) : state_.softmax.follow();
       softmax_turns_.wait_for_turn();
       state_.weigh(block);
       finish_product();
@@ -152,7 +159,7 @@ class Consumer {
     if (!block.bias) keys_.release();
     if (!query_in_registers()) queries_.give_back(step == blocks.count - 1);
     if (query_in_registers() && step.is(0)) queries_.give_back();
-    state_.prepare_scores(block);
+    state_.prepare_scores(block, !marks_ || step.is(0));
     if (block.bias) keys_.release();
     return block;
   }
@@ -176,6 +183,7 @@ class Consumer {
 
   void finish(const QueryTile& tile, const Totals& totals) const {
     if (long_sum_) long_sum_->gather();
+    if (marks_) marks_->add(state_.softmax.has_overflowed(totals, state_.output));
     state_.finish(tile, totals, store_);
   }
 
@@ -199,6 +207,7 @@ class Consumer {
   WorkQueue::Reader work_;
   Store store_;
   std::optional<tile::LongSum> long_sum_;
+  std::optional<Redo::Marks> marks_;
 };
 
 }  // namespace
@@ -211,6 +220,7 @@ Budget specialised_forward_budget(const Variant& variant, const Tiling& tiling, 
 
 void build_specialised_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
   ir::Builder& builder = program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant) + tiling.warps);
+  builder.await_earlier();
   const SharedPlan plan(variant, tiling, program.target());
   const QueryPipeline pipeline({program, builder, variant, tiling}, Pass::forward, plan.query_stages);
   std::optional<SharedTile> staging;

@@ -33,17 +33,17 @@ void ForwardState::begin(const QueryTile& tile) const {
   descale_->set(select(ordinary, 1.0F, factor));
 }
 
-void ForwardState::prepare_scores(const ScoreBlock& block) const {
+void ForwardState::prepare_scores(const ScoreBlock& block, bool measured) const {
   const Features& features = tiles_.features;
   if (descale_) tiles_.context.builder.when(descale_->get() != 1.0F, [&] { scores.scale(*descale_); });
   features.score_function.apply(block);
   // Ahead of the mask's branch, the maximum runs in the gaps of a slow score function.
-  const bool early = !features.score_function.is_linear();
+  const bool early = measured && !features.score_function.is_linear();
   if (early) softmax.measure();
   features.visibility.apply(block, [&] {
     if (early) softmax.measure();
   });
-  if (!early) softmax.measure();
+  if (measured && !early) softmax.measure();
 }
 
 void ForwardState::weigh(const ScoreBlock& block) const {

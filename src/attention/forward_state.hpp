@@ -18,8 +18,8 @@ class ForwardState {
   }
   /// Call it before a tile's first scores.
   void begin(const QueryTile& tile) const;
-  /// Turns q·k into masked scores, and has the softmax measure them.
-  void prepare_scores(const ScoreBlock& block) const;
+  /// Turns q·k into masked scores, and if `measured` has the softmax measure them.
+  void prepare_scores(const ScoreBlock& block, bool measured = true) const;
   /// Turns those into the weights for P·V, once the softmax has seen them.
   void weigh(const ScoreBlock& block) const;
 

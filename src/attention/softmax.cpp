@@ -17,6 +17,11 @@ constexpr float fp8_offset = 6;
 // overflow them.
 constexpr float largest_bias = 1024;
 
+// The first sum is too small to overflow any output that following would have kept finite. The second leaves room for
+// adding the lanes' sums and inverting the result.
+constexpr float harmless_sum = 0x1p8F;
+constexpr float largest_sum = 0x1p100F;
+
 // Subtracting it from -inf gives -inf, never NaN.
 Value finite(const Value& reference) { return select(reference == -infinity, 0.0F, reference); }
 
@@ -71,18 +76,38 @@ void OnlineSoftmax::start() const {
   choose_biases();
 }
 
-Correction OnlineSoftmax::follow() const {
-  builder_->comment("Softmax: would a weight grow too large?");
-
+Correction OnlineSoftmax::no_correction() const {
   Correction correction;
+  for (std::size_t n = 0; n < queries_.size(); ++n) correction.factors.emplace_back(*builder_, Value(1.0F));
+  return correction;
+}
+
+Correction OnlineSoftmax::follow() const {
+  Correction correction = no_correction();
+  correction.needed = move_references(correction);
+  return correction;
+}
+
+Correction OnlineSoftmax::follow_if(const Value& wanted) const {
+  Correction correction = no_correction();
+  const Variable needed(*builder_, Value(false));
+  builder_->when(wanted | careful_, [&] {
+    measure();
+    needed.set(move_references(correction));
+  });
+  correction.needed = needed;
+  return correction;
+}
+
+Value OnlineSoftmax::move_references(const Correction& correction) const {
+  builder_->comment("Softmax: would a weight grow too large?");
   Value too_large = careful_;
   for (const Query& query : queries_) {
     query.bias.set(folded_bias(query));
     too_large = too_large | (fma(query.peak, log2_factor(), query.bias) > largest_exponent_);
-    correction.factors.emplace_back(*builder_, Value(1.0F));
   }
-  correction.needed = builder_->any(too_large);
-  builder_->when(correction.needed, [&] {
+  const Value needed = builder_->any(too_large);
+  builder_->when(needed, [&] {
     builder_->comment("Softmax: move the references");
     for (std::size_t n = 0; n < queries_.size(); ++n) {
       const Query& query = queries_[n];
@@ -93,7 +118,7 @@ Correction OnlineSoftmax::follow() const {
     }
     choose_biases();
   });
-  return correction;
+  return needed;
 }
 
 Value OnlineSoftmax::folded_bias(const Query& query) const {
@@ -134,6 +159,19 @@ std::vector<OnlineSoftmax::Total> OnlineSoftmax::totals() const {
   const Value factor = log2_factor_ ? log2_factor() * std::numbers::ln2_v<float> : function_.factor();
   for (const Query& query : queries_) result.push_back({query.reference * factor, query.sum});
   return result;
+}
+
+Value OnlineSoftmax::has_overflowed(const std::vector<Total>& totals, const tile::RegisterTile& output) const {
+  builder_->comment("Softmax: has anything overflowed?");
+  Value sum = totals[0].sum;
+  for (std::size_t n = 1; n < totals.size(); ++n) sum = sum + totals[n].sum;
+  const Variable overflowed(*builder_, Value(false));
+  builder_->when(builder_->any(!(sum <= harmless_sum)), [&] {
+    Value finite = sum <= largest_sum;
+    for (const tile::Line& line : output.lines(axis_)) finite = finite & (abs(line.reduce(ir::add)) < infinity);
+    overflowed.set(builder_->any(!finite));
+  });
+  return overflowed;
 }
 
 Normaliser OnlineSoftmax::finish(const Total& total) const {

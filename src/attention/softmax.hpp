@@ -3,6 +3,9 @@
 // Each query's weights are exponentials relative to a reference score. Any reference gives the same result, as long
 // as nothing overflows, so it follows the maximum lazily: only when a weight would get too large. In the usual step a
 // score costs a max, an fma, an exp2 and an add, and no lane talks to another except for one vote.
+//
+// In bf16, weights and sums have the range of float32, so the reference need not follow at all. A step then costs no
+// max and no vote, but the caller must ask at the end whether anything has overflowed.
 #pragma once
 
 #include <vector>
@@ -50,6 +53,8 @@ class OnlineSoftmax {
   // Each block then calls one of these two, then `exponentiate`. `start` is a cheaper `reset` and `follow`.
   void start() const;
   Correction follow() const;
+  /// Measures and follows only if `wanted`, or while some query lacks a reference of ordinary size.
+  Correction follow_if(const Value& wanted) const;
 
   /// Turns the scores into weights, and adds them to the sums.
   void exponentiate() const;
@@ -57,6 +62,8 @@ class OnlineSoftmax {
   /// A snapshot, so that the next tile can start before this one is finished.
   std::vector<Total> totals() const;
   Normaliser finish(const Total& total) const;
+  /// For the whole warp: whether references that didn't follow have spoilt its sums or its `output`.
+  Value has_overflowed(const std::vector<Total>& totals, const tile::RegisterTile& output) const;
 
  private:
   struct Query {
@@ -72,6 +79,9 @@ class OnlineSoftmax {
   Value log2_factor() const { return log2_factor_ ? log2_factor_->get() : function_.log2_factor(); }
   Value folded_bias(const Query& query) const;
   void choose_biases() const;
+  Correction no_correction() const;
+  /// Sets the correction's factors, and says whether it is needed.
+  Value move_references(const Correction& correction) const;
 
   ir::Builder* builder_;
   tile::RegisterTile scores_;

@@ -127,6 +127,8 @@ constexpr const char* ping_pong = "ping-pong";
 
 /// And at the exponentials.
 constexpr const char* softmax_turns = "softmax-turns";
+/// The softmax keeps each row's first reference, and a tile that overflows is computed again.
+constexpr const char* fixed_reference = "fixed-reference";
 /// Blocks draw their tiles with a counter, a head at a time.
 constexpr const char* dynamic_order = "dynamic-order";
 /// Compute dQ in a kernel of its own, instead of adding it up with atomics in the kernel for dK and dV.

@@ -80,6 +80,7 @@ class Builder : public FunctionBuilder {
   void tensor_prefetch(const Value& map, const Coordinates& at);
   void commit(Queue queue);
   void wait(Queue queue, int groups_left);
+  void finish_stores();
   /// Makes this thread's writes to shared memory visible to TMA and wgmma.
   void proxy_fence();
 

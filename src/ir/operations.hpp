@@ -82,6 +82,7 @@ enum class Op : std::uint8_t {
   tensor_prefetch,
   commit,
   wait,
+  finish_stores,
   proxy_fence,
 
   // Matrix units.

@@ -61,11 +61,16 @@ Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& targe
   return tiling;
 }
 
+bool can_fix_references(const attention::Variant& variant) {
+  return variant.dtype == DType::bf16 && !variant.batch_invariant && !variant.has("cu_seqlens_q");
+}
+
 Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
   const attention::Variant& variant = request.variant;
   const int width = std::max(variant.key_width, variant.value_width);
   const bool long_rows = request.length == Length::long_rows;
   const bool heavy = variant.has_heavy_scores();
+  const bool changes_scores = variant.softcap || variant.has("alibi_slopes") || !variant.score_function.empty();
   const bool gathers =
       variant.has("mask") || (variant.has("bias") && !attention::StagedBias::suits(variant, ScheduleKind::specialised));
   Tiling tiling{.kind = ScheduleKind::specialised,
@@ -80,13 +85,14 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   if (is_fp8(variant.dtype) && width >= 128 && !heavy) tiling.block_n = width == 128 ? 192 : 96;
   if (width > 256 || (tiling.block_d > 192 && gathers)) tiling.block_n = 32;
   tiling.warps = tiling.block_m / tile::square;
-  tiling.switches = {{switches::query_in_registers, width == 128 && !heavy},
-                     {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
+  tiling.switches = {
+      {switches::query_in_registers, width == 128 && !heavy},
+      {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
 
-                     {switches::ping_pong, width != 128 || !long_rows || heavy || variant.softcap ||
-                                               variant.has("alibi_slopes") || !variant.score_function.empty()},
-                     {switches::softmax_turns, false},
-                     {switches::dynamic_order, variant.traits.listed}};
+      {switches::ping_pong, width != 128 || !long_rows || heavy || changes_scores},
+      {switches::softmax_turns, false},
+      {switches::fixed_reference, can_fix_references(variant) && !changes_scores && !heavy && !variant.traits.listed},
+      {switches::dynamic_order, variant.traits.listed}};
   if (is_fp8(variant.dtype) && width == 128) {
     tiling.switches[switches::softmax_turns] = true;
     tiling.switches[switches::ping_pong] = tiling.switches[switches::overlap_tiles] = false;
@@ -107,6 +113,8 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
     return fmt::format("block_m {} is no multiple of {} rows for each of {} warps", tiling.block_m, tile::square,
                        tiling.warps);
   }
+  if (tiling.uses(switches::fixed_reference) && (!can_fix_references(variant) || tiling.uses(switches::dynamic_order)))
+    return "fixed-reference needs bf16 and dynamic-order=off, and can't be packed or batch-invariant";
   for (const char* turns : {switches::ping_pong, switches::softmax_turns}) {
     if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)
       return fmt::format("{} needs at least 8 warps", turns);

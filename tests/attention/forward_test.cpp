@@ -52,6 +52,28 @@ BACKEND_TEST(extremes, "Forward is right for huge scores, and for scores that ke
   }
 }
 
+// Only the first key of some heads stands out, and it is the last to be seen. The blocks have over 32 tiles each.
+BACKEND_TEST(overflows, "Tiles whose weights, sums or outputs overflow a fixed reference are redone", "[attention]") {
+  if (backend.kind != ScheduleKind::specialised) return;
+  const int heads = 35 * backend.device.info().multiprocessors;
+  for (const bool overlap : {false, true}) {
+    const Config config{
+        .head_dim = 32,
+        .scale = 1.0F,
+        .schedule = {.block_n = 32, .switches = {{"fixed-reference", true}, {"overlap-tiles", overlap}}}};
+    for (const auto& [logit, value] : {std::pair{60.0F, 1.0F}, {88.0F, 1e-3F}, {300.0F, 1.0F}, {20.0F, 1e33F}}) {
+      CAPTURE(overlap, logit);
+      tools::HostTensors inputs = random_inputs(config, Shape{1, heads, heads, 20, 70});
+      for (int head = 0; head < heads; head += 11) {
+        for (int row = 0; row < 20; ++row) inputs["q"].set(32L * (row * heads + head), 1);
+        inputs["k"].set(32L * head, logit);
+        inputs["v"].set(32L * head + head % 32, value);
+      }
+      check_attention(backend, config, inputs);
+    }
+  }
+}
+
 BACKEND_TEST(schedules, "Forward is right with every schedule that it accepts", "[attention]") {
   check_random_schedules(backend, Pass::forward, backend.device.info().simulated ? 10 : 24);
 }
