@@ -35,6 +35,7 @@ if(SKBUILD)
   set(ATTNJIT_FMT fmt::fmt-header-only) # A wheel goes to machines that lack the library.
 endif()
 find_package(Threads REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 add_library(attnjit)
@@ -53,6 +54,7 @@ attnjit_layer(tile src/tile tile USES ir)
 attnjit_layer(expr src/expr expr USES ir)
 attnjit_layer(attention src/attention attention USES tile expr)
 attnjit_layer(plan src/plan plan USES attention runtime)
+target_link_libraries(attnjit_plan PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(attnjit_support PRIVATE ATTNJIT_VERSION="${PROJECT_VERSION}")
 target_include_directories(attnjit_support SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 

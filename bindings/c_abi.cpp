@@ -218,6 +218,15 @@ attnjit_status attnjit_plan_run(const attnjit_plan* plan, const attnjit_tensor* 
 const char* attnjit_plan_schedule(const attnjit_plan* plan) { return plan == nullptr ? "" : plan->schedule.c_str(); }
 void attnjit_plan_free(attnjit_plan* plan) { delete plan; }
 
+attnjit_status attnjit_tune(const attnjit_device* device, const attnjit_config* config, const attnjit_tensor* tensors,
+                            size_t count, int32_t max_trials, void* stream, attnjit_buffer** schedule) {
+  return create(schedule, [&] {
+    const TuneOptions options{stream, max_trials == 0 ? TuneOptions{}.max_trials : max_trials};
+    const Tuning tuning = c::call_of(tensors, count).tune(device_of(device), c::config_of(config), options);
+    return attnjit_buffer{.on_host = to_string(tuning.schedule)};
+  });
+}
+
 attnjit_status attnjit_generate(const char* target, int32_t pass, const attnjit_config* config,
                                 const attnjit_tensor* tensors, size_t count, const char* form, attnjit_buffer** code) {
   return create(code, [&] {

@@ -61,6 +61,16 @@ class NamedCall {
     attnjit::backward(device, config, as<BackwardTensors>(config), options);
   }
 
+  /// Tunes backward if there is a `do`, and saves the winner.
+  Tuning tune(const Device& device, const Config& partial, const TuneOptions& options) {
+    const Config config = completed(partial);
+    read_tunings();
+    Tuning tuning = take("do").given() ? attnjit::tune(device, config, as<BackwardTensors>(config), options)
+                                       : attnjit::tune(device, config, as<ForwardTensors>(config), options);
+    save_tuning(tuning);
+    return tuning;
+  }
+
   void find_block_mask(const Device& device, const Config& partial, const RunOptions& options) {
     const Config config = completed(partial);
     const Tensor found = take("found_block_mask");

@@ -1,5 +1,4 @@
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json 3 REQUIRED)
 
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp)
 add_library(attnjit_common STATIC ${common_sources})

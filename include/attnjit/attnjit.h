@@ -138,6 +138,11 @@ attnjit_status attnjit_plan_run(const attnjit_plan* plan, const attnjit_tensor* 
 const char* attnjit_plan_schedule(const attnjit_plan* plan);
 void attnjit_plan_free(attnjit_plan* plan);
 
+/// Tunes backward if there is a "do", and else forward. It adds the winner to the tuning file, and gives it as text.
+/// With 0 for `max_trials`, that is the default.
+attnjit_status attnjit_tune(const attnjit_device* device, const attnjit_config* config, const attnjit_tensor* tensors,
+                            size_t count, int32_t max_trials, void* stream, attnjit_buffer** schedule);
+
 /// `form` is "text" (PTX or LLVM IR), "ir", "isa" or "binary". It needs no GPU.
 attnjit_status attnjit_generate(const char* target, int32_t pass, const attnjit_config* config,
                                 const attnjit_tensor* tensors, size_t count, const char* form, attnjit_buffer** code);

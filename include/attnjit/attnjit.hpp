@@ -17,4 +17,5 @@
 #include "attnjit/merge.hpp"
 #include "attnjit/target.hpp"
 #include "attnjit/tensor.hpp"
+#include "attnjit/tune.hpp"
 #include "attnjit/version.hpp"

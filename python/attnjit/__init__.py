@@ -15,6 +15,7 @@ from attnjit._native import (
     forward,
     merge,
     simulate,
+    tune,
 )
 from attnjit._native import __version__ as __version__
 
@@ -30,4 +31,5 @@ __all__ = [
     "forward",
     "merge",
     "simulate",
+    "tune",
 ]

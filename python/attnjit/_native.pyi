@@ -59,5 +59,8 @@ def find_block_mask(
 
 def merge(tensors: dict[str, Any], stream: int | None = None) -> None: ...
 def append(tensors: dict[str, Any], interleaved: bool = False, stream: int | None = None) -> None: ...
+def tune(config: Config, tensors: dict[str, Any], max_trials: int = 64, stream: int | None = None) -> str:
+    """Tunes backward if there is a "do", and else forward. It adds the winner to the tuning file, and returns it."""
+
 def simulate(target: str) -> None:
     """Sets the target that tensors in host memory are simulated on. It starts as sm_90a."""

@@ -66,6 +66,15 @@ void define_pass(nb::module_& module, const char* name) {
              "offset"_a = 0);
 }
 
+std::string tune(const Config& config, const nb::dict& tensors, int max_trials, OptionalStream stream) {
+  Schedule schedule;
+  launch(tensors, tensors.contains("do") ? is_gradient : is_result, stream,
+         [&](Borrowed& borrowed, const Device& on, Stream chosen) {
+           schedule = borrowed.call.tune(on, config, {chosen, max_trials}).schedule;
+         });
+  return to_string(schedule);
+}
+
 void define(nb::module_& module) {
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<UsageError> usage(module, "UsageError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
@@ -93,6 +102,7 @@ void define(nb::module_& module) {
   };
   module.def("merge", merge, "tensors"_a, "stream"_a = nb::none());
   module.def("append", append, "tensors"_a, "interleaved"_a = false, "stream"_a = nb::none());
+  module.def("tune", tune, "config"_a, "tensors"_a, "max_trials"_a = TuneOptions{}.max_trials, "stream"_a = nb::none());
   module.def("simulate", set_simulated_target, "target"_a);
 }
 

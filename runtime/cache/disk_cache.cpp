@@ -72,9 +72,7 @@ std::vector<fs::path> cache_files() {
 
 std::optional<fs::path> cache_directory() {
   if (const auto chosen = environment("ATTNJIT_CACHE_DIR")) return *chosen;
-  if (const auto caches = environment("XDG_CACHE_HOME")) return fs::path(*caches) / "attnjit";
-  if (const auto home = environment("HOME")) return fs::path(*home) / ".cache" / "attnjit";
-  return std::nullopt;
+  return user_folder("XDG_CACHE_HOME", ".cache");
 }
 
 std::vector<CacheEntry> list_cache() {

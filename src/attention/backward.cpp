@@ -25,10 +25,11 @@ Budget backward_budget(const Variant& variant, const Tiling& tiling, const ir::T
 
 void build_backward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
   const BackwardPass pass(program, variant, tiling);
-  build_prepare(pass);
+  if (!tiling.uses(switches::fused_prepare)) build_prepare(pass);
   build_clear_tensor_sums(pass);
+  if (tiling.uses(switches::split)) build_queries(pass);
   tiling.kind == ScheduleKind::specialised ? build_specialised_keys(pass) : build_cooperative_keys(pass);
-  tiling.uses(switches::split) ? build_queries(pass) : build_convert_queries(pass);
+  if (!tiling.uses(switches::split)) build_convert_queries(pass);
   if (!pass.parts.is(1)) build_sum_parts(pass);
   build_convert_tensor_sums(pass);
   if (variant.has("dsinks")) build_sink_gradient(pass);

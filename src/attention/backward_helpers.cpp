@@ -1,11 +1,8 @@
 // The small kernels before and after backward's matmuls. Memory bandwidth is all that they need.
-#include <limits>
-#include <numbers>
-
 #include "attention/backward.hpp"
 #include "attention/backward_kernels.hpp"
 #include "attention/score_function.hpp"
-#include "attention/sinks.hpp"
+#include "attention/statistics.hpp"
 #include "attention/tensors.hpp"
 #include "attention/work_order.hpp"
 #include "support/arithmetic.hpp"
@@ -15,10 +12,6 @@ namespace attnjit::attention {
 namespace {
 
 constexpr int prepare_warps = 8;
-
-// Beyond this a float32 lse is too coarse to normalise its row, and an exponent could overflow. Such a row gets no
-// weights, as does one that saw no key.
-constexpr float largest_bias = 0x1p22F;
 
 tile::Team whole_block(ir::Builder& builder) { return {&builder, builder.warp(), builder.warps()}; }
 
@@ -39,8 +32,7 @@ void prepare_block(const KernelContext& context, const BackwardPass& pass, const
   const QueryBlocks blocks(context, pass);
   const StridedTensor o(context, "o");
   const StridedTensor dout(context, "do");
-  const RowTensor lse(context, "lse");
-  const RowTensor dlse(context, "dlse");
+  const QueryStatistics statistics(context, pass);
 
   const Head& head = item.head;
   const Value id = blocks.id(head, item.rank);
@@ -51,19 +43,7 @@ void prepare_block(const KernelContext& context, const BackwardPass& pass, const
   builder.comment("Each query's bias and delta");
   row_dot_products(whole_block(builder), {o[head], dout[head]}, first_query, extent,
                    [&](const Value& row, const Value& product) {
-                     const Value exists = first_query + row < o[head].rows;
-                     const auto load = [&](const RowTensor& tensor) {
-                       return builder.load_global(tensor.address(head, first_query + row), ir::Type::f32, 4,
-                                                  exists & tensor.given())[0];
-                     };
-                     const Value exponent = load(lse) * -std::numbers::log2e_v<float>;
-                     const Value weightless = (!exists) | (abs(exponent) > largest_bias);
-                     const Value bias = select(weightless, -std::numeric_limits<float>::infinity(), exponent);
-                     const Value delta = select(weightless, 0.0F, product - load(dlse));
-                     const Value place = blocks.statistics(id) + row * 4;
-                     builder.store_global(place, {bias}, 4);
-                     builder.store_global(place + QueryBlocks::deltas_offset(blocks.rows()), {delta}, 4);
-                     store_sink_term(context, pass, head, first_query + row, bias, delta);
+                     statistics.store(head, first_query + row, statistics.compute(head, first_query + row, product));
                    });
 }
 

@@ -4,6 +4,7 @@
 #include "attention/backward_kernels.hpp"
 #include "attention/query_pipeline.hpp"
 #include "attention/score_gradient.hpp"
+#include "attention/statistics.hpp"
 #include "tile/matmul.hpp"
 #include "tile/roles.hpp"
 #include "tile/staged_loop.hpp"
@@ -42,6 +43,7 @@ Tiling preferred_tiling(const Variant& variant, ScheduleKind kind, const ir::Tar
 Tiling query_tiling(const Variant& variant, const Tiling& of_keys, const ir::TargetInfo& target) {
   Tiling tiling = preferred_tiling(variant, of_keys.kind, target);
   tiling.block_d = of_keys.block_d;
+  tiling.switches[switches::fused_prepare] = of_keys.uses(switches::fused_prepare);
   const int fewest_warps = tiling.kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
   while (shared_bytes(variant, tiling) > target.shared_bytes) {
     if (tiling.block_n > tile::square) {
@@ -63,7 +65,7 @@ class QueryGradient {
  public:
   struct Outputs {
     const BackwardPass& pass;
-    QueryBlocks blocks;
+    QueryStatistics statistics;
     StridedTensor dq;
   };
 
@@ -74,17 +76,11 @@ class QueryGradient {
         sum_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_d})),
         weights_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_n})),
         gradient_(team, weights_.layout()) {
-    sum_.fill(0.0F);
-    const int rows = outputs.blocks.rows();
-    for (const tile::Line& line : sum_.lines(query_axis)) {
-      const Value query = tile.first_query + line.index;
-      const Value exists = within(query, tile.head.sequence.queries.count);
-      const Value place = outputs.blocks.statistics(outputs.blocks.id(tile.head, query / rows)) + query % rows * 4;
-      biases_.push_back(select(exists, team.builder->load_global(place, ir::Type::f32, 4, exists)[0],
-                               -std::numeric_limits<float>::infinity()));
-      deltas_.push_back(
-          team.builder->load_global(place + QueryBlocks::deltas_offset(rows), ir::Type::f32, 4, exists)[0]);
+    for (const Statistics& row : tiles.context.tiling.uses(switches::fused_prepare) ? prepare() : load_statistics()) {
+      biases_.push_back(row.bias);
+      deltas_.push_back(row.delta);
     }
+    sum_.fill(0.0F);
   }
 
   void start_scores(const tile::LeftOperand& queries, const SharedTile& keys) const {
@@ -127,6 +123,40 @@ class QueryGradient {
   }
 
  private:
+  std::vector<Statistics> load_statistics() const {
+    std::vector<Statistics> rows;
+    for (const tile::Line& line : sum_.lines(query_axis))
+      rows.push_back(outputs_.statistics.load(tile_.head, tile_.first_query + line.index));
+    return rows;
+  }
+
+  // Also leaves them for the kernel for dK and dV, whose last block of queries may reach further than any tile here.
+  std::vector<Statistics> prepare() const {
+    const KernelContext& context = tiles_.context;
+    context.builder.comment("Each query's bias and delta");
+    const Head& head = tile_.head;
+    const std::vector<Value> products =
+        row_dot_products(sum_, {StridedTensor(context, "o")[head], StridedTensor(context, "do")[head]},
+                         tile_.first_query, context.variant.value_width);
+    const std::vector<tile::Line> lines = sum_.lines(query_axis);
+    std::vector<Statistics> rows;
+    for (std::size_t n = 0; n < lines.size(); ++n)
+      rows.push_back(outputs_.statistics.compute(head, tile_.first_query + lines[n].index, products[n]));
+
+    const int block_rows = outputs_.pass.tiling.block_m;
+    const Value extent = head.sequence.queries.extent;
+    const auto store = [&](const Value& query, const Value& end, const Statistics& row) {
+      context.builder.in_lanes(sum_.leads_line(query_axis) & (tile_.first_column == 0) & within(query, end),
+                               [&] { outputs_.statistics.store(head, query, row); });
+    };
+    for (std::size_t n = 0; n < lines.size(); ++n) {
+      store(tile_.first_query + lines[n].index, extent, rows[n]);
+      for (int down = 0; down < block_rows; down += context.tiling.block_m)
+        store(extent + down + lines[n].index, round_up(extent, block_rows), Statistics::weightless());
+    }
+    return rows;
+  }
+
   const QueryTiles& tiles_;
   const Outputs& outputs_;
   QueryTile tile_;

@@ -34,6 +34,7 @@ Value tiles_of(const Sequences& sequences, const Sequence& sequence, const WorkS
 // A warp for each slot compares it with all the others.
 void build_table(const KernelContext& main, const WorkShape& shape, const Table& on_host) {
   ir::Builder& builder = main.program.add_kernel_before(main.builder, main.builder.name() + "_order", 1);
+  builder.await_earlier();
   builder.set_blocks(select(shape.heads > 0, Sizes::on_host(main.program, main.variant).slots, 0));
   const Sequences sequences({main.program, builder, main.variant, main.tiling});
   const Table table = on_host.pass_to(builder);

@@ -78,6 +78,13 @@ class Consumer {
   }
 
  private:
+  struct Step {
+    Value index;
+    bool first = false;
+    /// O += P·V for the block before starts with its scores, and is still running when they are ready.
+    bool with_product = true;
+  };
+
   using Store = ForwardState::Store;
   using Totals = std::vector<OnlineSoftmax::Total>;
 
@@ -107,25 +114,44 @@ class Consumer {
     });
   }
 
+  // 1 if this warpgroup sees nothing of the tile's first block, and there is another.
+  Value skipped_blocks(const QueryTile& tile, const Blocks& blocks) const {
+    if (!context_.tiling.uses(switches::skip_hidden)) return 0;
+    constexpr int rows = ir::warps_per_warpgroup * tile::square;
+    const Position first{tile.first_query + team_.warp / ir::warps_per_warpgroup * rows, blocks.at(0).first_row};
+    const Position last{first.query + (rows - 1), first.key + (context_.tiling.block_n - 1)};
+    return select(pipeline_.tiles.features.visibility.verdict(tile.head, first, last).some | (blocks.count == 1), 0, 1);
+  }
+
   void first_block(const QueryTile& tile, bool with_last_product) const {
     builder_.comment("A new tile: its first block of keys");
     state_.begin(tile);
     const SharedTile queries = pipeline_.resident(0, queries_.wait());
     if (query_in_registers()) load(query_, queries);
-    const ScoreBlock block = compute_scores(tile, pipeline_.tiles.key_blocks(tile), 0, with_last_product);
+    const Blocks blocks = pipeline_.tiles.key_blocks(tile);
+    const Value skipped = skipped_blocks(tile, blocks);
+    builder_.when(skipped > 0, [&] { keys_.skip(); });
+    const ScoreBlock block =
+        compute_scores(tile, blocks, {.index = skipped, .first = true, .with_product = with_last_product});
     state_.softmax.start();
     state_.weigh(block);
     if (with_last_product) finish_product();
     weights_.assign(state_.scores);
+    builder_.when(skipped > 0, [&] {
+      turns_.skip_turn();
+      softmax_turns_.skip_turn();
+      values_.skip();
+    });
   }
 
   void later_blocks(const QueryTile& tile, const Value& again) const {
     state_.output.fill(0.0F);
     if (long_sum_) long_sum_->reset();
     const Blocks blocks = pipeline_.tiles.key_blocks(tile);
-    builder_.repeat(blocks.count - 1, [&](const Value& earlier) {
+    const Value done = skipped_blocks(tile, blocks) + 1;
+    builder_.repeat(blocks.count - done, [&](const Value& earlier) {
       builder_.comment("The main loop: a later block of keys");
-      const ScoreBlock block = compute_scores(tile, blocks, earlier + 1, true);
+      const ScoreBlock block = compute_scores(tile, blocks, {.index = done + earlier});
       const Correction correction = marks_ ? state_.softmax.follow_if(again) : state_.softmax.follow();
       softmax_turns_.wait_for_turn();
       state_.weigh(block);
@@ -142,24 +168,24 @@ class Consumer {
     queries_.advance();
   }
 
-  // S = Q·Kᵀ, masked. With `and_product`, O += P·V for the block before is running when this returns.
-  ScoreBlock compute_scores(const QueryTile& tile, const Blocks& blocks, const Value& step, bool and_product) const {
+  // S = Q·Kᵀ, masked.
+  ScoreBlock compute_scores(const QueryTile& tile, const Blocks& blocks, const Step& step) const {
     const SharedTile keys = pipeline_.keys.stage(keys_.wait());
-    if (and_product) turns_.wait_for_turn();
+    if (step.with_product) turns_.wait_for_turn();
     matmul(state_.scores, query_in_registers() ? tile::LeftOperand(query_) : pipeline_.resident(0, queries_.stage()),
            keys.transposed());
-    if (and_product) {
+    if (step.with_product) {
       start_product();
       turns_.pass_turn();
     }
 
-    ScoreBlock block = state_.block(tile, blocks.at(step));
-    wait_for_matmuls(team_, and_product ? 1 : 0);
+    ScoreBlock block = state_.block(tile, blocks.at(step.index));
+    wait_for_matmuls(team_, step.with_product ? 1 : 0);
     block.bias = pipeline_.bias[keys_.stage()];
     if (!block.bias) keys_.release();
-    if (!query_in_registers()) queries_.give_back(step == blocks.count - 1);
-    if (query_in_registers() && step.is(0)) queries_.give_back();
-    state_.prepare_scores(block, !marks_ || step.is(0));
+    if (!query_in_registers()) queries_.give_back(step.index == blocks.count - 1);
+    if (query_in_registers() && step.first) queries_.give_back();
+    state_.prepare_scores(block, !marks_ || step.first);
     if (block.bias) keys_.release();
     return block;
   }

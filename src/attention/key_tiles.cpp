@@ -13,7 +13,8 @@ KeyTiles::KeyTiles(const KernelContext& context, const BackwardPass& pass, Grid 
       slices_(context.variant.key_width / context.tiling.block_d),
       order_(order_work(sequences,
                         {Side::keys, context.tiling.block_n, pass.sizes.kv_heads * pass.parts * slices_,
-                         context.variant.is_uneven() && !context.tiling.uses(switches::dynamic_order)},
+                         context.variant.is_uneven() &&
+                             !(context.tiling.uses(switches::dynamic_order) && context.variant.has_short_walks())},
                         grid)) {}
 
 KeyTile KeyTiles::tile_of(const Head& kv_head, const Value& piece, const Value& first_key) const {
@@ -25,7 +26,7 @@ void KeyTiles::for_each_tile(const std::function<void(const KeyTile&)>& body) co
   order_([&](const WorkItem& item) {
     const Value pieces = part_sums.parts * slices_;
     body(tile_of({item.head.sequence, item.head.index / pieces}, item.head.index % pieces,
-                 item.rank * context.tiling.block_n));
+                 first_row_of(context.variant, Side::keys, context.tiling.block_n, item)));
   });
 }
 

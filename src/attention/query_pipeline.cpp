@@ -125,6 +125,9 @@ void QueryPipeline::load_resident() const {
   tensors.reserve(resident_names.size());
   for (const std::string& name : resident_names) tensors.emplace_back(tiles.context, name, load_box(resident_tiles));
   const int count = static_cast<int>(tensors.size());
+  // The consumers read this one themselves.
+  if (tiles.context.tiling.uses(switches::fused_prepare) && tiles.context.variant.is_aligned("o"))
+    tensors.emplace_back(tiles.context, "o", load_box(resident_tiles));
   const tile::RingWriter writer(resident_ring);
   WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
     const QueryTile tile = tiles.from_words(message);

@@ -85,6 +85,8 @@ struct Variant {
   bool keeps_heads_apart() const { return dropout || traits.mask_by_head || has("mask") || has("block_mask"); }
   /// Whether tiles differ in how many blocks they visit.
   bool is_uneven() const { return causal || window_left || window_right || chunk || !mask_function.empty(); }
+  /// Whether a tile may visit only a few of a long row's blocks.
+  bool has_short_walks() const { return window_left || chunk || traits.listed; }
   /// Whether scores take more registers than their own: for random bits, or for loads.
   bool has_heavy_scores() const { return dropout || has("bias") || traits.gathers; }
   /// Whether the score function has a tensor whose gradient is wanted.
@@ -129,10 +131,14 @@ constexpr const char* ping_pong = "ping-pong";
 constexpr const char* softmax_turns = "softmax-turns";
 /// The softmax keeps each row's first reference, and a tile that overflows is computed again.
 constexpr const char* fixed_reference = "fixed-reference";
+/// A warpgroup leaves out a tile's first block of keys if none of its own queries sees any.
+constexpr const char* skip_hidden = "skip-hidden";
 /// Blocks draw their tiles with a counter, a head at a time.
 constexpr const char* dynamic_order = "dynamic-order";
 /// Compute dQ in a kernel of its own, instead of adding it up with atomics in the kernel for dK and dV.
 constexpr const char* split = "split";
+/// That kernel also works out each query's statistics, which spares the kernel that prepares them.
+constexpr const char* fused_prepare = "fused-prepare";
 /// Half of the warps keep dV and the other half dK, for the same keys.
 constexpr const char* paired_warps = "paired-warps";
 /// Add up dQ in bf16 instead of float32: half the traffic, and a rounding at each add.
@@ -140,6 +146,7 @@ constexpr const char* bf16_atomics = "bf16-atomics";
 /// Off, these keep the tile layer from using a feature of the target.
 constexpr const char* transposing_reads = "transposing-reads";
 constexpr const char* interleave = "interleave";
+constexpr const char* start_early = "start-early";
 }  // namespace switches
 
 /// What a tiling needs, known before any code is built.

@@ -90,7 +90,8 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
           .stages = 2,
           .switches = {{switches::split, split},
                        {switches::paired_warps, paired},
-                       {switches::dynamic_order, variant.window_left || variant.chunk || variant.traits.listed},
+                       {switches::fused_prepare, split},
+                       {switches::dynamic_order, variant.has_short_walks() || !variant.is_uneven()},
                        {switches::overlap_tiles, width <= (split ? 192 : 96)}},
           .block_d = block_d};
 }
@@ -103,6 +104,7 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
   if (tiling.uses(switches::bf16_atomics) && (tiling.uses(switches::split) || variant.dtype != DType::bf16)) {
     return "bf16-atomics needs bf16 tensors and split=off";
   }
+  if (tiling.uses(switches::fused_prepare) && !tiling.uses(switches::split)) return "fused-prepare needs split=on";
   if (tiling.uses(switches::values_in_registers) && halves == 2) return "values-in-registers needs paired-warps=off";
   if (tiling.warps % (halves * together) != 0)
     return fmt::format("paired-warps needs a multiple of {} warps", 2 * together);

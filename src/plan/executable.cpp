@@ -7,6 +7,7 @@
 #include "ir/fragments.hpp"
 #include "plan/device_state.hpp"
 #include "plan/generated.hpp"
+#include "plan/tuning_file.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 
@@ -80,14 +81,18 @@ Executable::Executable(runtime::Device& device, const attention::Variant& varian
       workspace_bytes_(generated.program.workspace_bytes),
       module_(device.load(generated.program)) {}
 
+std::shared_ptr<const Executable> Executable::compile(const Device& device, const plan::Request& request,
+                                                      plan::CallTensors signature) {
+  const Stopwatch stopwatch;
+  const Generated generated(request, device.info().target);
+  log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
+  return std::make_shared<const Executable>(*DeviceState::of(device).device, request.variant, generated, signature);
+}
+
 std::shared_ptr<const Executable> Executable::find(const Device& device, const plan::Request& request,
                                                    plan::CallTensors signature) {
-  DeviceState& state = DeviceState::of(device);
-  return state.executables.get(request, [&] {
-    const Stopwatch stopwatch;
-    const Generated generated(request, device.info().target);
-    log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
-    return std::make_shared<const Executable>(*state.device, request.variant, generated, signature);
+  return DeviceState::of(device).executables.get(request, [&] {
+    return compile(device, plan::tuned(request, device.info().target, device.info().model), signature);
   });
 }
 

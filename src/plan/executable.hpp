@@ -16,7 +16,10 @@ class Executable {
   Executable(runtime::Device& device, const attention::Variant& variant, const Generated& generated,
              plan::CallTensors signature);
 
-  /// From the device's memory cache, if it is there.
+  /// With the request's own schedule, or else the default.
+  static std::shared_ptr<const Executable> compile(const Device& device, const plan::Request& request,
+                                                   plan::CallTensors signature);
+  /// From the device's memory cache if it is there, and with a tuned schedule if there is one.
   static std::shared_ptr<const Executable> find(const Device& device, const plan::Request& request,
                                                 plan::CallTensors signature);
 

@@ -85,14 +85,17 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   if (is_fp8(variant.dtype) && width >= 128 && !heavy) tiling.block_n = width == 128 ? 192 : 96;
   if (width > 256 || (tiling.block_d > 192 && gathers)) tiling.block_n = 32;
   tiling.warps = tiling.block_m / tile::square;
-  tiling.switches = {
-      {switches::query_in_registers, width == 128 && !heavy},
-      {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
+  tiling.switches = {{switches::query_in_registers, width == 128 && !heavy},
+                     {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
 
-      {switches::ping_pong, width != 128 || !long_rows || heavy || changes_scores},
-      {switches::softmax_turns, false},
-      {switches::fixed_reference, can_fix_references(variant) && !changes_scores && !heavy && !variant.traits.listed},
-      {switches::dynamic_order, variant.traits.listed}};
+                     {switches::ping_pong, width != 128 || !long_rows || heavy || changes_scores},
+                     {switches::softmax_turns, false},
+                     {switches::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},
+                     {switches::fixed_reference, can_fix_references(variant) && width < 256 && !changes_scores &&
+                                                     !heavy && !variant.traits.listed},
+                     {switches::dynamic_order, variant.traits.listed}};
+  if (tiling.uses(switches::fixed_reference) && width == 128 && long_rows)
+    tiling.switches[switches::softmax_turns] = true;
   if (is_fp8(variant.dtype) && width == 128) {
     tiling.switches[switches::softmax_turns] = true;
     tiling.switches[switches::ping_pong] = tiling.switches[switches::overlap_tiles] = false;
@@ -115,6 +118,8 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
   }
   if (tiling.uses(switches::fixed_reference) && (!can_fix_references(variant) || tiling.uses(switches::dynamic_order)))
     return "fixed-reference needs bf16 and dynamic-order=off, and can't be packed or batch-invariant";
+  if (tiling.uses(switches::skip_hidden) && (tiling.stages < 2 || tiling.block_m != tile::square * tiling.warps))
+    return "skip-hidden needs at least 2 stages, and 16 rows for each warp";
   for (const char* turns : {switches::ping_pong, switches::softmax_turns}) {
     if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)
       return fmt::format("{} needs at least 8 warps", turns);

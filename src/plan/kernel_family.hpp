@@ -15,7 +15,8 @@ using attention::Tiling;
 /// Every schedule has these switches, on by default, where the target has the feature.
 inline constexpr std::array feature_switches{
     std::pair{attention::switches::transposing_reads, ir::Feature::transposing_reads},
-    std::pair{attention::switches::interleave, ir::Feature::scheduling}};
+    std::pair{attention::switches::interleave, ir::Feature::scheduling},
+    std::pair{attention::switches::start_early, ir::Feature::early_start}};
 
 /// Whether the outputs can be cut into slices of this many columns.
 inline bool is_slice(const attention::Variant& variant, int columns) {

@@ -153,6 +153,21 @@ float scale_of(const Config& config) {
   return config.scale.value_or(static_cast<float>(1 / std::sqrt(config.head_dim)));
 }
 
+std::string stored_name(const Request& request) {
+  constexpr std::array jobs{"", "block-mask", "merge", "append"};
+  const attention::Variant& variant = request.variant;
+  std::string text(request.job == Job::attention ? name(request.pass) : jobs.at(static_cast<int>(request.job)));
+  if (request.job <= Job::block_mask) text += fmt::format(" {} head_dim={}", name(variant.q_dtype), variant.head_dim);
+  text += describe_features(variant);
+  if (request.length == Length::short_rows) text += " short-rows";
+  if (const Decode& decode = request.decode; decode != Decode{})
+    text += fmt::format(" decode={}/{}{}", decode.heads, decode.rows, decode.few_keys ? ",few-keys" : "");
+  for (const auto& [tensor, kind] : variant.indexed) text += fmt::format(" {}[{}]", tensor, kind.rank);
+  if (!variant.score_function.empty()) text += fmt::format(" score={{{}}}", variant.score_function);
+  if (!variant.mask_function.empty()) text += fmt::format(" mask={{{}}}", variant.mask_function);
+  return text;
+}
+
 std::string describe_features(const attention::Variant& variant) {
   std::string text;
   if (variant.kv_dtype != variant.q_dtype) text += fmt::format(" kv={}", name(variant.kv_dtype));
@@ -169,6 +184,7 @@ std::string describe_features(const attention::Variant& variant) {
                                  {!variant.mask_function.empty(), "mask-function"},
                                  {variant.deterministic, "deterministic"},
                                  {variant.batch_invariant, "batch-invariant"},
+                                 {variant.interleaved, "interleaved"},
                                  {!variant.ordinary_scale, "any-scale"},
                                  {variant.strides == Strides::any, "any-strides"}}) {
     if (on) text.append(" ").append(word);

@@ -32,6 +32,10 @@ inline DType natural_output(DType queries) { return is_fp8(queries) ? DType::bf1
 float scale_of(const Config& config);
 void check_indexed_count(std::size_t count);
 
+/// Tells a request from all others that differ in more than their schedule. Users' files hold these names, so they can
+/// never change, nor can `describe_features`; a new feature adds a word only when it is on.
+std::string stored_name(const Request& request);
+
 /// The variant's features as words, such as "causal=top-left softcap bias=f32".
 std::string describe_features(const attention::Variant& variant);
 

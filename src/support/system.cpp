@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -9,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <random>
 #include <sstream>
 #include <system_error>
 
@@ -39,16 +42,34 @@ std::optional<std::string> read_file(const std::filesystem::path& path) {
   return std::move(contents).str();
 }
 
-void replace_file(const std::filesystem::path& path, std::string_view contents) {
-  std::string temporary = path.string() + ".XXXXXX";
-  const int descriptor = mkostemp(temporary.data(), O_CLOEXEC);
+std::optional<std::filesystem::path> user_folder(const char* variable, const char* under_home) {
+  if (const auto chosen = environment(variable)) return std::filesystem::path(*chosen) / "attnjit";
+  if (const auto home = environment("HOME")) return std::filesystem::path(*home) / under_home / "attnjit";
+  return std::nullopt;
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view contents, Audience audience) {
+  const bool shared = audience == Audience::anyone;
+  const std::string temporary = fmt::format("{}.{:08x}", path.string(), std::random_device()());
+  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, shared ? 0666 : 0600);
   if (descriptor < 0) throw std::system_error(errno, std::generic_category(), path);
-  const bool written = write_all(descriptor, contents);
+  if (struct stat old{}; shared && stat(path.c_str(), &old) == 0) fchmod(descriptor, old.st_mode);
+  // What is shared is also worth keeping through a power cut.
+  const bool written = write_all(descriptor, contents) && (!shared || fsync(descriptor) == 0);
   if (close(descriptor) != 0 || !written || std::rename(temporary.c_str(), path.c_str()) != 0) {
     const int code = errno;
     unlink(temporary.c_str());
     throw std::system_error(code, std::generic_category(), path);
   }
+}
+
+FolderLock::FolderLock(const std::filesystem::path& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
+  while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
+FolderLock::~FolderLock() {
+  if (descriptor_ >= 0) close(descriptor_);
 }
 
 TemporaryFolder::TemporaryFolder() {

@@ -52,4 +52,8 @@ void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& f
 void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, const Value& first_row,
                       Offset extent, const std::function<void(const Value& row, const Value& product)>& use);
 
+/// The same for each of the rows of `like`, in the four lanes that share it. For NVIDIA's accumulators.
+std::vector<Value> row_dot_products(const RegisterTile& like, const std::array<GlobalMatrix, 2>& matrices,
+                                    const Value& first_row, int columns);
+
 }  // namespace attnjit::tile

@@ -118,6 +118,23 @@ void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& f
   });
 }
 
+// Of a chunk of one row from `start` on, and of one more every `step` columns.
+Value dot_product(ir::Builder& builder, const std::array<GlobalMatrix, 2>& matrices, const Point& start, int step,
+                  int columns) {
+  const DType dtype = matrices[0].dtype;
+  const int chunk_elements = matrices[0].chunk_elements();
+  const auto element = [&](const std::vector<Value>& words, int n) {
+    return dtype == DType::f32 ? words[n] : unpack(words[n / 2], n % 2, dtype);
+  };
+  Value product = 0.0F;
+  for (int across = 0; across < columns; across += step) {
+    const std::vector<Value> left = load_run(builder, matrices[0], start + Offset{0, across}, chunk_elements);
+    const std::vector<Value> right = load_run(builder, matrices[1], start + Offset{0, across}, chunk_elements);
+    for (int n = 0; n < chunk_elements; ++n) product = fma(element(left, n), element(right, n), product);
+  }
+  return product;
+}
+
 }  // namespace
 
 GlobalMatrix GlobalMatrix::from_column(const Value& first) const {
@@ -176,21 +193,26 @@ void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matri
   const int chunk_elements = matrices[0].chunk_elements();
   const int slab = SharedTile::slab_columns(extent.column, dtype);
   const Sweep sweep(team, slab, chunk_elements);
-  const auto element = [&](const std::vector<Value>& words, int n) {
-    return dtype == DType::f32 ? words[n] : unpack(words[n / 2], n % 2, dtype);
-  };
   builder.repeat((extent.row + sweep.rows_per_pass - 1) / sweep.rows_per_pass, [&](const Value& pass) {
     const Value row = sweep.start.row + pass * sweep.rows_per_pass;
-    Value product = 0.0F;
-    for (int across = 0; across < extent.column; across += slab) {
-      const Point at{first_row + row, sweep.start.column + across};
-      const std::vector<Value> left = load_run(builder, matrices[0], at, chunk_elements);
-      const std::vector<Value> right = load_run(builder, matrices[1], at, chunk_elements);
-      for (int n = 0; n < chunk_elements; ++n) product = fma(element(left, n), element(right, n), product);
-    }
-    product = over_lanes(builder, product, slab / chunk_elements - 1);
+    const Value product =
+        over_lanes(builder, dot_product(builder, matrices, {first_row + row, sweep.start.column}, slab, extent.column),
+                   slab / chunk_elements - 1);
     builder.in_lanes((sweep.start.column == 0) & (row < extent.row), [&] { use(row, product); });
   });
+}
+
+std::vector<Value> row_dot_products(const RegisterTile& like, const std::array<GlobalMatrix, 2>& matrices,
+                                    const Value& first_row, int columns) {
+  ir::Builder& builder = *like.team().builder;
+  const int chunk_elements = matrices[0].chunk_elements();
+  std::vector<Value> products;
+  for (const Line& line : like.lines(Axis::row)) {
+    const Point start{first_row + line.index, builder.lane() % 4 * chunk_elements};
+    products.push_back(dot_product(builder, matrices, start, 4 * chunk_elements, columns));
+  }
+  for (Value& product : products) product = like.across_lanes(Axis::row, product, ir::add);
+  return products;
 }
 
 }  // namespace attnjit::tile

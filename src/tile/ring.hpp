@@ -69,6 +69,12 @@ class RingReader {
   /// Gives the current stage back, and moves on.
   void release() const;
 
+  /// Waits for it and releases it unread.
+  void skip() const {
+    wait();
+    release();
+  }
+
   // The two halves of `release`.
   void give_back(const Value& condition = true) const;
   void advance() const { cursor_.advance(); }

@@ -43,6 +43,10 @@ class PingPong {
 
   void wait_for_turn() const;
   void pass_turn() const;
+  void skip_turn() const {
+    wait_for_turn();
+    pass_turn();
+  }
 
  private:
   ir::Builder* builder_ = nullptr;

@@ -164,7 +164,9 @@ BACKEND_TEST(dropout_replays, "Each replay of a graph gets a new mask, the same 
 
 TEST_CASE("A feature that is off leaves no trace in the code", "[variants]") {
   for (const Pass pass : {Pass::forward, Pass::backward}) {
-    const std::string code = generate({.head_dim = 64}, pass, Target::parse("sm_90a")).ir();
+    const std::string code =
+        generate({.head_dim = 64, .schedule = {.switches = {{"dynamic-order", false}}}}, pass, Target::parse("sm_90a"))
+            .ir();
     for (const char* trace :
          {"tanh", "multiply_wide", "to_float", "fetch_increment", "window", "seqlens", "bias_", "sink"}) {
       CHECK_THAT(code, !says(trace));

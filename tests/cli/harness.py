@@ -41,7 +41,10 @@ def decode(raw):
 class ProgramTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        self.environment = os.environ | {"ATTNJIT_CACHE_DIR": str(self.folder / "cache")}
+        self.environment = os.environ | {
+            "ATTNJIT_CACHE_DIR": str(self.folder / "cache"),
+            "ATTNJIT_TUNING_FILE": str(self.folder / "tuning.json"),
+        }
 
     def start(self, arguments, **environment):
         return subprocess.Popen(

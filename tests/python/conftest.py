@@ -5,6 +5,7 @@ import torch
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ATTNJIT_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("ATTNJIT_TUNING_FILE", str(tmp_path_factory.getbasetemp() / "tuning.json"))
     torch.manual_seed(0)
 
 

@@ -119,7 +119,7 @@ def test_it_compiles_as_one_graph_for_any_length(device):
         )
 
     for length in (40, 56):
-        q, k, v = inputs(device, length, length)
+        q, k, v = inputs(device, length, length, dtype=torch.float32)
         wanted = exact(
             2 * q, k, v, lambda s, b, h, q, kv: s * table[h], lambda b, h, q, kv: (kv <= q) | (kv < limit[b]), 0.1
         )[0]

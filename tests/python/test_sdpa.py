@@ -3,6 +3,7 @@
 import attnjit.torch
 import pytest
 import torch
+import torch._functorch.config
 from reference import ROOT, assert_near, assert_same_function, causal, counting, exact, inputs, run
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.varlen import varlen_attn

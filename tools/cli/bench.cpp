@@ -1,6 +1,4 @@
 // The bench command: how long a configuration takes to get ready, to launch and to run.
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <thread>
@@ -21,7 +19,6 @@ constexpr int bursts = 5;
 constexpr int host_bursts = 21;
 // More would fill the driver's queue, and the host would wait for the GPU.
 constexpr double most_launches = 256;
-constexpr double check_effort = 2e8;
 
 template <class Work>
 double host_seconds(Work work) {
@@ -48,10 +45,6 @@ double operations(const Problem& problem, const tools::HostTensors& inputs) {
   const int values = problem.config.head_dim_v.value_or(keys);
   return 2 * pairs * (problem.pass == Pass::forward ? keys + values : 3 * keys + 2 * values) *
          static_cast<double>(problem.shape.heads);
-}
-
-void show_progress(std::string_view text) {
-  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", text);
 }
 
 struct Timing {
@@ -89,29 +82,21 @@ Timing time_launches(const Device& device, const tools::Workload& workload) {
 int bench(const Flags& flags) {
   const Problem problem(flags);
   const Device device = open_device(flags);
-  const auto generate_code = [&] {
-    return generate(problem.config, problem.pass, device.info().target, problem.problem_class);
-  };
-  const double generating = host_seconds([&] { generate_code().text(); });
+  const double generating =
+      host_seconds([&] { generate(problem.config, problem.pass, device.info().target, problem.problem_class).text(); });
 
   show_progress("preparing");
   // Creating the driver's context is no part of planning.
   device.synchronize();
-  const double planning =
-      host_seconds([&] { tools::compile(device, problem.config, problem.pass, problem.problem_class); });
+  std::string schedule;
+  const double planning = host_seconds([&] { schedule = describe(problem.compile(device)); });
   const tools::HostTensors inputs = problem.random_inputs();
   const tools::Workload workload = problem.workload(device, inputs);
-  workload.launch();
-  const std::vector<tools::Deviation> deviations = workload.check(check_effort);
-  if (!std::ranges::all_of(deviations, &tools::Deviation::acceptable)) {
-    report(stderr, deviations);
-    return exit_failure;
-  }
+  if (!launch_and_check(workload)) return exit_failure;
   const Timing timing = time_launches(device, workload);
   show_progress("");
 
   const double teraflops = operations(problem, inputs) / std::max(timing.device, 1e-9) / 1e12;
-  const std::string schedule = describe(generate_code().schedule());
   if (flags.json) {
     const nlohmann::ordered_json result{{"problem", describe(problem)}, {"device", device.info().name},
                                         {"model", device.info().model}, {"simulated", device.info().simulated},

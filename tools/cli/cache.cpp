@@ -33,7 +33,7 @@ int cache_warm(const Flags& flags) {
         "{} compiles nothing, so there is nothing to cache; use a GPU, such as --device cuda:0", device.info().name));
   }
   const std::string folder = where();
-  const Schedule schedule = tools::compile(device, problem.config, problem.pass, problem.problem_class);
+  const Schedule schedule = problem.compile(device);
   fmt::print("compiled for {}, with the cache in {}: {}\n", device.info().model, folder, describe(schedule));
   return 0;
 }

@@ -20,6 +20,9 @@ int check(const Flags& flags);
 // bench.cpp
 int bench(const Flags& flags);
 
+// tune.cpp
+int tune(const Flags& flags);
+
 // cache.cpp
 int cache_list(const Flags& flags);
 int cache_warm(const Flags& flags);

@@ -26,11 +26,10 @@ int run(const Flags& flags) {
 int check(const Flags& flags) {
   const Problem problem(flags);
   const Device device = open_device(flags);
-  const Code code = generate(problem.config, problem.pass, device.info().target, problem.problem_class);
+  const Schedule schedule = problem.compile(device);
   const tools::Workload workload = problem.workload(device, problem.random_inputs());
   workload.launch();
-  fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model,
-             describe(code.schedule()));
+  fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model, describe(schedule));
   for (const auto& [kernel, cycles] : device.take_bank_cycles()) {
     if (cycles.reads.needed + cycles.writes.needed == 0) continue;
     fmt::print("{}: bank conflicts add {} cycles to {} of reads, and {} to {} of writes\n", kernel,

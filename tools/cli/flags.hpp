@@ -49,6 +49,7 @@ struct Flags {
 
   std::string emit;
   bool json = false;
+  int max_trials = TuneOptions{}.max_trials;
 };
 
 struct Problem {
@@ -58,6 +59,7 @@ struct Problem {
   tools::HostTensors read_inputs() const;
   /// Random, but for the extras, which come from the file.
   tools::HostTensors random_inputs() const;
+  Schedule compile(const Device& device) const { return tools::compile(device, config, pass, problem_class); }
   tools::Workload workload(const Device& device, tools::HostTensors tensors) const {
     return {device, config, std::move(tensors), order, options, gradients};
   }

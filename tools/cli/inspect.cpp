@@ -21,6 +21,19 @@ std::string emit(const Code& code, const std::string& form) {
       fmt::format("--emit is '{}'; for this target use one of ir, {}, isa, binary", form, code.language()));
 }
 
+// With only --target there is no model of device that it could have been tuned for.
+std::optional<Schedule> find_tuned(const Flags& flags, const Problem& problem) {
+  if (flags.target && !flags.device) return std::nullopt;
+  return tuned_schedule(flags.device ? open_device(flags) : Device::open(), problem.config, problem.pass,
+                        problem.problem_class);
+}
+
+Code code_of(const Flags& flags, const Problem& problem) {
+  Config config = problem.config;
+  config.schedule = find_tuned(flags, problem).value_or(config.schedule);
+  return generate(config, problem.pass, choose_target(flags), problem.problem_class);
+}
+
 void explain_main_loop(const InstructionMix& mix) {
   constexpr double large_matmul = 32 * 32 * 16;
   fmt::print("  main loop      {} matmuls, {} vector, {} scalar, {} shared, {} global\n", mix.matmuls, mix.vector,
@@ -58,8 +71,7 @@ void explain_kernels(const Code& code) {
 }  // namespace
 
 int dump(const Flags& flags) {
-  const Problem problem(flags);
-  const Code code = generate(problem.config, problem.pass, choose_target(flags), problem.problem_class);
+  const Code code = code_of(flags, Problem(flags));
   const std::string contents = emit(code, lower_case(flags.emit));
   if (!flags.output || *flags.output == "-") {
     std::fwrite(contents.data(), 1, contents.size(), stdout);
@@ -74,9 +86,10 @@ int dump(const Flags& flags) {
 int explain(const Flags& flags) {
   const Problem problem(flags);
   const Target target = choose_target(flags);
-  const Code code = generate(problem.config, problem.pass, target, problem.problem_class);
+  const Code code = code_of(flags, problem);
   fmt::print("{}\ntarget    {}\nschedule  {}\n", describe(problem), target.name(), describe(code.schedule()));
   for (const auto& [option, on] : code.schedule().switches) fmt::print("switch    {}={}\n", option, on ? "on" : "off");
+  if (find_tuned(flags, problem)) fmt::print("why       tuned, in {}\n", tuning_file().value_or("").string());
   for (const std::string& reason : code.reasons()) fmt::print("why       {}\n", reason);
   draw_mask(problem, code.schedule());
   explain_kernels(code);

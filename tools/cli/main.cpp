@@ -35,6 +35,12 @@ class Grammar {
     add_random(bench_command);
     bench_command.add_flag("--json", flags_.json, "Print the result as JSON");
 
+    CLI::App& tune_command = command(app_, "tune", "Find the fastest schedule, and save it for later runs", tune);
+    add_random(tune_command);
+    tune_command.add_option("--max-trials", flags_.max_trials, "How many schedules to try")->capture_default_str();
+    tune_command.add_option("-o,--output", flags_.output, "The tuning file to add to. Default: the one that is in use");
+    tune_command.add_flag("--json", flags_.json, "Print the result and all trials as JSON");
+
     CLI::App& cache =
         *app_.add_subcommand("cache", "Look after the disk cache of compiled kernels")->require_subcommand(1);
     command(cache, "list", "List its entries", cache_list);

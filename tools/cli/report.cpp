@@ -1,5 +1,7 @@
 #include "cli/report.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -47,6 +49,17 @@ bool report(std::FILE* stream, const std::vector<tools::Deviation>& deviations) 
                deviation.acceptable() ? "ok" : "WRONG");
   }
   return std::ranges::all_of(deviations, &tools::Deviation::acceptable);
+}
+
+bool launch_and_check(const tools::Workload& workload) {
+  constexpr double effort = 2e8;
+  workload.launch();
+  const std::vector<tools::Deviation> deviations = workload.check(effort);
+  return std::ranges::all_of(deviations, &tools::Deviation::acceptable) || report(stderr, deviations);
+}
+
+void show_progress(std::string_view text) {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", text);
 }
 
 }  // namespace attnjit::cli

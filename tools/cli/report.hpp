@@ -14,4 +14,10 @@ std::string describe(const Schedule& schedule);
 /// Prints a line for each output, and returns whether all are acceptable.
 bool report(std::FILE* stream, const std::vector<tools::Deviation>& deviations);
 
+/// Runs it once and checks a sample of its rows. Reports only a failure.
+bool launch_and_check(const tools::Workload& workload);
+
+/// On a terminal, replaces the last such text.
+void show_progress(std::string_view text);
+
 }  // namespace attnjit::cli

@@ -74,7 +74,7 @@ def attention(
     if functional.scaled_dot_product_attention is not _SDPA:
         _refuse_context_parallelism()
     named = _gather(extras) if extras else {}
-    if isinstance(scale, Tensor):
+    if scale is not None and isinstance(scale, Tensor):
         named |= _gather({"scale": scale}, ("scale",))
         scale = None
     if score_function or mask_function or tensors:
@@ -101,8 +101,7 @@ def attention(
         backward_schedule,
         out_dtype,
     )
-    outputs = _operators.forward(q, k, v, named, settings)
-    return outputs if return_lse else outputs[0]
+    return _operators.forward(q, k, v, named, settings, return_lse)
 
 
 def find_block_mask(

@@ -69,19 +69,23 @@ def _backward_config(settings: Packed, deterministic: bool) -> attnjit.Config:
     )
 
 
-def outputs_for(q: Tensor, v: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, Tensor]:
-    """Uninitialised o and lse."""
-    shape = q.shape
-    if len(shape) not in (3, 4) or v.dim() == 0:
-        raise attnjit.UsageError(f"q has shape {list(shape)} and v {list(v.shape)}; they need 4 axes, or 3 if packed")
+def output_for(q: Tensor, v: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """Uninitialised and contiguous."""
+    shape, of_v = q.shape, v.shape
+    if len(shape) not in (3, 4) or not of_v:
+        raise attnjit.UsageError(f"q has shape {list(shape)} and v {list(of_v)}; they need 4 axes, or 3 if packed")
     if dtype is None and q.itemsize == 1:
         dtype = torch.bfloat16
-    return q.new_empty((*shape[:-1], v.shape[-1]), dtype=dtype), lse_for(q)
+    if dtype is None and q.is_contiguous() and shape[-1] == of_v[-1]:
+        return torch.empty_like(q)  # The quickest way.
+    return q.new_empty((*shape[:-1], of_v[-1]), dtype=dtype)
 
 
 def lse_for(q: Tensor) -> Tensor:
-    *batch, rows, heads, _ = q.shape
-    return q.new_empty((*batch, heads, rows), dtype=torch.float32)
+    shape = q.shape
+    if len(shape) == 3:
+        return q.new_empty(shape[1], shape[0], dtype=torch.float32)
+    return q.new_empty(shape[0], shape[2], shape[1], dtype=torch.float32)
 
 
 def launch_forward(settings: Packed, tensors: dict[str, Tensor | None]) -> None:

@@ -99,9 +99,8 @@ def _choose(
         if dropout:
             extras["seed"] = draw_seed(q.device)
         settings = Settings(causal=causal, align="top-left", scale=scale, dropout=dropout)
-        return _operators.forward(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), extras, settings)[
-            0
-        ].transpose(1, 2)
+        o = _operators.forward(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), extras, settings)
+        return o.transpose(1, 2)
     count_fallback()
     original = torch.ops.aten.scaled_dot_product_attention.default
     return original._op_dk(

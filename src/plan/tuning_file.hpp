@@ -1,0 +1,12 @@
+// The library's own use of the tuning file.
+#pragma once
+
+#include "attnjit/target.hpp"
+#include "plan/request.hpp"
+
+namespace attnjit::plan {
+
+/// The request with the file's schedule, if it sets none of its own and the file has one that can be built.
+Request tuned(const Request& request, Target target, std::string_view model);
+
+}  // namespace attnjit::plan
