@@ -243,6 +243,22 @@ attnjit_status attnjit_generate(const char* target, int32_t pass, const attnjit_
   });
 }
 
+attnjit_status attnjit_write_bundle(const char* file, const char* const* targets, size_t count, const char* tuned_for) {
+  return guarded([&] {
+    std::vector<Target> parsed;
+    for (const char* target : std::span(required(targets, "targets"), count))
+      parsed.push_back(Target::parse(required(target, "a target")));
+    write_bundle(required(file, "file"), plans_requested(), parsed, {c::text_of(tuned_for)});
+  });
+}
+
+attnjit_status attnjit_load_bundle(const char* file) {
+  return guarded([&] { load_bundle(required(file, "file")); });
+}
+attnjit_status attnjit_allow_compiling(int32_t allowed) {
+  return guarded([&] { allow_compiling(allowed != 0); });
+}
+
 attnjit_status attnjit_list_cache(attnjit_buffer** lines) {
   return create(lines, [] {
     attnjit_buffer text{.on_host = cache_directory().value_or("").string() + '\n'};

@@ -40,8 +40,10 @@ class Device {
 
   const DeviceInfo& info() const { return info_; }
 
-  /// Compiles, or takes the binary from the disk cache. The module must not outlive the device.
-  virtual std::unique_ptr<Module> load(const ir::Program& program) = 0;
+  /// Compiles, or takes the binary from the disk cache. The simulator needs none.
+  virtual std::string compile(const ir::Program& program) = 0;
+  /// A GPU needs nothing of the kernels' bodies but whether they start early. The module must not outlive the device.
+  virtual std::unique_ptr<Module> load(const ir::Program& program, std::string binary) = 0;
 
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
   /// Memory for the work that is put on `stream` while the pointer lives. Neither end waits for the stream.

@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 find_package(Python3 3.11 COMPONENTS Interpreter)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER test_sources EXCLUDE REGEX "/stand_in_[a-z]+.cpp$")
+list(FILTER test_sources EXCLUDE REGEX "/(stand_in_[a-z]+|client).cpp$")
 add_executable(attnjit_tests ${test_sources} ../emitters/amdgcn/llvm/waits.cpp)
 target_include_directories(attnjit_tests PRIVATE . .. $<TARGET_PROPERTY:attnjit_plan,INCLUDE_DIRECTORIES>)
 target_link_libraries(attnjit_tests PRIVATE attnjit_common attnjit::c Catch2::Catch2 ${CMAKE_DL_LIBS})
@@ -27,18 +27,24 @@ file(MAKE_DIRECTORY "${stand_in_folder}")
 file(CREATE_LINK libcuda.so.1 "${stand_in_folder}/libnvidia-ptxjitcompiler.so.1" SYMBOLIC)
 
 # One test for each Catch2 tag. The last five need ptxas, the vendors' headers and a GPU.
-set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions serving fp8 random plan c tools ptxas cuda-headers compiler-header hip-headers gpu)
+set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions serving fp8 random plan c tools fuzz threads stand-in stand-in-hip ptxas cuda-headers compiler-header hip-headers gpu)
 foreach(tag IN LISTS tags)
   add_test(NAME ${tag} COMMAND attnjit_tests "[${tag}]" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
 set_tests_properties(${tags} PROPERTIES SKIP_RETURN_CODE 77)
 
+set_tests_properties(stand-in stand-in-hip PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${stand_in_folder}")
+
+add_executable(compatibility_client compatibility/client.cpp)
+target_link_libraries(compatibility_client PRIVATE attnjit::attnjit attnjit::c)
+target_compile_options(compatibility_client PRIVATE -O0)
+add_test(NAME client COMMAND compatibility_client)
 add_test(NAME example COMMAND example_forward)
 add_test(NAME decode-example COMMAND example_decode)
 add_test(NAME c-example COMMAND example_c)
 
 # These use the built programs from outside, as a user does.
-foreach(suite commands driver amd install)
+foreach(suite commands driver deployment compatibility amd install)
   add_test(NAME ${suite} COMMAND "${Python3_EXECUTABLE}" -B -m unittest -v test_${suite}
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/cli")
   set_tests_properties(${suite} PROPERTIES ENVIRONMENT "ATTNJIT_BUILD=${PROJECT_BINARY_DIR}")
@@ -46,7 +52,7 @@ foreach(suite commands driver amd install)
     set_tests_properties(${suite} PROPERTIES DISABLED TRUE)
   endif()
 endforeach()
-foreach(suite package attention sdpa flash_attn transformers)
+foreach(suite package files attention sdpa flash_attn transformers)
   add_test(NAME python-${suite} COMMAND "${Python_EXECUTABLE}" -B -m pytest -q -rs -p no:cacheprovider test_${suite}.py
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/python")
   set_tests_properties(python-${suite} PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")

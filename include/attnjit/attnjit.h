@@ -147,6 +147,11 @@ attnjit_status attnjit_tune(const attnjit_device* device, const attnjit_config* 
 attnjit_status attnjit_generate(const char* target, int32_t pass, const attnjit_config* config,
                                 const attnjit_tensor* tensors, size_t count, const char* form, attnjit_buffer** code);
 
+/// Of all that this process has planned so far, for `count` targets. `tuned_for` may be null.
+attnjit_status attnjit_write_bundle(const char* file, const char* const* targets, size_t count, const char* tuned_for);
+attnjit_status attnjit_load_bundle(const char* file);
+attnjit_status attnjit_allow_compiling(int32_t allowed);
+
 /// As text: the folder on the first line, then each entry's key and description.
 attnjit_status attnjit_list_cache(attnjit_buffer** lines);
 attnjit_status attnjit_clear_cache(void);

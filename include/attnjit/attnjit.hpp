@@ -4,6 +4,7 @@
 #include "attnjit/append.hpp"
 #include "attnjit/backward.hpp"
 #include "attnjit/block_mask.hpp"
+#include "attnjit/bundle.hpp"
 #include "attnjit/cache.hpp"
 #include "attnjit/config.hpp"
 #include "attnjit/device.hpp"

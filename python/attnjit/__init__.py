@@ -9,13 +9,16 @@ from attnjit._native import (
     Error,
     InternalError,
     UsageError,
+    allow_compiling,
     append,
     backward,
     find_block_mask,
     forward,
+    load_bundle,
     merge,
     simulate,
     tune,
+    write_bundle,
 )
 from attnjit._native import __version__ as __version__
 
@@ -25,11 +28,14 @@ __all__ = [
     "Error",
     "InternalError",
     "UsageError",
+    "allow_compiling",
     "append",
     "backward",
     "find_block_mask",
     "forward",
+    "load_bundle",
     "merge",
     "simulate",
     "tune",
+    "write_bundle",
 ]

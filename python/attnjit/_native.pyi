@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import Any
 
 __version__: str
@@ -62,5 +63,10 @@ def append(tensors: dict[str, Any], interleaved: bool = False, stream: int | Non
 def tune(config: Config, tensors: dict[str, Any], max_trials: int = 64, stream: int | None = None) -> str:
     """Tunes backward if there is a "do", and else forward. It adds the winner to the tuning file, and returns it."""
 
+def write_bundle(file: str | PathLike[str], targets: Sequence[str], tuned_for: str = "") -> None:
+    """Of all that this process has run so far, on the simulator too."""
+
+def load_bundle(file: str | PathLike[str]) -> None: ...
+def allow_compiling(allowed: bool) -> None: ...
 def simulate(target: str) -> None:
     """Sets the target that tensors in host memory are simulated on. It starts as sm_90a."""

@@ -1,8 +1,10 @@
 // The extension module. _native.pyi describes it.
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <bit>
 
@@ -75,6 +77,14 @@ std::string tune(const Config& config, const nb::dict& tensors, int max_trials, 
   return to_string(schedule);
 }
 
+void write_all_requested(const std::filesystem::path& file, const std::vector<std::string>& targets,
+                         const std::string& tuned_for) {
+  std::vector<Target> parsed;
+  std::ranges::transform(targets, std::back_inserter(parsed), Target::parse);
+  const nb::gil_scoped_release unlocked;
+  write_bundle(file, plans_requested(), parsed, {tuned_for});
+}
+
 void define(nb::module_& module) {
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<UsageError> usage(module, "UsageError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
@@ -103,6 +113,9 @@ void define(nb::module_& module) {
   module.def("merge", merge, "tensors"_a, "stream"_a = nb::none());
   module.def("append", append, "tensors"_a, "interleaved"_a = false, "stream"_a = nb::none());
   module.def("tune", tune, "config"_a, "tensors"_a, "max_trials"_a = TuneOptions{}.max_trials, "stream"_a = nb::none());
+  module.def("write_bundle", write_all_requested, "file"_a, "targets"_a, "tuned_for"_a = "");
+  module.def("load_bundle", load_bundle, "file"_a);
+  module.def("allow_compiling", allow_compiling, "allowed"_a);
   module.def("simulate", set_simulated_target, "target"_a);
 }
 

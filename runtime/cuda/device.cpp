@@ -55,7 +55,11 @@ class CudaDevice final : public runtime::Device {
  public:
   CudaDevice(int ordinal, std::optional<Target> target) : Device(describe_gpu(ordinal, target)), gpu_(ordinal) {}
 
-  std::unique_ptr<runtime::Module> load(const ir::Program& program) override { return load_module(gpu_, program); }
+  std::string compile(const ir::Program& program) override { return compile_for(gpu_, program); }
+
+  std::unique_ptr<runtime::Module> load(const ir::Program& program, std::string binary) override {
+    return load_module(gpu_, program, std::move(binary));
+  }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
     const ContextScope context(gpu_);

@@ -106,23 +106,26 @@ class CudaModule final : public runtime::Module {
 
 }  // namespace
 
-std::unique_ptr<runtime::Module> load_module(const Gpu& gpu, const ir::Program& program) {
+std::unique_ptr<runtime::Module> load_module(const Gpu& gpu, const ir::Program& program, std::string binary) {
   const ContextScope context(gpu);
+  return std::make_unique<CudaModule>(gpu, program, std::move(binary));
+}
+
+std::string compile_for(const Gpu& gpu, const ir::Program& program) {
   if (const int needed = ptx::version_for(program).cuda; needed > driver().cuda_version) {
     device_error("this kernel needs a driver for CUDA {}.{}, and the one installed is for {}.{}", needed / 10,
                  needed % 10, driver().cuda_version / 10, driver().cuda_version % 10);
   }
-  const std::string text = ptx::emit(program, {.watchdog = environment_flag("ATTNJIT_WATCHDOG")});
+  std::string text = ptx::emit(program, {.watchdog = environment_flag("ATTNJIT_WATCHDOG")});
   if (!can_compile()) {
     log("the driver has no compiler library, so only its own cache will keep " + program.description);
-    return std::make_unique<CudaModule>(gpu, program, text);
+    return text;
   }
   const std::string gpu_name =
       program.target->forward_compatible ? fmt::format("sm_{}", gpu.capability()) : std::string(program.target->name);
   const std::string compiler = fmt::format("{} for {}", driver().identity, gpu_name);
   const runtime::CompileJob job{.source = text, .compiler = compiler, .description = program.description};
-  return std::make_unique<CudaModule>(gpu, program,
-                                      runtime::cached_compile(job, [&] { return compile(text, gpu_name); }));
+  return runtime::cached_compile(job, [&] { return compile(text, gpu_name); });
 }
 
 }  // namespace attnjit::cuda

@@ -8,6 +8,9 @@
 
 namespace attnjit::cuda {
 
-std::unique_ptr<runtime::Module> load_module(const Gpu& gpu, const ir::Program& program);
+/// A cubin, or the PTX itself if the driver's compiler can't be called.
+std::string compile_for(const Gpu& gpu, const ir::Program& program);
+
+std::unique_ptr<runtime::Module> load_module(const Gpu& gpu, const ir::Program& program, std::string binary);
 
 }  // namespace attnjit::cuda

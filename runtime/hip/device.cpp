@@ -35,16 +35,10 @@ DeviceInfo describe_gpu(int ordinal, std::optional<Target> wanted) {
   device_error("{} is a {}; attnjit needs gfx90a, gfx942 or gfx950", model, architecture);
 }
 
-std::string compile(const ir::Program& program) {
-  const std::string text = amdgcn::emit(program, amdgcn::Form::llvm);
-  const std::string compiler = fmt::format("{} for {}", amdgcn::compiler_version(), program.target->name);
-  return runtime::cached_compile({.source = text, .compiler = compiler, .description = program.description},
-                                 [&] { return amdgcn::emit(program, amdgcn::Form::binary); });
-}
-
 class HipModule final : public runtime::Module {
  public:
-  HipModule(int ordinal, const ir::Program& program) : ordinal_(ordinal), binary_(compile(program)) {
+  HipModule(int ordinal, const ir::Program& program, std::string binary)
+      : ordinal_(ordinal), binary_(std::move(binary)) {
     const DeviceScope scope(ordinal);
     Handle module = nullptr;
     check(api().load_module(&module, binary_.data()), "load the kernel");
@@ -103,8 +97,15 @@ class HipDevice final : public runtime::Device {
  public:
   HipDevice(int ordinal, std::optional<Target> target) : Device(describe_gpu(ordinal, target)), ordinal_(ordinal) {}
 
-  std::unique_ptr<runtime::Module> load(const ir::Program& program) override {
-    return std::make_unique<HipModule>(ordinal_, program);
+  std::string compile(const ir::Program& program) override {
+    const std::string text = amdgcn::emit(program, amdgcn::Form::llvm);
+    const std::string compiler = fmt::format("{} for {}", amdgcn::compiler_version(), program.target->name);
+    return runtime::cached_compile({.source = text, .compiler = compiler, .description = program.description},
+                                   [&] { return amdgcn::emit(program, amdgcn::Form::binary); });
+  }
+
+  std::unique_ptr<runtime::Module> load(const ir::Program& program, std::string binary) override {
+    return std::make_unique<HipModule>(ordinal_, program, std::move(binary));
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {

@@ -84,7 +84,9 @@ class Simulator final : public runtime::Device {
  public:
   using Device::Device;
 
-  std::unique_ptr<runtime::Module> load(const ir::Program& program) override {
+  std::string compile(const ir::Program& /*program*/) override { return {}; }
+
+  std::unique_ptr<runtime::Module> load(const ir::Program& program, std::string /*binary*/) override {
     return std::make_unique<SimulatedModule>(program, info().multiprocessors, ledger_);
   }
 

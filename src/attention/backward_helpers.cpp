@@ -73,7 +73,8 @@ void build_convert_queries(const BackwardPass& pass) {
 }
 
 void build_sum_parts(const BackwardPass& pass) {
-  const KernelContext context = pass.add_kernel("sum", key_team_warps(pass.tiling));
+  KernelContext context = pass.add_kernel("sum", key_team_warps(pass.tiling));
+  context.tiling.switches.erase(switches::dynamic_order);
   ir::Builder& builder = context.builder;
   const PartSums sums(context, pass);
   const WorkShape shape{Side::keys, pass.tiling.block_n, select(pass.parts > 1, pass.sizes.kv_heads, 0)};

@@ -164,11 +164,14 @@ class RegionChecker {
 
 }  // namespace
 
-void verify_signature(const Instruction& instruction) {
+bool has_right_signature(const Instruction& instruction) {
   const OpInfo& info = describe(instruction.op);
   std::optional<Type> common;
-  check(matches(info.results, instruction.results, common) && matches(info.operands, instruction.operands, common),
-        instruction, "wrong number or types of operands");
+  return matches(info.results, instruction.results, common) && matches(info.operands, instruction.operands, common);
+}
+
+void verify_signature(const Instruction& instruction) {
+  check(has_right_signature(instruction), instruction, "wrong number or types of operands");
 }
 
 void verify(const Instruction& instruction, const TargetInfo& target) {

@@ -6,6 +6,7 @@
 namespace attnjit::ir {
 
 /// The number and types of results and operands, against the operation table.
+bool has_right_signature(const Instruction& instruction);
 void verify_signature(const Instruction& instruction);
 
 /// The signature, the attributes, and that the target has the operation.

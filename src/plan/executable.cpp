@@ -5,8 +5,10 @@
 
 #include "attention/arguments.hpp"
 #include "ir/fragments.hpp"
+#include "plan/bundles.hpp"
 #include "plan/device_state.hpp"
 #include "plan/generated.hpp"
+#include "plan/order.hpp"
 #include "plan/tuning_file.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
@@ -52,8 +54,10 @@ int place_of_input(const std::string& input, plan::CallTensors signature) {
     }
     const int first = first_tensor_input + tensor * inputs_per_tensor;
     if (input == name + ".data") return first;
-    if (input.starts_with(name + ".shape.")) return first + 1 + (input.back() - '0');
-    if (input.starts_with(name + ".stride.")) return first + 1 + axes + (input.back() - '0');
+    for (int axis = 0; axis < axes && input.starts_with(name); ++axis) {
+      if (input == fmt::format("{}.shape.{}", name, axis)) return first + 1 + axis;
+      if (input == fmt::format("{}.stride.{}", name, axis)) return first + 1 + axes + axis;
+    }
   }
   internal_error("no part of a call is named {}", input);
 }
@@ -70,29 +74,51 @@ void write_inputs(const plan::NamedTensor& tensor, plan::CallTensors all, std::s
   }
 }
 
+// The simulator can't run a bundle's binaries, but it misses where a GPU of its target would.
+std::shared_ptr<const Executable> obtain(const Device& device, const plan::Request& request,
+                                         plan::CallTensors signature) {
+  const DeviceInfo& info = device.info();
+  const auto bundled = plan::find_bundled(request, info.target);
+  if (!bundled) plan::check_may_compile(request, info.target);
+  if (!bundled || info.simulated)
+    return Executable::compile(device, plan::tuned(request, info.target, info.model), signature);
+  log("from a bundle: " + bundled->program.description);
+  try {
+    return std::make_shared<const Executable>(*DeviceState::of(device).device, request.variant, bundled->program,
+                                              bundled->binary, bundled->schedule, signature);
+  } catch (const DeviceError& error) {
+    device_error("{}. It is from a bundle, which needs a GPU of its very target, and a driver as new as its compiler",
+                 error.what());
+  }
+}
+
 }  // namespace
 
-Executable::Executable(runtime::Device& device, const attention::Variant& variant, const Generated& generated,
-                       plan::CallTensors signature)
+Executable::Executable(runtime::Device& device, const attention::Variant& variant, const ir::Program& program,
+                       std::string binary, Schedule schedule, plan::CallTensors signature)
     : device_(device),
       variant_(variant),
-      schedule_(generated.schedule),
-      recipe_(generated.program.recipe, [&](const std::string& input) { return place_of_input(input, signature); }),
-      workspace_bytes_(generated.program.workspace_bytes),
-      module_(device.load(generated.program)) {}
+      schedule_(std::move(schedule)),
+      recipe_(program.recipe, [&](const std::string& input) { return place_of_input(input, signature); }),
+      workspace_bytes_(program.workspace_bytes),
+      module_(device.load(program, std::move(binary))) {}
 
 std::shared_ptr<const Executable> Executable::compile(const Device& device, const plan::Request& request,
                                                       plan::CallTensors signature) {
   const Stopwatch stopwatch;
   const Generated generated(request, device.info().target);
   log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
-  return std::make_shared<const Executable>(*DeviceState::of(device).device, request.variant, generated, signature);
+  runtime::Device& on = *DeviceState::of(device).device;
+  return std::make_shared<const Executable>(on, request.variant, generated.program, on.compile(generated.program),
+                                            generated.schedule, signature);
 }
 
 std::shared_ptr<const Executable> Executable::find(const Device& device, const plan::Request& request,
                                                    plan::CallTensors signature) {
   return DeviceState::of(device).executables.get(request, [&] {
-    return compile(device, plan::tuned(request, device.info().target, device.info().model), signature);
+    auto executable = obtain(device, request, signature);
+    Order::record(request, signature);
+    return executable;
   });
 }
 

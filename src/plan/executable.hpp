@@ -13,13 +13,13 @@ namespace attnjit::detail {
 class Executable {
  public:
   /// Only the names and the order of `signature` matter. Every call must have the same.
-  Executable(runtime::Device& device, const attention::Variant& variant, const Generated& generated,
-             plan::CallTensors signature);
+  Executable(runtime::Device& device, const attention::Variant& variant, const ir::Program& program, std::string binary,
+             Schedule schedule, plan::CallTensors signature);
 
   /// With the request's own schedule, or else the default.
   static std::shared_ptr<const Executable> compile(const Device& device, const plan::Request& request,
                                                    plan::CallTensors signature);
-  /// From the device's memory cache if it is there, and with a tuned schedule if there is one.
+  /// From the device's memory cache, or a bundle, or else compiled: with a tuned schedule if there is one.
   static std::shared_ptr<const Executable> find(const Device& device, const plan::Request& request,
                                                 plan::CallTensors signature);
 

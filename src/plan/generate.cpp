@@ -24,7 +24,7 @@ bool for_amd(const ir::Program& program) { return program.target->vendor == ir::
 
 plan::Call signature_of(const plan::Request& request) {
   if (request.job == plan::Job::block_mask) return {ForwardTensors{}, Tensor{}};
-  return request.pass == Pass::forward ? plan::Call(ForwardTensors{}) : plan::Call(BackwardTensors{});
+  return plan::Call::signature(request.pass, 0);
 }
 
 std::string describe(const plan::Request& request, const plan::Tiling& tiling, Target target) {
@@ -91,10 +91,12 @@ std::vector<KernelInfo> Code::kernels() const {
   return result;
 }
 
-std::string Code::binary() const {
-  const ir::Program& program = generated_->program;
-  return for_amd(program) ? amdgcn::emit(program, amdgcn::Form::binary) : ptx::assemble(text(), *program.target).cubin;
+std::string detail::Generated::binary() const {
+  return for_amd(program) ? amdgcn::emit(program, amdgcn::Form::binary)
+                          : ptx::assemble(ptx::emit(program), *program.target).cubin;
 }
+
+std::string Code::binary() const { return generated_->binary(); }
 
 std::string Code::isa() const {
   const ir::Program& program = generated_->program;

@@ -12,6 +12,9 @@ namespace attnjit::detail {
 struct Generated {
   Generated(plan::Request request, Target target);
 
+  /// By ptxas or the AMD back end, with no driver.
+  std::string binary() const;
+
   ir::Program program;
   Schedule schedule;
   std::vector<std::string> reasons;

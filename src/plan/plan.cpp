@@ -33,7 +33,7 @@ void call(const Device& device, const Config& config, const Tensors& tensors, co
 template <class Tensors>
 Plan<Tensors> Plan<Tensors>::compile(const Device& device, const Config& config, const ProblemClass& problem) {
   return {detail::Executable::find(device, {config, pass_of<Tensors>, problem},
-                                   plan::Call(Tensors{}).with_places(problem.indexed.size())),
+                                   plan::Call::signature(pass_of<Tensors>, problem.indexed.size())),
           config};
 }
 

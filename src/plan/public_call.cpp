@@ -43,10 +43,11 @@ Call::Call(const ForwardTensors& tensors, const Tensor& block_mask) {
   add(tensors.extras, {});
 }
 
-Call& Call::with_places(std::size_t indexed) {
+Call Call::signature(Pass pass, std::size_t indexed) {
+  Call call = pass == Pass::forward ? Call(ForwardTensors{}) : Call(BackwardTensors{});
   for (std::size_t n = 0; n < 2 * std::min(indexed, attention::Variant::max_indexed); ++n)
-    add({}, {}, any, n % 2 == 0 ? input : output, Presence::indexed);
-  return *this;
+    call.add({}, {}, any, n % 2 == 0 ? input : output, Presence::indexed);
+  return call;
 }
 
 void Call::add(std::string_view name, const ConstTensor& view, Form form, Role role, Presence presence) {

@@ -18,8 +18,8 @@ class Call {
   /// That of `find_block_mask`.
   Call(const ForwardTensors& tensors, const Tensor& block_mask);
 
-  /// Adds empty places for indexed tensors, so that it can stand for any call of its kind.
-  Call& with_places(std::size_t indexed);
+  /// With no tensors, but with places for so many indexed ones. It stands for any call of its kind.
+  static Call signature(Pass pass, std::size_t indexed);
 
   operator CallTensors() const { return {storage_.tensors.data(), size_}; }
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "plan/bundles.hpp"
 #include "plan/executable.hpp"
 #include "plan/neighbours.hpp"
 #include "plan/output_check.hpp"
@@ -40,6 +41,7 @@ class Tuner {
   Tuning search() {
     if (options_.max_trials < 1) refuse("max_trials is {}; it must be positive", options_.max_trials);
     const Target target = device_.info().target;
+    plan::check_may_compile(request_, target);
     Candidate first{{detail::Generated(request_, target).schedule}};
     compile(first);
     first.executable->validate(tensors_, config_);

@@ -1,10 +1,13 @@
 #include "plan/tuning_file.hpp"
 
+#include <set>
+
 #include "attnjit/tune.hpp"
 #include "plan/generated.hpp"
 #include "plan/stored.hpp"
 #include "support/log.hpp"
 #include "support/system.hpp"
+#include "support/text.hpp"
 
 namespace attnjit {
 namespace {
@@ -90,6 +93,13 @@ plan::Request plan::tuned(const Request& request, Target target, std::string_vie
     return request;
   }
   return changed;
+}
+
+void plan::check_has_tunings(std::string_view model) {
+  std::set<std::string, std::less<>> models;
+  for (const Tuning& tuning : read_tunings()) models.insert(tuning.model);
+  if (!models.contains(model))
+    refuse("nothing is tuned for '{}'; the tuning file has: {}", model, models.empty() ? "no model" : join(models));
 }
 
 std::optional<Schedule> tuned_schedule(const Device& device, const Config& config, Pass pass,

@@ -9,4 +9,7 @@ namespace attnjit::plan {
 /// The request with the file's schedule, if it sets none of its own and the file has one that can be built.
 Request tuned(const Request& request, Target target, std::string_view model);
 
+/// Throws UsageError, which lists the models that the file has, unless this is one.
+void check_has_tunings(std::string_view model);
+
 }  // namespace attnjit::plan

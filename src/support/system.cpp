@@ -14,6 +14,7 @@
 #include <random>
 #include <sstream>
 #include <system_error>
+#include <utility>
 
 #include "support/error.hpp"
 #include "support/log.hpp"
@@ -22,6 +23,10 @@ namespace attnjit {
 namespace {
 
 std::string error_text(int code) { return std::generic_category().message(code); }
+
+bool is_own(const struct stat& status) {
+  return (status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
 
 bool write_all(int descriptor, std::string_view contents) {
   while (!contents.empty()) {
@@ -40,6 +45,25 @@ std::optional<std::string> read_file(const std::filesystem::path& path) {
   std::ostringstream contents;
   contents << file.rdbuf();
   return std::move(contents).str();
+}
+
+bool is_own(const std::filesystem::path& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && is_own(status);
+}
+
+// It is the open file that is checked, so nobody can put another in its place.
+std::optional<std::string> read_own_file(const std::filesystem::path& path, std::size_t max_bytes) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (descriptor < 0) return std::nullopt;
+  const std::unique_ptr<const int, void (*)(const int*)> owner(&descriptor, [](const int* open) { close(*open); });
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode) || !is_own(status) ||
+      std::cmp_greater(status.st_size, max_bytes))
+    return std::nullopt;
+  std::string contents(status.st_size, '\0');
+  return read(descriptor, contents.data(), contents.size()) == status.st_size ? std::optional(std::move(contents))
+                                                                              : std::nullopt;
 }
 
 std::optional<std::filesystem::path> user_folder(const char* variable, const char* under_home) {

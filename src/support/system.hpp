@@ -13,6 +13,11 @@ namespace attnjit {
 /// Nothing if the file can't be read.
 std::optional<std::string> read_file(const std::filesystem::path& path);
 
+/// Whether it belongs to this user or to root, and nobody else may write to it.
+bool is_own(const std::filesystem::path& path);
+/// Nothing unless it is such a plain file, of at most this size.
+std::optional<std::string> read_own_file(const std::filesystem::path& path, std::size_t max_bytes);
+
 /// "attnjit" in the folder that an XDG variable names, or else in that which it stands for under $HOME.
 std::optional<std::filesystem::path> user_folder(const char* variable, const char* under_home);
 

@@ -65,13 +65,13 @@ class Run(ProgramTest):
         output.write_text("precious")
         for contents, message in [
             (b"", "too few for a safetensors file"),
-            (b"\x93NUMPY\x01\x00 and so on", "not a safetensors file"),
+            (b"some text and so on", "not a safetensors file"),
             (good[:-1], "cut short"),
             (with_header(b"[" * 100000), "not a JSON object"),
             (with_header(b'{"q": {"dtype": "F16", "shape": [-1], "data_offsets": [0, 0]}}'), "needs a dtype, a shape"),
             (good.replace(b"[1, 3, 2, 32]", b"[1, 4, 2, 32]", 1), "can't take 384 bytes"),
             (encode({"q": PLAIN["q"], "key": PLAIN["k"]}), "no tensor is named 'k'; it has: key, q"),
-            (encode(PLAIN, "F64"), "attnjit reads F16, BF16, F32"),
+            (good.replace(b"F16", b"U16"), "tensor 'q' is U16; attnjit reads"),
             (encode(PLAIN | {"q": ([3, 64], 0)}), "it needs 4 axes"),
             (encode(PLAIN | {"v": ([1, 2, 2, 32], 0)}), "it must be [1, 3, 2, 32]"),
             (encode(PLAIN | {"k_descale": ([1], 0)}), "k_descale is f16"),
@@ -106,6 +106,7 @@ class Run(ProgramTest):
         self.write(encode(PLAIN))
         self.refused("run in.safetensors -o missing/out.safetensors", "can't write missing/out.safetensors")
         self.refused("run in.safetensors -o ./in.safetensors", "would overwrite the input")
+        self.refused("run in.safetensors -o out.npz", "the output is a safetensors file")
         self.refused("run in.safetensors -o /dev/full --device sim", "No space left")
 
     def test_like_takes_the_type_and_shapes_from_a_file(self):
@@ -127,7 +128,7 @@ class Commands(ProgramTest):
         self.assertIn("dv   error", self.attnjit(f"check {flags}")[0])
         self.assertIn("TFLOP/s", self.attnjit(f"bench {flags}")[0])
         self.assertIn("attnjit_backward_queries", self.attnjit(f"explain {flags} --deterministic")[0])
-        self.assertEqual(self.attnjit(f"dump {flags}")[0].count(".entry"), 4)
+        self.assertEqual(self.attnjit(f"dump {flags}")[0].count(".entry"), 5)
         self.refused(f"dump {flags} --deterministic --switch split=off", "needs split=on")
 
     def test_dump_writes_the_same_to_a_file(self):

@@ -20,7 +20,7 @@ void attnjit::test::skip(const std::string& reason) {
 
 int main(int count, char** arguments) try {
   const attnjit::TemporaryFolder cache;
-  setenv("ATTNJIT_CACHE_DIR", cache.path().c_str(), 1);
+  setenv("ATTNJIT_CACHE_DIR", (cache.path() / "cache").c_str(), 1);
   setenv("ATTNJIT_TUNING_FILE", (cache.path() / "tuning.json").c_str(), 1);
   if (Catch::Session().run(count, arguments) != 0) return 1;
   return skipped ? exit_skipped : 0;

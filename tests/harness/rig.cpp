@@ -63,7 +63,7 @@ Words TestKernel::run(runtime::Device& device) const {
 
   const ir::Recipe recipe(program.recipe, [](const std::string& name) { return name == "in" ? 0 : 1; });
   const std::array inputs{reinterpret_cast<ir::Word>(in.get()), reinterpret_cast<ir::Word>(out.get())};
-  const auto module = device.load(program);
+  const auto module = device.load(program, device.compile(program));
   module->launch({recipe, inputs}, regions, nullptr);
   if (!output.empty()) device.copy(output.data(), out.get(), 4 * output.size(), nullptr);
   return output;

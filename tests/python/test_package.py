@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import attnjit
@@ -67,6 +68,33 @@ if os.fork() == 0:
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert run("python", "-c", script) == "7\n"
+
+
+def test_what_a_process_ran_can_be_tuned_bundled_and_run_with_compiling_forbidden(tmp_path):
+    if not shutil.which("ptxas"):
+        pytest.skip("there is no ptxas")
+    setup = """
+import numpy, attnjit, pytest
+x, lse = numpy.ones((1, 20, 1, 32), "f"), numpy.zeros((1, 1, 20), "f")
+tensors = {"q": x, "k": x, "v": x, "o": x.copy()}
+def work():
+    attnjit.forward(attnjit.Config(), tensors)
+    attnjit.merge({"o_a": x, "lse_a": lse, "o_b": x, "lse_b": lse, "o": x.copy()})
+"""
+    first = """
+assert "stages=3" in attnjit.tune(attnjit.Config(schedule="stages=3"), tensors, max_trials=2)
+work()
+attnjit.write_bundle("a.bundle", ["H100"], tuned_for="simulator on the CPU")
+"""
+    second = """
+attnjit.allow_compiling(False)
+pytest.raises(attnjit.UsageError, work).match("none is loaded")
+attnjit.load_bundle("a.bundle")
+work()
+"""
+    for script in (first, second):
+        run("python", "-c", setup + script, cwd=tmp_path, ATTNJIT_TUNING_FILE="tuning.json")
+    assert re.search(r"(?s)stages=3.*merge", run("python", "-m", "attnjit", "bundle", "list", tmp_path / "a.bundle"))
 
 
 def test_the_package_holds_the_command_line():

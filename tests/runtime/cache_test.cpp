@@ -1,8 +1,12 @@
 #include "attnjit/cache.hpp"
 
+#include <sys/resource.h>
+
 #include <atomic>
+#include <csignal>
 #include <thread>
 
+#include "attnjit/error.hpp"
 #include "harness/catch.hpp"
 #include "runtime/cache/disk_cache.hpp"
 #include "runtime/cache/memory_cache.hpp"
@@ -55,6 +59,71 @@ TEST_CASE("An entry that is cut short or has any byte changed is rebuilt", "[run
     }
   }
   CHECK(read_file(path) == intact);
+}
+
+TEST_CASE("Past its limit the cache drops what was used longest ago", "[runtime]") {
+  EmptyCache cache;
+  setenv("ATTNJIT_CACHE_MAX_MB", "1", 1);
+  for (const char letter : std::string_view("abacab")) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    cache.compile(std::string(400'000, letter));
+  }
+  CHECK(cache.compiles == 4);
+  CHECK(list_cache().size() == 2);
+  setenv("ATTNJIT_CACHE_MAX_MB", "1G", 1);
+  CHECK_THAT(message_of<UsageError>([&] { cache.compile(); }), says("ATTNJIT_CACHE_MAX_MB is '1G'"));
+  unsetenv("ATTNJIT_CACHE_MAX_MB");
+}
+
+TEST_CASE("The cache is private, and what others could write is not trusted", "[runtime]") {
+  using enum std::filesystem::perms;
+  EmptyCache cache;
+  std::filesystem::remove(cache.folder);
+  cache.compile();
+  for (const auto& path : {cache.folder, cache.folder / (list_cache().at(0).key + ".kernel")}) {
+    const auto permissions = std::filesystem::status(path).permissions();
+    CHECK((permissions & (group_all | others_all)) == none);
+    for (const auto opening : {group_write, others_write}) {
+      std::filesystem::permissions(path, permissions | opening);
+      cache.compiles = 0;
+      cache.compile();
+      CHECK(cache.compiles == 1);
+    }
+    std::filesystem::permissions(path, permissions);
+  }
+}
+
+TEST_CASE("What a killed writer left is in nobody's way, and goes in time", "[runtime]") {
+  EmptyCache cache;
+  const std::string binary = cache.compile();
+  const auto entry = cache.folder / (list_cache().at(0).key + ".kernel");
+  const std::filesystem::path temporary = entry.string() + ".0badf00d";
+  std::filesystem::rename(entry, temporary);
+  CHECK(cache.compile() == binary);
+  CHECK(exists(temporary));
+  last_write_time(temporary, last_write_time(temporary) - std::chrono::hours(2));
+  cache.compile("other text");
+  CHECK(!exists(temporary));
+}
+
+TEST_CASE("A full disk or a failing rename costs no result, and leaves no file", "[runtime]") {
+  EmptyCache cache;
+  const std::string binary = cache.compile();
+  const auto entry = cache.folder / (list_cache().at(0).key + ".kernel");
+  clear_cache();
+  std::filesystem::create_directory(entry);
+  CHECK(cache.compile() == binary);
+  std::filesystem::remove(entry);
+
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit tiny{10, limit.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tiny);
+  const std::string when_full = cache.compile();
+  setrlimit(RLIMIT_FSIZE, &limit);
+  CHECK(when_full == binary);
+  CHECK(std::filesystem::is_empty(cache.folder));
 }
 
 TEST_CASE("Clearing the cache spares files that aren't its own", "[runtime]") {

@@ -1,14 +1,18 @@
 // Stands in for libcuda and the driver's compiler, so that the runtime's paths can be tested without a GPU. Memory is
-// the host's, a "binary" is its PTX behind a mark, and launches do nothing.
+// the host's, a "binary" is its PTX behind the GPU's name, and launches only check that name. The second GPU is an
+// older model.
 //
-// STAND_IN_FAIL names a function that fails. STAND_IN_VERSION and STAND_IN_CAPABILITY change what is reported.
+// STAND_IN_VERSION and STAND_IN_CAPABILITY change what is reported. STAND_IN_TRACE prints launches and tensor maps.
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/cuda/driver.hpp"
+#include "stand_in.hpp"
 
 using namespace attnjit::cuda;
 
@@ -17,16 +21,22 @@ namespace {
 constexpr Status out_of_memory = 2;
 constexpr Status invalid_image = 200;
 constexpr Status no_context = 201;
-constexpr std::string_view mark = "binary of ";
+// A context is the address of its device's number.
+std::array<int, 2> devices{0, 1};
+thread_local std::vector<Handle> contexts;
 
-thread_local int contexts = 0;
+int current() { return contexts.empty() ? -1 : *static_cast<int*>(contexts.back()); }
+Status status_of(std::string_view function) { return stand_in()->fails(function) ? out_of_memory : success; }
+Status in_context(std::string_view function) { return contexts.empty() ? no_context : status_of(function); }
 
-Status status_of(std::string_view function) {
-  static const char* const failing = std::getenv("STAND_IN_FAIL");
-  return failing != nullptr && function == failing ? out_of_memory : success;
+// Makes something that has to be given back, unless the status is a failure.
+template <class Make>
+Status make(Status status, std::atomic<int>& count, Make work) {
+  if (status != success) return status;
+  ++count;
+  work();
+  return success;
 }
-
-Status in_context(std::string_view function) { return contexts > 0 ? status_of(function) : no_context; }
 
 int setting(const char* variable, int otherwise) {
   const char* value = std::getenv(variable);
@@ -39,6 +49,7 @@ Status give(T* result, Given value, Status status = success) {
   return status;
 }
 
+int capability_of(int device) { return device == 0 ? setting("STAND_IN_CAPABILITY", 90) : 80; }
 std::string& job_of(Handle job) { return *static_cast<std::string*>(job); }
 
 }  // namespace
@@ -46,11 +57,16 @@ std::string& job_of(Handle job) { return *static_cast<std::string*>(job); }
 // NOLINTBEGIN(readability-identifier-naming, performance-no-int-to-ptr): the names and types are NVIDIA's.
 extern "C" {
 
+StandIn* stand_in() {
+  static StandIn state;
+  return &state;
+}
+
 Status cuInit(unsigned) { return status_of(__func__); }
 Status cuDriverGetVersion(int* version) { return give(version, setting("STAND_IN_VERSION", 13000)); }
 Status cuGetErrorName(Status, const char** text) { return give(text, "CUDA_ERROR_PLANTED"); }
 Status cuGetErrorString(Status, const char** text) { return give(text, "a planted error"); }
-Status cuDeviceGetCount(int* count) { return give(count, 1, status_of(__func__)); }
+Status cuDeviceGetCount(int* count) { return give(count, 2, status_of(__func__)); }
 Status cuDeviceGet(int* device, int ordinal) { return give(device, ordinal, status_of(__func__)); }
 
 Status cuDeviceGetName(char* name, int size, int) {
@@ -58,46 +74,87 @@ Status cuDeviceGetName(char* name, int size, int) {
   return status_of(__func__);
 }
 
-Status cuDeviceGetAttribute(int* value, int which, int) {
-  const int capability = setting("STAND_IN_CAPABILITY", 90);
+Status cuDeviceGetAttribute(int* value, int which, int device) {
+  const int capability = capability_of(device);
   if (which == capability_major) return give(value, capability / 10);
   if (which == capability_minor) return give(value, capability % 10);
   return give(value, which == multiprocessor_count ? 132 : 227 * 1024, status_of(__func__));
 }
 
-Status cuDevicePrimaryCtxRetain(Handle* context, int) { return give(context, &contexts, status_of(__func__)); }
-Status cuCtxGetDevice(int* device) { return give(device, 0, in_context(__func__)); }
-Status cuCtxGetCurrent(Handle* context) { return give(context, contexts > 0 ? &contexts : nullptr); }
-Status cuCtxGetId(Handle, unsigned long long* id) { return give(id, 1U, in_context(__func__)); }
-Status cuCtxSetCurrent(Handle) { return give(&contexts, 1, status_of(__func__)); }
-Status cuCtxPushCurrent_v2(Handle) { return give(&contexts, contexts + 1, status_of(__func__)); }
-Status cuCtxPopCurrent_v2(Handle*) { return give(&contexts, contexts - 1); }
-
-Status cuLibraryLoadData(Handle* library, const void* code, int*, void**, unsigned, int*, void**, unsigned) {
-  const bool whole = std::string_view(static_cast<const char*>(code)).ends_with("ret;\n}\n");
-  return give(library, &contexts, whole ? status_of(__func__) : invalid_image);
+Status cuDevicePrimaryCtxRetain(Handle* context, int device) {
+  const Status status = status_of(__func__);
+  return give(context, status == success ? &devices.at(device) : nullptr, status);
 }
 
-Status cuLibraryUnload(Handle) { return success; }
+Status cuCtxGetDevice(int* device) { return give(device, current(), in_context(__func__)); }
+Status cuCtxGetCurrent(Handle* context) {
+  return give(context, contexts.empty() ? nullptr : contexts.back(), status_of(__func__));
+}
+Status cuCtxGetId(Handle, unsigned long long* id) { return give(id, current(), in_context(__func__)); }
+
+Status cuCtxPushCurrent_v2(Handle context) {
+  const Status status = status_of(__func__);
+  if (status == success) contexts.push_back(context);
+  return status;
+}
+
+Status cuCtxSetCurrent(Handle context) { return cuCtxPushCurrent_v2(context); }
+
+Status cuCtxPopCurrent_v2(Handle*) {
+  contexts.pop_back();
+  return success;
+}
+
+Status cuLibraryLoadData(Handle* library, const void* code, int*, void**, unsigned, int*, void**, unsigned) {
+  const std::string_view text = static_cast<const char*>(code);
+  const bool whole = text.ends_with("ret;\n}\n") || text.starts_with("\177ELF");
+  return make(whole ? status_of(__func__) : invalid_image, stand_in()->modules,
+              [&] { *library = new std::string(text); });
+}
+
+Status cuLibraryUnload(Handle library) {
+  delete &job_of(library);
+  --stand_in()->modules;
+  return success;
+}
+
 Status cuLibraryGetKernel(Handle* kernel, Handle library, const char*) {
   return give(kernel, library, status_of(__func__));
 }
 Status cuKernelGetFunction(Handle* function, Handle kernel) { return give(function, kernel, in_context(__func__)); }
 Status cuKernelSetAttribute(int, int, Handle, int) { return status_of(__func__); }
 
-Status cuLaunchKernelEx(const attnjit::cuda::LaunchConfig*, Handle, void**, void**) { return in_context(__func__); }
+Status cuLaunchKernelEx(const attnjit::cuda::LaunchConfig* config, Handle kernel, void**, void**) {
+  if (setting("STAND_IN_TRACE", 0) != 0) {
+    std::fprintf(stderr, "launch %u x %u with %u bytes and %u attribute(s)\n", config->grid[0], config->block[0],
+                 config->shared_bytes, config->attribute_count);
+  }
+  stand_in()->device_of_last_launch = current();
+  const std::string& binary = job_of(kernel);
+  const bool fits =
+      !binary.starts_with("--") || binary.starts_with("--gpu-name=sm_" + std::to_string(capability_of(current())));
+  return fits ? in_context(__func__) : invalid_image;
+}
 
-Status cuTensorMapEncodeTiled(Handle, int, std::uint32_t, void*, const std::uint64_t*, const std::uint64_t*,
-                              const std::uint32_t*, const std::uint32_t*, int, int, int, int) {
+Status cuTensorMapEncodeTiled(Handle, int, std::uint32_t rank, void*, const std::uint64_t* sizes,
+                              const std::uint64_t* strides, const std::uint32_t* box, const std::uint32_t*, int, int,
+                              int, int) {
+  if (setting("STAND_IN_TRACE", 0) == 0) return in_context(__func__);
+  std::fputs("launch's map:", stderr);
+  for (std::uint32_t axis = 0; axis < rank; ++axis)
+    std::fprintf(stderr, " %u of %lu by %lu;", box[axis], sizes[axis], axis == 0 ? 2 : strides[axis - 1]);
+  std::fputc('\n', stderr);
   return in_context(__func__);
 }
 
 Status cuMemAlloc_v2(DeviceAddress* address, std::size_t bytes) {
-  return give(address, reinterpret_cast<DeviceAddress>(std::malloc(bytes)), in_context(__func__));
+  return make(in_context(__func__), stand_in()->held,
+              [&] { *address = reinterpret_cast<DeviceAddress>(std::malloc(bytes)); });
 }
 
 Status cuMemFree_v2(DeviceAddress address) {
   std::free(reinterpret_cast<void*>(address));
+  --stand_in()->held;
   return success;
 }
 
@@ -110,23 +167,33 @@ Status cuMemcpyAsync(DeviceAddress to, DeviceAddress from, std::size_t bytes, Ha
 }
 
 Status cuStreamSynchronize(Handle) { return in_context(__func__); }
-Status cuEventCreate(Handle* event, unsigned) { return give(event, &contexts, in_context(__func__)); }
-Status cuEventDestroy_v2(Handle) { return success; }
+Status cuEventCreate(Handle* event, unsigned) {
+  return make(in_context(__func__), stand_in()->held, [&] { *event = &devices; });
+}
+
+Status cuEventDestroy_v2(Handle) {
+  --stand_in()->held;
+  return success;
+}
+
 Status cuEventRecord(Handle, Handle) { return in_context(__func__); }
-Status cuEventElapsedTime(float* milliseconds, Handle, Handle) { return give(milliseconds, 1.0F); }
+Status cuEventElapsedTime(float* milliseconds, Handle, Handle) { return give(milliseconds, 1.0F, status_of(__func__)); }
 
 Status nvPTXCompilerCreate(Handle* job, std::size_t size, const char* ptx) {
-  return give(job, new std::string(std::string(mark).append(ptx, size)));
+  return make(status_of(__func__), stand_in()->held, [&] { *job = new std::string(ptx, size); });
 }
 
 Status nvPTXCompilerDestroy(Handle* job) {
   delete &job_of(*job);
+  --stand_in()->held;
   return success;
 }
 
-Status nvPTXCompilerCompile(Handle job, int, const char* const*) {
-  if (status_of(__func__) != success) job_of(job) = "a planted error";
-  return status_of(__func__);
+Status nvPTXCompilerCompile(Handle job, int, const char* const* options) {
+  const Status status = status_of(__func__);
+  job_of(job) = status == success ? options[0] + job_of(job) : "a planted error";
+  ++stand_in()->compiles;
+  return status;
 }
 
 Status nvPTXCompilerGetCompiledProgramSize(Handle job, std::size_t* size) { return give(size, job_of(job).size()); }

@@ -1,8 +1,7 @@
 // Stands in for HIP, so that its runtime's paths can be tested without a GPU. Memory is the host's. A launch runs
 // nothing, and prints the bytes of its arguments' low words on standard error.
 //
-// STAND_IN_FAIL names a function that fails. STAND_IN_ARCHITECTURE is the GPU's. STAND_IN_ARGUMENTS is how many
-// arguments to print.
+// STAND_IN_ARCHITECTURE is the GPU's. STAND_IN_ARGUMENTS is how many arguments to print.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -10,6 +9,7 @@
 #include <string_view>
 
 #include "runtime/hip/api.hpp"
+#include "stand_in.hpp"
 
 using namespace attnjit::hip;
 
@@ -22,12 +22,22 @@ std::string setting(const char* variable, const char* otherwise) {
   return value == nullptr ? otherwise : value;
 }
 
-Status status_of(std::string_view function) { return function == setting("STAND_IN_FAIL", "") ? 1 : success; }
+Status status_of(std::string_view function) { return stand_in()->fails(function) ? 1 : success; }
+
+Status counted(Status status, std::atomic<int>& count, int change) {
+  if (status == success) count += change;
+  return status;
+}
 
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the names are AMD's.
 extern "C" {
+
+StandIn* stand_in() {
+  static StandIn state;
+  return &state;
+}
 
 Status hipInit(unsigned) { return status_of(__func__); }
 const char* hipGetErrorName(Status) { return "a planted error"; }
@@ -55,16 +65,18 @@ Status hipGetDevice(int* device) {
 }
 
 Status hipSetDevice(int device) {
-  current = device;
-  return status_of(__func__);
+  // Going back to the first device is clean-up, which nothing could report.
+  const Status status = device == 0 ? success : status_of(__func__);
+  if (status == success) current = device;
+  return status;
 }
 
 Status hipModuleLoadData(Handle* module, const char* image) {
   *module = &current;
-  return std::string_view(image).starts_with("\177ELF") ? status_of(__func__) : 1;
+  return std::string_view(image).starts_with("\177ELF") ? counted(status_of(__func__), stand_in()->modules, 1) : 1;
 }
 
-Status hipModuleUnload(Handle) { return success; }
+Status hipModuleUnload(Handle) { return counted(success, stand_in()->modules, -1); }
 
 Status hipModuleGetFunction(Handle* function, Handle module, const char*) {
   *function = module;
@@ -81,13 +93,14 @@ Status hipModuleLaunchKernel(Handle, unsigned blocks, unsigned, unsigned, unsign
 }
 
 Status hipMalloc(void** memory, std::size_t bytes) {
-  *memory = std::malloc(bytes);
-  return status_of(__func__);
+  const Status status = status_of(__func__);
+  if (status == success) *memory = std::malloc(bytes);
+  return counted(status, stand_in()->held, 1);
 }
 
 Status hipFree(void* memory) {
   std::free(memory);
-  return success;
+  return counted(success, stand_in()->held, -1);
 }
 
 Status hipMallocAsync(void** memory, std::size_t bytes, Handle) { return hipMalloc(memory, bytes); }
@@ -99,8 +112,12 @@ Status hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int, Handle
 }
 
 Status hipStreamSynchronize(Handle) { return status_of(__func__); }
-Status hipEventCreate(Handle*) { return status_of(__func__); }
-Status hipEventDestroy(Handle) { return success; }
+Status hipEventCreate(Handle* event) {
+  *event = &current;
+  return counted(status_of(__func__), stand_in()->held, 1);
+}
+
+Status hipEventDestroy(Handle) { return counted(success, stand_in()->held, -1); }
 Status hipEventRecord(Handle, Handle) { return status_of(__func__); }
 Status hipEventElapsedTime(float*, Handle, Handle) { return status_of(__func__); }
 }

@@ -7,7 +7,7 @@ import argparse
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-SUITES = ("forward", "backward", "captured", "variants", "functions", "decode", "prefill", "training", "startup")
+SUITES = ("forward", "backward", "f16", "captured", "variants", "functions", "decode", "prefill", "training", "startup")
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="+", choices=SUITES)
     parser.add_argument("--build", type=Path, default=Path("build"), help="the folder that attnjit was built in")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"), help="where to write the results")
-    parser.add_argument("--sustained", action="store_true", help="also run each contender for a second")
+    parser.add_argument("--sustained", action="store_true", help="forward, backward, captured: also run for a second")
     parser.add_argument("--tensors", type=Path, help="a model's q, k and v, for the captured suite")
     arguments = parser.parse_args()
 
@@ -33,6 +33,7 @@ def main() -> None:
     suites: dict[str, Callable[[Settings], Iterable[Table]]] = {
         "forward": throughput.forward,
         "backward": throughput.backward,
+        "f16": throughput.f16,
         "captured": throughput.captured,
         "variants": variants.variants,
         "functions": functions.functions,

@@ -3,50 +3,77 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
-from grid import GRID, Shape
-from problem import BackwardProblem, Problem
+from grid import FA3_OVER_CUDNN, GRID, Shape
+from problem import BackwardProblem, Contender, Problem
 from report import Settings, Table
 from timing import Burst, time_bursts
 from torch.nn.attention import SDPBackend
+from variant import Variant
+
+_CONTENDERS: dict[str, Callable[[Problem], Contender]] = {
+    "attnjit": lambda problem: problem.attnjit(),
+    "cuDNN": lambda problem: problem.pytorch(SDPBackend.CUDNN_ATTENTION),
+    "cooperative": lambda problem: problem.attnjit(schedule="kind=cooperative"),
+    "FA2": lambda problem: problem.pytorch(SDPBackend.FLASH_ATTENTION),
+    "deterministic": lambda problem: problem.attnjit(deterministic=True),
+    "running maximum": lambda problem: problem.attnjit(schedule="fixed-reference=off"),
+}
+_CUDNN, _FA2 = ("attnjit", "cuDNN"), ("cooperative", "FA2")
 
 
-def _measure(title: str, problems: Iterable[Problem], settings: Settings, deterministic: bool = False) -> list[Table]:
-    ratios = [("attnjit", "cuDNN"), ("cooperative", "FA2")] + ([("deterministic", "attnjit")] if deterministic else [])
-    bursts = Table(title, "TFLOP/s in bursts", ratios, chart=True)
+def _measure(title: str, problems: Iterable[Problem], ratios: list[tuple[str, str]], sustain: bool) -> list[Table]:
+    """The first table has the bursts."""
+    bursts = Table(title, "TFLOP/s in bursts", list(ratios), chart=True)
     sustained = Table(f"{title}-sustained", "TFLOP/s over one second", ratios)
-    errors = Table(f"{title}-error", "relative L2 error against float64, in thousandths")
+    errors = Table(f"{title}-error", "relative L2 error against float64, in millionths", [_CUDNN])
     for problem in problems:
-        contenders = {
-            "attnjit": problem.attnjit(),
-            "cuDNN": problem.pytorch(SDPBackend.CUDNN_ATTENTION),
-            "cooperative": problem.attnjit(schedule="kind=cooperative"),
-            "FA2": problem.pytorch(SDPBackend.FLASH_ATTENTION),
-        }
-        if deterministic:
-            contenders["deterministic"] = problem.attnjit(deterministic=True)
+        contenders = {name: make(problem) for name, make in _CONTENDERS.items() if any(name in pair for pair in ratios)}
         row, teraflop = str(problem.shape), problem.flops / 1e12
         print(f"{title}: {row}", file=sys.stderr, flush=True)
-        errors.rows[row] = {name: 1e3 * problem.error(name, work()) for name, work in contenders.items()}
+        errors.rows[row] = {name: 1e6 * problem.error(name, work()) for name, work in contenders.items()}
         graphs = {name: Burst(work) for name, work in contenders.items()}
         bursts.rows[row] = {name: teraflop / seconds for name, seconds in time_bursts(graphs).items()}
-        if settings.sustained:
+        if sustain:
             sustained.rows[row] = {name: teraflop / graph.sustained_seconds() for name, graph in graphs.items()}
     return [table for table in (bursts, sustained, errors) if table.rows]
 
 
+def _with_fa3(tables: list[Table]) -> list[Table]:
+    bursts = tables[0]
+    for row, ratio in zip(bursts.rows.values(), FA3_OVER_CUDNN[bursts.name], strict=True):
+        row["FA3, scaled"] = ratio * row["cuDNN"]
+    bursts.ratios.insert(1, ("attnjit", "FA3, scaled"))
+    return tables
+
+
 def forward(settings: Settings) -> list[Table]:
-    return _measure("forward", map(Problem, GRID), settings)
+    return _with_fa3(_measure("forward", map(Problem, GRID), [_CUDNN, _FA2], settings.sustained))
 
 
 def backward(settings: Settings) -> list[Table]:
-    return _measure("backward", map(BackwardProblem, GRID), settings, deterministic=True)
+    ratios = [_CUDNN, _FA2, ("deterministic", "attnjit")]
+    return _with_fa3(_measure("backward", map(BackwardProblem, GRID), ratios, settings.sustained))
+
+
+def f16(settings: Settings) -> list[Table]:
+    problems = (Problem(shape, variant=Variant(torch.float16)) for shape in GRID)
+    return _measure("f16", problems, [_CUDNN], sustain=False)
+
+
+def _overflowing() -> Problem:
+    """Each row's first two keys, which it sees last, outweigh the others by more than a float32 holds."""
+    shape = Shape(4, 4096, 16, 16, 128, causal=False)
+    inputs = Problem(shape).inputs
+    inputs["q"][..., 0] = 8
+    inputs["k"][:, :2, :, 0] = 160
+    return Problem(shape, inputs)
 
 
 def captured(settings: Settings) -> list[Table]:
-    """Causal attention on a model's own q, k and v, whose scores move the softmax's references far more than noise."""
+    """Causal attention on a model's own q, k and v, whose scores vary far more than noise; and the worst case."""
     from safetensors.torch import load_file
 
     if settings.tensors is None:
@@ -56,4 +83,5 @@ def captured(settings: Settings) -> list[Table]:
     inputs = {name: tensors[name].to(torch.bfloat16).repeat(copies, 1, 1, 1) for name in "qkv"}
     batch, length, heads, head_dim = inputs["q"].shape
     shape = Shape(batch, length, heads, inputs["k"].shape[2], head_dim, causal=True)
-    return _measure("captured", [Problem(shape, inputs)], settings)
+    ratios = [_CUDNN, ("attnjit", "running maximum")]
+    return _measure("captured", [Problem(shape, inputs), _overflowing()], ratios, settings.sustained)

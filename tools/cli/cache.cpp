@@ -27,14 +27,17 @@ int cache_list(const Flags& /*flags*/) {
 
 int cache_warm(const Flags& flags) {
   const Problem problem(flags);
+  const auto requests = flags.list ? read_list(*flags.list)
+                                   : std::vector{PlanRequest(problem.config, problem.pass, problem.problem_class)};
   const Device device = open_device(flags);
   if (device.info().simulated) {
     throw UsageError(fmt::format(
         "{} compiles nothing, so there is nothing to cache; use a GPU, such as --device cuda:0", device.info().name));
   }
   const std::string folder = where();
-  const Schedule schedule = problem.compile(device);
-  fmt::print("compiled for {}, with the cache in {}: {}\n", device.info().model, folder, describe(schedule));
+  warm(device, requests);
+  fmt::print("compiled for {}, with the cache in {}: {}\n", device.info().model, folder,
+             flags.list ? fmt::format("{} configuration(s)", requests.size()) : describe(problem.compile(device)));
   return 0;
 }
 

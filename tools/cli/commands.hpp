@@ -23,6 +23,13 @@ int bench(const Flags& flags);
 // tune.cpp
 int tune(const Flags& flags);
 
+// bundle.cpp
+int bundle_create(const Flags& flags);
+int bundle_list(const Flags& flags);
+
+// list_file.cpp
+std::vector<PlanRequest> read_list(const std::filesystem::path& path);
+
 // cache.cpp
 int cache_list(const Flags& flags);
 int cache_warm(const Flags& flags);

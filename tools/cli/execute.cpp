@@ -4,15 +4,16 @@
 #include "cli/commands.hpp"
 #include "cli/report.hpp"
 #include "common/output_file.hpp"
+#include "common/safetensors.hpp"
 
 namespace attnjit::cli {
 
 int run(const Flags& flags) {
   const Problem problem(flags);
   if (!problem.file || !flags.output) throw UsageError("run needs a file to read, and -o with a file to write");
-  std::error_code absent;
-  if (std::filesystem::equivalent(flags.file.value_or(""), *flags.output, absent)) {
-    throw UsageError(fmt::format("-o {} would overwrite the input; choose another name", *flags.output));
+  if (flags.output->ends_with(".npz") || flags.output->ends_with(".npy")) {
+    throw UsageError(
+        fmt::format("-o {}: the output is a safetensors file, which safetensors.numpy.load_file reads", *flags.output));
   }
   tools::OutputFile file(*flags.output);
   tools::HostTensors inputs = problem.read_inputs();

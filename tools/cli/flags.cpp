@@ -93,7 +93,7 @@ Config parse_config(const Flags& flags) {
           .batch_invariant = flags.batch_invariant};
 }
 
-tools::Descriptions describe_file(const tools::SafetensorsFile& file, const Config& config, Pass pass) {
+tools::Descriptions describe_file(const tools::TensorFiles& file, const Config& config, Pass pass) {
   if (file.has("dlse") && !file.has("do"))
     throw UsageError("the file holds dlse but no do; add do, as zeros if need be");
   std::vector<std::string> names{"q", "k", "v"};
@@ -116,6 +116,7 @@ tools::Descriptions describe_file(const tools::SafetensorsFile& file, const Conf
   tools::Descriptions inputs;
   for (const std::string& name : names) {
     const ConstTensor stored = file.describe(name);
+    if (file.is_rounded(name)) fmt::print(stderr, "attnjit: tensor '{}' is float64, and is rounded to float32\n", name);
     if (stored.shape.rank() > 4)
       throw UsageError(
           fmt::format("{} has shape {}; no tensor can have more than 4 axes", name, tools::to_string(stored.shape)));
@@ -124,7 +125,7 @@ tools::Descriptions describe_file(const tools::SafetensorsFile& file, const Conf
   return inputs;
 }
 
-void take_from_file(const tools::SafetensorsFile& file, Problem& problem) {
+void take_from_file(const tools::TensorFiles& file, Problem& problem) {
   tools::Descriptions& inputs = problem.inputs = describe_file(file, problem.config, problem.pass);
   const auto matrix = [&](const std::string& name, const std::string& boundaries) {
     const Tensor view = reorder(name, inputs.at(name), problem.order);
@@ -198,7 +199,8 @@ Problem::Problem(const Flags& flags)
       options{.seed = parse_counter("--seed", flags.seed, config),
               .offset = parse_counter("--offset", flags.offset, config)},
       gradients(flags.gradients) {
-  if (flags.file && file.emplace(*flags.file).has("do")) pass = Pass::backward;
+  if (flags.output) check_not_input(*flags.output, flags.files);
+  if (!flags.files.empty() && file.emplace(flags.files).has("do")) pass = Pass::backward;
   if (flags.pass) pass = parse_pass(*flags.pass);
   if (file) take_from_file(*file, *this);
   check_shape(shape);
@@ -244,6 +246,13 @@ Device open_device(const Flags& flags) {
 Target choose_target(const Flags& flags) {
   if (flags.device) return open_device(flags).info().target;
   return flags.target ? Target::parse(*flags.target) : Device::open().info().target;
+}
+
+void check_not_input(const std::string& output, const std::vector<std::string>& inputs) {
+  for (const std::string& input : inputs) {
+    if (std::error_code absent; std::filesystem::equivalent(input, output, absent))
+      throw UsageError(fmt::format("-o {} would overwrite the input; choose another name", output));
+  }
 }
 
 std::string lower_case(std::string text) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/safetensors.hpp"
+#include "common/tensor_files.hpp"
 #include "common/workload.hpp"
 
 namespace attnjit::cli {
@@ -13,10 +13,13 @@ namespace attnjit::cli {
 struct Flags {
   std::optional<std::string> device, target;
   std::optional<int> multiprocessors;
+  /// Of a bundle.
+  std::vector<std::string> targets;
+  std::string tuned_for;
 
   /// `run`'s input, or --like.
-  std::optional<std::string> file;
-  std::optional<std::string> output;
+  std::vector<std::string> files;
+  std::optional<std::string> list, output;
   std::string layout = "bshd";
 
   std::optional<std::string> pass;
@@ -73,7 +76,7 @@ struct Problem {
   tools::Descriptions inputs;
   ProblemClass problem_class;
   /// The file that gave the type and the shapes, if one did.
-  std::optional<tools::SafetensorsFile> file;
+  std::optional<tools::TensorFiles> file;
 };
 
 /// Says on standard error when it falls back to the simulator.
@@ -81,6 +84,9 @@ Device open_device(const Flags& flags);
 
 /// For commands that need no device: --target, or else that of --device or of the default device.
 Target choose_target(const Flags& flags);
+
+/// Throws UsageError if they are the same file.
+void check_not_input(const std::string& output, const std::vector<std::string>& inputs);
 
 std::string lower_case(std::string text);
 

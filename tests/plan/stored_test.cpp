@@ -1,0 +1,98 @@
+// Tuning, and the files that users keep.
+#include <set>
+#include <thread>
+
+#include "common/workload.hpp"
+#include "harness/catch.hpp"
+#include "ir/printer.hpp"
+#include "plan/generated.hpp"
+#include "plan/output_check.hpp"
+#include "plan/public_call.hpp"
+#include "plan/stored_program.hpp"
+#include "support/system.hpp"
+
+namespace attnjit::test {
+
+using tools::Shape;
+
+TEST_CASE("The tuner keeps what is set, tries nothing twice, and saves nothing unasked", "[plan]") {
+  const Device device = Device::open("sim:sm_90a");
+  const Config config{.head_dim = 32, .mask = {.causal = true}, .schedule = {.stages = 3}};
+  for (const Pass pass : {Pass::forward, Pass::backward}) {
+    const tools::Workload workload(device, config, random_inputs(config, Shape{1, 1, 1, 40, 40}, pass));
+    std::set<Schedule> tried;
+    const TuneOptions options{.max_trials = 8, .progress = [&](const Trial& trial) {
+                                CHECK(trial.failure.empty());
+                                CHECK(trial.seconds > 0);
+                                CHECK(trial.schedule.stages == 3);
+                                CHECK(tried.insert(trial.schedule).second);
+                              }};
+    const Tuning tuning = pass == Pass::forward ? tune(device, config, workload.forward_tensors(), options)
+                                                : tune(device, config, workload.backward_tensors(), options);
+    CHECK(tried.size() == 8);
+    CHECK(tried.contains(tuning.schedule));
+    CHECK(read_tunings().empty());
+  }
+}
+
+TEST_CASE("The tuner's check notices an output that is unwritten or wrong, but not one that is rounded", "[plan]") {
+  std::array<float, 8> memory{};
+  memory[1] = 7;
+  const ForwardTensors tensors{.o = {&memory[6], DType::f32, {1, 1, 1, 4}, {0, 0, 0, -2}}};
+  const plan::Call call(tensors);
+  plan::OutputCheck check(Device::open("sim"), call, DType::bf16, nullptr);
+  const auto write = [&](float value) { memory[0] = memory[2] = memory[4] = memory[6] = value; };
+  write(1);
+  check.remember();
+  write(1.004F);
+  CHECK(check.difference().empty());
+  write(1.1F);
+  CHECK_THAT(check.difference(), says("its o differs from the default's by 0.1"));
+  check.poison();
+  CHECK(memory[1] == 7);
+  memory[0] = memory[2] = memory[4] = 1;
+  CHECK_THAT(check.difference(), says("nan"));
+}
+
+TEST_CASE("Tunings that many save at once are all kept, each once", "[threads]") {
+  const TemporaryFolder folder;
+  const auto file = folder.path() / "new" / "tuning.json";
+  {
+    std::vector<std::jthread> threads(16);
+    for (int n = 0; n < 16; ++n)
+      threads[n] =
+          std::jthread([&, n] { save_tuning({"a GPU", "sm_80", std::to_string(n / 2), "", {.warps = 4}}, file); });
+  }
+  CHECK(read_tunings(file).size() == 8);
+}
+
+TEST_CASE("Warming makes each plan once, and reports the one that can't be made", "[threads]") {
+  const Device device = Device::open("sim:sm_86");
+  const std::size_t before = plans_requested().size();
+  std::vector<PlanRequest> requests(6, {{.head_dim = 19}, Pass::forward});
+  requests.insert(requests.end(), 6, {{.head_dim = 19, .schedule = {.block_n = 7}}, Pass::backward});
+  CHECK_THAT(message_of<UsageError>([&] { warm(device, requests); }), says("block_n is 7"));
+  CHECK(plans_requested().size() == before + 1);
+}
+
+TEST_CASE("A stored program launches as the original does", "[plan]") {
+  const ProblemClass packed{.tensors = {{"cu_seqlens_q", {DType::i32}}, {"bias", {}}}};
+  for (const Target target : Target::all()) {
+    for (const Pass pass : {Pass::forward, Pass::backward}) {
+      const Config config{.head_dim = 64, .softcap = 9, .dropout = 0.5F, .mask_function = "kv % 3 == q % 2"};
+      const ir::Program original = detail::Generated({config, pass, packed}, target).program;
+      ir::Program restored = plan::restore_program(plan::Json::parse(plan::store_program(original).dump()));
+      REQUIRE(restored.kernels.size() == original.kernels.size());
+      for (std::size_t n = 0; n < original.kernels.size(); ++n) {
+        CHECK(restored.kernels[n].starts_early() == original.kernels[n].starts_early());
+        CHECK(restored.kernels[n].shared_bytes() == original.kernels[n].shared_bytes());
+        restored.kernels[n].body = original.kernels[n].body;
+        restored.kernels[n].buffers = original.kernels[n].buffers;
+      }
+      restored.target = original.target;
+      CHECK(ir::print(restored) == ir::print(original));
+    }
+  }
+}
+
+}  // namespace attnjit::test

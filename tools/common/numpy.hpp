@@ -1,0 +1,14 @@
+// Reading numpy's .npy files, and archives of them.
+#pragma once
+
+#include "common/tensor_files.hpp"
+
+namespace attnjit::tools {
+
+constexpr std::string_view npy_magic = "\x93NUMPY";
+
+// `size` is the file's.
+StoredTensor read_npy_header(const std::filesystem::path& path, std::uint64_t size);
+StoredTensors read_npz_headers(const std::filesystem::path& path, std::uint64_t size);
+
+}  // namespace attnjit::tools
