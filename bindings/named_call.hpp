@@ -80,7 +80,7 @@ class NamedCall {
   void merge(const Device& device, Stream stream) {
     attnjit::merge(
         device, checked(MergeTensors{take("o_a"), take("lse_a"), take("o_b"), take("lse_b"), take("o"), take("lse")}),
-        stream);
+        {stream});
   }
 
   void append(const Device& device, const AppendOptions& options) {

@@ -31,15 +31,10 @@ inline constexpr auto extra_fields = std::to_array<std::pair<const char*, ConstT
 /// Gives a default view for a tensor that it doesn't have.
 using FindTensor = std::function<Tensor(const std::string& name)>;
 
-inline std::vector<std::string> indexed_by(const Config& config) {
-  if (config.score_function.empty() && config.mask_function.empty()) return {};
-  return tensors_read_by(config.score_function + "," + config.mask_function);
-}
-
 inline Extras extras_named(const Config& config, const FindTensor& find) {
   Extras extras;
   for (const auto& [name, field] : extra_fields) extras.*field = find(name);
-  for (const std::string& name : indexed_by(config)) {
+  for (const std::string& name : indexed_tensors(config)) {
     if (const Tensor tensor = find(name); tensor.given()) extras.tensors[name] = tensor;
   }
   return extras;

@@ -33,7 +33,6 @@ struct Mask {
   Window window{};
   /// Unless it is 0, positions are cut into chunks of this many, and a query sees only its own.
   int chunk = 0;
-
   /// The queries, and the keys, that an element of `Extras::block_mask` stands for.
   int block_size = 128;
 
@@ -54,19 +53,19 @@ struct Schedule {
   std::optional<int> block_m{};
   /// Keys in a tile.
   std::optional<int> block_n{};
+  /// Columns of an output that a block computes. Scores are computed again for each such slice of the head dim.
+  std::optional<int> block_d{};
+  /// Cooperative forward only: how many of a KV head's query heads share a tile. A power of two.
+  std::optional<int> block_h{};
   /// Warps that compute. The specialised schedule adds four that load.
   std::optional<int> warps{};
   /// Buffers in shared memory for each tensor that streams through it.
   std::optional<int> stages{};
-  /// Finer choices by name, such as {"ping-pong", false}. `Code::schedule()` lists those that a schedule has.
-  std::map<std::string, bool> switches{};
-  /// Columns of an output that a block computes. Scores are computed again for each such slice of the head dim.
-  std::optional<int> block_d{};
   /// Forward only: how many blocks share each tile's keys. More than one takes a workspace and a second kernel. With 0,
   /// each call has as many as fill the device.
   std::optional<int> splits{};
-  /// Cooperative forward only: how many of a KV head's query heads share a tile. A power of two.
-  std::optional<int> block_h{};
+  /// Finer choices by name, such as {"ping-pong", false}. `Code::schedule()` lists those that a schedule has.
+  std::map<std::string, bool> switches{};
 
   auto operator<=>(const Schedule&) const = default;
 };
@@ -74,31 +73,33 @@ struct Schedule {
 struct Config {
   /// Of q. The 8-bit floats are for forward, and give a bf16 output.
   DType dtype = DType::bf16;
-  /// Of q and k, from 1 to 512; in forward with a `head_dim_v`, to 576.
-  int head_dim = 0;
-  Mask mask{};
-  /// Multiplies q·k. Any finite number; 1/sqrt(head_dim) if unset.
-  std::optional<float> scale{};
-  /// Backward gives the same bits for the same call on the same model of GPU. Forward always does.
-  bool deterministic = false;
-  /// For the pass that this configuration is compiled for.
-  Schedule schedule{};
-  /// Of v and o, from 1 to 512; `head_dim` if unset.
-  std::optional<int> head_dim_v{};
-  /// Unless it is 0, a scaled score becomes `softcap · tanh(score / softcap)`.
-  float softcap = 0;
-  /// The probability that a weight is dropped, from 0 up to but not including 1. `RunOptions` has the seed.
-  float dropout = 0;
-  /// What a score becomes after the softcap, such as "score + table[h, min(abs(q - kv), 31)]".
-  std::string score_function{};
-  /// A condition that a key must meet too, such as "kv <= q || kv < 40". See also expression.hpp.
-  std::string mask_function{};
-  /// Forward only: f32 keeps o from being rounded, for results that will be merged.
-  std::optional<DType> out_dtype{};
   /// Forward only: k and v may be 8-bit floats under 16-bit queries. `dtype` if unset.
   std::optional<DType> kv_dtype{};
+  /// Forward only: f32 keeps o from being rounded, for results that will be merged.
+  std::optional<DType> out_dtype{};
+  /// Of q and k, from 1 to 512; in forward with a `head_dim_v`, to 576.
+  int head_dim = 0;
+  /// Of v and o, from 1 to 512; `head_dim` if unset.
+  std::optional<int> head_dim_v{};
+
+  Mask mask{};
+  /// A condition that a key must meet too, such as "kv <= q || kv < 40". See also expression.hpp.
+  std::string mask_function{};
+  /// Multiplies q·k. Any finite number; 1/sqrt(head_dim) if unset.
+  std::optional<float> scale{};
+  /// Unless it is 0, a scaled score becomes `softcap · tanh(score / softcap)`.
+  float softcap = 0;
+  /// What a score becomes after the softcap, such as "score + table[h, min(abs(q - kv), 31)]".
+  std::string score_function{};
+  /// The probability that a weight is dropped, from 0 up to but not including 1. `RunOptions` has the seed.
+  float dropout = 0;
+
+  /// Backward gives the same bits for the same call on the same model of GPU. Forward always does.
+  bool deterministic = false;
   /// Forward gives a sequence the same bits whatever else is in its batch: the schedule ignores the call's shapes.
   bool batch_invariant = false;
+  /// For the pass that this configuration is compiled for.
+  Schedule schedule{};
 };
 
 enum class Strides : std::uint8_t {

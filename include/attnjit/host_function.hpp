@@ -15,8 +15,8 @@ namespace expr {
 class Expression;
 }
 
-/// The names of the tensors that a function's text indexes. Faults in the text are left for compiling to report.
-std::vector<std::string> tensors_read_by(std::string_view function);
+/// The names of the tensors that its score and mask functions index. Faults in their text are left for compiling.
+std::vector<std::string> indexed_tensors(const Config& config);
 
 /// Computes in float64 what a kernel computes in float32.
 class HostFunction {

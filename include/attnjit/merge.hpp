@@ -18,7 +18,11 @@ struct MergeTensors {
   Tensor lse{};
 };
 
+struct MergeOptions {
+  Stream stream = nullptr;
+};
+
 /// Compiles the first time that it sees these types. After that a graph can capture it.
-void merge(const Device& device, const MergeTensors& tensors, Stream stream = nullptr);
+void merge(const Device& device, const MergeTensors& tensors, const MergeOptions& options = {});
 
 }  // namespace attnjit

@@ -33,9 +33,7 @@ BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, 
 }
 
 KernelContext BackwardPass::add_kernel(const std::string& name, int warps) const {
-  ir::Builder& builder = program.add_kernel("attnjit_backward_" + name, warps);
-  builder.await_earlier();
-  return {program, builder, variant, tiling};
+  return {program, program.add_kernel("attnjit_backward_" + name, warps), variant, tiling};
 }
 
 QueryBlocks::QueryBlocks(const KernelContext& context, const BackwardPass& pass)

@@ -34,9 +34,7 @@ struct SharedPlan {
   }
 
   DType dtype;
-
   int query_stages;
-
   /// O leaves through whatever shared memory is left, or straight from registers if that is none.
   /// With fp8 the same memory holds the bulk of its sums.
   int staging_columns = 0;

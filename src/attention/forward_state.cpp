@@ -12,6 +12,7 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team)
       lse_(tiles.context, "lse") {
   const Variant& variant = tiles.context.variant;
   if (variant.has("q_descale") || variant.has("k_descale")) descale_.emplace(tiles.context.builder, ir::Type::f32);
+  if (descale_ && tiles.features.score_function.is_plain()) softmax.allow_stretching();
 }
 
 Value ForwardState::descale(const QueryTile& tile, std::initializer_list<const char*> tensors) const {

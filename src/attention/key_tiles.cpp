@@ -13,8 +13,7 @@ KeyTiles::KeyTiles(const KernelContext& context, const BackwardPass& pass, Grid 
       slices_(context.variant.key_width / context.tiling.block_d),
       order_(order_work(sequences,
                         {Side::keys, context.tiling.block_n, pass.sizes.kv_heads * pass.parts * slices_,
-                         context.variant.is_uneven() &&
-                             !(context.tiling.uses(switches::dynamic_order) && context.variant.has_short_walks())},
+                         context.variant.is_uneven() && !context.tiling.uses(switches::dynamic_order)},
                         grid)) {}
 
 KeyTile KeyTiles::tile_of(const Head& kv_head, const Value& piece, const Value& first_key) const {

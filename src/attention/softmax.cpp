@@ -3,6 +3,8 @@
 #include <limits>
 #include <numbers>
 
+#include "support/error.hpp"
+
 namespace attnjit::attention {
 namespace {
 
@@ -51,7 +53,7 @@ OnlineSoftmax::OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_
 }
 
 void OnlineSoftmax::stretch(const Value& times) const {
-  if (!log2_factor_) log2_factor_.emplace(*builder_, ir::Type::f32);
+  if (!log2_factor_) internal_error("this softmax doesn't allow stretching");
   log2_factor_->set(function_.log2_factor() * times);
 }
 

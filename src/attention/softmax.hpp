@@ -40,6 +40,8 @@ class OnlineSoftmax {
   /// Every block's scores arrive in `scores`.
   OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function, DType weights);
 
+  /// Call it first if `stretch` will be called. That takes a register.
+  void allow_stretching() { log2_factor_.emplace(*builder_, ir::Type::f32); }
   /// Makes the logits this many times larger than the score function says, until it is called again. `times` is
   /// positive.
   void stretch(const Value& times) const;
@@ -87,8 +89,8 @@ class OnlineSoftmax {
   tile::RegisterTile scores_;
   tile::Axis axis_;
   const ScoreFunction& function_;
-  /// Unset unless `stretch` has been called.
-  mutable std::optional<Variable> log2_factor_;
+  /// Unset unless stretching is allowed.
+  std::optional<Variable> log2_factor_;
   /// The exponent of the reference's own weight, and the largest of any.
   float offset_;
   float largest_exponent_;

@@ -123,10 +123,8 @@ constexpr const char* values_in_registers = "values-in-registers";
 constexpr const char* query_in_registers = "query-in-registers";
 /// Forward: start the next tile's first Q·Kᵀ together with this tile's last P·V. Backward: load its K and V early.
 constexpr const char* overlap_tiles = "overlap-tiles";
-
 /// Warpgroups take turns at the matrix units.
 constexpr const char* ping_pong = "ping-pong";
-
 /// And at the exponentials.
 constexpr const char* softmax_turns = "softmax-turns";
 /// The softmax keeps each row's first reference, and a tile that overflows is computed again.

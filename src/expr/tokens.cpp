@@ -46,13 +46,15 @@ std::string expr::printable(std::string_view text) {
   return result;
 }
 
-std::vector<std::string> tensors_read_by(std::string_view function) {
+std::vector<std::string> indexed_tensors(const Config& config) {
   std::vector<std::string> names;
-  for (expr::Token token = expr::token_at(function, 0); token.kind != expr::Token::end;) {
-    const expr::Token next = expr::token_at(function, token.column + token.text.size());
-    if (token.kind == expr::Token::name && next.text == "[" && std::ranges::count(names, token.text) == 0)
-      names.emplace_back(token.text);
-    token = next;
+  for (const std::string_view function : {std::string_view(config.score_function), {config.mask_function}}) {
+    for (expr::Token token = expr::token_at(function, 0); token.kind != expr::Token::end;) {
+      const expr::Token next = expr::token_at(function, token.column + token.text.size());
+      if (token.kind == expr::Token::name && next.text == "[" && std::ranges::count(names, token.text) == 0)
+        names.emplace_back(token.text);
+      token = next;
+    }
   }
   return names;
 }

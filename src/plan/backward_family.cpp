@@ -90,7 +90,7 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
           .stages = 2,
           .switches = {{switches::split, split},
                        {switches::paired_warps, paired},
-                       {switches::fused_prepare, split},
+                       {switches::fused_prepare, split && width < 256},
                        {switches::dynamic_order, variant.has_short_walks() || !variant.is_uneven()},
                        {switches::overlap_tiles, width <= (split ? 192 : 96)}},
           .block_d = block_d};

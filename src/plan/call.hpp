@@ -71,11 +71,6 @@ const NamedTensor* find(CallTensors tensors, std::string_view name);
 TensorClass classify(const NamedTensor& tensor, CallTensors all);
 ProblemClass classify(CallTensors tensors);
 
-// Each throws UsageError unless what its name says holds. A length of -1 in `whole` stands for any.
-void check_memory(const NamedTensor& tensor);
-void check_no_overlap(const NamedTensor& tensor);
-void check_broadcast(const NamedTensor& tensor, const Dims& whole);
-
 /// Throws UsageError unless code can be built for the variant's tensors. Only the names and forms of `signature`
 /// matter.
 void check_classes(CallTensors signature, const attention::Variant& variant);

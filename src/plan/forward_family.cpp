@@ -57,7 +57,6 @@ Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& targe
   Tiling tiling = request.decode == Decode{} ? cooperative_tiles(variant, target) : decode_tiles(request);
   const bool cramped = target.shared_bytes < 128 * kibibyte && variant.key_width * size_of(variant.dtype) > 1024;
   tiling.block_d = widest_slice(variant, cramped ? 128 : 256);
-
   return tiling;
 }
 
@@ -80,6 +79,7 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
                 .stages = 2,
                 .block_d = widest_slice(variant, 256)};
   if (width <= 96 && !heavy) tiling.block_m = 192;
+  if (width == 64 && variant.causal && !heavy && !gathers && size_of(variant.dtype) == 2) tiling.stages = 3;
   if (width == 96 && !heavy) tiling.block_n = 96;
   if (variant.value_width > 128 || width > 192 || gathers) tiling.block_n = 64;
   if (is_fp8(variant.dtype) && width >= 128 && !heavy) tiling.block_n = width == 128 ? 192 : 96;
@@ -87,7 +87,6 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   tiling.warps = tiling.block_m / tile::square;
   tiling.switches = {{switches::query_in_registers, width == 128 && !heavy},
                      {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
-
                      {switches::ping_pong, width != 128 || !long_rows || heavy || changes_scores},
                      {switches::softmax_turns, false},
                      {switches::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},

@@ -64,8 +64,8 @@ detail::Generated::Generated(plan::Request request, Target target) {
   if (request.variant.dtype == DType::f32) builder.forgo(ir::Feature::tanh);
   choice.family->build(builder, request.variant, tiling);
   program = std::move(builder).finish();
-  schedule = {tiling.kind,     tiling.block_m, tiling.block_n, tiling.warps,  tiling.stages,
-              tiling.switches, tiling.block_d, tiling.splits,  tiling.block_h};
+  schedule = {tiling.kind,  tiling.block_m, tiling.block_n, tiling.block_d, tiling.block_h,
+              tiling.warps, tiling.stages,  tiling.splits,  tiling.switches};
   reasons = std::move(choice.reasons);
 }
 

@@ -12,7 +12,7 @@ namespace attnjit::plan {
 
 using attention::Tiling;
 
-/// Every schedule has these switches, on by default, where the target has the feature.
+/// Every schedule has these switches, on by default, where the target has the feature; but only forward starts early.
 inline constexpr std::array feature_switches{
     std::pair{attention::switches::transposing_reads, ir::Feature::transposing_reads},
     std::pair{attention::switches::interleave, ir::Feature::scheduling},

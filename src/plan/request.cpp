@@ -137,11 +137,11 @@ void check_indexed_count(std::size_t count) {
 
 void Request::read_functions() {
   variant.traits = attention::traits_of(variant);
-  const std::vector<std::string> read = tensors_read_by(variant.score_function + "," + variant.mask_function);
+  const std::vector<std::string> read =
+      indexed_tensors({.mask_function = variant.mask_function, .score_function = variant.score_function});
   for (const auto& [tensor, kind] : variant.indexed) {
     if (std::ranges::count(read, tensor) == 0)
       refuse("the tensor '{}' is given, but no function indexes it", expr::printable(tensor));
-
     if (!kind.has_gradient) continue;
     if (!is_floating(kind.dtype)) refuse("{} is {}, so it has no gradient", tensor, name(kind.dtype));
     if (variant.deterministic)

@@ -4,6 +4,7 @@
 #include "attnjit/append.hpp"
 #include "attnjit/merge.hpp"
 #include "plan/executable.hpp"
+#include "plan/tensor_checks.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -42,12 +43,8 @@ class Demands {
 
   /// A length of -1 stands for any.
   void shape(std::initializer_list<std::string_view> names, const Dims& wanted) const {
-    const auto fits = [](std::int64_t length, std::int64_t demand) { return demand < 0 || length == demand; };
     for (const std::string_view each : names) {
-      const NamedTensor* tensor = plan::find(tensors_, each);
-      if (tensor == nullptr || std::ranges::equal(tensor->view.shape, wanted, fits)) continue;
-      refuse("{} has shape [{}]; it must be [{}]", each, join(tensor->view.shape),
-             join(wanted, ", ", [](std::int64_t length) { return length < 0 ? "any" : std::to_string(length); }));
+      if (const NamedTensor* tensor = plan::find(tensors_, each)) plan::check_shape(*tensor, wanted);
     }
   }
 
@@ -108,7 +105,7 @@ void check(const AppendTensors& given, plan::CallTensors tensors) {
 
 }  // namespace
 
-void merge(const Device& device, const MergeTensors& tensors, Stream stream) {
+void merge(const Device& device, const MergeTensors& tensors, const MergeOptions& options) {
   const auto all = std::to_array<NamedTensor>({{"o_a", tensors.o_a, queries},
                                                {"lse_a", tensors.lse_a, rows},
                                                {"o_b", tensors.o_b, queries},
@@ -123,7 +120,7 @@ void merge(const Device& device, const MergeTensors& tensors, Stream stream) {
   demands.shape({"o_b", "o"}, shape);
   demands.shape({"lse_a", "lse_b", "lse"},
                 shape.rank() == 3 ? Dims{shape[1], shape[0]} : Dims{shape[0], shape[2], shape[1]});
-  run(device, plan::Request(plan::Job::merge), all, stream);
+  run(device, plan::Request(plan::Job::merge), all, options.stream);
 }
 
 void append(const Device& device, const AppendTensors& tensors, const AppendOptions& options) {

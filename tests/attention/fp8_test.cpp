@@ -37,7 +37,7 @@ BACKEND_TEST(every_byte, "Every byte of either format is read as the host reads 
   for (const DType fp8 : formats(backend)) {
     for (const DType dtype : {fp8, DType::f16, DType::bf16}) {
       if (dtype != fp8 && backend.kind == ScheduleKind::specialised) continue;
-      const Config config{.dtype = dtype, .head_dim = 256, .kv_dtype = fp8};
+      const Config config{.dtype = dtype, .kv_dtype = fp8, .head_dim = 256};
       HostTensors inputs = random_inputs(config, Shape{1, 1, 1, 1, 1});
       for (int n = 0; n < 256; ++n) inputs["v"].bytes[n] = static_cast<std::byte>(n);
       const HostTensor o = results(backend, config, inputs).at("o");

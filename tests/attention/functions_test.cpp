@@ -72,7 +72,7 @@ BACKEND_TEST(manual, "Each recipe in the manual does what its title says", "[fun
     (is_mask ? config.mask_function : config.score_function) = match->str(3);
     HostTensors written_out = random_inputs(config, Shape{1, 1, 1, length, length}, Pass::backward);
     HostTensors inputs = written_out;
-    for (const std::string& name : tools::indexed_by(config)) inputs[name] = recipe_tensors().at(name);
+    for (const std::string& name : indexed_tensors(config)) inputs[name] = recipe_tensors().at(name);
 
     written_out[is_mask ? "mask" : "bias"] =
         table_of(is_mask ? DType::boolean : DType::f32, {length, length}, recipes.at(match->str(1)));
@@ -101,8 +101,8 @@ BACKEND_TEST(outside, "What a function gives outside the sequence or under the m
   for (const bool split : {false, true}) {
     const Config config{.head_dim = 32,
                         .mask = {.causal = true},
-                        .schedule = {.switches = {{"split", split}}},
-                        .score_function = "score * sqrt(q - kv + 1) / 9 + log(99.5 - q)"};
+                        .score_function = "score * sqrt(q - kv + 1) / 9 + log(99.5 - q)",
+                        .schedule = {.switches = {{"split", split}}}};
     check_attention(backend, config, Shape{1, 1, 1, 100, 100}, Pass::backward);
   }
 }
@@ -171,8 +171,8 @@ TEST_CASE("A function's tensors must be those that it reads, and that the plan w
 TEST_CASE("What depends only on the row or only on the column is computed once for it", "[functions]") {
   // A lane has 2 rows and 16 columns.
   const Config config{.head_dim = 32,
-                      .schedule = {.block_m = 64, .block_n = 64, .warps = 4},
-                      .score_function = "score * sqrt(q) + sqrt(kv * kv)"};
+                      .score_function = "score * sqrt(q) + sqrt(kv * kv)",
+                      .schedule = {.block_m = 64, .block_n = 64, .warps = 4}};
   const std::string code = generate(config, Pass::forward, Target::parse("sm_80")).ir();
   const std::regex root("= sqrt ");
   CHECK(std::distance(std::sregex_iterator(code.begin(), code.end(), root), {}) == 18);

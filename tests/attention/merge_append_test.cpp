@@ -36,7 +36,7 @@ class Placed {
 };
 
 BACKEND_TEST(merges, "Two shards of the keys merge into the whole result, in place too", "[serving]") {
-  Config config{.head_dim = 72, .out_dtype = DType::f32};
+  Config config{.out_dtype = DType::f32, .head_dim = 72};
   HostTensors all = random_inputs(config, Shape{2, 3, 1, 21, 90});
   HostTensors parts{{"o", HostTensor(DType::bf16, all["q"].shape)}};
   // The first query sees no key of the first shard.

@@ -92,7 +92,7 @@ BACKEND_TEST(large_pools, "A page more than 2^31 elements into its pool is found
 BACKEND_TEST(splits, "Split keys give the same result, with more splits than work too, and count a sink once",
              "[serving]") {
   for (const int splits : {2, 70}) {
-    Config config{.head_dim = 64, .mask = {.causal = true}, .schedule = {.splits = splits}, .softcap = 5};
+    Config config{.head_dim = 64, .mask = {.causal = true}, .softcap = 5, .schedule = {.splits = splits}};
     HostTensors inputs = splits == 2 ? paged_inputs(config, 16) : random_inputs(config, Shape{2, 2, 1, 3, 600});
     inputs["sinks"] = HostTensor::random(DType::f32, {splits == 2 ? 4 : 2}, 1);
     check_attention(backend, config, inputs);
@@ -133,7 +133,7 @@ BACKEND_TEST(invariance, "In batch-invariant mode a request has the same bits al
 
   for (const std::optional<int> splits : {std::optional<int>(), std::optional(3)}) {
     const Config config{
-        .head_dim = 32, .mask = {.causal = true}, .schedule = {.splits = splits}, .batch_invariant = true};
+        .head_dim = 32, .mask = {.causal = true}, .batch_invariant = true, .schedule = {.splits = splits}};
     // The request has two queries and comes first. The last one is a prefill.
     HostTensors many = random_inputs(config, Shape{64, 4, 1, 20, 400});
     std::vector<float> boundaries{0};
@@ -152,7 +152,7 @@ BACKEND_TEST(invariance, "In batch-invariant mode a request has the same bits al
 }
 
 BACKEND_TEST(latent, "Latent attention is right with V as K's first 512 columns", "[serving]") {
-  const Config config = backend.configure({.head_dim = 576, .schedule = {.splits = 2}, .head_dim_v = 512});
+  const Config config = backend.configure({.head_dim = 576, .head_dim_v = 512, .schedule = {.splits = 2}});
   HostTensors inputs = random_inputs(config, Shape{2, 2, 1, 1, 100});
   for (std::int64_t n = 0; n < inputs["v"].size(); ++n) inputs["v"].set(n, inputs["k"].get(n / 512 * 576 + n % 512));
   const tools::Workload workload(backend.device, config, inputs);
@@ -164,7 +164,7 @@ BACKEND_TEST(latent, "Latent attention is right with V as K's first 512 columns"
 
 BACKEND_TEST(float_outputs, "A float32 output is not rounded to 16 bits", "[serving]") {
   for (const int splits : {1, 2}) {
-    const Config config{.head_dim = 32, .scale = 0, .schedule = {.splits = splits}, .out_dtype = DType::f32};
+    const Config config{.out_dtype = DType::f32, .head_dim = 32, .scale = 0, .schedule = {.splits = splits}};
     HostTensors inputs = random_inputs(config, Shape{1, 1, 1, 1, 4});
     rewrite(inputs["v"], [](float, std::int64_t row) { return row == 0 ? 1 : 1 + 0x1p-7F; });
     CHECK(results(backend, config, inputs).at("o").get(0) == 1 + 0x3p-9F);
@@ -177,9 +177,9 @@ TEST_CASE("Backward refuses what only serves forward", "[serving]") {
   };
   CHECK_THAT(refusal({.head_dim = 64}, {.tensors = {{"page_table", {DType::i32}}}}), says("page_table"));
   CHECK_THAT(refusal({.head_dim = 64, .schedule = {.splits = 2}}), says("splits"));
-  CHECK_THAT(refusal({.head_dim = 64, .out_dtype = DType::f32}), says("out_dtype"));
+  CHECK_THAT(refusal({.out_dtype = DType::f32, .head_dim = 64}), says("out_dtype"));
   CHECK_THAT(refusal({.dtype = DType::e4m3, .head_dim = 64}), says("in forward e4m3"));
-  CHECK_THAT(refusal({.head_dim = 64, .kv_dtype = DType::e4m3}), says("kv_dtype"));
+  CHECK_THAT(refusal({.kv_dtype = DType::e4m3, .head_dim = 64}), says("kv_dtype"));
   CHECK_THAT(refusal({.head_dim = 64, .batch_invariant = true}), says("batch_invariant"));
   CHECK_THAT(refusal({.head_dim = 64}, {.tensors = {{"k_descale", {DType::f32}}}}), says("k_descale"));
   CHECK_THAT(refusal({.head_dim = 576, .head_dim_v = 512}), says("from 1 to 512"));

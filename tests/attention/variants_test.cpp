@@ -118,7 +118,7 @@ BACKEND_TEST(dropout_masks, "Dropout's mask depends on the seed and the offset, 
   const RunOptions options{.seed = 0x123456789abcdef, .offset = 1ULL << 40};
   const std::vector<bool> mask = dropout_mask(backend, config, options);
   CHECK(std::abs(share_equal(mask, std::vector(mask.size(), true)) - 0.9) < 0.006);
-  const Config small_tiles{.head_dim = 128, .schedule = {.block_m = 16, .block_n = 48}, .dropout = 0.1F};
+  const Config small_tiles{.head_dim = 128, .dropout = 0.1F, .schedule = {.block_m = 16, .block_n = 48}};
   CHECK(share_equal(dropout_mask({Device::open("sim:gfx90a"), ScheduleKind::cooperative}, small_tiles, options, 100),
                     mask) == 1);
   // Two independent masks agree on 0.9² + 0.1² of their elements.

@@ -46,15 +46,15 @@ void attend(const Device& device) {
   const Config config{
       .dtype = parse_dtype("bfloat16"),
       .head_dim = 32,
-      .mask = {.causal = false, .align = Align::top_left, .window = {.left = 99, .right = 7}, .chunk = 64},
-      .scale = 0.5F,
-      .deterministic = true,
-      .schedule = {.kind = ScheduleKind::cooperative, .block_m = 64, .block_n = 64, .warps = 4, .stages = 1},
       .head_dim_v = 32,
+      .mask = {.causal = false, .align = Align::top_left, .window = {.left = 99, .right = 7}, .chunk = 64},
+      .mask_function = "kv >= 0",
+      .scale = 0.5F,
       .softcap = 30,
-      .dropout = 0,
       .score_function = "score + gain[h]",
-      .mask_function = "kv >= 0"};
+      .dropout = 0,
+      .deterministic = true,
+      .schedule = {.kind = ScheduleKind::cooperative, .block_m = 64, .block_n = 64, .warps = 4, .stages = 1}};
   const Extras extras{.tensors = {{"gain", memory.filled(DType::f32, {2}, 1)}}};
   const ForwardTensors tensors{.q = q, .k = k, .v = v, .o = o, .lse = lse, .extras = extras};
   const ForwardPlan plan = ForwardPlan::compile(device, config, classify(tensors));

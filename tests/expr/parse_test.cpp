@@ -88,7 +88,7 @@ TEST_CASE("Random text is refused or compiles, and none of it reaches the code",
       Config config{.head_dim = 32, .schedule = {.block_m = 16, .block_n = 16}};
       (trial % 40 == 0 ? config.score_function : config.mask_function) = text;
       ProblemClass problem;
-      for (const std::string& name : tensors_read_by(text)) problem.indexed[name] = tensors.at(name);
+      for (const std::string& name : indexed_tensors(config)) problem.indexed[name] = tensors.at(name);
       const bool leaks =
           generate(config, Pass::backward, Target::parse("sm_80"), problem).text().find("doc") != std::string::npos;
       REQUIRE_FALSE(leaks);
@@ -110,7 +110,7 @@ TEST_CASE("Terms in C++ give text with the same meaning and type", "[expr]") {
   CHECK(value(q / 2.0) == -3.5);
   CHECK(value(1 - (q - -3) * -score) == -1);
   CHECK(value(select(kv <= q || !(doc(b, kv) == 40), -INFINITY, min(abs(q), 1e20F))) == 7);
-  CHECK(tensors_read_by(std::string(doc(0, q) + doc(1, kv))) == std::vector<std::string>{"doc"});
+  CHECK(indexed_tensors({.score_function = doc(0, q) + doc(1, kv)}) == std::vector<std::string>{"doc"});
 }
 
 }  // namespace attnjit::test

@@ -79,7 +79,7 @@ TEST_CASE("A stored program launches as the original does", "[plan]") {
   const ProblemClass packed{.tensors = {{"cu_seqlens_q", {DType::i32}}, {"bias", {}}}};
   for (const Target target : Target::all()) {
     for (const Pass pass : {Pass::forward, Pass::backward}) {
-      const Config config{.head_dim = 64, .softcap = 9, .dropout = 0.5F, .mask_function = "kv % 3 == q % 2"};
+      const Config config{.head_dim = 64, .mask_function = "kv % 3 == q % 2", .softcap = 9, .dropout = 0.5F};
       const ir::Program original = detail::Generated({config, pass, packed}, target).program;
       ir::Program restored = plan::restore_program(plan::Json::parse(plan::store_program(original).dump()));
       REQUIRE(restored.kernels.size() == original.kernels.size());

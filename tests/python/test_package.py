@@ -114,6 +114,15 @@ def test_the_readme_on_the_command_line():
         assert run("python", "-m", *shlex.split(line, comments=True))
 
 
+@pytest.mark.parametrize("page", ["getting-started", "deployment"])
+def test_the_commands_of_the_manual(page, tmp_path):
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL))
+    if "bundle create" in script and not shutil.which("ptxas"):
+        pytest.skip("there is no ptxas")
+    path = f"{BUILD / 'bin'}:{os.environ['PATH']}"
+    assert run("bash", "-ec", script, cwd=tmp_path, PATH=path, ATTNJIT_TUNING_FILE="tuning.json")
+
+
 def test_the_readme_in_cpp(tmp_path):
     (tmp_path / "main.cpp").write_text(f"""#include <attnjit/attnjit.hpp>
 int main() {{

@@ -31,7 +31,7 @@ Driver cuda() { return {"libcuda.so.1", "cuda"}; }
 // A configuration that no test has compiled yet, in memory at least.
 Config fresh() {
   static std::size_t count = 0;
-  return {.head_dim = 32, .schedule = {.splits = 2}, .mask_function = "kv <= q" + std::string(++count, ' ')};
+  return {.head_dim = 32, .mask_function = "kv <= q" + std::string(++count, ' '), .schedule = {.splits = 2}};
 }
 
 void use_everything(const Device& device, const Config& config) {

@@ -60,8 +60,8 @@ def functions(settings: Settings) -> list[Table]:
     kinds = {"forward": Problem, "backward": BackwardProblem}
     ratios = [("attnjit", "FlexAttention")]
     tables = {title: Table(f"functions-{title}", "TFLOP/s of visible pairs", ratios) for title in kinds}
-    causal = Table("functions-causal", "TFLOP/s", [("kv <= q", "built in")])
-    ready = Table("functions-ready", "milliseconds until both passes have run once")
+    causal = Table("functions-causal", "TFLOP/s", [("kv <= q", "built in")], charted=0)
+    ready = Table("functions-ready", "milliseconds until both passes have run once", charted=0)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["ATTNJIT_CACHE_DIR"] = cache
         for title, kind in kinds.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Table:
     name: str
     unit: str
     ratios: list[tuple[str, str]] = field(default_factory=list)
-    chart: bool = False
+    # How many of the first columns its suite's chart shows; None for all.
+    charted: int | None = None
     rows: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
@@ -38,17 +40,26 @@ class Table:
                 lines.append([label, *[""] * len(self.columns), *values])
         return f"## {self.name}: {self.unit}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
-    def draw(self, path: Path, hardware: str) -> None:
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(max(4, 0.6 * len(self.rows)), 4.5), layout="constrained")
-        axes = figure.subplots()
-        width = 0.8 / len(self.columns)
-        for offset, column in enumerate(self.columns):
+    def plot(self, axes: Any) -> None:
+        columns = self.columns[: self.charted]
+        width = 0.8 / len(columns)
+        for offset, column in enumerate(columns):
             places = [index - 0.4 + (offset + 0.5) * width for index in range(len(self.rows))]
             axes.bar(places, [row[column] for row in self.rows.values()], width, label=column)
-        axes.set_xticks(range(len(self.rows)), list(self.rows), rotation=45, ha="right")
-        axes.set(title=f"{self.name} on {hardware}", ylabel=self.unit)
-        axes.margins(x=0.01, y=0.12)
-        axes.legend(ncols=len(self.columns), loc="upper left", frameon=False)
-        figure.savefig(path, dpi=100)
+        axes.set_xticks(range(len(self.rows)), list(self.rows), rotation=40, ha="right")
+        axes.set(title=self.name, ylabel=self.unit)
+        axes.margins(x=0.01, y=0.15)
+        axes.legend(ncols=len(columns), loc="upper left", frameon=False, fontsize="small")
+
+
+def draw(tables: list[Table], path: Path, hardware: str) -> None:
+    """A suite's chart has a panel for each of its tables that is charted."""
+    from matplotlib.figure import Figure
+
+    panels = [table for table in tables if table.charted != 0]
+    widths = [max(3.5, 0.6 * len(table.rows)) for table in panels]
+    figure = Figure(figsize=(max(sum(widths), 7), 4.5), layout="constrained")
+    figure.suptitle(hardware)
+    for table, axes in zip(panels, figure.subplots(1, len(panels), width_ratios=widths, squeeze=False)[0], strict=True):
+        table.plot(axes)
+    figure.savefig(path, dpi=90)

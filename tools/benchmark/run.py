@@ -26,7 +26,7 @@ def main() -> None:
     import torch
     import training
     import variants
-    from report import Settings, Table
+    from report import Settings, Table, draw
 
     if not torch.cuda.is_available():
         raise SystemExit("the benchmarks need an NVIDIA GPU, and PyTorch built for CUDA")
@@ -48,11 +48,13 @@ def main() -> None:
     text = f"# {hardware}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}\n"
     # Graphs can't be captured on the default stream.
     with torch.cuda.stream(torch.cuda.Stream()):
-        for table in (table for suite in arguments.suites for table in suites[suite](settings)):
-            text += "\n" + table.markdown()
-            (arguments.out / "results.md").write_text(text)
-            if table.chart:
-                table.draw(arguments.out / f"{table.name}.png", hardware)
+        for suite in arguments.suites:
+            tables = []
+            for table in suites[suite](settings):
+                tables.append(table)
+                text += "\n" + table.markdown()
+                (arguments.out / "results.md").write_text(text)
+            draw(tables, arguments.out / f"{suite}.png", hardware)
     print(text)
 
 

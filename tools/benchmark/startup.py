@@ -54,7 +54,7 @@ def _cudnn(head_dim: int) -> dict[str, dict[str, float]]:
 
 
 def startup(settings: Settings) -> list[Table]:
-    table = Table("startup", "causal bf16")
+    table = Table("startup", "causal bf16", charted=3)
     for head_dim in (64, 128, 256):
         for (direction, peer), schedule in product(_cudnn(head_dim).items(), ("specialised", "cooperative")):
             flags = [f"--keys={_LENGTH}", f"--head-dim={head_dim}", f"--pass={direction}", f"--schedule={schedule}"]

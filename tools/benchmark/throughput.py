@@ -26,9 +26,9 @@ _CUDNN, _FA2 = ("attnjit", "cuDNN"), ("cooperative", "FA2")
 
 def _measure(title: str, problems: Iterable[Problem], ratios: list[tuple[str, str]], sustain: bool) -> list[Table]:
     """The first table has the bursts."""
-    bursts = Table(title, "TFLOP/s in bursts", list(ratios), chart=True)
-    sustained = Table(f"{title}-sustained", "TFLOP/s over one second", ratios)
-    errors = Table(f"{title}-error", "relative L2 error against float64, in millionths", [_CUDNN])
+    bursts = Table(title, "TFLOP/s in bursts", list(ratios))
+    sustained = Table(f"{title}-sustained", "TFLOP/s over one second", ratios[:2], charted=0)
+    errors = Table(f"{title}-error", "relative L2 error against float64, in millionths", [_CUDNN], charted=0)
     for problem in problems:
         contenders = {name: make(problem) for name, make in _CONTENDERS.items() if any(name in pair for pair in ratios)}
         row, teraflop = str(problem.shape), problem.flops / 1e12
@@ -37,7 +37,8 @@ def _measure(title: str, problems: Iterable[Problem], ratios: list[tuple[str, st
         graphs = {name: Burst(work) for name, work in contenders.items()}
         bursts.rows[row] = {name: teraflop / seconds for name, seconds in time_bursts(graphs).items()}
         if sustain:
-            sustained.rows[row] = {name: teraflop / graph.sustained_seconds() for name, graph in graphs.items()}
+            names = dict.fromkeys(name for pair in sustained.ratios for name in pair)
+            sustained.rows[row] = {name: teraflop / graphs[name].sustained_seconds() for name in names}
     return [table for table in (bursts, sustained, errors) if table.rows]
 
 

@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 _STEPS = 50
 _LENGTH = 8192
 _VOCABULARY = 8192
+_USED_TOKENS = 256
 _CALLS = 200
 
 
@@ -48,15 +49,17 @@ class _Trainer:
 
 
 def _tokens() -> torch.Tensor:
-    """Each is one of eight that follow from the token before, so there is something to learn."""
-    return torch.randint(1, 9, (1, _LENGTH), device="cuda").cumsum(1) % _VOCABULARY
+    """Each is one of eight that follow from the token before, and few are used, so there is something to learn."""
+    return torch.randint(1, 9, (1, _LENGTH), device="cuda").cumsum(1) % _USED_TOKENS
 
 
 def _attention_kernels(trainer: _Trainer) -> Table:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         trainer.step(_tokens())
     table = Table(
-        "training-kernels", "every kernel of a step with attn, attention, flash, fmha, sdpa or cudnn in its name"
+        "training-kernels",
+        "every kernel of a step with attn, attention, flash, fmha, sdpa or cudnn in its name",
+        charted=0,
     )
     for event in profile.key_averages():
         if any(word in event.key.lower() for word in ("attn", "attention", "flash", "fmha", "sdpa", "cudnn")):
@@ -68,7 +71,7 @@ def _steps() -> Iterator[Table]:
     import attnjit.transformers  # noqa: F401
 
     trainers = {"attnjit": _Trainer("attnjit"), "cuDNN": _Trainer("sdpa")}
-    losses = Table("training-loss", "thousandths", [("attnjit", "cuDNN")])
+    losses = Table("training-loss", "thousandths", [("attnjit", "cuDNN")], charted=0)
     seconds: dict[str, list[float]] = {name: [] for name in trainers}
     for step in range(1, _STEPS + 1):
         tokens = _tokens()

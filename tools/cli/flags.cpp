@@ -25,11 +25,11 @@ tools::AxisOrder parse_order(const std::string& text) {
 Schedule parse_schedule(const Flags& flags) {
   Schedule schedule{.block_m = flags.block_m,
                     .block_n = flags.block_n,
+                    .block_d = flags.block_d,
+                    .block_h = flags.block_h,
                     .warps = flags.warps,
                     .stages = flags.stages,
-                    .block_d = flags.block_d,
-                    .splits = flags.splits,
-                    .block_h = flags.block_h};
+                    .splits = flags.splits};
   if (flags.schedule) schedule.kind = parse_schedule_kind(*flags.schedule);
   for (const std::string& typed : flags.switches) {
     const std::string text = lower_case(typed);
@@ -77,20 +77,20 @@ std::string function_text(std::string_view flag, const std::optional<std::string
 
 Config parse_config(const Flags& flags) {
   return {.dtype = parse_dtype(flags.dtype),
+          .kv_dtype = flags.kv_dtype ? std::optional(parse_dtype(*flags.kv_dtype)) : std::nullopt,
+          .out_dtype = flags.out_dtype ? std::optional(parse_dtype(*flags.out_dtype)) : std::nullopt,
           .head_dim = flags.head_dim,
+          .head_dim_v = flags.head_dim_v,
           .mask = {flags.causal, parse_align(flags.align), parse_window(flags.window.value_or("-1,-1")), flags.chunk,
                    flags.block_size.value_or(Mask{}.block_size)},
-          .scale = flags.scale ? std::optional(to_float32("--scale", *flags.scale)) : std::nullopt,
-          .deterministic = flags.deterministic,
-          .schedule = parse_schedule(flags),
-          .head_dim_v = flags.head_dim_v,
-          .softcap = to_float32("--softcap", flags.softcap),
-          .dropout = to_float32("--dropout", flags.dropout),
-          .score_function = function_text("--score", flags.score),
           .mask_function = function_text("--mask", flags.mask),
-          .out_dtype = flags.out_dtype ? std::optional(parse_dtype(*flags.out_dtype)) : std::nullopt,
-          .kv_dtype = flags.kv_dtype ? std::optional(parse_dtype(*flags.kv_dtype)) : std::nullopt,
-          .batch_invariant = flags.batch_invariant};
+          .scale = flags.scale ? std::optional(to_float32("--scale", *flags.scale)) : std::nullopt,
+          .softcap = to_float32("--softcap", flags.softcap),
+          .score_function = function_text("--score", flags.score),
+          .dropout = to_float32("--dropout", flags.dropout),
+          .deterministic = flags.deterministic,
+          .batch_invariant = flags.batch_invariant,
+          .schedule = parse_schedule(flags)};
 }
 
 tools::Descriptions describe_file(const tools::TensorFiles& file, const Config& config, Pass pass) {
@@ -100,7 +100,7 @@ tools::Descriptions describe_file(const tools::TensorFiles& file, const Config& 
   for (const auto& [name, field] : tools::extra_fields) {
     if (file.has(name)) names.emplace_back(name);
   }
-  for (const std::string& name : tools::indexed_by(config)) {
+  for (const std::string& name : indexed_tensors(config)) {
     const bool is_output = name == "lse" || name == "dlse" || name == "dbias" || name == "dsinks";
     if (tools::is_matrix(name) || is_output || std::ranges::count(names, name) > 0) {
       throw UsageError(
@@ -167,7 +167,7 @@ ProblemClass classify_inputs(const Problem& problem) {
 void check_gradients(const Problem& problem) {
   for (const std::string& name : problem.gradients) {
     if (problem.pass != Pass::backward) throw UsageError("--gradient is for the backward pass");
-    if (std::ranges::count(tools::indexed_by(problem.config), name) == 0)
+    if (std::ranges::count(indexed_tensors(problem.config), name) == 0)
       throw UsageError(fmt::format("--gradient {}: no function indexes such a tensor", name));
     if (problem.inputs.contains("d" + name))
       throw UsageError(fmt::format("--gradient {0}: the name d{0} is taken by an input", name));

@@ -40,6 +40,10 @@ SETTINGS_SCHEMA = (
 
 Packed = tuple[Any, ...]
 
+_EMPTY_ON_GPU, _EMPTY_ON_CPU = (
+    getattr(torch._C._dynamo.guards, f"_empty_strided_{kind}", None) for kind in ("cuda", "cpu")
+)
+
 _counts = {"forward": 0, "backward": 0, "fallback": 0}
 
 
@@ -86,6 +90,20 @@ def lse_for(q: Tensor) -> Tensor:
     if len(shape) == 3:
         return q.new_empty(shape[1], shape[0], dtype=torch.float32)
     return q.new_empty(shape[0], shape[2], shape[1], dtype=torch.float32)
+
+
+def allocate_outputs(q: Tensor, v: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, Tensor]:
+    """The same two for a real tensor. Inductor's allocator, for the current device only, spares the dispatcher."""
+    shape = q.shape
+    empty = (
+        (q.get_device() == torch._C._cuda_getDevice() and _EMPTY_ON_GPU) if q.is_cuda else q.is_cpu and _EMPTY_ON_CPU
+    )
+    if not empty or dtype or len(shape) != 4 or v.ndim != 4 or q.itemsize == 1:
+        return output_for(q, v, dtype), lse_for(q)
+    batch, rows, heads, _ = shape
+    columns = v.shape[3]
+    o = empty((batch, rows, heads, columns), (rows * heads * columns, heads * columns, columns, 1), q.dtype)
+    return o, empty((batch, heads, rows), (heads * rows, rows, 1), torch.float32)
 
 
 def launch_forward(settings: Packed, tensors: dict[str, Tensor | None]) -> None:

@@ -8,7 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnjit.torch._kernels import SETTINGS_SCHEMA, Packed, launch_backward, launch_forward, lse_for, output_for
+from attnjit.torch._kernels import (
+    SETTINGS_SCHEMA,
+    Packed,
+    allocate_outputs,
+    launch_backward,
+    launch_forward,
+    lse_for,
+    output_for,
+)
 
 Extras = dict[str, Tensor]
 
@@ -92,7 +100,8 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Packed, q: Tensor, k: Tensor, v: Tensor, *tensors: Tensor) -> Any:
         extras, settings, return_lse = call
-        o, lse = _run(q, k, v, extras, settings, True)
+        o, lse = allocate_outputs(q, v, settings[-1])
+        launch_forward(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, **extras})
         ctx.call = (*extras,), settings
         ctx.save_for_backward(q, k, v, o, lse, *tensors)
         if not return_lse:
