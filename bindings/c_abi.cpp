@@ -52,7 +52,7 @@ attnjit_status guarded(Work work) noexcept try {
 
 // The handle is null after a failure.
 template <class Handle, class Make>
-attnjit_status create(Handle** handle, Make make) noexcept {
+attnjit_status create(Handle** handle, Make make) {
   return guarded([&] {
     *required(handle, "the place for the result") = nullptr;
     *handle = new Handle(make());

@@ -140,6 +140,7 @@ class QueryGradient {
                          tile_.first_query, context.variant.value_width);
     const std::vector<tile::Line> lines = sum_.lines(query_axis);
     std::vector<Statistics> rows;
+    rows.reserve(lines.size());
     for (std::size_t n = 0; n < lines.size(); ++n)
       rows.push_back(outputs_.statistics.compute(head, tile_.first_query + lines[n].index, products[n]));
 

@@ -53,6 +53,14 @@ bool valid_wgmma(const Instruction& instruction) {
   return (in_shared || in_registers) && instruction.results.size() % 4 == 0 && instruction.results.size() <= 128;
 }
 
+bool valid_mfma(const Instruction& instruction, const TargetInfo& target) {
+  const DType dtype = instruction.attributes.dtype;
+  const std::size_t operands = instruction.operands.size();
+  if (target.has_fp8(dtype)) return operands == 8;
+  if (dtype == DType::f32) return operands == 6;
+  return size_of(dtype) == 2 && (operands == 8 || (operands == 12 && target.has(Feature::wide_mfma)));
+}
+
 bool valid_attributes(const Instruction& instruction, const TargetInfo& target) {
   const Attributes& attributes = instruction.attributes;
   const std::size_t results = instruction.results.size();
@@ -70,10 +78,7 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::push_bytes: return fp8;
     case Op::unpack: return half || fp8;
     case Op::mma: return half || fp8 || attributes.dtype == DType::f32;
-    case Op::mfma:
-      if (fp8) return operands == 8;
-      if (attributes.dtype == DType::f32) return operands == 6;
-      return half && (operands == 8 || (operands == 12 && target.has(Feature::wide_mfma)));
+    case Op::mfma: return valid_mfma(instruction, target);
     case Op::wgmma:
       return (half || (fp8 && !attributes.transpose && !attributes.transpose_a)) && valid_wgmma(instruction);
     case Op::shuffle_xor:

@@ -64,12 +64,9 @@ bool can_fix_references(const attention::Variant& variant) {
   return variant.dtype == DType::bf16 && !variant.batch_invariant && !variant.has("cu_seqlens_q");
 }
 
-Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
-  const attention::Variant& variant = request.variant;
+Tiling specialised_tiles(const attention::Variant& variant) {
   const int width = std::max(variant.key_width, variant.value_width);
-  const bool long_rows = request.length == Length::long_rows;
   const bool heavy = variant.has_heavy_scores();
-  const bool changes_scores = variant.softcap || variant.has("alibi_slopes") || !variant.score_function.empty();
   const bool gathers =
       variant.has("mask") || (variant.has("bias") && !attention::StagedBias::suits(variant, ScheduleKind::specialised));
   Tiling tiling{.kind = ScheduleKind::specialised,
@@ -85,6 +82,16 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
   if (is_fp8(variant.dtype) && width >= 128 && !heavy) tiling.block_n = width == 128 ? 192 : 96;
   if (width > 256 || (tiling.block_d > 192 && gathers)) tiling.block_n = 32;
   tiling.warps = tiling.block_m / tile::square;
+  return tiling;
+}
+
+Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
+  const attention::Variant& variant = request.variant;
+  const int width = std::max(variant.key_width, variant.value_width);
+  const bool long_rows = request.length == Length::long_rows;
+  const bool heavy = variant.has_heavy_scores();
+  const bool changes_scores = variant.softcap || variant.has("alibi_slopes") || !variant.score_function.empty();
+  Tiling tiling = specialised_tiles(variant);
   tiling.switches = {{switches::query_in_registers, width == 128 && !heavy},
                      {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
                      {switches::ping_pong, width != 128 || !long_rows || heavy || changes_scores},

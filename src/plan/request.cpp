@@ -26,7 +26,7 @@ void check_types(const Config& config, Pass pass) {
   if (!is_floating(config.dtype) || (is_fp8(config.dtype) && !forward))
     refuse("dtype is {}; attention takes f16, bf16 or f32, and in forward e4m3 or e4m3fnuz", name(config.dtype));
   if (const DType kv = config.kv_dtype.value_or(config.dtype);
-      kv != config.dtype && !(forward && is_fp8(kv) && size_of(config.dtype) == 2))
+      kv != config.dtype && (!forward || !is_fp8(kv) || size_of(config.dtype) != 2))
     refuse("kv_dtype is {}; it must be {}, or in forward an fp8 under 16-bit queries", name(kv), name(config.dtype));
   const DType natural = natural_output(config.dtype);
   if (const DType out = config.out_dtype.value_or(natural); out != natural && (out != DType::f32 || !forward))

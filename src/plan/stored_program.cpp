@@ -58,7 +58,7 @@ class Reader {
     const bool constant = text[1] == '=';
     ir::Word number = 0;
     const auto [end, error] = std::from_chars(&text[constant ? 2 : 1], text.data() + text.size(), number);
-    const bool in_range = constant || static_cast<std::size_t>(number) < ir::RecipeValues::capacity;
+    const bool in_range = constant || (number >= 0 && std::cmp_less(number, ir::RecipeValues::capacity));
     if (error != std::errc() || end != text.data() + text.size() || !in_range) refuse("'{}' is no operand", text);
     return {static_cast<ir::Type>(type), constant ? Operand::constant : static_cast<int>(number),
             constant ? number : 0};

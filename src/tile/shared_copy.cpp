@@ -72,7 +72,7 @@ void for_squares(const RegisterTile& tile, Visit visit) {
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
   if (from.dtype() == DType::f32) return load_floats(builder, from, corner, side);
   if (builder.target().has(ir::Feature::mfma)) {
-    const std::vector<Value> words = load_mfma_operand(builder, from, corner, side);
+    std::vector<Value> words = load_mfma_operand(builder, from, corner, side);
     if (!is_fp8(from.dtype())) return words;
     return {words[0],
             load_mfma_operand(builder, from, corner + (side == Side::left ? Offset{0, square} : Offset{square, 0}),

@@ -41,7 +41,7 @@ class Memory {
 void attend(const Device& device) {
   Memory memory(device);
   const auto matrix = [&](float value) { return memory.filled(DType::bf16, {1, 40, 2, 32}, value); };
-  const Tensor q = matrix(0), k = matrix(1), v = matrix(3), o = matrix(0), dv = matrix(0);
+  const auto [q, k, v, o, dv] = std::array{matrix(0), matrix(1), matrix(3), matrix(0), matrix(0)};
   const Tensor lse = memory.filled(DType::f32, {1, 2, 40}, 0);
   const Config config{
       .dtype = parse_dtype("bfloat16"),
@@ -125,7 +125,9 @@ void call_c() {
     const char* schedule;
   };
   const std::array<std::int64_t, 4> shape{1, 2, 1, 1};
-  std::array<float, 2> zeros{}, v{2, 4}, o{};
+  std::array<float, 2> zeros{};
+  std::array<float, 2> v{2, 4};
+  std::array<float, 2> o{};
   const auto f32 = [&](const char* name, void* data) {
     return OldTensor{sizeof(OldTensor), name, data, 3, 4, shape.data(), nullptr};
   };

@@ -19,10 +19,11 @@ class Problem {
  public:
   explicit Problem(std::initializer_list<const char*> names) {
     REQUIRE(attnjit_device_open("sim:sm_80", nullptr, &device) == ATTNJIT_OK);
-    for (const std::string_view name : names) {
+    for (const char* text : names) {
+      const std::string_view name = text;
       float* data = memory_.emplace_back(20 * 32, name == "q" ? 0 : 1).data();
       const bool is_lse = name.starts_with("lse");
-      tensors.push_back({sizeof(attnjit_tensor), name.data(), data, ATTNJIT_F32, is_lse ? 3 : 4,
+      tensors.push_back({sizeof(attnjit_tensor), text, data, ATTNJIT_F32, is_lse ? 3 : 4,
                          is_lse ? rows.data() : shape.data(), nullptr});
     }
   }

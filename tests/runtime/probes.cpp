@@ -60,8 +60,8 @@ TestKernel conversions() {
 TestKernel bytes() {
   return {2, counting(64), 512, [](const Rig& rig) {
             const Value word = rig.builder.thread_index() * 0x04040404 + 0x03020100;
-            std::vector<Value> numbers;
-            for (int n = 0; n < 4; ++n) numbers.push_back(min(unpack(word, n, DType::e4m3), 500.0F));
+            std::vector<Value> numbers(4);
+            for (int n = 0; n < 4; ++n) numbers[n] = min(unpack(word, n, DType::e4m3), 500.0F);
             rig.store_all(numbers);
             for (const int n : {0, 1})
               rig.store(4 + n,

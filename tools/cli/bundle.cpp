@@ -1,4 +1,6 @@
 // The commands for bundles.
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "cli/commands.hpp"
@@ -10,7 +12,7 @@ int bundle_create(const Flags& flags) {
   const std::string file = flags.output.value_or("");
   check_not_input(file, {list});
   std::vector<Target> targets;
-  for (const std::string& name : flags.targets) targets.push_back(Target::parse(name));
+  std::ranges::transform(flags.targets, std::back_inserter(targets), Target::parse);
   write_bundle(file, read_list(list), targets, {flags.tuned_for});
   fmt::print("{} plan(s) in {}\n", list_bundle(file).size(), file);
   return 0;
