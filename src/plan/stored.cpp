@@ -24,7 +24,8 @@ Json StoredFormat::parse(std::string_view text) const {
   });
   if (!document.is_object() || document.value("format", "") != name) refuse("it is not an {}", name);
   const Json& found = document.at("version");
-  if (!found.is_number_unsigned() || found < 1 || found > version)
+  if (!found.is_number_unsigned() || found < 1) refuse("its version is {}, not a positive whole number", found.dump());
+  if (found > version)
     refuse("it is of version {}, and this attnjit reads up to {}; upgrade attnjit", found.dump(), version);
   return document;
 }

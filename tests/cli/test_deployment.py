@@ -26,6 +26,7 @@ class Tuning(ProgramTest):
         for text, message in [
             (good[:-9], "tuning.json is damaged"),
             (good.replace('"version": 1', '"version": 2'), "upgrade attnjit"),
+            (good.replace('"version": 1', '"version": "1"'), "not a positive whole number"),
             ("{}", "not an attnjit tuning file"),
         ]:
             file.write_text(text)
@@ -46,7 +47,8 @@ class Lists(ProgramTest):
         self.list = self.folder / "list.txt"
 
     def test_a_list_means_the_same_however_it_was_saved(self):
-        for text in (LIST, LIST.replace("\n", "\r\n"), "\ufeff" + LIST, LIST.replace("\n", "\n \t\n\n"), LIST.strip()):
+        endings = [LIST.replace("\n", ending) for ending in ("\n", "\r\n", "\r", "\n \t\n\n")]
+        for text in (*endings, "\ufeff" + LIST, LIST.strip()):
             self.list.write_bytes(text.encode())
             self.assertIn("2 configuration(s)", self.attnjit("cache warm --list list.txt")[0])
             self.assertIn("2 entries", self.attnjit("cache list")[0])

@@ -16,6 +16,9 @@ std::string read_text(const std::filesystem::path& path) {
   if (bytes > max_bytes) throw UsageError(fmt::format("it has {} bytes, and a list can have {}", bytes, max_bytes));
   std::string text = tools::read_at(path, 0, bytes);
   if (text.find('\0') != std::string::npos) throw UsageError("it is not text, or is UTF-16; save it as UTF-8");
+  for (std::size_t n = 0; n < text.size(); ++n) {
+    if (text[n] == '\r' && text[n + 1] != '\n') text[n] = '\n';
+  }
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   return text.starts_with(byte_order_mark) ? text.substr(byte_order_mark.size()) : text;
 }
