@@ -95,10 +95,11 @@ def lse_for(q: Tensor) -> Tensor:
 def allocate_outputs(q: Tensor, v: Tensor, dtype: torch.dtype | None) -> tuple[Tensor, Tensor]:
     """The same two for a real tensor. Inductor's allocator, for the current device only, spares the dispatcher."""
     shape = q.shape
-    empty = (
-        (q.get_device() == torch._C._cuda_getDevice() and _EMPTY_ON_GPU) if q.is_cuda else q.is_cpu and _EMPTY_ON_CPU
-    )
-    if not empty or dtype or len(shape) != 4 or v.ndim != 4 or q.itemsize == 1:
+    if q.is_cuda:
+        empty = _EMPTY_ON_GPU if q.get_device() == torch._C._cuda_getDevice() else None
+    else:
+        empty = _EMPTY_ON_CPU if q.is_cpu else None
+    if empty is None or dtype is not None or len(shape) != 4 or v.ndim != 4 or q.itemsize == 1:
         return output_for(q, v, dtype), lse_for(q)
     batch, rows, heads, _ = shape
     columns = v.shape[3]
