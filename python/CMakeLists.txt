@@ -2,7 +2,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(attnjit_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/tensors.cpp)
+nanobind_add_module(attnjit_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN attnjit
+                    native/module.cpp native/tensors.cpp)
 target_include_directories(attnjit_python PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(attnjit_python PRIVATE attnjit)
 target_link_options(attnjit_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -86,6 +86,8 @@ void write_all_requested(const std::filesystem::path& file, const std::vector<st
 }
 
 void define(nb::module_& module) {
+  nb::set_leak_warnings(false);  // A framework may hold a Config until after the interpreter has gone.
+
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<UsageError> usage(module, "UsageError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
   const nb::exception<DeviceError> device(module, "DeviceError", error);

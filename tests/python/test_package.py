@@ -59,6 +59,15 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
     assert run("python", "-c", MEAN + script, LD_LIBRARY_PATH=str(BUILD / "tests" / "stand-in")) == "32\n"
 
 
+def test_a_config_that_outlives_the_interpreter_is_not_complained_of():
+    script = """
+import attnjit, ctypes, os
+os.dup2(1, 2)
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(attnjit.Config()))
+"""
+    assert run("python", "-c", script) == ""
+
+
 def test_a_child_forked_after_the_import_can_use_the_gpu(gpu):
     script = """
 import os, torch, attnjit.torch
