@@ -15,6 +15,8 @@ struct KeyTile {
   Value first_key;
   /// Of dK and dV.
   Value first_column;
+  /// 1 to walk the queries from the first to the last.
+  Value ascends;
 };
 
 /// The arguments and features that every warp of such a kernel shares.
@@ -25,7 +27,7 @@ class KeyTiles {
   void for_each_tile(const std::function<void(const KeyTile&)>& body) const;
 
   // A tile as words, for one warp to tell others.
-  int word_count() const { return sequences.word_count() + 3; }
+  int word_count() const { return sequences.word_count() + (is_dynamic(context, Side::keys) ? 3 : 4); }
   std::vector<Value> to_words(const KeyTile& tile) const;
   KeyTile from_words(std::span<const Value> words) const;
 
@@ -39,14 +41,16 @@ class KeyTiles {
 
  private:
   /// A tile is cut into parts or into slices, never both. `piece` counts whichever it is.
-  KeyTile tile_of(const Head& kv_head, const Value& piece, const Value& first_key) const;
+  KeyTile tile_of(const Head& kv_head, const Value& piece, const Value& first_key, const Value& ascends) const;
 
   int slices_;
   WorkOrder order_;
 };
 
-/// Steps through the blocks of queries that see a tile, last first, and through the heads within each. All tiles of a
-/// KV head so start at the same place and keep in step, which keeps Q, dO and the sums for dQ in L2.
+/// Steps through the blocks of queries that see a tile, and through the heads within each.
+///
+/// Q, dO and the sums for dQ stay in L2 only if a KV head's tiles keep in step. Causal tiles have just the last block
+/// in common, so those that start together walk down from it, and those that end together walk up to it.
 class QueryWalk {
  public:
   QueryWalk(const KeyTiles& tiles, const KeyTile& tile);
@@ -63,6 +67,7 @@ class QueryWalk {
   Blocks blocks_;
   Value first_head_;
   Value heads_;
+  Value ascends_;
   Variable head_;
   Variable step_;
 };

@@ -36,7 +36,7 @@ class StaticOrder {
   };
 
   Slot locate(const Value& index) const;
-  WorkItem item(const Slot& slot) const;
+  WorkItem item(const Slot& slot, const Value& is_second = 0) const;
 
   Sequences sequences_;
   ir::Builder* builder_;
@@ -96,7 +96,7 @@ void StaticOrder::operator()(const VisitItem& body) const {
     const Slot probe = locate(longer);
     const Value shorter_first = select(2 * probe.head >= probe.heads, 1, 0);
     const Slot slot = locate(select(round % 2 == shorter_first, longer, shorter));
-    builder_->when(slot.rank < tiles_per_head_, [&] { body(item(slot)); });
+    builder_->when(slot.rank < tiles_per_head_, [&] { body(item(slot, round % 2)); });
   });
 }
 
@@ -107,9 +107,9 @@ StaticOrder::Slot StaticOrder::locate(const Value& index) const {
   return {.section = section, .heads = heads, .head = in_section % heads, .rank = in_section / heads};
 }
 
-WorkItem StaticOrder::item(const Slot& slot) const {
+WorkItem StaticOrder::item(const Slot& slot, const Value& is_second) const {
   const Value head = chiplet_heads_ * (builder_->block_index() % chiplets_) + slot.section * section_heads_ + slot.head;
-  return {.head = {sequences_.in_batch(head / heads_), head % heads_}, .rank = slot.rank};
+  return {.head = {sequences_.in_batch(head / heads_), head % heads_}, .rank = slot.rank, .is_second = is_second};
 }
 
 }  // namespace

@@ -16,6 +16,8 @@ struct WorkItem {
   Head head;
   /// Counts the tiles of the head, which should put its longest first.
   Value rank;
+  /// 1 for the second of a persistent block's pair of tiles. The first ones start together, and these end together.
+  Value is_second = 0;
 };
 
 struct WorkShape {
