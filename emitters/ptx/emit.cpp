@@ -28,7 +28,7 @@ Version version_for(const Instruction& instruction) {
   const bool fp8 = is_fp8(instruction.attributes.dtype);
   if (instruction.op == Op::mma && fp8) return {84, 124};
   if (fp8 || (instruction.op == Op::atomic_add && instruction.operands.size() > 2)) return {81, 121};
-
+  if (instruction.attributes.evict_first) return {74, 114};
   return {};
 }
 
@@ -55,6 +55,8 @@ class KernelWriter {
         fmt::format(".reg .pred %p<{0}>, %ready;\n.reg .b32 %r<{0}>, %tries, %pair;\n.reg .b64 %d<{0}>;\n.reg .f32 "
                     "%f<{0}>;\n.reg .b16 %half<2>;",
                     kernel_.registers.size() + 1));
+    if (std::ranges::any_of(kernel_.body, [](const Instruction& each) { return each.attributes.evict_first; }))
+      lines(eviction_setup());
   }
 
   void lines(std::string_view text) {

@@ -122,8 +122,10 @@ std::string load_global(const Instruction& instruction) {
     for (const Operand& result : instruction.results) text += fmt::format("mov.b32 {}, 0;\n", operand_text(result));
     if (condition.is_constant()) return text;
   }
-  return text + fmt::format("{}ld.global.{} {}, {};", guard(condition), memory_type(instruction, instruction.results),
-                            words_text(instruction.results), address_text(instruction));
+  return text + fmt::format("{}ld{}.global.{} {}, {};", guard(condition),
+                            instruction.op == Op::peek_global ? ".relaxed.gpu" : "",
+                            memory_type(instruction, instruction.results), words_text(instruction.results),
+                            address_text(instruction));
 }
 
 std::string store_global(const Instruction& instruction) {
@@ -131,6 +133,15 @@ std::string store_global(const Instruction& instruction) {
   if (in[1].is_constant() && in[1].bits == 0) return "";
   return fmt::format("{}st.global.{} {}, {};", guard(in[1]), memory_type(instruction, in.subspan(2)),
                      address_text(instruction), words_text(in.subspan(2)));
+}
+
+std::string copy_async(const Instruction& instruction) {
+  const Operands in = instruction.operands;
+  const std::string source = fmt::format("[{}], {}, {}", operand_text(in[1]), ir::chunk_bytes, operand_text(in[2]));
+  if (!instruction.attributes.evict_first)
+    return fmt::format("cp.async.cg.shared.global {}, {};", address_text(instruction), source);
+  return fmt::format("xor.b32 %place, {}, %zero;\ncp.async.cg.shared.global.L2::cache_hint [%place+{}], {}, %policy;",
+                     operand_text(in[0]), instruction.displacement, source);
 }
 
 std::string queue_instruction(const Instruction& instruction) {
@@ -155,6 +166,13 @@ std::string wgmma(const Instruction& instruction) {
 }
 
 }  // namespace
+
+// With a cache hint, ptxas 13 makes an illegal instruction of a cp.async whose shared address it can split into a
+// warp's part and a lane's. A zero that it can't see through keeps the address whole.
+std::string_view eviction_setup() {
+  return ".reg .b64 %policy;\n.reg .b32 %zero, %place;\ncreatepolicy.fractional.L2::evict_first.b64 %policy, 1.0;\n"
+         "mov.u32 %zero, %lanemask_eq;\npopc.b32 %zero, %zero;\nsub.u32 %zero, %zero, 1;";
+}
 
 std::string_view storage_type(Type type) { return std::array{"pred", "b32", "b64", "f32"}[static_cast<int>(type)]; }
 
@@ -193,6 +211,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::elect: return format("elect.sync _|{}, -1;", list(out));
     case Op::sync_warp: return "bar.warp.sync -1;";
 
+    case Op::peek_global:
     case Op::load_global: return load_global(instruction);
     case Op::store_global: return store_global(instruction);
     case Op::atomic_add:
@@ -207,10 +226,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
       return format("stmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {}, {};", in.size() - 1, trans, at(),
                     braced(in.subspan(1)));
 
-    case Op::copy_async:
-
-      return format("cp.async.cg.shared.global {}, [{}], {}, {};", at(), operand_text(in[1]), ir::chunk_bytes,
-                    operand_text(in[2]));
+    case Op::copy_async: return copy_async(instruction);
     case Op::bulk_load:
       return format("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes {}, [{}], {}, [{}];", at(),
                     operand_text(in[1]), attributes.bytes, operand_text(in[2]));
@@ -220,6 +236,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::tensor_store:
       return format("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group {}, [{}];", box(), operand_text(in[5]));
     case Op::tensor_prefetch: return format("cp.async.bulk.prefetch.tensor.4d.L2.global {};", box());
+    case Op::prefetch: return format("{}prefetch.global.L2 {};", guard(in[1]), at());
     case Op::commit:
     case Op::wait: return queue_instruction(instruction);
     case Op::finish_stores: return "cp.async.bulk.wait_group 0;";

@@ -119,6 +119,7 @@ bool Block::execute(const Execution& execution) {
     case Op::any: everywhere(lanes_where(warp, instruction.operands[0]) != 0 ? 1 : 0); break;
     case Op::elect: yield([](int lane) { return lane == 0 ? 1 : 0; }); break;
 
+    case Op::peek_global:
     case Op::load_global: load_global(execution); break;
     case Op::store_global: store_global(execution); break;
     case Op::atomic_add: atomic_add(execution); break;
@@ -151,6 +152,7 @@ bool Block::execute(const Execution& execution) {
     // These only change how fast a GPU runs, or keep together lanes that are never apart here.
     case Op::sync_warp:
     case Op::tensor_prefetch:
+    case Op::prefetch:
     case Op::await_earlier:
     case Op::schedule_group:
     case Op::schedule_fence:

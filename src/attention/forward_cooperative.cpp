@@ -40,22 +40,38 @@ class CooperativeForward {
         q_(context, "q"),
         k_(context, "k"),
         v_(context, "v"),
-
         queries_(builder_, "Q", shapes.queries),
         keys_(builder_, "K", shapes.keys),
         values_(builder_, "V", shapes.values, &keys_) {}
 
   void emit() const {
+    if (tiling_.uses(switches::prefetch_early))
+      builder_.peeking([&] { tiles_.for_each_tile([&](const QueryTile& tile) { prefetch_tile(tile); }); });
     tiles_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
     if (tiles_.split_results) tiles_.split_results->build_combine();
   }
 
  private:
+  // The tile comes from lengths and page numbers that may yet change. Being clamped, they only waste a prefetch.
+  // More than half of the buffers' worth would hold up the kernel that is still running.
+  void prefetch_tile(const QueryTile& tile) const {
+    builder_.comment("Prefetch Q and the first keys");
+    const Value first_key = tiles_.key_blocks(tile).at(0).first_row;
+    prefetch(team_, queries_.buffers().extent(), q_[tile.head], tile.first_row());
+    prefetch(team_, keys_.buffers().extent(), k_[tile.kv_head()], first_key);
+    if (tiling_.stages > 1) prefetch(team_, values_.buffers().extent(), values_of(tile), first_key);
+  }
+
+  tile::GlobalMatrix values_of(const QueryTile& tile) const {
+    return v_[tile.kv_head()].from_column(tile.first_column);
+  }
+
   void emit_tile(const QueryTile& tile) const {
     const int stages = tiling_.stages;
     const Blocks blocks = tiles_.key_blocks(tile);
-    const tile::GlobalMatrix k = k_[tile.kv_head()];
-    const tile::GlobalMatrix v = v_[tile.kv_head()].from_column(tile.first_column);
+    tile::GlobalMatrix k = k_[tile.kv_head()];
+    tile::GlobalMatrix v = values_of(tile);
+    k.evict_first = v.evict_first = tiling_.uses(switches::evict_first);
     const auto load = [&](const OperandStream& stream, const tile::GlobalMatrix& from, const Value& step) {
       tile::start_group(builder_, step < blocks.count, [&] {
         start_load(team_, stream.buffers().stage(step % stages), from, blocks.at(step).first_row);

@@ -151,19 +151,28 @@ class Consumer {
       builder_.comment("The main loop: a later block of keys");
       const ScoreBlock block = compute_scores(tile, blocks, {.index = done + earlier});
       const Correction correction = marks_ ? state_.softmax.follow_if(again) : state_.softmax.follow();
-      softmax_turns_.wait_for_turn();
-      state_.weigh(block);
-      finish_product();
-      weights_.assign(state_.scores);
-      correction.apply(state_.output, ForwardState::query_axis);
-      // Only the branch above keeps ptxas from passing the turn before the exponentials.
-      softmax_turns_.pass_turn();
+      weigh_and_correct(block, correction);
       if (!long_sum_) return;
       long_sum_->scale(correction.factors);
-      const int period = tile::LongSum::depth / context_.tiling.block_n;
-      builder_.when((earlier + 1) % period == 0, [&] { long_sum_->relieve(); });
+      builder_.when((earlier + 1) % tile::LongSum::period(context_.tiling.block_n) == 0, [&] { long_sum_->relieve(); });
     });
     queries_.advance();
+  }
+
+  void weigh_and_correct(const ScoreBlock& block, const Correction& correction) const {
+    if (!context_.tiling.uses(switches::overlap_softmax)) {
+      finish_product();
+      correction.apply(state_.output, ForwardState::query_axis);
+      state_.weigh(block);
+      return weights_.assign(state_.scores);
+    }
+    softmax_turns_.wait_for_turn();
+    state_.weigh(block);
+    finish_product();
+    weights_.assign(state_.scores);
+    correction.apply(state_.output, ForwardState::query_axis);
+    // Only the branch above keeps ptxas from passing the turn before the exponentials.
+    softmax_turns_.pass_turn();
   }
 
   // S = Q·Kᵀ, masked.

@@ -1,18 +1,20 @@
 #include "attention/softmax.hpp"
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 
 #include "support/error.hpp"
+#include "support/number_formats.hpp"
 
 namespace attnjit::attention {
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 
-// Weights stay under 2⁸, far inside the range of f16. In fp8 they stay under 240, and start high so that few underflow.
-constexpr float largest_exponent = 8;
-constexpr float largest_fp8_exponent = 7.9F;
+// Weights stay under 2⁸, far inside the range of f16. In fp8 they stay just under its largest number, and start high so
+// that few underflow.
+float largest_exponent(DType weights) { return is_fp8(weights) ? std::log2(Fp8Format(weights).largest) - 0.01F : 8; }
 constexpr float fp8_offset = 6;
 
 // A bias is rounded, and its error goes into the exponents. Up to here that is at most 2⁻¹⁵; for huge scores it would
@@ -45,7 +47,7 @@ OnlineSoftmax::OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_
       axis_(query_axis),
       function_(function),
       offset_(is_fp8(weights) ? fp8_offset : 0),
-      largest_exponent_(is_fp8(weights) ? largest_fp8_exponent : largest_exponent),
+      largest_exponent_(largest_exponent(weights)),
       careful_(*builder_, ir::Type::pred) {
   const auto number = [&] { return Variable(*builder_, ir::Type::f32); };
   for (const tile::Line& line : scores.lines(query_axis))

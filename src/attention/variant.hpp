@@ -123,6 +123,8 @@ constexpr const char* values_in_registers = "values-in-registers";
 constexpr const char* query_in_registers = "query-in-registers";
 /// Forward: start the next tile's first Q·Kᵀ together with this tile's last P·V. Backward: load its K and V early.
 constexpr const char* overlap_tiles = "overlap-tiles";
+/// A warpgroup starts on a block's exponentials while its P·V for the block before still runs.
+constexpr const char* overlap_softmax = "overlap-softmax";
 /// Warpgroups take turns at the matrix units.
 constexpr const char* ping_pong = "ping-pong";
 /// And at the exponentials.
@@ -133,6 +135,10 @@ constexpr const char* fixed_reference = "fixed-reference";
 constexpr const char* skip_hidden = "skip-hidden";
 /// Blocks draw their tiles with a counter, a head at a time.
 constexpr const char* dynamic_order = "dynamic-order";
+/// K and V are the first to leave L2.
+constexpr const char* evict_first = "evict-first";
+/// A block prefetches its first tiles while the kernel before it ends.
+constexpr const char* prefetch_early = "prefetch-early";
 /// Compute dQ in a kernel of its own, instead of adding it up with atomics in the kernel for dK and dV.
 constexpr const char* split = "split";
 /// That kernel also works out each query's statistics, which spares the kernel that prepares them.

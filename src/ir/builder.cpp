@@ -121,7 +121,8 @@ std::vector<Value> Builder::access(Op op, const std::vector<Type>& results, cons
 }
 
 std::vector<Value> Builder::load_global(const Value& address, Type type, int bytes, const Value& condition) {
-  return access(Op::load_global, word_types(type, bytes), address, {condition}, {.bytes = bytes});
+  return access(peeking_ ? Op::peek_global : Op::load_global, word_types(type, bytes), address, {condition},
+                {.bytes = bytes});
 }
 
 void Builder::store_global(const Value& address, const std::vector<Value>& words, int bytes, const Value& condition) {
@@ -159,8 +160,9 @@ std::vector<Value> Builder::load_transposed(const SharedAddress& from) {
   return access(Op::load_transposed, {Type::i32, Type::i32}, from.address, {}, {.buffer = from.buffer});
 }
 
-void Builder::copy_async(const SharedAddress& to, const Value& from, const Value& condition) {
-  access(Op::copy_async, {}, to.address, {from, select(condition, chunk_bytes, 0)}, {.buffer = to.buffer});
+void Builder::copy_async(const SharedAddress& to, const Value& from, const Value& condition, bool evict_first) {
+  access(Op::copy_async, {}, to.address, {from, select(condition, chunk_bytes, 0)},
+         {.buffer = to.buffer, .evict_first = evict_first});
 }
 
 void Builder::load_to_shared(const SharedAddress& to, const Value& base, const Value& offset, int bytes,
@@ -183,6 +185,10 @@ void Builder::tensor_store(const SharedAddress& from, const Value& map, const Co
 
 void Builder::tensor_prefetch(const Value& map, const Coordinates& at) {
   emit(Op::tensor_prefetch, {}, {map, at[0], at[1], at[2], at[3]});
+}
+
+void Builder::prefetch(const Value& address, const Value& condition) {
+  if (!condition.is(0)) access(Op::prefetch, {}, address, {condition}, {});
 }
 
 void Builder::commit(Queue queue) { emit(Op::commit, {}, {}, {.queue = queue}); }
@@ -246,6 +252,12 @@ void Builder::shrink_registers(int count) { emit(Op::shrink_registers, {}, {}, {
 
 void Builder::await_earlier() {
   if (target().has(Feature::early_start)) emit(Op::await_earlier, {}, {});
+}
+
+void Builder::peeking(const Body& body) {
+  peeking_ = true;
+  body();
+  peeking_ = false;
 }
 
 void Builder::schedule_group(Unit unit, int count) {

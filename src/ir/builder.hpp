@@ -71,13 +71,14 @@ class Builder : public FunctionBuilder {
 
   std::vector<Value> load_transposed(const SharedAddress& from);
 
-  void copy_async(const SharedAddress& to, const Value& from, const Value& condition = true);
+  void copy_async(const SharedAddress& to, const Value& from, const Value& condition = true, bool evict_first = false);
   void load_to_shared(const SharedAddress& to, const Value& base, const Value& offset, int bytes,
                       const Value& condition = true);
   void bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier);
   void tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at, const SharedAddress& barrier);
   void tensor_store(const SharedAddress& from, const Value& map, const Coordinates& at);
   void tensor_prefetch(const Value& map, const Coordinates& at);
+  void prefetch(const Value& address, const Value& condition = true);
   void commit(Queue queue);
   void wait(Queue queue, int groups_left);
   void finish_stores();
@@ -105,6 +106,8 @@ class Builder : public FunctionBuilder {
 
   /// Lets the kernel start early, where the target can. It must come before any access to global memory.
   void await_earlier();
+  /// The wait can sink below the loads of `body`, which must therefore use them for nothing but prefetches.
+  void peeking(const Body& body);
 
   void schedule_group(Unit unit, int count);
   void schedule_fence();
@@ -119,6 +122,7 @@ class Builder : public FunctionBuilder {
   const FunctionBuilder& recipe_;
   Value warp_;
   int barriers_ = 1;
+  bool peeking_ = false;
 };
 
 using Combine = Value (*)(const Value&, const Value&);

@@ -66,6 +66,8 @@ constexpr auto table = std::to_array<OpInfo>({
 
     // The first operand is an address. One or two bytes travel in the low end of a register.
     {Op::load_global, "load_global", "w*", "lp", observes, "bytes"},  // zeros where the predicate is false
+    // The same, but it may pass `await_earlier` and be out of date. No later load is answered from what it read.
+    {Op::peek_global, "peek_global", "w*", "lp", observes, "bytes", Feature::early_start},
     {Op::store_global, "store_global", "", "lpw*", acts, "bytes"},
     {Op::atomic_add, "atomic_add", "", "lw*", acts, "dtype"},  // to global memory, in no particular order
     {Op::fetch_increment, "fetch_increment", "i", "l", acts},
@@ -78,7 +80,7 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::load_transposed, "load_transposed", "ii", "i", observes, "buffer", Feature::transposing_reads, whole_warp},
 
     // Shared address, global address, and how many of the 16 bytes to read; the rest become zeros.
-    {Op::copy_async, "copy_async", "", "ili", acts, "buffer", Feature::warp_matrix},
+    {Op::copy_async, "copy_async", "", "ili", acts, "buffer evict_first", Feature::warp_matrix},
     // Shared and global address, both the warp's; the lane's unsigned offset from the second; whether to read or to
     // give zeros. The lanes' bytes land side by side.
     {Op::load_to_shared, "load_to_shared", "", "ilip", acts, "buffer bytes", Feature::mfma},
@@ -88,6 +90,7 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer", Feature::warpgroups},
     {Op::tensor_store, "tensor_store", "", "liiiii", acts, "buffer", Feature::warpgroups},
     {Op::tensor_prefetch, "tensor_prefetch", "", "liiii", acts, "", Feature::warpgroups},
+    {Op::prefetch, "prefetch", "", "lp", acts, "", Feature::early_start},  // a line into L2, if the predicate holds
     {Op::commit, "commit", "", "", acts, "queue"},
     {Op::wait, "wait", "", "", acts, "queue count"},  // until at most `count` groups remain
     // A wait only says that tensor stores have read shared memory. This one says that they have written global memory.

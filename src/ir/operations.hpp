@@ -64,6 +64,7 @@ enum class Op : std::uint8_t {
 
   // Memory.
   load_global,
+  peek_global,
   store_global,
   atomic_add,
   fetch_increment,
@@ -80,6 +81,7 @@ enum class Op : std::uint8_t {
   tensor_load,
   tensor_store,
   tensor_prefetch,
+  prefetch,
   commit,
   wait,
   finish_stores,
@@ -145,5 +147,7 @@ struct OpInfo {
 };
 
 const OpInfo& describe(Op op);
+
+inline bool is_global_load(Op op) { return op == Op::load_global || op == Op::peek_global; }
 
 }  // namespace attnjit::ir

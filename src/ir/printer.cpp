@@ -27,6 +27,7 @@ std::string print_attributes(const Instruction& instruction) {
   show("transpose_a", attributes.transpose_a);
   show("transpose", attributes.transpose);
   show("uniform", attributes.uniform);
+  show("evict_first", attributes.evict_first);
   if (instruction.displacement != 0) text += fmt::format(" displacement={}", instruction.displacement);
   return text;
 }

@@ -55,6 +55,8 @@ struct Attributes {
   bool transpose = false;
   /// All active lanes take the same branch.
   bool uniform = false;
+  /// What is read should leave L2 before anything else.
+  bool evict_first = false;
 
   auto operator<=>(const Attributes&) const = default;
 };

@@ -105,7 +105,7 @@ void merge_writes(Function& function) {
       const Operand variable = instruction.results[0];
       const std::size_t made = last_touched[value.id];
       if (!function.registers[value.id].variable && function.registers[variable.id].variable && uses[value.id] == 1 &&
-          made > straight_since && last_touched[variable.id] <= made && function.body[made].op != Op::load_global) {
+          made > straight_since && last_touched[variable.id] <= made && !is_global_load(function.body[made].op)) {
         std::ranges::replace(function.body[made].results, value, variable);
         kept[at] = false;
       }
@@ -121,7 +121,8 @@ void delay_await(Kernel& kernel) {
   const auto await = std::ranges::find(kernel.body, Op::await_earlier, &Instruction::op);
   if (await == kernel.body.end()) return;
   const auto may_depend = [](const Instruction& each) {
-    return each.op == Op::load_global || (describe(each.op).effect == Effect::acts && each.op != Op::comment);
+    if (each.op == Op::comment || each.op == Op::prefetch) return false;
+    return each.op == Op::load_global || describe(each.op).effect == Effect::acts;
   };
   std::rotate(await, await + 1, std::find_if(await + 1, kernel.body.end(), may_depend));
 }

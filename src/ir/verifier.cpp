@@ -84,6 +84,7 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::shuffle_xor:
     case Op::broadcast: return instruction.results[0].type != Type::i64 && attributes.index < target.lanes;
     case Op::load_global:
+    case Op::peek_global:
     case Op::load_shared: return moves_whole_words(attributes.bytes, results);
     case Op::store_global: return moves_whole_words(attributes.bytes, operands - 2);
     case Op::store_shared: return moves_whole_words(attributes.bytes, operands - 1);

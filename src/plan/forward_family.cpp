@@ -14,6 +14,8 @@ namespace {
 
 namespace switches = attention::switches;
 
+bool streams_aligned(const attention::Variant& variant) { return variant.is_aligned("k") && variant.is_aligned("v"); }
+
 // Wider tiles at head dims 64 and 128 are up to 7% faster, but ptxas spills a few registers in their loops.
 Tiling cooperative_tiles(const attention::Variant& variant, const ir::TargetInfo& target) {
   const int width = std::max(variant.key_width, variant.value_width);
@@ -32,8 +34,7 @@ Tiling cooperative_tiles(const attention::Variant& variant, const ir::TargetInfo
   }
   if (variant.dtype == DType::f32) return tiling(width <= 128 ? 128 : 64, 32, 4, 1);
   if (width > 256 || variant.has_heavy_scores()) return tiling(64, 32, 4, width <= 128 ? 2 : 1);
-  const bool aligned = variant.is_aligned("q") && variant.is_aligned("k") && variant.is_aligned("v");
-  if (width > 128 || !aligned) return tiling(64, 64, 4, 1);
+  if (width > 128 || !variant.is_aligned("q") || !streams_aligned(variant)) return tiling(64, 64, 4, 1);
   if (width <= 64) return tiling(128, 96, 4, 1);
   return tiling(128, width == 128 ? 32 : 64, 4, 2);
 }
@@ -52,11 +53,21 @@ Tiling decode_tiles(const Request& request) {
           .block_h = variant.keeps_heads_apart() ? 1 : request.decode.heads};
 }
 
+// Lists of blocks and tables of tiles come from the kernel before, and aren't clamped.
+bool can_prefetch_early(const attention::Variant& variant) {
+  return streams_aligned(variant) && variant.is_aligned("q") && !variant.traits.listed && !variant.has("cu_seqlens_q");
+}
+
 Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
   const attention::Variant& variant = request.variant;
   Tiling tiling = request.decode == Decode{} ? cooperative_tiles(variant, target) : decode_tiles(request);
   const bool cramped = target.shared_bytes < 128 * kibibyte && variant.key_width * size_of(variant.dtype) > 1024;
   tiling.block_d = widest_slice(variant, cramped ? 128 : 256);
+  if (!target.has(ir::Feature::early_start)) return tiling;
+  const bool reads_once = request.decode.rows == tile::square && tiling.block_h == request.decode.heads &&
+                          tiling.block_d == variant.value_width;
+  tiling.switches[switches::evict_first] = reads_once && streams_aligned(variant);
+  tiling.switches[switches::prefetch_early] = reads_once && can_prefetch_early(variant);
   return tiling;
 }
 
@@ -96,6 +107,7 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
                      {switches::overlap_tiles, width <= 192 && !variant.has("bias")},
                      {switches::ping_pong, width != 128 || !long_rows || heavy || changes_scores},
                      {switches::softmax_turns, false},
+                     {switches::overlap_softmax, !is_fp8(variant.dtype) || width == 128},
                      {switches::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},
                      {switches::fixed_reference, can_fix_references(variant) && width < 256 && !changes_scores &&
                                                      !heavy && !variant.traits.listed},
@@ -107,6 +119,23 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
     tiling.switches[switches::ping_pong] = tiling.switches[switches::overlap_tiles] = false;
   }
   return tiling;
+}
+
+std::optional<std::string> switch_objection(const attention::Variant& variant, const Tiling& tiling) {
+  if (tiling.uses(switches::evict_first) && !streams_aligned(variant)) return "evict-first needs aligned k and v";
+  if (tiling.uses(switches::prefetch_early) && (!can_prefetch_early(variant) || !tiling.uses(switches::start_early)))
+    return "prefetch-early needs start-early and aligned inputs, and can't have packed queries or a list of blocks";
+  if (tiling.uses(switches::softmax_turns) && !tiling.uses(switches::overlap_softmax))
+    return "softmax-turns needs overlap-softmax=on";
+  if (tiling.uses(switches::fixed_reference) && (!can_fix_references(variant) || tiling.uses(switches::dynamic_order)))
+    return "fixed-reference needs bf16 and dynamic-order=off, and can't be packed or batch-invariant";
+  if (tiling.uses(switches::skip_hidden) && (tiling.stages < 2 || tiling.block_m != tile::square * tiling.warps))
+    return "skip-hidden needs at least 2 stages, and 16 rows for each warp";
+  for (const char* turns : {switches::ping_pong, switches::softmax_turns}) {
+    if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)
+      return fmt::format("{} needs at least 8 warps", turns);
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> objection(const attention::Variant& variant, const Tiling& tiling) {
@@ -122,15 +151,7 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
     return fmt::format("block_m {} is no multiple of {} rows for each of {} warps", tiling.block_m, tile::square,
                        tiling.warps);
   }
-  if (tiling.uses(switches::fixed_reference) && (!can_fix_references(variant) || tiling.uses(switches::dynamic_order)))
-    return "fixed-reference needs bf16 and dynamic-order=off, and can't be packed or batch-invariant";
-  if (tiling.uses(switches::skip_hidden) && (tiling.stages < 2 || tiling.block_m != tile::square * tiling.warps))
-    return "skip-hidden needs at least 2 stages, and 16 rows for each warp";
-  for (const char* turns : {switches::ping_pong, switches::softmax_turns}) {
-    if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)
-      return fmt::format("{} needs at least 8 warps", turns);
-  }
-  return std::nullopt;
+  return switch_objection(variant, tiling);
 }
 
 }  // namespace

@@ -25,6 +25,8 @@ struct GlobalMatrix {
 
   /// Set if only some of the rows exist. The others are like those outside.
   std::function<Value(const Value& row)> exists{};
+  /// No other block wants these rows, so `start_load` needn't leave them in L2.
+  bool evict_first = false;
 
   /// AMD's loads to LDS reach up to 16 rows with an offset of 32 bits.
   static constexpr std::int64_t max_row_stride = (std::int64_t{1} << 28) - 1;
@@ -41,6 +43,9 @@ void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from
 
 /// The same for plain bytes, aligned to 16.
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes);
+
+/// Asks for an aligned matrix's `extent` from `first_row` on to be brought into L2.
+void prefetch(const Team& team, Offset extent, const GlobalMatrix& from, const Value& first_row);
 
 /// Fills a tile with the rows from `first_row` on.
 void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_row);

@@ -78,7 +78,7 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
       const Value exists = checked ? from.has_row(row + down) : true;
       for (int across = 0; across < extent.column; across += to.slab_columns()) {
         builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes,
-                           exists & from.has_column(sweep.start.column + across));
+                           exists & from.has_column(sweep.start.column + across), from.evict_first);
       }
     });
   }
@@ -172,6 +172,18 @@ void start_load(const Team& team, const ir::SharedAddress& to, const Value& from
     builder.in_lanes(bytes % warp_bytes == 0 ? first < bytes : offset < bytes, [&] {
       builder.load_to_shared(to + first, from + first, builder.lane() * lane_bytes, lane_bytes);
     });
+  }
+}
+
+void prefetch(const Team& team, Offset extent, const GlobalMatrix& from, const Value& first_row) {
+  constexpr int line_bytes = 128;
+  const int element_bytes = size_of(from.dtype);
+  for (int down = 0; down < extent.row; down += team.threads()) {
+    const Value row = first_row + team.thread();
+    const Value address = from.row_address(row, down);
+    const Value wanted = (team.thread() + down < extent.row) & from.has_row(row + down);
+    for (int across = 0; across < extent.column; across += line_bytes / element_bytes)
+      team.builder->prefetch(address + across * element_bytes, wanted & from.has_column(across));
   }
 }
 

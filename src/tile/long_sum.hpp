@@ -4,6 +4,8 @@
 // rounding left. So nothing is lost, and no register is taken.
 #pragma once
 
+#include <bit>
+
 #include "tile/register_tile.hpp"
 #include "tile/shared_tile.hpp"
 
@@ -11,8 +13,8 @@ namespace attnjit::tile {
 
 class LongSum {
  public:
-  /// How many products the accumulators should take between two calls of `relieve`.
-  static constexpr int depth = 1024;
+  /// How many matmuls of this depth may pass between two calls of `relieve`. A power of two spares a division.
+  static int period(int depth) { return static_cast<int>(std::bit_floor<unsigned>(2048 / depth)); }
 
   /// Each warp uses its own rows of `bulk`, which may also be the staging of TMA stores.
   LongSum(const RegisterTile& sums, const SharedTile& bulk);

@@ -74,10 +74,22 @@ BACKEND_TEST(long_context, "The mean of 131,072 ones in fp8 is one, in one split
 
 BACKEND_TEST(rescaled_sums, "Long fp8 sums stay right when later keys outweigh the first", "[fp8]") {
   const Config config{.dtype = DType::e4m3, .head_dim = 32};
-  HostTensors inputs = random_inputs(config, Shape{1, 5, 1, 20, 3500});
-  rewrite(inputs["k"], [](float key, std::int64_t row) { return key * (row < 1500 ? 0.3F : 1.0F); });
-  rewrite(inputs["v"], [](float value, std::int64_t row) { return value + (row < 2200 ? 2.0F : -1.0F); });
+  HostTensors inputs = random_inputs(config, Shape{1, 5, 1, 20, 7000});
+  rewrite(inputs["k"], [](float key, std::int64_t row) { return key * (row < 3000 ? 0.3F : 1.0F); });
+  rewrite(inputs["v"], [](float value, std::int64_t row) { return value + (row < 4400 ? 2.0F : -1.0F); });
   check_attention(backend, config, inputs);
+}
+
+BACKEND_TEST(growing_weights, "A weight that outgrows its reference never saturates", "[fp8]") {
+  // Rows differ in how far the first key, which they see last, stands above the others: from 2 to 12 times.
+  for (const DType dtype : formats(backend)) {
+    const Config config{.dtype = dtype, .head_dim = 32, .scale = 1.0F / 128};
+    HostTensors inputs = random_inputs(config, Shape{1, 1, 1, 256, 257});
+    rewrite(inputs["q"], [](float, std::int64_t row) { return 3 + row / 32; });
+    rewrite(inputs["k"], [](float, std::int64_t row) { return row == 0 ? 1 : 0; });
+    rewrite(inputs["v"], [](float, std::int64_t row) { return row == 0 ? 1 : 0; });
+    check_attention(backend, config, inputs);
+  }
 }
 
 }  // namespace

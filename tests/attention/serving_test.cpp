@@ -128,6 +128,26 @@ TEST_CASE("Decode packs a group into small tiles, and splits its keys only if th
   }
 }
 
+TEST_CASE("Decode that prefetches early stays within its tensors, and uses nothing that it peeked at", "[serving]") {
+  const Backend backend{Device::open("sim:sm_90a"), ScheduleKind::cooperative};
+  Config config{.head_dim = 72, .schedule = {.switches = {{"prefetch-early", true}, {"evict-first", true}}}};
+  HostTensors inputs = random_inputs(config, Shape{2, 6, 2, 1, 300});
+  inputs["page_table"] = tensor_of(DType::i32, {-1, 2e9F, 1, -2e9F});
+  inputs["page_table"].shape = {2, 2};
+  inputs["seqlens_k"] = tensor_of(DType::i32, {2e9F, -1});
+  check_attention(backend, config, inputs);
+
+  const ProblemClass problem = classify(tools::Workload(backend.device, config, inputs).forward_tensors());
+  const std::string code = generate(config, Pass::forward, backend.device.info().target, problem).ir();
+  const std::size_t wait = code.find("await_earlier");
+  CHECK(code.rfind("peek_global") < wait);
+  CHECK(code.rfind("prefetch %") < wait);
+  CHECK(code.find("load_global") > wait);
+
+  config.mask_function = "kv % 100 < 4";
+  CHECK_THAT(message_of<UsageError>([&] { results(backend, config, inputs); }), says("prefetch-early needs"));
+}
+
 BACKEND_TEST(invariance, "In batch-invariant mode a request has the same bits alone and among 63 others", "[serving]") {
   constexpr std::int64_t row = std::int64_t{4} * 32;
 
