@@ -72,6 +72,8 @@ def functions(settings: Settings) -> list[Table]:
             problems = {title: kind(FULL, variant=variant) for title, kind in kinds.items()}
             start = time.perf_counter()
             ours = {title: problem.attnjit() for title, problem in problems.items()}
+            for work in ours.values():
+                work()
             torch.cuda.synchronize()
             ready.rows[name] = {"attnjit": 1e3 * (time.perf_counter() - start)}
             flex = _flex(variant)
