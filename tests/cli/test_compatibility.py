@@ -45,3 +45,10 @@ class Typed(ProgramTest):
             self.assertLessEqual(
                 set(flags.split()), set(re.findall(r"--?[a-z-]+", self.attnjit(f"{command} --help")[0]))
             )
+
+    def test_each_schedule_still_has_its_switches(self):
+        for line in (SAMPLES / "switches-1.txt").read_text().splitlines():
+            flags, switches = line.split(":")
+            chosen = " ".join(f"--switch {name}=off" for name in switches.split())
+            header = self.attnjit(f"dump --emit ir --head-dim 32 {flags} {chosen}")[0].splitlines()[0]
+            self.assertIn(flags.split()[-1], header)
