@@ -2,6 +2,9 @@
 #
 # Compiles FOLDER as an object library whose headers are included as "PREFIX/...". A layer's include path holds only a
 # link to its own folder and those of the layers that it uses, so an include against the order fails to compile.
+#
+# Parsing headers would take most of the time, so files are compiled in batches unless CMAKE_UNITY_BUILD is OFF. A
+# layer's files therefore can't use the same private name.
 function(attnjit_layer name folder prefix)
   cmake_parse_arguments(PARSE_ARGV 3 layer "" "" USES)
   set(root "${PROJECT_BINARY_DIR}/layers/${name}")
@@ -12,6 +15,9 @@ function(attnjit_layer name folder prefix)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${folder}/*.cpp")
   list(FILTER sources EXCLUDE REGEX "/emitters/amdgcn/llvm/") # a library of its own
   add_library(attnjit_${name} OBJECT ${sources})
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(attnjit_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+  endif()
   list(TRANSFORM layer_USES PREPEND attnjit_)
   target_include_directories(attnjit_${name} PUBLIC "${root}" "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(attnjit_${name} PUBLIC ${ATTNJIT_FMT} ${layer_USES})

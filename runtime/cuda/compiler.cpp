@@ -15,7 +15,7 @@ struct Compiler {
   ATTNJIT_PTX_COMPILER_FUNCTIONS(ATTNJIT_DECLARE_FUNCTION)
 };
 
-std::optional<Compiler> load() {
+std::optional<Compiler> load_compiler() {
   void* library = dlopen("libnvidia-ptxjitcompiler.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return std::nullopt;
   Compiler api;
@@ -28,7 +28,7 @@ std::optional<Compiler> load() {
 }
 
 const std::optional<Compiler>& compiler() {
-  static const std::optional<Compiler> api = load();
+  static const std::optional<Compiler> api = load_compiler();
   return api;
 }
 

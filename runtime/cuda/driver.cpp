@@ -38,7 +38,7 @@ std::string file_identity(void* symbol) {
   return fmt::format("{} {}", file.filename().string(), std::filesystem::file_size(file, ignored));
 }
 
-Driver load() {
+Driver load_driver() {
   void* library = dlopen(library_name, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) device_error("no CUDA driver: {}. Install NVIDIA's driver; {}", dlerror(), without_a_gpu);
   Driver api;
@@ -58,7 +58,7 @@ Driver load() {
 }  // namespace
 
 const Driver& driver() {
-  static const Driver api = load();
+  static const Driver api = load_driver();
   return api;
 }
 

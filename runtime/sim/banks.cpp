@@ -7,7 +7,7 @@ namespace {
 
 using ir::Op;
 
-constexpr int word_bytes = 4;
+constexpr int bank_bytes = 4;
 constexpr int max_banks = 64;
 
 // The lanes that are served together. Usually they are neighbours that would just fill the banks, but AMD's reads of
@@ -18,7 +18,7 @@ LaneMask phase_lanes(const ir::TargetInfo& target, int bytes, bool reads, int ph
     constexpr std::array<LaneMask, 2> wide{0x0ff0f00f, 0xf00f0ff0};
     return target.banks == max_banks ? wide[phase % 2] << phase / 2 * 32 : narrow[phase % 4] << phase / 4 * 32;
   }
-  const int count = std::min(target.banks * word_bytes / bytes, 32);
+  const int count = std::min(target.banks * bank_bytes / bytes, 32);
   return ((LaneMask{1} << count) - 1) << phase * count;
 }
 
@@ -30,7 +30,7 @@ int cycles_for(const Execution& execution, LaneMask lanes, int bytes, int banks)
   int cycles = 0;
   // Accesses are aligned to their size, so their first words stand for the rest.
   for (; lanes != 0; lanes &= lanes - 1) {
-    const ir::Word place = execution.address(std::countr_zero(lanes)) / bytes * bytes / word_bytes;
+    const ir::Word place = execution.address(std::countr_zero(lanes)) / bytes * bytes / bank_bytes;
     if (load[place % banks] > 0 && std::find(seen.begin(), seen_end, place) != seen_end) continue;
     *seen_end++ = place;
     cycles = std::max<int>(cycles, ++load[place % banks]);
@@ -47,8 +47,8 @@ void count_bank_cycles(const Execution& execution, BankCycles& counts) {
   int bytes = ir::chunk_bytes;
   switch (instruction.op) {
     case Op::load_shared:
-    case Op::store_shared: bytes = std::max(instruction.attributes.bytes, word_bytes); break;
-    case Op::load_transposed: bytes = 2 * word_bytes; break;
+    case Op::store_shared: bytes = std::max(instruction.attributes.bytes, bank_bytes); break;
+    case Op::load_transposed: bytes = 2 * bank_bytes; break;
     case Op::load_matrix: lanes = rows_of(instruction.results.size()); break;
     case Op::store_matrix: lanes = rows_of(instruction.operands.size() - 1); break;
     case Op::copy_async: break;

@@ -12,11 +12,11 @@ constexpr int side = 16;
 constexpr int max_depth = 32;
 
 // By k, then by A's row or B's column.
-using Factor = std::array<std::array<float, side>, max_depth>;
+using MfmaFactor = std::array<std::array<float, side>, max_depth>;
 
 // Lane l holds consecutive elements along k, from (l / 16) times their number on, of row or column l % 16.
-Factor read_factor(const Execution& execution, int first_operand, int words) {
-  Factor factor;
+MfmaFactor read_factor(const Execution& execution, int first_operand, int words) {
+  MfmaFactor factor;
   if (execution.instruction.attributes.dtype == DType::f32) {
     for (int lane = 0; lane < max_lanes; ++lane)
       factor[lane / side][lane % side] = ir::to_float(execution.operand(first_operand)[lane]);
@@ -56,8 +56,8 @@ void mfma(const Execution& execution) {
   constexpr int sums = 4;
   const int words = (static_cast<int>(execution.instruction.operands.size()) - sums) / 2;
   const int depth = 16 * words / size_of(execution.instruction.attributes.dtype);
-  const Factor a = read_factor(execution, sums, words);
-  const Factor b = read_factor(execution, sums + words, words);
+  const MfmaFactor a = read_factor(execution, sums, words);
+  const MfmaFactor b = read_factor(execution, sums + words, words);
   std::array<std::array<float, side>, side> product{};
   for (int row = 0; row < side; ++row) {
     for (int k = 0; k < depth; ++k) {

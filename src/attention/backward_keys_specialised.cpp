@@ -18,7 +18,7 @@ using tile::RingReader;
 using tile::RingWriter;
 using tile::SharedTile;
 
-constexpr int loader_warps = 2;
+constexpr int key_loader_warps = 2;
 
 // What the producers and the consumers share.
 struct Pipeline {
@@ -31,7 +31,7 @@ struct Pipeline {
                       context.tiling.warps),
         weight_ring(context.builder, "P", buffers.plan.weight_stages, key_team_warps(context.tiling),
                     key_team_warps(context.tiling)),
-        work(context.builder, loader_warps + context.tiling.warps, tiles.word_count(),
+        work(context.builder, key_loader_warps + context.tiling.warps, tiles.word_count(),
              tiles_ahead(context, Side::keys)) {}
 
   KeyTiles tiles;
@@ -97,9 +97,9 @@ void load_queries(const Pipeline& pipeline) {
   });
 }
 
-class Consumer {
+class KeyConsumer {
  public:
-  Consumer(const Pipeline& pipeline, const tile::Team& team)
+  KeyConsumer(const Pipeline& pipeline, const tile::Team& team)
       : pipeline_(pipeline),
         builder_(*team.builder),
         team_(team),
@@ -198,7 +198,7 @@ void build_specialised_keys(const BackwardPass& pass) {
   context.builder.sync_block();
   tile::specialise(context.builder,
                    {[&] { pick_tiles(pipeline); }, [&] { load_keys(pipeline); }, [&] { load_queries(pipeline); }},
-                   [&](const tile::Team& team) { Consumer(pipeline, team).emit(); });
+                   [&](const tile::Team& team) { KeyConsumer(pipeline, team).emit(); });
 }
 
 }  // namespace attnjit::attention

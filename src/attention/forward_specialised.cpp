@@ -42,10 +42,10 @@ struct SharedPlan {
   int bytes = 0;
 };
 
-class Consumer {
+class ForwardConsumer {
  public:
-  Consumer(const QueryPipeline& pipeline, const std::optional<SharedTile>& staging, bool stages_output,
-           const tile::Team& team)
+  ForwardConsumer(const QueryPipeline& pipeline, const std::optional<SharedTile>& staging, bool stages_output,
+                  const tile::Team& team)
       : pipeline_(pipeline),
         context_(pipeline.tiles.context),
         builder_(context_.builder),
@@ -259,7 +259,7 @@ void build_specialised_forward(ir::ProgramBuilder& program, const Variant& varia
   std::optional<SharedTile> staging;
   if (plan.staging_columns > 0)
     staging.emplace(builder, "O", tile::Offset{tiling.block_m, plan.staging_columns}, plan.dtype);
-  pipeline.run([&](const tile::Team& team) { Consumer(pipeline, staging, plan.stages_output, team).emit(); });
+  pipeline.run([&](const tile::Team& team) { ForwardConsumer(pipeline, staging, plan.stages_output, team).emit(); });
   if (pipeline.tiles.split_results) pipeline.tiles.split_results->build_combine();
 }
 

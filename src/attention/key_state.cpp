@@ -13,7 +13,7 @@ namespace {
 
 using tile::RegisterTile;
 
-constexpr tile::Axis query_axis = tile::Axis::column;
+constexpr tile::Axis transposed_query_axis = tile::Axis::column;
 
 }  // namespace
 
@@ -87,20 +87,22 @@ ScoreBlock KeyState::block(const RegisterTile& tile, const KeyStep& step) const 
   return {tile,
           step.head,
           {step.queries.first_row, step.tile.first_key},
-          query_axis,
+          transposed_query_axis,
           buffers_.bias[step.stage],
           step.queries.partial};
 }
 
 RegisterTile KeyState::to_weights(const RegisterTile& scores, const KeyStep& step) const {
-  return recompute_weights(block(scores, step), tiles_.features, factor_.dtype(),
-                           [&] { return load_line_values(scores, query_axis, buffers_.statistics(step.stage)); });
+  return recompute_weights(block(scores, step), tiles_.features, factor_.dtype(), [&] {
+    return load_line_values(scores, transposed_query_axis, buffers_.statistics(step.stage));
+  });
 }
 
 void KeyState::subtract_deltas(const RegisterTile& gradient, const KeyStep& step) const {
   const ir::SharedAddress deltas =
       buffers_.statistics(step.stage) + QueryBlocks::deltas_offset(context_.tiling.block_m);
-  to_differences(block(gradient, step), tiles_.features.dropout, load_line_values(gradient, query_axis, deltas));
+  to_differences(block(gradient, step), tiles_.features.dropout,
+                 load_line_values(gradient, transposed_query_axis, deltas));
 }
 
 tile::SharedTile KeyState::streamed_slice(const KeyStep& step, const Value& side) const {

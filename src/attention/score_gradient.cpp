@@ -1,6 +1,6 @@
 #include "attention/score_gradient.hpp"
 
-#include <limits>
+#include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -79,7 +79,7 @@ tile::RegisterTile recompute_weights(const ScoreBlock& scores, const Features& f
   // The slopes would not fit the registers if they had to wait for a branch. So each side of it does everything.
   const auto weigh = [&](const std::vector<Value>& visible) {
     const Slopes slopes = apply_with_slopes(scores, function, tensors);
-    scores.keep(visible, -std::numeric_limits<float>::infinity());
+    scores.keep(visible, -infinity);
     exponentiate(scores, function, biases);
     drop_out(dropped, scores, features.dropout);
     if (tensors) add_tensor_terms(*tensors, slopes, scores.tile, visible);

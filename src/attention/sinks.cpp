@@ -1,6 +1,5 @@
 #include "attention/sinks.hpp"
 
-#include <limits>
 #include <numbers>
 
 #include "support/arithmetic.hpp"
@@ -8,7 +7,6 @@
 namespace attnjit::attention {
 namespace {
 
-constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float log2e = std::numbers::log2e_v<float>;
 
 Value term_address(const KernelContext& context, const BackwardPass& pass, const Value& head, const Value& index) {

@@ -1,16 +1,14 @@
 #include "attention/softmax.hpp"
 
 #include <cmath>
-#include <limits>
 #include <numbers>
 
+#include "support/arithmetic.hpp"
 #include "support/error.hpp"
 #include "support/number_formats.hpp"
 
 namespace attnjit::attention {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 // Weights stay under 2⁸, far inside the range of f16. In fp8 they stay just under its largest number, and start high so
 // that few underflow.

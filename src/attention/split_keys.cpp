@@ -1,14 +1,10 @@
 #include "attention/split_keys.hpp"
 
-#include <limits>
-
 #include "attention/tensors.hpp"
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 namespace {
-
-constexpr float infinity = std::numeric_limits<float>::infinity();
 
 // In the combining kernel a thread takes four columns of eight splits at a time, and up to eight lanes share a row's
 // splits.

@@ -1,20 +1,20 @@
 #include "attention/statistics.hpp"
 
-#include <limits>
 #include <numbers>
 
 #include "attention/sinks.hpp"
+#include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 namespace {
 
 // Beyond this a float32 lse is too coarse to normalise its row, and an exponent could overflow. Such a row gets no
 // weights, as does one that saw no key.
-constexpr float largest_bias = 0x1p22F;
+constexpr float coarsest_lse = 0x1p22F;
 
 }  // namespace
 
-Statistics Statistics::weightless() { return {-std::numeric_limits<float>::infinity(), 0.0F}; }
+Statistics Statistics::weightless() { return {-infinity, 0.0F}; }
 
 QueryStatistics::QueryStatistics(const KernelContext& context, const BackwardPass& pass)
     : context_(context), pass_(pass), blocks_(context, pass), lse_(context, "lse"), dlse_(context, "dlse") {}
@@ -25,7 +25,7 @@ Statistics QueryStatistics::compute(const Head& head, const Value& query, const 
     return context_.builder.load_global(tensor.address(head, query), ir::Type::f32, 4, exists & tensor.given())[0];
   };
   const Value exponent = read(lse_) * -std::numbers::log2e_v<float>;
-  const Value none = (!exists) | (abs(exponent) > largest_bias);
+  const Value none = (!exists) | (abs(exponent) > coarsest_lse);
   return {select(none, Statistics::weightless().bias, exponent), select(none, 0.0F, product - read(dlse_))};
 }
 

@@ -1,9 +1,8 @@
 #include "attention/visibility.hpp"
 
-#include <limits>
-
 #include "attention/user_functions.hpp"
 #include "expr/parse.hpp"
+#include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -117,7 +116,7 @@ std::vector<Value> Visibility::visible(const Head& head, const std::vector<Posit
 
 void Visibility::apply(const ScoreBlock& scores, const ir::Body& then) const {
   context_.builder.when(may_hide(scores), [&] {
-    scores.keep(visible(scores), -std::numeric_limits<float>::infinity());
+    scores.keep(visible(scores), -infinity);
     then();
   });
 }

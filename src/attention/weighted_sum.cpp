@@ -1,12 +1,12 @@
 #include "attention/weighted_sum.hpp"
 
-#include <limits>
 #include <numbers>
+
+#include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 
 Partial merged(const std::vector<Partial>& parts) {
-  constexpr float infinity = std::numeric_limits<float>::infinity();
   const auto lse_of = [&](const Partial& part) { return select(part.lse == infinity, -infinity, part.lse); };
   Value top = -infinity;
   for (const Partial& part : parts) top = max(top, lse_of(part));

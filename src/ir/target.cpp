@@ -38,7 +38,7 @@ constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int s
           .fp8 = fp8};
 }
 
-constexpr auto table = std::to_array<TargetInfo>({
+constexpr auto target_table = std::to_array<TargetInfo>({
     {"sm_80", "a100 a800 a30", 163 * kibibyte, ampere, 80, 70, 110},
     {"sm_86", "a10 a10g a40 rtx3090", 99 * kibibyte, ampere, 86, 71, 111},
     {"sm_89", "l4 l40 l40s rtx4090", 99 * kibibyte, ada, 89, 78, 118},
@@ -52,22 +52,22 @@ constexpr auto table = std::to_array<TargetInfo>({
 
 }  // namespace
 
-std::span<const TargetInfo> targets() { return table; }
+std::span<const TargetInfo> targets() { return target_table; }
 
-const TargetInfo& describe(Target target) { return *std::ranges::find(table, target.name(), &TargetInfo::name); }
+const TargetInfo& describe(Target target) { return *std::ranges::find(target_table, target.name(), &TargetInfo::name); }
 
 }  // namespace ir
 
 Target Target::parse(std::string_view text) {
   // HIP adds a GPU's modes to its name, as in "gfx942:sramecc+:xnack-". Our code runs in all of them.
   const bool has_modes = is_one_of(text.substr(0, 3), "gfx");
-  return Target(find_spelling("target", has_modes ? text.substr(0, text.find(':')) : text, ir::table).name);
+  return Target(find_spelling("target", has_modes ? text.substr(0, text.find(':')) : text, ir::target_table).name);
 }
 
 std::vector<Target> Target::all() {
   std::vector<Target> result;
-  result.reserve(ir::table.size());
-  for (const ir::TargetInfo& info : ir::table) result.push_back(Target(info.name));
+  result.reserve(ir::target_table.size());
+  for (const ir::TargetInfo& info : ir::target_table) result.push_back(Target(info.name));
   return result;
 }
 

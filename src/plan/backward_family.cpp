@@ -55,7 +55,7 @@ Tiles tiles_on_nvidia(const attention::Variant& variant, const ir::TargetInfo& t
   return {halved ? 32 : 64, width <= 128 ? 128 : 64, 8, true};
 }
 
-Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
+Tiling cooperative_backward_default(const Request& request, const ir::TargetInfo& target) {
   const attention::Variant& variant = request.variant;
   const bool cdna = target.vendor == ir::Vendor::amd;
   const Tiles tiles = (cdna ? tiles_on_cdna : tiles_on_nvidia)(variant, target);
@@ -73,7 +73,7 @@ Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& targe
 
 // Split costs seven matmuls for five, but saves the traffic of dQ's float32 sums. That wins where a tile has only 64
 // keys to spread each add over, and where rows are so short that clearing and converting the sums counts.
-Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
+Tiling specialised_backward_default(const Request& request, const ir::TargetInfo& /*target*/) {
   const attention::Variant& variant = request.variant;
   const int width = variant.key_width;
   const int block_d = widest_slice(variant, 256);
@@ -96,7 +96,7 @@ Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*tar
           .block_d = block_d};
 }
 
-std::optional<std::string> objection(const attention::Variant& variant, const Tiling& tiling) {
+std::optional<std::string> backward_objection(const attention::Variant& variant, const Tiling& tiling) {
   const int together = tiling.kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
   const int halves = tiling.uses(switches::paired_warps) ? 2 : 1;
   if (const auto reason = why_split(variant, tiling.block_d); reason && !tiling.uses(switches::split))
@@ -123,10 +123,10 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
 }  // namespace
 
 const KernelFamily& backward_family(ScheduleKind kind) {
-  static constexpr KernelFamily cooperative{preferred_cooperative, objection, attention::backward_budget,
-                                            attention::build_backward};
-  static constexpr KernelFamily specialised{preferred_specialised, objection, attention::backward_budget,
-                                            attention::build_backward};
+  static constexpr KernelFamily cooperative{cooperative_backward_default, backward_objection,
+                                            attention::backward_budget, attention::build_backward};
+  static constexpr KernelFamily specialised{specialised_backward_default, backward_objection,
+                                            attention::backward_budget, attention::build_backward};
   return kind == ScheduleKind::cooperative ? cooperative : specialised;
 }
 

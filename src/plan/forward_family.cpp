@@ -58,7 +58,7 @@ bool can_prefetch_early(const attention::Variant& variant) {
   return streams_aligned(variant) && variant.is_aligned("q") && !variant.traits.listed && !variant.has("cu_seqlens_q");
 }
 
-Tiling preferred_cooperative(const Request& request, const ir::TargetInfo& target) {
+Tiling cooperative_forward_default(const Request& request, const ir::TargetInfo& target) {
   const attention::Variant& variant = request.variant;
   Tiling tiling = request.decode == Decode{} ? cooperative_tiles(variant, target) : decode_tiles(request);
   const bool cramped = target.shared_bytes < 128 * kibibyte && variant.key_width * size_of(variant.dtype) > 1024;
@@ -96,7 +96,7 @@ Tiling specialised_tiles(const attention::Variant& variant) {
   return tiling;
 }
 
-Tiling preferred_specialised(const Request& request, const ir::TargetInfo& /*target*/) {
+Tiling specialised_forward_default(const Request& request, const ir::TargetInfo& /*target*/) {
   const attention::Variant& variant = request.variant;
   const int width = std::max(variant.key_width, variant.value_width);
   const bool long_rows = request.length == Length::long_rows;
@@ -138,7 +138,7 @@ std::optional<std::string> switch_objection(const attention::Variant& variant, c
   return std::nullopt;
 }
 
-std::optional<std::string> objection(const attention::Variant& variant, const Tiling& tiling) {
+std::optional<std::string> forward_objection(const attention::Variant& variant, const Tiling& tiling) {
   if (tiling.block_m % tiling.block_h != 0)
     return fmt::format("block_m {} is no multiple of block_h {}", tiling.block_m, tiling.block_h);
   if (tiling.block_h > 1 && variant.keeps_heads_apart())
@@ -157,9 +157,11 @@ std::optional<std::string> objection(const attention::Variant& variant, const Ti
 }  // namespace
 
 const KernelFamily& forward_family(ScheduleKind kind) {
-  static constexpr KernelFamily cooperative{preferred_cooperative, objection, attention::cooperative_forward_budget,
+  static constexpr KernelFamily cooperative{cooperative_forward_default, forward_objection,
+                                            attention::cooperative_forward_budget,
                                             attention::build_cooperative_forward};
-  static constexpr KernelFamily specialised{preferred_specialised, objection, attention::specialised_forward_budget,
+  static constexpr KernelFamily specialised{specialised_forward_default, forward_objection,
+                                            attention::specialised_forward_budget,
                                             attention::build_specialised_forward};
   return kind == ScheduleKind::cooperative ? cooperative : specialised;
 }

@@ -1,5 +1,7 @@
-// Rounding of counts. The templates also serve values of the IR.
+// Rounding of counts, and common constants. The templates also serve values of the IR.
 #pragma once
+
+#include <limits>
 
 namespace attnjit {
 
@@ -14,5 +16,6 @@ constexpr auto round_up(const Number& number, const Multiple& multiple) {
 }
 
 constexpr int kibibyte = 1024;
+constexpr float infinity = std::numeric_limits<float>::infinity();
 
 }  // namespace attnjit
