@@ -13,10 +13,10 @@ constexpr std::string_view shared_array = "shared_memory";
 std::string operand_text(const ir::Operand& operand);
 std::string address_text(const ir::Instruction& instruction);
 
-/// The suffix of a register or parameter of this type.
 /// What a kernel must start with if any of its instructions has `evict_first`.
 std::string_view eviction_setup();
 
+/// The suffix of a register or parameter of this type.
 std::string_view storage_type(ir::Type type);
 
 /// One line of PTX, or a few.
