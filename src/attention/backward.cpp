@@ -2,7 +2,7 @@
 
 #include "attention/backward_kernels.hpp"
 #include "attention/key_state.hpp"
-#include "attention/sinks.hpp"
+#include "attention/sink_gradient.hpp"
 #include "attention/tensor_gradients.hpp"
 #include "tile/roles.hpp"
 

@@ -30,4 +30,9 @@ Shares shares_of(const std::vector<LogSum>& parts) {
   return {weights, {base, fma(log2(total), std::numbers::ln2_v<float>, top)}};
 }
 
+void LseTensors::store(const std::vector<Value>& indices, const LogSum& sum, const Value& condition) const {
+  lse.store(indices, sum.rounded(), condition);
+  residual.store(indices, sum.residual(), condition);
+}
+
 }  // namespace attnjit::attention

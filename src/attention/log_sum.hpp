@@ -3,11 +3,9 @@
 
 #include <vector>
 
-#include "ir/builder.hpp"
+#include "attention/tensors.hpp"
 
 namespace attnjit::attention {
-
-using ir::Value;
 
 /// Stands for `base + rest`, in natural log. A row that has seen no key has a base of -inf. The rest is finite.
 struct LogSum {
@@ -29,5 +27,15 @@ struct Shares {
 
 /// A part of +inf takes all the weight.
 Shares shares_of(const std::vector<LogSum>& parts);
+
+/// The two tensors that carry each query's log-sum from forward to backward.
+struct LseTensors {
+  explicit LseTensors(const KernelContext& context) : lse(context, "lse"), residual(context, "lse_residual") {}
+
+  void store(const std::vector<Value>& indices, const LogSum& sum, const Value& condition) const;
+
+  RowTensor lse;
+  RowTensor residual;
+};
 
 }  // namespace attnjit::attention

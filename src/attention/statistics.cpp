@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "attention/sinks.hpp"
+#include "attention/sink_gradient.hpp"
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention/backward_pass.hpp"
-#include "attention/tensors.hpp"
+#include "attention/log_sum.hpp"
 
 namespace attnjit::attention {
 

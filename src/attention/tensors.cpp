@@ -142,9 +142,4 @@ void RowTensor::store(const std::vector<Value>& indices, const Value& number, co
   builder_->store_global(arguments_.address(indices), {number}, sizeof(float), condition & given());
 }
 
-void LseTensors::store(const std::vector<Value>& indices, const LogSum& sum, const Value& condition) const {
-  lse.store(indices, sum.rounded(), condition);
-  residual.store(indices, sum.residual(), condition);
-}
-
 }  // namespace attnjit::attention

@@ -1,7 +1,6 @@
 // One head's rows of q, k, v, o, lse or a gradient, as the tile layer's copies take them.
 #pragma once
 
-#include "attention/log_sum.hpp"
 #include "attention/sequences.hpp"
 #include "tile/global_copy.hpp"
 #include "tile/tensor_copy.hpp"
@@ -77,16 +76,6 @@ class RowTensor {
  private:
   ir::Builder* builder_;
   TensorArguments arguments_;
-};
-
-/// The two tensors that carry each query's log-sum from forward to backward.
-struct LseTensors {
-  explicit LseTensors(const KernelContext& context) : lse(context, "lse"), residual(context, "lse_residual") {}
-
-  void store(const std::vector<Value>& indices, const LogSum& sum, const Value& condition) const;
-
-  RowTensor lse;
-  RowTensor residual;
 };
 
 }  // namespace attnjit::attention

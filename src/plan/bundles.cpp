@@ -5,11 +5,8 @@
 #include <set>
 #include <sstream>
 
-#include "plan/generated.hpp"
-#include "plan/order.hpp"
-#include "plan/tuning_file.hpp"
+#include "attnjit/bundle.hpp"
 #include "support/log.hpp"
-#include "support/parallel.hpp"
 #include "support/text.hpp"
 
 namespace attnjit {
@@ -42,16 +39,6 @@ Shelf& the_shelf() {
   return shelf;
 }
 
-BundledPlan build(const plan::Request& request, Target target, const BundleOptions& options) {
-  detail::Generated generated(
-      options.tuned_for.empty() ? request : plan::tuned(request, ir::describe(target), options.tuned_for), target);
-  std::string binary = generated.binary();
-  for (ir::Kernel& kernel : generated.program.kernels)
-    std::erase_if(kernel.body, [](const ir::Instruction& each) { return each.op != ir::Op::await_earlier; });
-  return {std::string(target.name()), stored_name(request),         request.schedule,
-          generated.schedule,         std::move(generated.program), std::move(binary)};
-}
-
 }  // namespace
 
 std::shared_ptr<const BundledPlan> plan::find_bundled(const Request& request, Target target) {
@@ -82,34 +69,6 @@ void load_bundle(const std::filesystem::path& file) {
 void allow_compiling(bool allowed) {
   const std::scoped_lock lock(the_shelf().mutex);
   the_shelf().may_compile = allowed;
-}
-
-void write_bundle(const std::filesystem::path& file, std::span<const PlanRequest> requests,
-                  std::span<const Target> targets, const BundleOptions& options) {
-  std::set<std::pair<Target, plan::Request>> distinct;
-  for (const Target target : targets) {
-    for (const PlanRequest& each : requests) {
-      plan::Request request = detail::Order::of(each).request;
-      request.short_sequences = false;
-      distinct.emplace(target, std::move(request));
-    }
-  }
-  if (distinct.empty() || distinct.size() > plan::max_bundled_plans) {
-    refuse("{} request(s) for {} target(s) make {} plans; a bundle has 1 to {}", requests.size(), targets.size(),
-           distinct.size(), plan::max_bundled_plans);
-  }
-  if (!options.tuned_for.empty()) plan::check_has_tunings(options.tuned_for);
-  const std::vector jobs(distinct.begin(), distinct.end());
-  std::vector<BundledPlan> plans(jobs.size());
-  in_parallel(jobs.size(), [&](std::size_t n) {
-    const auto& [target, request] = jobs[n];
-    try {
-      plans[n] = build(request, target, options);
-    } catch (const UsageError& error) {
-      refuse("{} for {}: {}", stored_name(request), target.name(), error.what());
-    }
-  });
-  plan::write_bundle_file(file, plans);
 }
 
 std::vector<BundleEntry> list_bundle(const std::filesystem::path& file) {

@@ -14,9 +14,6 @@ struct Generated {
   Generated(plan::Request request, const ir::TargetInfo& target);
   Generated(plan::Request request, Target target) : Generated(std::move(request), ir::describe(target)) {}
 
-  /// By ptxas or the AMD back end, with no driver.
-  std::string binary() const;
-
   ir::Program program;
   Schedule schedule;
   std::vector<std::string> reasons;

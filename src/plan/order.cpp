@@ -3,9 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "plan/device_state.hpp"
 #include "plan/public_call.hpp"
-#include "support/parallel.hpp"
+#include "support/error.hpp"
 
 namespace attnjit {
 namespace {
@@ -60,13 +59,6 @@ std::vector<PlanRequest> plans_requested() {
   std::vector<PlanRequest> all;
   for (const auto& [key, request] : the_record().requests) all.push_back(request);
   return all;
-}
-
-void warm(const Device& device, std::span<const PlanRequest> requests) {
-  in_parallel(requests.size(), [&](std::size_t n) {
-    const detail::Order& order = detail::Order::of(requests[n]);
-    detail::DeviceState::of(device).plans.keep(detail::Executable::find(device, order.request, order.signature));
-  });
 }
 
 }  // namespace attnjit

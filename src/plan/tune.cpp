@@ -10,6 +10,7 @@
 #include "plan/neighbours.hpp"
 #include "plan/output_check.hpp"
 #include "plan/public_call.hpp"
+#include "plan/tuning_file.hpp"
 #include "support/parallel.hpp"
 #include "support/text.hpp"
 
@@ -151,6 +152,13 @@ Tuning tune(const Device& device, const Config& config, const ForwardTensors& te
 
 Tuning tune(const Device& device, const Config& config, const BackwardTensors& tensors, const TuneOptions& options) {
   return Tuner(device, config, Pass::backward, plan::Call(tensors), options).search();
+}
+
+std::optional<Schedule> tuned_schedule(const Device& device, const Config& config, Pass pass,
+                                       const ProblemClass& problem) {
+  const Schedule schedule =
+      plan::tuned({config, pass, problem}, plan::usable_target(device), device.info().model).schedule;
+  return schedule == config.schedule ? std::nullopt : std::optional(schedule);
 }
 
 }  // namespace attnjit

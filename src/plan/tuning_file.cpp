@@ -3,7 +3,6 @@
 #include <set>
 
 #include "attnjit/tune.hpp"
-#include "plan/device_state.hpp"
 #include "plan/generated.hpp"
 #include "plan/stored.hpp"
 #include "support/log.hpp"
@@ -101,13 +100,6 @@ void plan::check_has_tunings(std::string_view model) {
   for (const Tuning& tuning : read_tunings()) models.insert(tuning.model);
   if (!models.contains(model))
     refuse("nothing is tuned for '{}'; the tuning file has: {}", model, models.empty() ? "no model" : join(models));
-}
-
-std::optional<Schedule> tuned_schedule(const Device& device, const Config& config, Pass pass,
-                                       const ProblemClass& problem) {
-  const Schedule schedule =
-      plan::tuned({config, pass, problem}, plan::usable_target(device), device.info().model).schedule;
-  return schedule == config.schedule ? std::nullopt : std::optional(schedule);
 }
 
 }  // namespace attnjit
