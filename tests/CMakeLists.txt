@@ -4,7 +4,7 @@ find_package(Python3 3.11 COMPONENTS Interpreter)
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/(stand_in_[a-z]+|client).cpp$")
 add_executable(attnjit_tests ${test_sources} ../emitters/amdgcn/llvm/waits.cpp)
-target_include_directories(attnjit_tests PRIVATE . .. $<TARGET_PROPERTY:attnjit_plan,INCLUDE_DIRECTORIES>)
+target_include_directories(attnjit_tests PRIVATE . .. $<TARGET_PROPERTY:attnjit_api,INCLUDE_DIRECTORIES>)
 target_link_libraries(attnjit_tests PRIVATE attnjit_common attnjit::c Catch2::Catch2 ${CMAKE_DL_LIBS})
 target_compile_definitions(attnjit_tests PRIVATE CATCH_VERSION_MAJOR_FOUND=${Catch2_VERSION_MAJOR})
 # The time goes into the library, so optimising the tests would only slow the build.
@@ -38,7 +38,7 @@ set_tests_properties(stand-in-old PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${stan
 
 file(GLOB corpus_sources CONFIGURE_DEPENDS ../tools/corpus/*.cpp)
 add_executable(attnjit_corpus ${corpus_sources})
-target_include_directories(attnjit_corpus PRIVATE $<TARGET_PROPERTY:attnjit_plan,INCLUDE_DIRECTORIES>)
+target_include_directories(attnjit_corpus PRIVATE $<TARGET_PROPERTY:attnjit_api,INCLUDE_DIRECTORIES>)
 target_link_libraries(attnjit_corpus PRIVATE attnjit::attnjit ${ATTNJIT_FMT} nlohmann_json::nlohmann_json)
 target_compile_options(attnjit_corpus PRIVATE -O0)
 if(TARGET attnjit_llvm)

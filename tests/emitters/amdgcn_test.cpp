@@ -2,7 +2,7 @@
 #include "emitters/amdgcn/resources.hpp"
 #include "harness/catch.hpp"
 #include "harness/rig.hpp"
-#include "tile/staged_loop.hpp"
+#include "tile/pipeline/staged_loop.hpp"
 
 namespace attnjit::test {
 namespace {

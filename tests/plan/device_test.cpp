@@ -1,9 +1,9 @@
 // Devices that offer less than their architecture: for an old driver's sake, or for other work's.
+#include "call/public_call.hpp"
 #include "emitters/ptx/emit.hpp"
 #include "harness/attention.hpp"
 #include "harness/catch.hpp"
-#include "plan/device_state.hpp"
-#include "plan/public_call.hpp"
+#include "run/device_state.hpp"
 
 namespace attnjit::test {
 namespace {

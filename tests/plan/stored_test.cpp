@@ -2,14 +2,14 @@
 #include <set>
 #include <thread>
 
+#include "call/public_call.hpp"
 #include "common/workload.hpp"
 #include "harness/catch.hpp"
 #include "ir/printer.hpp"
-#include "plan/generated.hpp"
-#include "plan/output_check.hpp"
-#include "plan/public_call.hpp"
-#include "plan/stored_program.hpp"
+#include "schedule/generated.hpp"
+#include "stored/stored_program.hpp"
 #include "support/system.hpp"
+#include "tuning/output_check.hpp"
 
 namespace attnjit::test {
 

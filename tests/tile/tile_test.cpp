@@ -3,9 +3,9 @@
 #include "harness/catch.hpp"
 #include "harness/rig.hpp"
 #include "support/number_formats.hpp"
-#include "tile/global_copy.hpp"
-#include "tile/matmul.hpp"
-#include "tile/shared_copy.hpp"
+#include "tile/copy/global_copy.hpp"
+#include "tile/copy/shared_copy.hpp"
+#include "tile/matmul/matmul.hpp"
 
 namespace attnjit::test {
 namespace {

@@ -7,7 +7,7 @@
 #include "common/safetensors.hpp"
 #include "harness/catch.hpp"
 #include "ir/evaluate.hpp"
-#include "plan/bundle_file.hpp"
+#include "stored/bundle_file.hpp"
 #include "support/hash.hpp"
 #include "support/system.hpp"
 

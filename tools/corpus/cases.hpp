@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "attnjit/target.hpp"
-#include "plan/request.hpp"
+#include "call/request.hpp"
 
 namespace attnjit::corpus {
 

@@ -1,0 +1,95 @@
+// The public face of both passes.
+#include <array>
+#include <type_traits>
+
+#include "attnjit/backward.hpp"
+#include "attnjit/block_mask.hpp"
+#include "attnjit/forward.hpp"
+#include "call/public_call.hpp"
+#include "run/device_state.hpp"
+#include "support/error.hpp"
+
+namespace attnjit {
+namespace {
+
+template <class Tensors>
+constexpr Pass pass_of = std::is_same_v<Tensors, ForwardTensors> ? Pass::forward : Pass::backward;
+
+void call(const Device& device, const plan::Request& request, const plan::Call& all, const Config& config,
+          const RunOptions& options) {
+  const auto executable = detail::Executable::prepare(device, request, all);
+  executable->validate(all, config);
+  executable->record(request, all);
+  executable->run_allocating(all, config, options);
+  // Only now is it known that this call is not being captured.
+  if (executable->is_temporary()) detail::DeviceState::of(device).plans.trim();
+}
+
+template <class Tensors>
+void call(const Device& device, const Config& config, const Tensors& tensors, const RunOptions& options) {
+  const plan::Call all(tensors);
+  call(device, {config, pass_of<Tensors>, plan::classify(all)}, all, config, options);
+}
+
+}  // namespace
+
+template <class Tensors>
+Plan<Tensors> Plan<Tensors>::compile(const Device& device, const Config& config, const ProblemClass& problem) {
+  auto executable = detail::Executable::find(device, {config, pass_of<Tensors>, problem},
+                                             plan::Call::signature(pass_of<Tensors>, problem.indexed.size()));
+  detail::DeviceState::of(device).plans.trim();
+  return {std::move(executable), config};
+}
+
+template <class Tensors>
+void Plan<Tensors>::check(const Device& device, const Config& config, const Tensors& tensors) {
+  const plan::Call all(tensors);
+  const plan::Request request(config, pass_of<Tensors>, plan::classify(all));
+  detail::Executable::check(device, request);
+  plan::validate(all, request.variant, config);
+}
+
+template <class Tensors>
+void Plan<Tensors>::run(const Tensors& tensors, const RunOptions& options) const {
+  const plan::Call all(tensors);
+  executable_->validate(all, *config_);
+  executable_->run(all, *config_, options);
+}
+
+template <class Tensors>
+std::size_t Plan<Tensors>::workspace_size(const Tensors& tensors) const {
+  const plan::Call all(tensors);
+  executable_->validate(all, *config_);
+  return executable_->workspace_size(all, *config_);
+}
+
+template <class Tensors>
+const Schedule& Plan<Tensors>::schedule() const {
+  return executable_->schedule();
+}
+
+template class Plan<ForwardTensors>;
+template class Plan<BackwardTensors>;
+
+ProblemClass classify(const ForwardTensors& tensors) { return plan::classify(plan::Call(tensors)); }
+ProblemClass classify(const BackwardTensors& tensors) { return plan::classify(plan::Call(tensors)); }
+
+void forward(const Device& device, const Config& config, const ForwardTensors& tensors, const RunOptions& options) {
+  call(device, config, tensors, options);
+}
+
+void find_block_mask(const Device& device, const Config& config, const ForwardTensors& tensors,
+                     const Tensor& block_mask, const RunOptions& options) {
+  if (!block_mask.given() || tensors.extras.block_mask.given())
+    refuse("find_block_mask needs a block mask to fill, and none among the extras");
+  const plan::Call all(tensors, block_mask);
+  plan::Request request(config, Pass::forward, plan::classify(all));
+  request.job = plan::Job::block_mask;
+  call(device, request, all, config, options);
+}
+
+void backward(const Device& device, const Config& config, const BackwardTensors& tensors, const RunOptions& options) {
+  call(device, config, tensors, options);
+}
+
+}  // namespace attnjit

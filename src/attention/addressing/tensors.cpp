@@ -1,0 +1,145 @@
+#include "attention/addressing/tensors.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+enum TensorAxis : std::uint8_t { batch_axis, row_axis, head_axis, column_axis };
+
+// TMA clips only at the end of an axis. So a ragged map has this many rows, and each sequence is put at their end: its
+// third axis steps to where the sequence ends, in chunks, and its fourth steps back over all the rows. A stride can't
+// be negative, so that one goes forward by as much as makes the address wrap around.
+constexpr int ragged_rows = 1 << 30;
+constexpr std::int64_t wrapping_stride = std::int64_t{1} << (64 - 30);
+
+Side side_of(std::string_view tensor) {
+  return tensor.ends_with('k') || tensor.ends_with('v') ? Side::keys : Side::queries;
+}
+
+Value accessible(const Rows& rows, Access access) { return access == Access::read ? rows.count : rows.extent; }
+
+// A server frees the pages that lie behind the window or the chunk of a sequence's first query. They may then hold
+// NaN, which a weight of zero would not hide. So the keys before this one are never read: it stands in for them.
+Value first_needed_key(const KernelContext& context, const Sequence& sequence) {
+  const Value position = max(sequence.diagonal, 0);
+  Value first = 0;
+  if (context.variant.window_left) first = max(position - context.number("window_left", ir::Type::i32), 0);
+  if (context.variant.chunk) first = max(first, position - position % context.number("chunk", ir::Type::i32));
+  return first.is(0) ? first : min(first, max(sequence.keys.count - 1, 0));
+}
+
+Value at_least(const Value& key, const Value& first) { return first.is(0) ? key : max(key, first); }
+
+// A key's page, which is one that the pool has, and its slot there.
+std::pair<Value, Value> page_of(const KernelContext& context, const TensorArguments& pool, const Sequence& sequence,
+                                const Value& key) {
+  const Value size = max(pool.shape[row_axis], 1);
+  // Dividing by the size takes too long for decode. Multiplying by its inverse comes out at most one short.
+  const Value on_host = max(TensorArguments(context.program, "k").shape[row_axis], 1);
+  const Value inverse = context.builder.parameter("page_inverse", narrow(std::int64_t{0xffffffff} / on_host));
+  const Value guess = narrow(multiply_wide(key, inverse) >> 32);
+  const Value number = guess + select(key - guess * size < size, 0, 1);
+  const Value page = Lookup(context)("page_table", {sequence.batch, number});
+  return {max(min(page, pool.shape[batch_axis] - 1), 0), key - number * size};
+}
+
+// Whether this tensor's sequences can end before its rows do.
+bool is_ragged(const Variant& variant, std::string_view tensor) {
+  const Side side = side_of(tensor);
+  return is_packed(variant, side) || (side == Side::keys && (variant.has("seqlens_k") || variant.has("page_table") ||
+                                                             is_packed(variant, Side::queries)));
+}
+
+}  // namespace
+
+tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of) {
+  tile::GlobalMatrix matrix = matrix_of(heads);
+  if (heads.together == 1) return matrix;
+  matrix.row_address = [heads, matrix_of](const Value& row, int further) {
+    return matrix_of(heads.head_in(row + further)).row_address(heads.query_in(row + further), 0);
+  };
+  matrix.rows = matrix.rows * heads.together;
+  matrix.row_stride.reset();
+  matrix.exists = [heads](const Value& row) { return heads.has_head_in(row); };
+  return matrix;
+}
+
+StridedTensor::StridedTensor(const KernelContext& context, const std::string& name, Access access)
+    : arguments_(context, name), side_(side_of(name)), access_(access), dtype_(context.variant.dtype_of(name)) {
+  const Variant& variant = context.variant;
+  if (side_ == Side::keys && variant.has("page_table")) pool_context_.emplace(context);
+  if (variant.is_aligned(name)) arguments_.strides[column_axis] = std::int64_t{size_of(dtype_)};
+  if (variant.columns(name) < variant.width(name)) columns_ = variant.columns(name);
+}
+
+tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
+  return interleaved(head, [tensor = *this](const Head& one) { return tensor.single(one); });
+}
+
+tile::GlobalMatrix StridedTensor::single(const Head& head) const {
+  const Rows& rows = head.sequence.rows(side_);
+  const Value start = arguments_.address({head.sequence.batch, rows.first, head.index, 0});
+  const auto row_address = [start, stride = arguments_.strides[row_axis]](const Value& row, int further) {
+    return start + row * stride + further * stride;
+  };
+  tile::GlobalMatrix matrix{.row_address = row_address,
+                            .rows = accessible(rows, access_),
+                            .dtype = dtype_,
+                            .column_stride = arguments_.strides[column_axis],
+                            .row_stride = arguments_.strides[row_axis],
+                            .columns = columns_};
+  if (!pool_context_) return matrix;
+  matrix.row_stride.reset();
+  matrix.row_address = [context = *pool_context_, pool = arguments_, head,
+                        first = first_needed_key(*pool_context_, head.sequence)](const Value& row, int further) {
+    const auto [page, slot] = page_of(context, pool, head.sequence, at_least(row + further, first));
+    return pool.address({page, slot, head.index, 0});
+  };
+  return matrix;
+}
+
+MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box, Access access)
+    : arguments_(context, name), side_(side_of(name)), access_(access), ragged_(is_ragged(context.variant, name)) {
+  const TensorArguments host(context.program, name);
+  // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `BlockLists`.
+  const auto size = [&](int axis) { return max(host.shape[axis], 1); };
+  const int paired = 2 / size_of(context.variant.dtype_of(name));
+  ir::TensorMap<Value> map{
+      .address = host.data,
+      .sizes = {context.variant.columns(name) / paired, size(row_axis), size(head_axis), size(batch_axis)},
+      .strides = {host.strides[row_axis], host.strides[head_axis], host.strides[batch_axis]},
+      .box = {box.column / paired, box.row, 1, 1}};
+  if (ragged_) {
+    constexpr int longest = std::numeric_limits<int>::max();
+    map.sizes = {map.sizes[0], ragged_rows, longest, longest};
+    map.strides = {map.strides[0], ir::chunk_bytes, wrapping_stride - map.strides[0]};
+  }
+  map_ = {.map = context.builder.tensor_map(name + "_map", map), .box = box, .columns = paired};
+}
+
+tile::MappedMatrix MappedTensor::operator[](const Head& head) const {
+  if (!ragged_) return {map_, {head.index, head.sequence.batch}};
+  const Rows& rows = head.sequence.rows(side_);
+  return clipped(head.sequence.batch, rows.first, accessible(rows, access_), head.index);
+}
+
+tile::MappedMatrix MappedTensor::granule(const KernelContext& context, const Head& head, const Value& first_key) const {
+  const Value key = at_least(first_key, first_needed_key(context, head.sequence) / page_granule * page_granule);
+  const auto [page, slot] = page_of(context, arguments_, head.sequence, key);
+  return clipped(page, slot, max(min(head.sequence.keys.count - key, page_granule), 0), head.index);
+}
+
+tile::MappedMatrix MappedTensor::clipped(const Value& batch, const Value& first, const Value& count,
+                                         const Value& head) const {
+  const Value end = arguments_.address({batch, first + count, head, 0}) - arguments_.data;
+  return {map_, {narrow(end / ir::chunk_bytes), ragged_rows}, {.row = ragged_rows - count}};
+}
+
+Value RowTensor::load(const std::vector<Value>& indices, const Value& condition) const {
+  return builder_->load_global(arguments_.address(indices), ir::Type::f32, sizeof(float), condition & given())[0];
+}
+
+void RowTensor::store(const std::vector<Value>& indices, const Value& number, const Value& condition) const {
+  builder_->store_global(arguments_.address(indices), {number}, sizeof(float), condition & given());
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,88 @@
+// What backward does with a tile of keys, apart from how a schedule feeds it.
+//
+// It computes Sᵀ and dPᵀ, with a row for each key, so that Pᵀ and dSᵀ go into dV and dK straight from registers.
+// Where dK and dV together would not fit a thread, the warps are paired: the first half computes Sᵀ and keeps dV, and
+// hands P to the second half, which computes dPᵀ and keeps dK. Both halves run the same two matmuls on other operands.
+#pragma once
+
+#include "attention/backward/common/key_buffers.hpp"
+#include "attention/backward/common/key_tiles.hpp"
+#include "attention/backward/common/statistics.hpp"
+
+namespace attnjit::attention {
+
+/// How P gets from one half of paired warps to the other. Each function calls its argument once, when the stage of
+/// `KeyBuffers::weights` that it passes may be written, or read.
+struct Handover {
+  using Access = std::function<void(const Value& stage)>;
+
+  std::function<void(const Access&)> send;
+  std::function<void(const Access&)> receive;
+};
+
+/// One block of queries against the tile, and the stages that hold them.
+struct KeyStep {
+  const KeyTile& tile;
+  Head head;
+  Block queries;
+  Value owned_stage;
+  Value stage;
+  /// V, if it isn't in its stage.
+  std::optional<tile::RegisterTile> values{};
+};
+
+class KeyState {
+ public:
+  KeyState(const KeyTiles& tiles, const KeyBuffers& buffers, const tile::Team& all, Handover handover);
+
+  void reset() const;
+
+  // A step calls these two in order. Their last products are still running when they return.
+  void compute_score_gradients(const KeyStep& step) const;
+  void accumulate(const KeyStep& step) const;
+
+  /// Between those two, in the warps that `hold_score_gradients`: writes dSᵀ for `start_query_gradient`.
+  void publish(const Value& gradient_stage) const;
+  Value holds_score_gradients() const { return paired_ ? side_ == KeyBuffers::gradient_side : Value(true); }
+
+  /// This tile's share of a block's dQ. All warps take part.
+  tile::RegisterTile start_query_gradient(const Value& owned_stage, const Value& gradient_stage) const;
+
+  void store(const KeyTile& tile) const;
+
+  /// An estimate of the registers that a thread needs.
+  static int registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
+
+ private:
+  void compute_unpaired(const KeyStep& step) const;
+  void compute_paired(const KeyStep& step) const;
+  tile::RegisterTile start_product(const KeyStep& step, const Value& side) const;
+  ScoreBlock block(const tile::RegisterTile& tile, const KeyStep& step) const;
+  ir::SharedAddress statistics(const KeyStep& step, Statistics::Field field) const;
+  Value has_coarse_rows(const KeyStep& step) const;
+  /// Returns Pᵀ for dV, and leaves in `scores` what dSᵀ needs.
+  tile::RegisterTile to_weights(const tile::RegisterTile& scores, const KeyStep& step, const Value& coarse) const;
+  void subtract_deltas(const tile::RegisterTile& gradient, const KeyStep& step) const;
+  /// The columns of Q or dO that this tile's gradients have.
+  tile::SharedTile streamed_slice(const KeyStep& step, const Value& side) const;
+  void store(const KeyTile& tile, const tile::RegisterTile& gradient, PartSums::Gradient which) const;
+
+  const KeyTiles& tiles_;
+  const KernelContext& context_;
+  const KeyBuffers& buffers_;
+  Handover handover_;
+  bool paired_;
+  tile::Team all_;
+  /// The warps that share one tile, and which side of `KeyBuffers` they take if paired.
+  tile::Team team_;
+  Value side_;
+  /// dSᵀ. In paired warps of the score side, Pᵀ.
+  tile::RegisterTile factor_;
+  /// If paired, these two are the same registers.
+  tile::RegisterTile dk_;
+  tile::RegisterTile dv_;
+  StridedTensor dk_tensor_;
+  StridedTensor dv_tensor_;
+};
+
+}  // namespace attnjit::attention

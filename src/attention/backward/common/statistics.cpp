@@ -1,0 +1,77 @@
+#include "attention/backward/common/statistics.hpp"
+
+#include <numbers>
+
+#include "attention/backward/common/sink_gradient.hpp"
+#include "support/arithmetic.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+// From here on, rounding an lse and its bias can put an error of 2⁻¹³ into the weights, which f16 would show.
+constexpr float coarse_lse = 0x1p10F;
+
+// Beyond this an lse without its residual is too coarse to normalise its row. Such a row gets no weights, as does one
+// that saw no key.
+constexpr float coarsest_lse = 0x1p22F;
+
+// A residual is less than the last place of its lse.
+constexpr float largest_residual = 0x1p-23F;
+
+}  // namespace
+
+int Statistics::offset(Field field, int rows) {
+  return static_cast<int>(std::ranges::find(fields, field) - fields.begin()) * rows * 4;
+}
+
+Statistics Statistics::weightless() { return {-infinity, 0.0F, 0.0F, 0.0F}; }
+
+// No weight is over 1. Saying so keeps them finite even if a huge score differs from forward's in its last place.
+// A NaN is not lost, since its row has a bias of NaN too.
+Value Statistics::shift(const Value& score, const Value& factor) const {
+  const Value shifted = fma(score, factor, -lse) - residual;
+  return select(lse != 0, min(shifted, 0.0F), shifted);
+}
+
+QueryStatistics::QueryStatistics(const KernelContext& context, const BackwardPass& pass)
+    : context_(context), pass_(pass), blocks_(context, pass), forward_(context), dlse_(context, "dlse") {}
+
+QueryStatistics::Given QueryStatistics::read(const Head& head, const Value& query) const {
+  const Value exists = within(query, head.sequence.queries.count);
+  const std::vector<Value> row = row_indices(head, query);
+  return {exists, forward_.lse.load(row, exists), forward_.residual.load(row, exists), dlse_.load(row, exists)};
+}
+
+Statistics QueryStatistics::compute(const Given& given, const Value& product) const {
+  const auto& [exists, lse, residual, dlse] = given;
+  const Value none = (!exists) | (abs(lse) >= select(forward_.residual.given(), infinity, coarsest_lse));
+  const Value coarse = (!none) & (abs(lse) >= coarse_lse);
+  return {
+      .bias = select(none, Statistics::weightless().bias, select(coarse, 0.0F, lse * -std::numbers::log2e_v<float>)),
+      .delta = select(none, 0.0F, product - dlse),
+      .lse = select(coarse, lse, 0.0F),
+      .residual = select(coarse & (abs(residual) <= abs(lse) * largest_residual), residual, 0.0F)};
+}
+
+Value QueryStatistics::place(const Head& head, const Value& query) const {
+  return blocks_.statistics(blocks_.id(head, query / blocks_.rows())) + query % blocks_.rows() * 4;
+}
+
+void QueryStatistics::store(const Head& head, const Value& query, const Statistics& row) const {
+  for (const Statistics::Field field : Statistics::fields)
+    context_.builder.store_global(place(head, query) + Statistics::offset(field, blocks_.rows()), {row.*field}, 4);
+  store_sink_term(context_, pass_, head, query, row);
+}
+
+Statistics QueryStatistics::load(const Head& head, const Value& query) const {
+  const Value exists = within(query, head.sequence.queries.count);
+  Statistics row;
+  for (const Statistics::Field field : Statistics::fields) {
+    const Value address = place(head, query) + Statistics::offset(field, blocks_.rows());
+    row.*field = context_.builder.load_global(address, ir::Type::f32, 4, exists)[0];
+  }
+  row.bias = select(exists, row.bias, Statistics::weightless().bias);
+  return row;
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,111 @@
+// dK and dV with every warp both loading and computing. A block takes one tile of keys.
+//
+// If fused, a step's dQ is computed at the start of the next. The barrier that the loads need anyway then also covers
+// dS.
+#include "attention/backward/common/backward_kernels.hpp"
+#include "attention/backward/common/key_state.hpp"
+#include "tile/copy/register_order.hpp"
+#include "tile/pipeline/roles.hpp"
+#include "tile/pipeline/staged_loop.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+class CooperativeKeys {
+ public:
+  CooperativeKeys(const KernelContext& context, const BackwardPass& pass)
+      : builder_(context.builder),
+        team_{&builder_, builder_.warp(), context.tiling.warps, tile::MatrixUnit::warp},
+        tiles_(context, pass, Grid::one_per_tile),
+        buffers_(context),
+        state_(tiles_, buffers_, team_, handover(builder_)),
+        owned_{{{context, "k"}, {context, "v"}}},
+        streamed_{{{context, "q"}, {context, "do"}}} {}
+
+  void emit() const {
+    tiles_.for_each_tile([&](const KeyTile& tile) {
+      state_.reset();
+      const QueryWalk walk(tiles_, tile);
+      builder_.when(walk.steps() > 0, [&] { walk_queries(tile, walk); });
+      state_.store(tile);
+    });
+  }
+
+ private:
+  // The barrier at the top of the next step frees the buffer again.
+  static Handover handover(ir::Builder& builder) {
+    const tile::Gate gate(builder);
+    return {.send =
+                [gate](const Handover::Access& write) {
+                  write(0);
+                  gate.open();
+                },
+            .receive =
+                [gate](const Handover::Access& read) {
+                  gate.pass();
+                  read(0);
+                }};
+  }
+
+  void walk_queries(const KeyTile& tile, const QueryWalk& walk) const {
+    const Tiling& tiling = tiles_.context.tiling;
+    const bool fused = !tiling.uses(switches::split);
+    builder_.comment("Load K and V, and the first queries");
+    for (int side = 0; side < buffers_.plan.owned_sides; ++side)
+      start_load(team_, buffers_.owned(0, side), owned_[side][tile.kv_head], tile.first_key);
+    std::optional<tile::RegisterTile> values;
+    if (tiling.uses(switches::values_in_registers)) {
+      const tile::SharedTile shape = buffers_.owned(0, 0);
+      values.emplace(team_, operand_layout(team_, shape.extent(), shape.dtype()), shape.dtype());
+      load(*values, owned_[KeyBuffers::gradient_side][tile.kv_head], tile.first_key);
+    }
+    const QueryWalk ahead(tiles_, tile);
+    const Variable previous(builder_, Value(0));
+    tile::staged_loop(
+        builder_, walk.steps(), tiling.stages, [&](const Value&, const Value& stage) { load_queries(ahead, stage); },
+        [&](const Value& index, const Value& stage) {
+          if (fused) builder_.when(index > 0, [&] { add_query_gradient(previous, index - 1); });
+          const KeyStep step{tile, walk.head(), walk.block(), 0, stage, values};
+          state_.compute_score_gradients(step);
+          if (fused) builder_.when(state_.holds_score_gradients(), [&] { state_.publish(index & 1); });
+          state_.accumulate(step);
+          previous.set(tiles_.query_blocks.id(step.head, step.queries.index));
+          walk.advance();
+        });
+    if (!fused) return;
+    builder_.sync_block();
+    add_query_gradient(previous, walk.steps() - 1);
+  }
+
+  void load_queries(const QueryWalk& walk, const Value& stage) const {
+    const Head head = walk.head();
+    const Block block = walk.block();
+    for (const int side : {0, 1})
+      start_load(team_, buffers_.streamed(stage, side), streamed_[side][head], block.first_row);
+    start_load(team_, buffers_.statistics(stage),
+               tiles_.query_blocks.statistics(tiles_.query_blocks.id(head, block.index)),
+               QueryBlocks::statistics_bytes(tiles_.query_blocks.rows()));
+    walk.advance();
+  }
+
+  void add_query_gradient(const Value& block_id, const Value& step) const {
+    add_registers_atomically(tiles_.query_blocks.sums(block_id),
+                             convert(state_.start_query_gradient(0, step & 1), query_sum_type(tiles_.context.tiling)));
+  }
+
+  ir::Builder& builder_;
+  tile::Team team_;
+  KeyTiles tiles_;
+  KeyBuffers buffers_;
+  KeyState state_;
+  std::array<StridedTensor, 2> owned_;
+  std::array<StridedTensor, 2> streamed_;
+};
+
+}  // namespace
+
+void build_cooperative_keys(const BackwardPass& pass) {
+  CooperativeKeys(pass.add_kernel("keys", pass.tiling.warps), pass).emit();
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,204 @@
+// dK and dV on Hopper, in persistent blocks. Producer warps pick the tiles, load K and V, and stream Q and dO past.
+//
+// If fused, a step's dQ is computed during the next, by when the other warpgroups have written their part of dS.
+#include <optional>
+
+#include "attention/backward/common/backward_kernels.hpp"
+#include "attention/backward/common/key_state.hpp"
+#include "tile/copy/register_order.hpp"
+#include "tile/matmul/matmul.hpp"
+#include "tile/pipeline/roles.hpp"
+#include "tile/pipeline/work_queue.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+using tile::Ring;
+using tile::RingReader;
+using tile::RingWriter;
+using tile::SharedTile;
+
+constexpr int key_loader_warps = 2;
+
+// What the producers and the consumers share.
+struct Pipeline {
+  Pipeline(const KernelContext& context, const BackwardPass& pass)
+      : tiles(context, pass, Grid::persistent),
+        buffers(context),
+        owned_ring(context.builder, "K and V", buffers.plan.owned_stages, 1, context.tiling.warps),
+        streamed_ring(context.builder, "Q and dO", context.tiling.stages, 1, context.tiling.warps),
+        gradient_ring(context.builder, "dS", buffers.plan.gradient_stages, key_team_warps(context.tiling),
+                      context.tiling.warps),
+        weight_ring(context.builder, "P", buffers.plan.weight_stages, key_team_warps(context.tiling),
+                    key_team_warps(context.tiling)),
+        work(context.builder, key_loader_warps + context.tiling.warps, tiles.word_count(),
+             tiles_ahead(context, Side::keys)) {}
+
+  KeyTiles tiles;
+  KeyBuffers buffers;
+  Ring owned_ring, streamed_ring, gradient_ring, weight_ring;
+  WorkQueue work;
+};
+
+void pick_tiles(const Pipeline& pipeline) {
+  pipeline.tiles.context.builder.comment("Producer: pick the tiles");
+  const WorkQueue::Writer queue(pipeline.work);
+  pipeline.tiles.for_each_tile([&](const KeyTile& tile) { queue.push(pipeline.tiles.to_words(tile)); });
+  queue.close();
+}
+
+void load_keys(const Pipeline& pipeline) {
+  const KernelContext& context = pipeline.tiles.context;
+  ir::Builder& builder = context.builder;
+  builder.comment("Producer: load K and V");
+  const SharedTile shape = pipeline.buffers.owned(0, 0);
+  const std::array<MappedTensor, 2> tensors{{{context, "k", load_box(shape)}, {context, "v", load_box(shape)}}};
+  const RingWriter writer(pipeline.owned_ring);
+  WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
+    const KeyTile tile = pipeline.tiles.from_words(message);
+    builder.in_lanes(context.tiling.uses(switches::overlap_tiles) ? Value(false) : builder.elect(), [&] {
+      for (const MappedTensor& tensor : tensors)
+        prefetch(builder, shape.extent(), tensor[tile.kv_head], tile.first_key);
+    });
+    writer.fill(2 * shape.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
+      for (const int side : {0, 1})
+        start_load(builder, pipeline.buffers.owned(stage, side), tensors[side][tile.kv_head], tile.first_key, full);
+    });
+  });
+}
+
+void load_queries(const Pipeline& pipeline) {
+  const KernelContext& context = pipeline.tiles.context;
+  ir::Builder& builder = context.builder;
+  builder.comment("Producer: load Q, dO and their statistics");
+  const SharedTile shape = pipeline.buffers.streamed(0, 0);
+  const std::array<MappedTensor, 2> tensors{{{context, "q", load_box(shape)}, {context, "do", load_box(shape)}}};
+  const int statistics_bytes = QueryBlocks::statistics_bytes(context.tiling.block_m);
+  const RingWriter writer(pipeline.streamed_ring);
+  WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
+    const KeyTile tile = pipeline.tiles.from_words(message);
+    const QueryWalk walk(pipeline.tiles, tile);
+    builder.repeat(walk.steps(), [&](const Value&) {
+      const Head head = walk.head();
+      const Block block = walk.block();
+      const QueryBlocks& blocks = pipeline.tiles.query_blocks;
+      writer.fill(2 * shape.bytes() + statistics_bytes + pipeline.buffers.bias.bytes(),
+                  [&](const Value& stage, const ir::SharedAddress& full) {
+                    for (const int side : {0, 1}) {
+                      start_load(builder, pipeline.buffers.streamed(stage, side), tensors[side][head], block.first_row,
+                                 full);
+                    }
+                    builder.bulk_load(pipeline.buffers.statistics(stage),
+                                      blocks.statistics(blocks.id(head, block.index)), statistics_bytes, full);
+                    pipeline.buffers.bias.start_load(stage, head, {block.first_row, tile.first_key}, full);
+                  });
+      walk.advance();
+    });
+  });
+}
+
+class KeyConsumer {
+ public:
+  KeyConsumer(const Pipeline& pipeline, const tile::Team& team)
+      : pipeline_(pipeline),
+        builder_(*team.builder),
+        team_(team),
+        fused_(!pipeline.tiles.context.tiling.uses(switches::split)),
+        state_(pipeline.tiles, pipeline.buffers, team, handover(pipeline.weight_ring)),
+        owned_(pipeline.owned_ring),
+        streamed_(pipeline.streamed_ring),
+        gradient_reader_(pipeline.gradient_ring),
+        gradient_writer_(pipeline.gradient_ring),
+        previous_block_(builder_, Value(0)) {}
+
+  void emit() const {
+    WorkQueue::Reader(pipeline_.work).for_each([&](const WorkQueue::Message& message) {
+      builder_.comment("A new tile of keys");
+      const KeyTile tile = pipeline_.tiles.from_words(message);
+      const QueryWalk walk(pipeline_.tiles, tile);
+      state_.reset();
+      owned_.wait();
+      if (fused_) {
+        builder_.when(
+            walk.steps() > 0,
+            [&] {
+              step(tile, walk, false);
+              builder_.repeat(walk.steps() - 1, [&](const Value&) { step(tile, walk, true); });
+              const tile::RegisterTile last = start_query_gradient();
+              wait_for_matmuls(team_);
+              owned_.give_back();
+              finish_query_gradient(last, 0);
+            },
+            [&] { owned_.give_back(); });
+        owned_.advance();
+      } else {
+        builder_.repeat(walk.steps(), [&](const Value&) { step(tile, walk, false); });
+        owned_.release();
+      }
+      state_.store(tile);
+    });
+  }
+
+ private:
+  static Handover handover(const Ring& ring) {
+    return {.send = [writer = RingWriter(ring)](const Handover::Access& write) { writer.write(write); },
+            .receive =
+                [reader = RingReader(ring), builder = ring.builder](const Handover::Access& read) {
+                  read(reader.wait());
+                  builder->sync_warp();
+                  reader.release();
+                }};
+  }
+
+  void step(const KeyTile& tile, const QueryWalk& walk, bool with_query_gradient) const {
+    const KeyStep current{tile, walk.head(), walk.block(), owned_.stage(), streamed_.wait()};
+    state_.compute_score_gradients(current);
+    builder_.when(Value(fused_) & state_.holds_score_gradients(), [&] {
+      gradient_writer_.write([&](const Value& stage) {
+        state_.publish(stage);
+        builder_.proxy_fence();
+      });
+    });
+    // Only now: dS has been packed to be written, which makes room in the registers for dQ.
+    const std::optional<tile::RegisterTile> query_gradient =
+        with_query_gradient ? std::optional(start_query_gradient()) : std::nullopt;
+    state_.accumulate(current);
+    if (query_gradient) finish_query_gradient(*query_gradient, 1);
+    wait_for_matmuls(team_);
+    streamed_.release();
+    previous_block_.set(pipeline_.tiles.query_blocks.id(current.head, current.queries.index));
+    walk.advance();
+  }
+
+  tile::RegisterTile start_query_gradient() const {
+    return state_.start_query_gradient(owned_.stage(), gradient_reader_.wait());
+  }
+
+  void finish_query_gradient(const tile::RegisterTile& gradient, int later_matmuls) const {
+    wait_for_matmuls(team_, later_matmuls);
+    gradient_reader_.release();
+    add_registers_atomically(pipeline_.tiles.query_blocks.sums(previous_block_), gradient);
+  }
+
+  const Pipeline& pipeline_;
+  ir::Builder& builder_;
+  tile::Team team_;
+  bool fused_;
+  KeyState state_;
+  RingReader owned_, streamed_, gradient_reader_;
+  RingWriter gradient_writer_;
+  Variable previous_block_;
+};
+
+}  // namespace
+
+void build_specialised_keys(const BackwardPass& pass) {
+  const KernelContext context = pass.add_kernel("keys", tile::producer_warps + pass.tiling.warps);
+  const Pipeline pipeline(context, pass);
+  context.builder.sync_block();
+  tile::specialise(context.builder,
+                   {[&] { pick_tiles(pipeline); }, [&] { load_keys(pipeline); }, [&] { load_queries(pipeline); }},
+                   [&](const tile::Team& team) { KeyConsumer(pipeline, team).emit(); });
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,55 @@
+#include "attention/blocks/block_lists.hpp"
+
+#include "attention/blocks/list_search.hpp"
+#include "support/arithmetic.hpp"
+
+namespace attnjit::attention {
+
+BlockRange solved_blocks(const Visibility& visibility, const Cut& cut, const Head& head, const Value& first_row) {
+  if (cut.side == Side::queries) return visibility.key_blocks(head, {first_row, cut.tile_rows}, cut.block_rows);
+  return visibility.query_blocks(head.sequence, {first_row, cut.tile_rows}, cut.block_rows);
+}
+
+Block block_beyond_the_keys(const Sequence& sequence, int block_rows) {
+  const Value index = sequence.keys.count / block_rows + 1;
+  return {index, index * block_rows};
+}
+
+BlockLists::BlockLists(const KernelContext& context, Side side)
+    : context_(context),
+      visibility_(context),
+      cut_(side == Side::queries ? Cut{side, context.tiling.queries(), context.tiling.block_n}
+                                 : Cut{side, context.tiling.block_n, context.tiling.block_m}) {
+  if (context.variant.traits.listed) build_list_search(context, lists_.emplace(context.program, context.variant, cut_));
+}
+
+Blocks BlockLists::of(const Head& head, const Value& first_row) const {
+  if (lists_) return read(lists_->of(context_, head, first_row), head.sequence);
+  BlockRange range = solved_blocks(visibility_, cut_, head, first_row);
+  if (cut_.side == Side::queries)
+    range = {select(range.count == 0, beyond_the_keys(head.sequence).index, range.last), max(range.count, 1)};
+  return {range.count, [last = range.last, rows = cut_.block_rows](const Value& step) {
+            return Block{last - step, (last - step) * rows};
+          }};
+}
+
+// Packed sequences that overlap write over each other's lists. Whatever a list holds, this stays within the tensors.
+Blocks BlockLists::read(const StoredList& list, const Sequence& sequence) const {
+  const int rows = cut_.block_rows;
+  const bool of_keys = cut_.side == Side::queries;
+  const Value blocks = of_keys ? beyond_the_keys(sequence).index + 1 : ceil_div(sequence.queries.count, rows);
+  const auto limit = [packed = Sequences::spare_slots(context_.variant) > 0](const Value& number, int least,
+                                                                             const Value& most) {
+    return packed ? min(max(number, least), most) : number;
+  };
+  const auto load = [&builder = context_.builder](const Value& address) {
+    return builder.broadcast(builder.load_global(address, ir::Type::i32, 4)[0]);
+  };
+  return {limit(load(list.start), of_keys ? 1 : 0, blocks), [=](const Value& step) {
+            const Value stored = min(step, list.room - 1);
+            const Value word = limit(load(list.place(stored)) - 2 * (step - stored), 0, 2 * blocks - 1);
+            return Block{word / 2, word / 2 * rows, word % 2 != 0};
+          }};
+}
+
+}  // namespace attnjit::attention

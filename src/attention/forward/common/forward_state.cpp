@@ -1,0 +1,188 @@
+#include "attention/forward/common/forward_state.hpp"
+
+#include "attention/scores/sinks.hpp"
+
+namespace attnjit::attention {
+
+ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std::optional<tile::SharedTile> spare)
+    : scores(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_n})),
+      output(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_d})),
+      softmax(scores, query_axis, tiles.features.score_function, tiles.context.variant.dtype),
+      tiles_(tiles),
+      lse_(tiles.context),
+      spare_(spare) {
+  const Variant& variant = tiles.context.variant;
+  if (variant.has("q_descale") || variant.has("k_descale")) descale_.emplace(tiles.context.builder, ir::Type::f32);
+  if (descale_ && tiles.features.score_function.is_plain()) softmax.allow_stretching();
+  // Automatic splits keep rows short.
+  if (tile::LongSum::most_terms(team, variant.dtype) > 0 && (spare_ || tiles.context.tiling.splits != 0))
+    long_sum_.emplace(output);
+}
+
+Value ForwardState::descale(const QueryTile& tile, std::initializer_list<const char*> tensors) const {
+  Value product = 1.0F;
+  for (const char* tensor : tensors) {
+    if (tiles_.context.variant.has(tensor))
+      product = product * Lookup(tiles_.context).uniform(tensor, {tile.head.sequence.batch, tile.kv_head_index});
+  }
+  return product;
+}
+
+// The softmax applies a descale for free, if that is positive and of ordinary size.
+void ForwardState::begin(const QueryTile& tile) const {
+  if (!descale_) return;
+  const Value factor = descale(tile, {"q_descale", "k_descale"});
+  if (!tiles_.features.score_function.is_plain()) return descale_->set(factor);
+  const Value ordinary = (factor >= 0x1p-60F) & (factor <= 0x1p60F);
+  softmax.stretch(select(ordinary, factor, 1.0F));
+  descale_->set(select(ordinary, 1.0F, factor));
+}
+
+void ForwardState::prepare_scores(const ScoreBlock& block, bool measured) const {
+  const Features& features = tiles_.features;
+  if (descale_) tiles_.context.builder.when(descale_->get() != 1.0F, [&] { scores.scale(*descale_); });
+  features.score_function.apply(block);
+  // Ahead of the mask's branch, the maximum runs in the gaps of a slow score function.
+  const bool early = measured && !features.score_function.is_linear();
+  if (early) softmax.measure();
+  features.visibility.apply(block, [&] {
+    if (early) softmax.measure();
+  });
+  if (measured && !early) softmax.measure();
+}
+
+OnlineSoftmax::Weights ForwardState::weigh(const ScoreBlock& block, const tile::RegisterTile& into) const {
+  OnlineSoftmax::Weights weights = softmax.exponentiate(into);
+  if (!tiles_.features.dropout.is_on()) return weights;
+  tiles_.context.builder.comment("Dropout");
+  ScoreBlock weighed = block;
+  weighed.tile = into;
+  weighed.keep(tiles_.features.dropout.kept(block), 0);
+  return weights;
+}
+
+void ForwardState::clear_output() const {
+  output.fill(0.0F);
+  if (long_sum_) long_sum_->reset();
+}
+
+void ForwardState::correct_output(const Correction& correction) const {
+  ir::Builder& builder = tiles_.context.builder;
+  builder.when(correction.needed, [&] {
+    builder.comment("Rescale the output");
+    output.combine(output.spread(query_axis, {correction.factors.begin(), correction.factors.end()}),
+                   std::multiplies{});
+    if (long_sum_) long_sum_->scale(correction.factors);
+  });
+}
+
+// The pauses are in a loop of their own, because a branch for them in the inner one costs about 1.5%.
+void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step& body) const {
+  const KernelContext& context = tiles_.context;
+  ir::Builder& builder = context.builder;
+  if (!long_sum_) return builder.repeat(steps, [&](const Value& step) { body(step, softmax.no_correction()); });
+
+  const int period = tile::LongSum::most_terms(output.team(), context.variant.dtype) / context.tiling.block_n;
+  const Variable next(builder, Value(0));
+  builder.when(steps > 0, [&] {
+    builder.loop([&] {
+      const Value pause = min(steps, next + period);
+      // Weights that follow a descent are tiny beside the sums, so fp8's narrow accumulators would lose them.
+      const Variable descended(builder, Value(false));
+      const auto has_descended = [&] { return spare_ ? descended.get() : false; };
+      builder.loop([&] {
+        const Value step = next;
+        const Correction correction = softmax.no_correction();
+        body(step, correction);
+        next.set(step + 1);
+        if (spare_) descended.set(correction.descended);
+        builder.break_if((next >= pause) | has_descended());
+      });
+      builder.break_if((next >= steps) & !has_descended());
+      long_sum_->relieve(place_of_bulk(tile), magnitudes());
+      if (spare_) builder.break_if(next >= steps);
+    });
+  });
+}
+
+std::vector<Value> ForwardState::magnitudes() const {
+  // Only f16 is too narrow for sums that aren't normalised.
+  const bool narrow = tiles_.context.variant.out_dtype == DType::f16;
+  std::vector<Value> result;
+  for (const OnlineSoftmax::Total& total : softmax.totals())
+    result.push_back(narrow ? max(output.across_lanes(query_axis, total.sum, ir::add), 1.0F) : 1.0F);
+  return result;
+}
+
+tile::LongSum::Place ForwardState::place_of_bulk(const QueryTile& tile) const {
+  if (spare_) return *spare_;
+  const tile::GlobalMatrix result = tiles_.split_results ? tiles_.split_results->output(tile.head, tile.split)
+                                                         : StridedTensor(tiles_.context, "o", Access::write)[tile.head];
+  return tile::LongSum::GlobalRows{result.from_column(tile.first_column), tile.first_row()};
+}
+
+std::vector<LogSum> ForwardState::normalise(const QueryTile& tile,
+                                            const std::vector<OnlineSoftmax::Total>& totals) const {
+  const std::vector<tile::Line> lines = output.lines(query_axis);
+  const Value common = tiles_.features.dropout.scale() * descale(tile, {"v_descale"});
+  std::vector<LogSum> lses;
+  for (std::size_t n = 0; n < lines.size(); ++n) {
+    const Normaliser normaliser =
+        with_sink(tiles_.context, tile.head.head_in(lines[n].index), tile.split == 0, softmax.finish(totals[n]));
+    const Value factor = common.is_constant() ? normaliser.inverse_sum : normaliser.inverse_sum * common;
+    lines[n].update([&](const Value& sum) { return sum * factor; });
+    lses.push_back(normaliser.lse);
+  }
+  return lses;
+}
+
+void ForwardState::finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals,
+                          const Store& store) const {
+  const KernelContext& context = tiles_.context;
+  if (long_sum_) long_sum_->gather(place_of_bulk(tile));
+  context.builder.comment("Normalise, and store lse and O");
+  const std::vector<LogSum> lses = normalise(tile, totals);
+  const auto store_lses = [&](const auto& store_one) {
+    const std::vector<tile::Line> lines = output.lines(query_axis);
+    const Value stores = output.leads_line(query_axis) & (tile.first_column == 0);
+    for (std::size_t n = 0; n < lines.size(); ++n) {
+      const Value query = tile.first_query + tile.head.query_in(lines[n].index);
+      store_one(tile.head.head_in(lines[n].index), query, lses[n],
+                stores & tile.head.has_head_in(lines[n].index) & within(query, tile.head.sequence.queries.extent));
+    }
+  };
+  const auto store_output = [&](const tile::GlobalMatrix& to) {
+    tile::store(to.from_column(tile.first_column), tile.first_row(), convert(output, to.dtype));
+  };
+
+  const std::optional<SplitResults>& parts = tiles_.split_results;
+  const ir::Body as_part = [&] {
+    if (!parts) return;
+    store_lses([&](const Head& head, const Value& query, const LogSum& lse, const Value& wanted) {
+      parts->store_lse(head, tile.split, query, lse, wanted);
+    });
+    store_output(parts->output(tile.head, tile.split));
+  };
+  context.builder.when(parts ? parts->count() > 1 : false, as_part, [&] {
+    store_lses([&](const Head& head, const Value& query, const LogSum& lse, const Value& wanted) {
+      lse_.store(row_indices(head, query), lse, wanted);
+    });
+    // A store by TMA might overtake the bulk's own, to the same rows.
+    const Value bulk_in_place = long_sum_ && !spare_ ? long_sum_->has_bulk() : false;
+    const Value direct = store ? bulk_in_place : true;
+    context.builder.when(
+        direct, [&] { store_output(StridedTensor(context, "o", Access::write)[tile.head]); },
+        [&] { store(tile, convert(output, context.variant.out_dtype)); });
+  });
+}
+
+int ForwardState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  constexpr int addresses_and_counters = 24;
+  // In halves of a register for each query. Only the specialised schedule holds the last weights beside new scores.
+  const int weights = tiling.kind == ScheduleKind::specialised ? tiling.block_n * size_of(variant.dtype) / 2 : 0;
+  const int query = tiling.uses(switches::query_in_registers) ? variant.key_width * size_of(variant.dtype) / 2 : 0;
+  const int halves = 2 * (tiling.block_d + tiling.block_n) + weights + query;
+  return tiling.block_m * halves / (2 * tiling.warps * target.lanes) + addresses_and_counters;
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,151 @@
+// Forward with every warp both loading and computing. A block takes one tile of queries.
+//
+// K and V tiles form one stream, K0 V0 K1 V1 …, through 2·stages buffers. Before each matmul the block waits for the
+// oldest load and synchronises, which also frees the buffer of the matmul before for the next load in the stream.
+#include "attention/forward/common/forward.hpp"
+#include "attention/forward/common/forward_state.hpp"
+#include "support/arithmetic.hpp"
+#include "tile/copy/shared_copy.hpp"
+#include "tile/matmul/matmul.hpp"
+#include "tile/matmul/operand_stream.hpp"
+#include "tile/pipeline/roles.hpp"
+#include "tile/pipeline/staged_loop.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+using tile::OperandStream;
+
+struct Shapes {
+  Shapes(const Variant& variant, const Tiling& tiling)
+      : queries{{tiling.block_m, variant.key_width},
+                variant.q_dtype,
+                variant.dtype,
+                tiling.uses(switches::query_in_registers) ? 0 : 1},
+        keys{{tiling.block_n, variant.key_width}, variant.kv_dtype, variant.dtype, tiling.stages},
+        values{{tiling.block_n, tiling.block_d}, variant.kv_dtype, variant.dtype, tiling.stages, true} {}
+
+  OperandStream::Shape queries, keys, values;
+};
+
+class CooperativeForward {
+ public:
+  CooperativeForward(const KernelContext& context, const Shapes& shapes)
+      : builder_(context.builder),
+        tiling_(context.tiling),
+        dtype_(context.variant.dtype),
+        team_{&builder_, builder_.warp(), tiling_.warps, tile::MatrixUnit::warp},
+        tiles_(context, context.variant.value_width, Grid::one_per_tile),
+        state_(tiles_, team_),
+        q_(context, "q"),
+        k_(context, "k"),
+        v_(context, "v"),
+        queries_(builder_, "Q", shapes.queries),
+        keys_(builder_, "K", shapes.keys),
+        values_(builder_, "V", shapes.values, &keys_) {}
+
+  void emit() const {
+    if (tiling_.uses(switches::prefetch_early))
+      builder_.peeking([&] { tiles_.for_each_tile([&](const QueryTile& tile) { prefetch_tile(tile); }); });
+    tiles_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
+    if (tiles_.split_results) tiles_.split_results->build_combine();
+  }
+
+ private:
+  // The tile comes from lengths and page numbers that may yet change. Being clamped, they only waste a prefetch.
+  // More than half of the buffers' worth would hold up the kernel that is still running.
+  void prefetch_tile(const QueryTile& tile) const {
+    builder_.comment("Prefetch Q and the first keys");
+    const Value first_key = tiles_.key_blocks(tile).at(0).first_row;
+    prefetch(team_, queries_.buffers().extent(), q_[tile.head], tile.first_row());
+    prefetch(team_, keys_.buffers().extent(), k_[tile.kv_head()], first_key);
+    if (tiling_.stages > 1) prefetch(team_, values_.buffers().extent(), values_of(tile), first_key);
+  }
+
+  tile::GlobalMatrix values_of(const QueryTile& tile) const {
+    return v_[tile.kv_head()].from_column(tile.first_column);
+  }
+
+  void emit_tile(const QueryTile& tile) const {
+    const int stages = tiling_.stages;
+    const Blocks blocks = tiles_.key_blocks(tile);
+    tile::GlobalMatrix k = k_[tile.kv_head()];
+    tile::GlobalMatrix v = values_of(tile);
+    k.evict_first = v.evict_first = tiling_.uses(switches::evict_first);
+    const auto load = [&](const OperandStream& stream, const tile::GlobalMatrix& from, const Value& step) {
+      tile::start_group(builder_, step < blocks.count, [&] {
+        start_load(team_, stream.buffers().stage(step % stages), from, blocks.at(step).first_row);
+      });
+    };
+
+    builder_.comment("Load Q, and fill all buffers of K and V but one");
+    tile::LeftOperand query = hold(team_, queries_.buffers(), q_[tile.head], tile.first_row());
+    for (int step = 0; step < stages; ++step) {
+      load(keys_, k, step);
+      if (step + 1 < stages) load(values_, v, step);
+    }
+
+    if (queries_.buffers().dtype() != dtype_) {
+      wait_for_oldest_load();
+      query = queries_.ready(team_, 0);
+    }
+    state_.begin(tile);
+    state_.clear_output();
+    state_.softmax.reset();
+
+    state_.repeat(tile, blocks.count, [&](const Value& step, const Correction& correction) {
+      builder_.comment("S = Q K^T");
+      wait_for_oldest_load();
+      load(values_, v, step + (stages - 1));
+      matmul(state_.scores, query, keys_.ready(team_, step % stages).transposed());
+
+      wait_for_oldest_load();
+      load(keys_, k, step + stages);
+      const ScoreBlock block = state_.block(tile, blocks.at(step));
+      state_.prepare_scores(block);
+      state_.softmax.follow(correction);
+      state_.correct_output(correction);
+      state_.weigh(block);
+
+      builder_.comment("O += P V");
+      matmul_add(state_.output, convert(state_.scores, dtype_), values_.ready(team_, step % stages));
+    });
+    state_.finish(tile, state_.softmax.totals());
+  }
+
+  void wait_for_oldest_load() const {
+    builder_.wait(ir::Queue::copies, 2 * tiling_.stages - 2);
+    builder_.sync_block();
+  }
+
+  ir::Builder& builder_;
+  Tiling tiling_;
+  DType dtype_;
+  tile::Team team_;
+  QueryTiles tiles_;
+  ForwardState state_;
+  StridedTensor q_, k_, v_;
+  OperandStream queries_, keys_, values_;
+};
+
+}  // namespace
+
+Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  const Shapes shapes(variant, tiling);
+  int bytes = OperandStream::can_share(shapes.keys, shapes.values) ? -shapes.keys.converted_bytes(target) : 0;
+  for (const auto& shape : {shapes.queries, shapes.keys, shapes.values}) {
+    bytes += round_up(shape.loaded_bytes(), ir::swizzle_alignment) +
+             round_up(shape.converted_bytes(target), ir::swizzle_alignment);
+  }
+  return {.shared_bytes = bytes,
+          .registers = ForwardState::registers(variant, tiling, target),
+          .register_limit = tile::registers_per_thread(target, tiling.warps)};
+}
+
+void build_cooperative_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
+  ir::Builder& builder = program.add_kernel("attnjit_forward", tiling.warps);
+  builder.await_earlier();
+  CooperativeForward({program, builder, variant, tiling}, {variant, tiling}).emit();
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,129 @@
+#include "attention/scores/visibility.hpp"
+
+#include "attention/scores/user_functions.hpp"
+#include "expr/parse.hpp"
+#include "support/arithmetic.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+using Intervals = std::map<std::string, expr::Range>;
+
+Intervals intervals_of(const Sequence& sequence, const expr::Range& rows, const expr::Range& keys) {
+  return {{"row", rows}, {"q", rows + expr::Range{sequence.diagonal, sequence.diagonal}}, {"kv", keys}};
+}
+
+// The blocks that hold the rows of `range` from 0 to `rows` - 1.
+BlockRange blocks_of(const Value& holds, const expr::Range& range, const Value& rows, int size) {
+  const Value low = max(range.low.value_or(0), 0);
+  const Value high = range.high ? min(*range.high, rows - 1) : rows - 1;
+  return {.last = high / size, .count = select(holds & (low <= high), high / size + 1 - low / size, 0)};
+}
+
+Expression built_in_mask(const KernelContext& context) {
+  const Variant& variant = context.variant;
+  const Terms at;
+  const auto number = [&](const char* name) { return Expression(context.number(name, ir::Type::i32)); };
+  Expression mask = at.kv < at.keys;
+  if (variant.causal) mask = mask && at.kv <= at.q;
+  if (variant.window_left) mask = mask && at.q - number("window_left") <= at.kv;
+  if (variant.window_right) mask = mask && at.kv <= at.q + number("window_right");
+  if (variant.chunk) mask = mask && floor_divide(at.kv, number("chunk")) == floor_divide(at.q, number("chunk"));
+  // A user's function may give NaN for a row that doesn't exist, and backward adds rows up.
+  if (variant.pass == Pass::backward && !variant.score_function.empty())
+    mask = mask && 0 <= at.row && at.row < at.queries;
+  return mask;
+}
+
+Expression with_block_mask(const KernelContext& context, const Expression& mask) {
+  if (!context.variant.has("block_mask")) return mask;
+  const Terms at;
+  const Expression size = context.number("block_size", ir::Type::i32);
+  const expr::Type type = expr::type_of(context.variant.tensors.at("block_mask").dtype);
+  const Expression state =
+      Expression::load("block_mask", type, {at.b, at.h, floor_divide(at.row, size), floor_divide(at.kv, size)});
+  return type == expr::Type::boolean ? state && mask : state == 2 || (state && mask);
+}
+
+}  // namespace
+
+Visibility::Visibility(const KernelContext& context)
+    : context_(context),
+      built_in_(built_in_mask(context)),
+      of_user_(user_mask(context.variant)),
+      mask_(built_in_ && with_block_mask(context, of_user_)) {}
+
+expr::RangeAnalysis Visibility::analyse(const Head& head, Intervals intervals) const {
+  const auto load = [lookup = Lookup(context_)](const expr::Node& node, const std::vector<Value>& indices) mutable {
+    return lookup.uniform(node.name, indices);
+  };
+  return {{variables_of(head), load}, std::move(intervals)};
+}
+
+BlockRange Visibility::key_blocks(const Head& head, const Span& queries, int block_size) const {
+  const Sequence& sequence = head.sequence;
+  const expr::Range rows{queries.first, min(queries.last(), sequence.queries.count - 1)};
+  expr::RangeAnalysis analysis = analyse(head, intervals_of(sequence, rows, {}));
+  const expr::Solution keys = solve(mask_, "kv", analysis);
+  return blocks_of(keys.holds, keys.range, sequence.keys.count, block_size);
+}
+
+BlockRange Visibility::query_blocks(const Sequence& sequence, const Span& keys, int block_size) const {
+  Intervals intervals = intervals_of(sequence, {}, {keys.first, keys.last()});
+
+  intervals["h"] = {};
+  expr::RangeAnalysis analysis = analyse({sequence, 0}, std::move(intervals));
+  const expr::Solution positions = solve(mask_, "q", analysis);
+  const expr::Range rows = positions.range + -expr::Range{sequence.diagonal, sequence.diagonal};
+  return blocks_of(positions.holds, rows, sequence.queries.count, block_size);
+}
+
+Visibility::Verdict Visibility::verdict(const Head& head, const Position& first, const Position& last, Part part,
+                                        const Bounds& bounds) const {
+  const Expression& mask = *std::array{&mask_, &built_in_, &of_user_}.at(static_cast<int>(part));
+  expr::RangeAnalysis analysis =
+      analyse(head, intervals_of(head.sequence, {first.query, last.query}, {first.key, last.key}));
+  for (const auto& [term, range] : bounds) analysis.assume(term, range);
+  return {analysis.possibly(mask), analysis.surely(mask)};
+}
+
+std::vector<Expression> Visibility::terms_of(Side side) const {
+  return context_.variant.has("block_mask") ? std::vector<Expression>() : one_sided_terms(of_user_, side);
+}
+
+Value Visibility::may_hide(const ScoreBlock& scores) const {
+  return scores.partial ? *scores.partial
+                        : !verdict(scores.head, scores.corner, {scores.queries().last(), scores.keys().last()}).all;
+}
+
+// A lane has few rows of a tile and many columns.
+std::vector<Value> Visibility::visible(const ScoreBlock& scores) const {
+  return visible(scores.head, scores.positions(), scores.query_axis == tile::Axis::row ? Side::keys : Side::queries);
+}
+
+// Solving for one side leaves a comparison or two for each score.
+std::vector<Value> Visibility::visible(const Head& head, const std::vector<Position>& positions, Side across) const {
+  context_.builder.comment("Mask");
+  const std::string unknown = across == Side::keys ? "kv" : "q";
+  Lookup lookup(context_);
+  const expr::Load load = [&](const expr::Node& node, const std::vector<Value>& indices) {
+    return lookup(node.name, indices);
+  };
+  std::vector<Value> result;
+  for (const Position& at : positions) {
+    const expr::Variables variables = variables_of(head, at);
+    expr::RangeAnalysis analysis({variables, load}, {{unknown, {}}});
+    const expr::Solution solution = solve(mask_, unknown, analysis);
+    result.push_back(solution.contains(variables.at(unknown)) & analysis.point(solution.rest));
+  }
+  return result;
+}
+
+void Visibility::apply(const ScoreBlock& scores, const ir::Body& then) const {
+  context_.builder.when(may_hide(scores), [&] {
+    scores.keep(visible(scores), -infinity);
+    then();
+  });
+}
+
+}  // namespace attnjit::attention

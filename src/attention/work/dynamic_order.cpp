@@ -1,0 +1,207 @@
+// The order of work where only the device knows the lengths, or where tiles don't pair up evenly.
+//
+// A small kernel sorts the sequences, those with the longest tiles first, and writes a table with an entry for each
+// tile. The hardware hands out that list to ordinary blocks; persistent ones draw from it with a counter.
+// Where there are many sequences, another kernel does the same in linear time, and sorts them only roughly.
+#include "attention/work/block_exchange.hpp"
+#include "attention/work/work_order.hpp"
+#include "support/arithmetic.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+constexpr int most_slots_to_compare = 1024;
+
+// In the workspace: the counter, the number of entries, then for each its slot and the tiles before that slot's.
+struct Table {
+  static constexpr int entry_bytes = 8;
+
+  Value counter() const { return start; }
+  Value length() const { return start + 4; }
+  Value entry(const Value& index) const { return start + widen(index + 1) * entry_bytes; }
+
+  Table pass_to(ir::Builder& builder) const {
+    return {builder.parameter("tile_table", start), builder.parameter("table_capacity", capacity)};
+  }
+
+  // Sequences that overlap have more tiles than there is room for.
+  void store_header(ir::Builder& builder, const Value& tiles, const Value& condition) const {
+    builder.store_global(counter(), {0, select(within(tiles, capacity), tiles, capacity)}, entry_bytes, condition);
+  }
+
+  Value start;
+  Value capacity;
+};
+
+// A side that isn't packed has no rows to spare.
+Value tiles_of(const Sequences& sequences, const Sequence& sequence, const WorkShape& shape) {
+  const Rows& rows = sequence.rows(shape.side);
+  const Value has_rows = is_packed(sequences.context.variant, shape.side) ? true : sequence.is_real;
+  return select(has_rows, ceil_div(rows.extent, shape.tile_rows), 0);
+}
+
+Value cost_of(const Sequence& sequence, const WorkShape& shape) { return sequence.rows(other(shape.side)).count; }
+
+// A warp for each slot compares it with all the others.
+void sort_by_comparing(const KernelContext& main, const WorkShape& shape, const Table& on_host, const Value& wanted) {
+  ir::Builder& builder = main.program.add_kernel_before(main.builder, main.builder.name() + "_order", 1);
+  builder.await_earlier();
+  builder.set_blocks(select(wanted, Sizes::on_host(main.program, main.variant).slots, 0));
+  const Sequences sequences({main.program, builder, main.variant, main.tiling});
+  const Table table = on_host.pass_to(builder);
+  const int lanes = builder.target().lanes;
+  const auto cost = [&](const Sequence& sequence) { return cost_of(sequence, shape); };
+
+  builder.comment("Count the tiles that come before this sequence's");
+  const Sequence own = sequences.in_slot(builder.block_index());
+  const Variable before(builder, Value(0));
+  const Variable total(builder, Value(0));
+  builder.repeat(ceil_div(sequences.sizes.slots, lanes), [&](const Value& round) {
+    const Sequence other = sequences.in_lane_slot(round * lanes + builder.lane());
+    const Value tiles = select(other.slot() < sequences.sizes.slots, tiles_of(sequences, other, shape), 0);
+    const Value earlier = (cost(other) > cost(own)) | ((cost(other) == cost(own)) & (other.slot() < own.slot()));
+    before.set(before + select(earlier, tiles, 0));
+    total.set(total + tiles);
+  });
+  for (const Variable& sum : {before, total}) sum.set(sum_over_lanes(builder, sum));
+
+  table.store_header(builder, total, (own.slot() == 0) & (builder.lane() == 0));
+  builder.repeat(ceil_div(tiles_of(sequences, own, shape), lanes), [&](const Value& round) {
+    const Value tile = round * lanes + builder.lane();
+    builder.store_global(table.entry(before + tile), {own.slot(), before}, Table::entry_bytes,
+                         (tile < tiles_of(sequences, own, shape)) & within(before + tile, table.capacity));
+  });
+}
+
+// Costs fall into four buckets for each power of two, by the top bits of a float.
+Value bucket_of(const Value& cost) {
+  const auto top_bits = [](const Value& number) { return bit_cast(as_float(number), ir::Type::i32) >> 21; };
+  return top_bits(cost + 1) - top_bits(1);
+}
+
+// A block for each bucket goes through all the slots, of which each warp takes a consecutive share.
+void sort_into_buckets(const KernelContext& main, const WorkShape& shape, const Table& on_host, const Value& wanted) {
+  const int lanes = main.builder.target().lanes;
+  const int threads = main.builder.target().threads_per_block;
+  ir::Builder& builder =
+      main.program.add_kernel_before(main.builder, main.builder.name() + "_buckets", threads / lanes);
+  builder.await_earlier();
+  builder.set_blocks(
+      select(wanted, bucket_of(Sizes::on_host(main.program, main.variant).rows(other(shape.side))) + 1, 0));
+  const Sequences sequences({main.program, builder, main.variant, main.tiling});
+  const Table table = on_host.pass_to(builder);
+  const BlockExchange over_block(builder);
+  const Value rounds = ceil_div(sequences.sizes.slots, threads);
+  // `visit` gets a slot, its tiles, and how far its bucket is above this block's.
+  const auto for_slots = [&](const auto& visit) {
+    builder.repeat(rounds, [&](const Value& round) {
+      const Sequence each = sequences.in_lane_slot((builder.warp() * rounds + round) * lanes + builder.lane());
+      visit(each.slot(), select(each.slot() < sequences.sizes.slots, tiles_of(sequences, each, shape), 0),
+            bucket_of(cost_of(each, shape)) - builder.block_index());
+    });
+  };
+
+  builder.comment("Count the tiles of this bucket, and of those that come before it");
+  const Variable ahead(builder, Value(0));
+  const Variable own(builder, Value(0));
+  for_slots([&](const Value&, const Value& tiles, const Value& height) {
+    ahead.set(ahead + select(height > 0, tiles, 0));
+    own.set(own + select(height == 0, tiles, 0));
+  });
+  const Value first = over_block(ahead, ir::add);
+  const Value count = over_block(own, ir::add);
+  const Variable next(builder, first + over_block.earlier_warps());
+  table.store_header(builder, first + count, (builder.block_index() == 0) & (builder.thread_index() == 0));
+
+  builder.comment("Write their entries");
+  builder.when(builder.any(own != 0), [&] {
+    for_slots([&](const Value& slot, const Value& all_tiles, const Value& height) {
+      const Value tiles = select(height == 0, all_tiles, 0);
+      const RunningSum sum = running_sum(builder, tiles);
+      const Value before = next + sum.before;
+      next.set(next + sum.total);
+      const Variable tile(builder, Value(0));
+      builder.loop([&] {
+        const Value exists = (tile < tiles) & within(before + tile, table.capacity);
+        builder.break_if(!builder.any(exists));
+        builder.store_global(table.entry(before + tile), {slot, before}, Table::entry_bytes, exists);
+        tile.set(tile + 1);
+      });
+    });
+  });
+}
+
+class DynamicOrder {
+ public:
+  DynamicOrder(const Sequences& sequences, const WorkShape& shape, Grid grid)
+      : sequences_(sequences),
+        builder_(sequences.context.builder),
+        shape_(shape),
+        persistent_(grid == Grid::persistent) {
+    const KernelContext& context = sequences.context;
+    const Sizes sizes = Sizes::on_host(context.program, context.variant);
+    const Value capacity = TileNumbers(context.variant, sizes, shape.side, shape.tile_rows).count();
+    const Table table{context.program.workspace(widen(capacity + 1) * Table::entry_bytes), capacity};
+    sort_by_comparing(context, shape, table, (shape.heads > 0) & (sizes.slots <= most_slots_to_compare));
+    sort_into_buckets(context, shape, table, (shape.heads > 0) & (sizes.slots > most_slots_to_compare));
+
+    const Value multiprocessors = context.program.input("multiprocessors", ir::Type::i32);
+    const Value blocks = persistent_ ? min(multiprocessors, capacity * shape.heads) : capacity * shape.heads;
+    builder_.set_blocks(blocks);
+    table_ = table.pass_to(builder_);
+    heads_ = builder_.parameter("work_heads", shape.heads);
+    section_tiles_ = builder_.parameter("section_tiles", multiprocessors);
+    blocks_ = builder_.parameter("blocks", blocks);
+  }
+
+  void operator()(const VisitItem& visit) const {
+    const Value items = read(table_.length()) * heads_;
+    if (!persistent_)
+      return builder_.when(builder_.block_index() < items, [&] { take(builder_.block_index(), visit); });
+    const Variable item(builder_, builder_.block_index());
+    builder_.loop([&] {
+      builder_.break_if(item >= items);
+      take(item, visit);
+      builder_.in_lanes(builder_.lane() == 0, [&] { item.set(blocks_ + builder_.fetch_increment(table_.counter())); });
+      item.set(builder_.broadcast(item));
+    });
+  }
+
+ private:
+  Value read(const Value& address) const {
+    return builder_.broadcast(builder_.load_global(address, ir::Type::i32, 4)[0]);
+  }
+
+  // Whatever the table holds, this stays within the tensors.
+  void take(const Value& item, const VisitItem& visit) const {
+    const Value entry = table_.entry(item / heads_);
+    const Value slot = read(entry);
+    const Value index = item - read(entry + 4) * heads_;
+    const Sequence sequence = sequences_.in_slot(slot);
+    const Value tiles = tiles_of(sequences_, sequence, shape_);
+    builder_.when(within(slot, sequences_.sizes.slots) & within(index, tiles * heads_), [&] {
+      const Value section_heads = shape_.uneven ? max(section_tiles_ / tiles, 1) : 1;
+      const Value first_head = index / (section_heads * tiles) * section_heads;
+      const Value heads = min(section_heads, heads_ - first_head);
+      const Value in_section = index - first_head * tiles;
+      visit({.head = {sequence, first_head + in_section % heads}, .rank = in_section / heads});
+    });
+  }
+
+  Sequences sequences_;
+  ir::Builder& builder_;
+  WorkShape shape_;
+  bool persistent_;
+  Table table_;
+  Value heads_;
+  Value section_tiles_;
+  Value blocks_;
+};
+
+}  // namespace
+
+WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Grid grid) {
+  return DynamicOrder(sequences, shape, grid);
+}
+
+}  // namespace attnjit::attention

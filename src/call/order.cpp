@@ -1,0 +1,64 @@
+#include "call/order.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "call/public_call.hpp"
+#include "support/error.hpp"
+
+namespace attnjit {
+namespace {
+
+// Enough for several bundles.
+constexpr std::size_t max_recorded = 16384;
+
+struct Record {
+  std::mutex mutex;
+  std::map<plan::Request, PlanRequest> requests;
+  /// It then holds nothing, since a part would make a bundle that lacks plans.
+  bool overflowed = false;
+};
+
+Record& the_record() {
+  static auto& record = *new Record;
+  return record;
+}
+
+}  // namespace
+
+PlanRequest detail::Order::make(const plan::Request& request, plan::CallTensors signature) {
+  Order order{request, {signature.begin(), signature.end()}};
+  for (plan::NamedTensor& tensor : order.signature) {
+    tensor.view = {};
+    // That name is the caller's memory.
+    if (tensor.presence == plan::Presence::indexed) tensor.name = {};
+  }
+  return PlanRequest(std::make_shared<const Order>(std::move(order)));
+}
+
+void detail::Order::record(const plan::Request& request, plan::CallTensors signature) {
+  Record& record = the_record();
+  const std::scoped_lock lock(record.mutex);
+  if (record.overflowed) return;
+  record.requests.emplace(request, make(request, signature));
+  record.overflowed = record.requests.size() > max_recorded;
+  if (record.overflowed) record.requests.clear();
+}
+
+PlanRequest::PlanRequest(const Config& config, Pass pass, const ProblemClass& problem)
+    : PlanRequest(detail::Order::make({config, pass, problem}, plan::Call::signature(pass, problem.indexed.size()))) {}
+
+std::vector<PlanRequest> plans_requested() {
+  const std::scoped_lock lock(the_record().mutex);
+  if (the_record().overflowed) {
+    refuse(
+        "this process has needed more than {} plans, and no longer lists them; pass a function's changing numbers in a "
+        "tensor, not in its text",
+        max_recorded);
+  }
+  std::vector<PlanRequest> all;
+  for (const auto& [key, request] : the_record().requests) all.push_back(request);
+  return all;
+}
+
+}  // namespace attnjit

@@ -1,0 +1,82 @@
+#include "call/tensor_checks.hpp"
+
+#include <cmath>
+
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace attnjit::plan {
+namespace {
+
+constexpr double max_span = 0x1p60;
+
+std::string describe(const Dims& shape) {
+  return join(shape, ", ", [](std::int64_t length) { return length < 0 ? "any" : std::to_string(length); });
+}
+
+// The usual case, and a quick one to see.
+bool is_row_major(const ConstTensor& view) {
+  std::int64_t covered = 0;
+  for (int axis = view.shape.rank() - 1; axis >= 0; --axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] <= covered) return false;
+    covered += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  return true;
+}
+
+}  // namespace
+
+void check_memory(const NamedTensor& tensor) {
+  const ConstTensor& view = tensor.view;
+  if (view.strides.rank() != view.shape.rank())
+    refuse("{} has shape [{}] but strides [{}]", tensor.name, join(view.shape), join(view.strides));
+  double span = 0;
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.shape[axis] < 0 || view.shape[axis] > max_length)
+      refuse("{} has shape [{}]; each length must be from 0 to 2^28", tensor.name, join(view.shape));
+    span += static_cast<double>(view.shape[axis] - 1) * std::abs(static_cast<double>(view.strides[axis]));
+  }
+  if (tensor.empty()) return;
+  if (span > max_span) refuse("{} has strides [{}], which reach beyond any memory", tensor.name, join(view.strides));
+  if (view.data == nullptr) refuse("{} has shape [{}] but its data is null", tensor.name, join(view.shape));
+  if ((reinterpret_cast<std::uintptr_t>(view.data) & (size_of(view.dtype) - 1)) != 0) {
+    refuse("{} starts at {}, which is no multiple of its element's {} bytes", tensor.name, view.data,
+           size_of(view.dtype));
+  }
+}
+
+// Each axis must step over all that the axes with smaller strides cover.
+void check_no_overlap(const NamedTensor& tensor) {
+  const ConstTensor& view = tensor.view;
+  if (is_row_major(view)) return;
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.shape[axis] < 2) continue;
+    std::int64_t covered = 0;
+    for (int other = 0; other < view.shape.rank(); ++other) {
+      if (other == axis || view.shape[other] < 2) continue;
+      const std::int64_t stride = std::abs(view.strides[other]);
+      if (stride <= std::abs(view.strides[axis])) covered += (view.shape[other] - 1) * stride;
+    }
+    if (std::abs(view.strides[axis]) > covered) continue;
+    refuse("{} has shape [{}] and strides [{}]; an output's elements must not overlap or interleave", tensor.name,
+           join(view.shape), join(view.strides));
+  }
+}
+
+void check_broadcast(const NamedTensor& tensor, const Dims& whole) {
+  bool fits = tensor.view.shape.rank() <= whole.rank();
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    const std::int64_t length = tensor.length(4 - whole.rank() + axis);
+    fits &= whole[axis] < 0 || length == 1 || length == whole[axis];
+  }
+  if (fits) return;
+  refuse("{} has shape [{}]; it must broadcast to [{}]", tensor.name, join(tensor.view.shape), describe(whole));
+}
+
+void check_shape(const NamedTensor& tensor, const Dims& shape) {
+  const auto fits = [](std::int64_t length, std::int64_t demand) { return demand < 0 || length == demand; };
+  if (!std::ranges::equal(tensor.view.shape, shape, fits))
+    refuse("{} has shape [{}]; it must be [{}]", tensor.name, join(tensor.view.shape), describe(shape));
+}
+
+}  // namespace attnjit::plan

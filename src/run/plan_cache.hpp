@@ -1,0 +1,63 @@
+// The plans that one device keeps in memory.
+//
+// A plan's code can't be unloaded while one of its kernels waits on a stream, or once a graph has captured one. Knowing
+// that costs an event at each launch. So the first half of the cache is filled with plans that stay for good and whose
+// launches are not followed, and most programs never have any other. Later plans take turns in the second half.
+#pragma once
+
+#include <atomic>
+#include <set>
+
+#include "run/executable.hpp"
+#include "runtime/cache/memory_cache.hpp"
+#include "support/settings.hpp"
+
+namespace attnjit::plan {
+
+class PlanCache {
+ public:
+  using Pointer = std::shared_ptr<const detail::Executable>;
+
+  /// `make` returns a new Executable.
+  template <class Make>
+  Pointer get(const Request& request, Make make) {
+    return plans_.get(request, [&] {
+      std::shared_ptr<detail::Executable> made = make();
+      if (made_++ >= capacity_ / 2) made->follow_launches();
+      return made;
+    });
+  }
+
+  bool contains(const Request& request) { return plans_.contains(request); }
+
+  /// It stays for good, however full the cache is.
+  void keep(Pointer plan) {
+    const std::scoped_lock lock(mutex_);
+    kept_.insert(std::move(plan));
+  }
+
+  /// Unloads what is over the limit. This thread must not be capturing a graph.
+  void trim() {
+    plans_.trim(capacity_ - capacity_ / 2, [](const detail::Executable& plan) { return plan.can_unload(); });
+  }
+
+  /// Calls `check` unless it has lately returned for this request.
+  template <class Check>
+  void check_once(const Request& request, Check check) {
+    checked_.get(request, [&] {
+      check();
+      return std::make_shared<bool>(true);
+    });
+    checked_.trim(capacity_, [](bool) { return true; });
+  }
+
+ private:
+  std::size_t capacity_ = environment_count("ATTNJIT_CACHE_MAX_PLANS", "plans", 1024);
+  std::atomic<std::size_t> made_ = 0;
+  runtime::MemoryCache<Request, const detail::Executable> plans_;
+  runtime::MemoryCache<Request, bool> checked_;
+  std::mutex mutex_;
+  std::set<Pointer> kept_;
+};
+
+}  // namespace attnjit::plan

@@ -1,0 +1,22 @@
+// From a request to a program.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "call/request.hpp"
+#include "ir/program.hpp"
+
+namespace attnjit::detail {
+
+struct Generated {
+  /// The target must outlive the program.
+  Generated(plan::Request request, const ir::TargetInfo& target);
+  Generated(plan::Request request, Target target) : Generated(std::move(request), ir::describe(target)) {}
+
+  ir::Program program;
+  Schedule schedule;
+  std::vector<std::string> reasons;
+};
+
+}  // namespace attnjit::detail

@@ -1,0 +1,155 @@
+#include "schedule/search.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <numeric>
+
+#include "attention/queries/split_keys.hpp"
+#include "support/arithmetic.hpp"
+#include "support/text.hpp"
+
+namespace attnjit::plan {
+namespace {
+
+using attention::max_splits;
+constexpr int max_block_h = 64;
+
+// One of a schedule's four numbers, which may be any multiple of `step` up to `most`.
+struct Field {
+  std::string_view name;
+  std::string_view flag;
+  std::optional<int> Schedule::* wanted;
+  int Tiling::* chosen;
+  int step;
+  int most;
+
+  // The nearest to `centre` first, and of two as near the smaller.
+  std::vector<int> values_around(int centre) const {
+    std::vector<int> values;
+    for (int value = step; value <= most; value += step) values.push_back(value);
+    std::ranges::sort(values, {}, [&](int value) { return std::pair(std::abs(value - centre), value); });
+    return values;
+  }
+};
+
+// The search gives up the default of a later field sooner than that of an earlier one.
+std::array<Field, 4> fields(ScheduleKind kind) {
+  const int warp_step = kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
+  return {{{"block_m", "--block-m", &Schedule::block_m, &Tiling::block_m, 16, 512},
+           {"warps", "--warps", &Schedule::warps, &Tiling::warps, warp_step, 16},
+           {"block_n", "--block-n", &Schedule::block_n, &Tiling::block_n, 16, 256},
+           {"stages", "--stages", &Schedule::stages, &Tiling::stages, 1, 8}}};
+}
+
+}  // namespace
+
+Search::Search(const Request& request, const ir::TargetInfo& target, const KernelFamily& family)
+    : request_(request), target_(target), family_(family), preferred_(family.preferred(request, target)) {
+  for (const auto& [option, feature] : feature_switches) {
+    const bool idle = feature == ir::Feature::early_start && request.pass == Pass::backward;
+    if (target.has(feature) && !idle) preferred_.switches[option] = true;
+  }
+}
+
+void Search::check_ranges(const Schedule& wanted) const {
+  for (const Field& field : fields(preferred_.kind)) {
+    const int value = (wanted.*field.wanted).value_or(field.step);
+    if (value >= field.step && value <= field.most && value % field.step == 0) continue;
+    refuse("{} is {}; the {} schedule takes {} to {}{}", field.name, value, name(preferred_.kind), field.step,
+           field.most, field.step > 1 ? fmt::format(" in steps of {}", field.step) : "");
+  }
+  const bool forward = request_.pass == Pass::forward;
+  if (const int splits = wanted.splits.value_or(1); splits != 1 && (!forward || splits < 0 || splits > max_splits)) {
+    refuse("splits is {}; forward takes 1 to {} or 0 for automatic, and backward 1", splits, max_splits);
+  }
+  if (const int heads = wanted.block_h.value_or(1);
+      heads != 1 && (!forward || heads > max_block_h || heads < 0 || !std::has_single_bit<unsigned>(heads))) {
+    refuse("block_h is {}; forward takes a power of two up to {}, and backward 1", heads, max_block_h);
+  }
+  const int width = request_.variant.value_width;
+  if (const int columns = wanted.block_d.value_or(preferred_.block_d); !is_slice(request_.variant, columns)) {
+    refuse("block_d is {}; it must be at most 256, and be the padded head dim {} or divide it in multiples of {}",
+           columns, width, tile::SharedTile::slab_columns(width, request_.variant.dtype));
+  }
+  for (const auto& [option, on] : wanted.switches) {
+    if (preferred_.switches.contains(option)) continue;
+    refuse("the {} {} schedule has no switch '{}'; it has {}", name(preferred_.kind), name(request_.pass), option,
+           preferred_.switches.empty() ? "none" : join(preferred_.switches, ", ", [](const auto& entry) {
+             return entry.first;
+           }));
+  }
+}
+
+Tiling Search::overlay(const Schedule& wanted) const {
+  Tiling tiling = preferred_;
+  for (const Field& field : fields(preferred_.kind))
+    tiling.*field.chosen = (wanted.*field.wanted).value_or(tiling.*field.chosen);
+  tiling.block_d = wanted.block_d.value_or(tiling.block_d);
+  tiling.splits = wanted.splits.value_or(tiling.splits);
+  tiling.block_h = wanted.block_h.value_or(std::gcd(tiling.block_h, tiling.block_m));
+  for (const auto& [option, on] : wanted.switches) tiling.switches[option] = on;
+  return tiling;
+}
+
+std::optional<std::string> Search::problem(const Tiling& tiling) const {
+  if (auto objection = family_.objection(request_.variant, tiling)) return objection;
+  const attention::Budget budget = family_.budget(request_.variant, tiling, target_);
+  const int head_dim = request_.variant.head_dim;
+  if (budget.shared_bytes > target_.shared_bytes) {
+    return fmt::format(
+        "head_dim {} with block_m {}, block_n {} and {} stage(s) needs {} KiB of shared memory; {} has {} KiB",
+        head_dim, tiling.block_m, tiling.block_n, tiling.stages, ceil_div(budget.shared_bytes, kibibyte), target_.name,
+        target_.shared_bytes / kibibyte);
+  }
+  if (budget.registers > budget.register_limit) {
+    return fmt::format(
+        "head_dim {} with block_m {} and block_n {} on {} warps needs about {} registers a thread; there are {}",
+        head_dim, tiling.block_m, tiling.block_n, tiling.warps, budget.registers, budget.register_limit);
+  }
+  return std::nullopt;
+}
+
+std::optional<Tiling> Search::complete(const Schedule& wanted) const {
+  Tiling tiling = overlay(wanted);
+  return vary_fields(wanted, tiling, 0) ? std::optional(tiling) : std::nullopt;
+}
+
+std::string Search::suggestion(const Schedule& wanted) const {
+  const auto all = fields(preferred_.kind);
+  for (const Field& field : {all[2], all[3], all[0], all[1]}) {
+    if (!(wanted.*field.wanted)) continue;
+    for (const int value : field.values_around((wanted.*field.wanted).value_or(0))) {
+      Schedule changed = wanted;
+      changed.*field.wanted = value;
+      if (complete(changed)) return fmt::format("Try {} {}.", field.flag, value);
+    }
+  }
+  return "Leave the schedule open to get one that fits.";
+}
+
+bool Search::vary_fields(const Schedule& wanted, Tiling& tiling, std::size_t index) const {
+  const auto all = fields(preferred_.kind);
+  if (index == all.size()) return vary_switches(wanted, tiling, tiling.switches.begin());
+  const Field& field = all[index];
+  if (wanted.*field.wanted) return vary_fields(wanted, tiling, index + 1);
+  for (const int value : field.values_around(preferred_.*field.chosen)) {
+    // More stages only take more memory.
+    if (field.chosen == &Tiling::stages && value > preferred_.stages) continue;
+    tiling.*field.chosen = value;
+    if (vary_fields(wanted, tiling, index + 1)) return true;
+  }
+  return false;
+}
+
+bool Search::vary_switches(const Schedule& wanted, Tiling& tiling, std::map<std::string, bool>::iterator option) const {
+  if (option == tiling.switches.end()) return !problem(tiling);
+  if (vary_switches(wanted, tiling, std::next(option))) return true;
+  if (wanted.switches.contains(option->first)) return false;
+  option->second = !option->second;
+  if (vary_switches(wanted, tiling, std::next(option))) return true;
+  option->second = !option->second;
+  return false;
+}
+
+}  // namespace attnjit::plan

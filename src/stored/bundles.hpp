@@ -1,0 +1,18 @@
+// The bundles that the process has loaded, and whether it may compile what they lack.
+#pragma once
+
+#include <memory>
+
+#include "attnjit/target.hpp"
+#include "call/request.hpp"
+#include "stored/bundle_file.hpp"
+
+namespace attnjit::plan {
+
+/// Null if none has it.
+std::shared_ptr<const BundledPlan> find_bundled(const Request& request, Target target);
+
+/// Throws UsageError, which names the request, unless compiling is allowed.
+void check_may_compile(const Request& request, Target target);
+
+}  // namespace attnjit::plan

@@ -1,0 +1,230 @@
+#include "tile/copy/global_copy.hpp"
+
+namespace attnjit::tile {
+namespace {
+
+// Neighbouring threads take neighbouring chunks of a slab's row; the team passes down the tile.
+struct Sweep {
+  Sweep(const Team& team, int slab_columns, int chunk_elements)
+      : lanes_per_row(slab_columns / chunk_elements),
+        rows_per_pass(team.threads() / lanes_per_row),
+        start(position_of(team.thread(), {{lanes_per_row, {0, chunk_elements}}, {rows_per_pass, {1, 0}}})) {}
+
+  int lanes_per_row;
+  int rows_per_pass;
+  Point start;
+};
+
+// AMD's loads put a warp's bytes side by side, which is a few rows of one slab. So it is the source that is swizzled.
+void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
+                     bool checked) {
+  ir::Builder& builder = *team.builder;
+  const Offset extent = to.extent();
+  const int slab = to.slab_columns();
+  const int element_bytes = size_of(from.dtype);
+  const bool wide = builder.target().has(ir::Feature::wide_mfma) && slab * element_bytes > 2 * ir::chunk_bytes;
+  const int lane_elements = (wide ? ir::chunk_bytes : 4) / element_bytes;
+  const int rows = builder.target().lanes * lane_elements / slab;
+  // LLVM can see that this has 24 bits. A product of 32 would tie up a pair of registers.
+  const Value row_chunks = narrow(from.row_stride.value_or(0) & GlobalMatrix::max_row_stride) / ir::chunk_bytes;
+  const int row_warps = std::gcd(team.warps, extent.row / rows);
+  const int slab_warps = std::gcd(team.warps / row_warps, extent.column / slab);
+  const Point origin = position_of(team.warp, {{row_warps, {rows, 0}}, {slab_warps, {0, slab}}});
+  const Point lane = position_of(builder.lane(), {{slab / lane_elements, {0, lane_elements}}, {rows, {1, 0}}});
+  builder.when(row_warps * slab_warps == team.warps ? Value(true) : team.warp < row_warps * slab_warps, [&] {
+    for (int down = 0; down < extent.row; down += row_warps * rows) {
+      const Value row = origin.row + lane.row + down;
+      const Value column = to.column_stored_at({row, lane.column});
+      const Value offset = lane.row * row_chunks * ir::chunk_bytes + column * element_bytes;
+      const Value exists = checked ? within(first_row + row, from.rows) : true;
+      for (int across = 0; across < extent.column; across += slab_warps * slab) {
+        builder.load_to_shared(
+            to.unswizzled_address(origin + Offset{down, across}),
+            from.row_address(first_row + origin.row, down) + (origin.column + across) * element_bytes, offset,
+            lane_elements * element_bytes, exists & from.has_column(origin.column + column + across));
+      }
+    }
+  });
+}
+
+// The matrix as `load_chunks` sees it from `first_row` on. The lanes that share rows each look up those of one pass.
+GlobalMatrix looked_up(const Team& team, const SharedTile& to, GlobalMatrix from, const Value& first_row) {
+  ir::Builder& builder = *team.builder;
+  const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
+  const Value place = builder.lane() % sweep.lanes_per_row;
+  std::vector<Value> addresses;
+  Value found;
+  for (int pass = 0; pass * sweep.rows_per_pass < to.extent().row; ++pass) {
+    if (pass % sweep.lanes_per_row == 0)
+      found = from.row_address(first_row + sweep.start.row + place * sweep.rows_per_pass, pass * sweep.rows_per_pass);
+    addresses.push_back(builder.shuffle(found, builder.lane() - place + pass % sweep.lanes_per_row));
+  }
+  from.row_address = [addresses, step = sweep.rows_per_pass](const Value&, int down) { return addresses[down / step]; };
+  return from;
+}
+
+void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
+                 bool checked) {
+  ir::Builder& builder = *team.builder;
+  const int element_bytes = size_of(from.dtype);
+  const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
+  const Offset extent = to.extent();
+  const Value row = first_row + sweep.start.row;
+
+  for (int down = 0; down < extent.row; down += sweep.rows_per_pass) {
+    const Value in_tile = down + sweep.rows_per_pass <= extent.row ? Value(true) : sweep.start.row + down < extent.row;
+    builder.in_lanes(in_tile, [&] {
+      const Value source = from.row_address(row, down) + sweep.start.column * element_bytes;
+      const Value exists = checked ? from.has_row(row + down) : true;
+      for (int across = 0; across < extent.column; across += to.slab_columns()) {
+        builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes,
+                           exists & from.has_column(sweep.start.column + across), from.evict_first);
+      }
+    });
+  }
+}
+
+// As the registers of a tile would hold them.
+std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at, int elements) {
+  const int element_bytes = size_of(from.dtype);
+  const ir::Type type = from.dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32;
+  const auto exists = [&](int further) { return from.has_row(at.row) & from.has_column(at.column + further); };
+  Value source = from.row_address(at.row, 0) + at.column * from.column_stride;
+  if (from.is_aligned()) return builder.load_global(source, type, elements * element_bytes, exists(0));
+
+  std::vector<Value> words;
+  for (int n = 0; n < elements; ++n, source = source + from.column_stride) {
+    const Value element = builder.load_global(source, type, element_bytes, exists(n))[0];
+    if (n * element_bytes % 4 == 0) {
+      words.push_back(element);
+    } else {
+      words.back() = words.back() | element << n * element_bytes % 4 * 8;
+    }
+  }
+  return words;
+}
+
+void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+  ir::Builder& builder = *team.builder;
+  const int chunk_elements = from.chunk_elements();
+  const int chunks_per_row = to.extent().column / chunk_elements;
+  const int chunks = to.extent().row * chunks_per_row;
+  builder.repeat((chunks + team.threads() - 1) / team.threads(), [&](const Value& pass) {
+    const Value chunk = pass * team.threads() + team.thread();
+    const Point at{chunk / chunks_per_row, chunk % chunks_per_row * chunk_elements};
+    builder.in_lanes(chunk < chunks, [&] {
+      builder.store_shared(to.address(at), load_run(builder, from, {first_row + at.row, at.column}, chunk_elements));
+    });
+  });
+}
+
+// Of a chunk of one row from `start` on, and of one more every `step` columns.
+Value dot_product(ir::Builder& builder, const std::array<GlobalMatrix, 2>& matrices, const Point& start, int step,
+                  int columns) {
+  const DType dtype = matrices[0].dtype;
+  const int chunk_elements = matrices[0].chunk_elements();
+  const auto element = [&](const std::vector<Value>& words, int n) {
+    return dtype == DType::f32 ? words[n] : unpack(words[n / 2], n % 2, dtype);
+  };
+  Value product = 0.0F;
+  for (int across = 0; across < columns; across += step) {
+    const std::vector<Value> left = load_run(builder, matrices[0], start + Offset{0, across}, chunk_elements);
+    const std::vector<Value> right = load_run(builder, matrices[1], start + Offset{0, across}, chunk_elements);
+    for (int n = 0; n < chunk_elements; ++n) product = fma(element(left, n), element(right, n), product);
+  }
+  return product;
+}
+
+}  // namespace
+
+GlobalMatrix GlobalMatrix::from_column(const Value& first) const {
+  GlobalMatrix rest = *this;
+  rest.row_address = [whole = row_address, skipped = first * column_stride](const Value& row, int further) {
+    return whole(row, further) + skipped;
+  };
+  if (columns) rest.columns = *columns - first;
+  return rest;
+}
+
+void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+  const bool by_warp = team.builder->target().has(ir::Feature::mfma);
+  if (!from.is_aligned() || (by_warp && !from.row_stride)) return load_elements(team, to, from, first_row);
+  const GlobalMatrix rows = from.row_stride ? from : looked_up(team, to, from, first_row);
+  const auto load = by_warp ? load_row_groups : load_chunks;
+  team.builder->when(
+      Value(!from.exists) & (first_row >= 0) & (first_row + to.extent().row <= from.rows),
+      [&] { load(team, to, rows, first_row, false); }, [&] { load(team, to, rows, first_row, true); });
+}
+
+void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes) {
+  ir::Builder& builder = *team.builder;
+  const bool by_warp = builder.target().has(ir::Feature::mfma);
+  const int lane_bytes = by_warp ? 4 : ir::chunk_bytes;
+  const int warp_bytes = builder.target().lanes * lane_bytes;
+  for (int done = 0; done < bytes; done += team.threads() * lane_bytes) {
+    const Value offset = team.thread() * lane_bytes + done;
+    if (!by_warp) {
+      builder.in_lanes(offset < bytes, [&] { builder.copy_async(to + offset, from + offset); });
+      continue;
+    }
+    // What the warp shares takes no register from a lane.
+    const Value first = team.warp * warp_bytes + done;
+    builder.in_lanes(bytes % warp_bytes == 0 ? first < bytes : offset < bytes, [&] {
+      builder.load_to_shared(to + first, from + first, builder.lane() * lane_bytes, lane_bytes);
+    });
+  }
+}
+
+void prefetch(const Team& team, Offset extent, const GlobalMatrix& from, const Value& first_row) {
+  constexpr int line_bytes = 128;
+  const int element_bytes = size_of(from.dtype);
+  for (int down = 0; down < extent.row; down += team.threads()) {
+    const Value row = first_row + team.thread();
+    const Value address = from.row_address(row, down);
+    const Value wanted = (team.thread() + down < extent.row) & from.has_row(row + down);
+    for (int across = 0; across < extent.column; across += line_bytes / element_bytes)
+      team.builder->prefetch(address + across * element_bytes, wanted & from.has_column(across));
+  }
+}
+
+void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_row) {
+  const Layout& layout = to.layout();
+  const int run = layout.run();
+  for (std::size_t n = 0; n < layout.elements.size(); n += run) {
+    const std::vector<Value> words =
+        load_run(*to.team().builder, from, to.origin() + Point{first_row, 0} + layout.elements[n], run);
+    for (std::size_t word = 0; word < words.size(); ++word)
+      to.registers()[n * size_of(to.dtype()) / 4 + word].set(words[word]);
+  }
+}
+
+void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, const Value& first_row,
+                      Offset extent, const std::function<void(const Value&, const Value&)>& use) {
+  ir::Builder& builder = *team.builder;
+  const DType dtype = matrices[0].dtype;
+  const int chunk_elements = matrices[0].chunk_elements();
+  const int slab = SharedTile::slab_columns(extent.column, dtype);
+  const Sweep sweep(team, slab, chunk_elements);
+  builder.repeat((extent.row + sweep.rows_per_pass - 1) / sweep.rows_per_pass, [&](const Value& pass) {
+    const Value row = sweep.start.row + pass * sweep.rows_per_pass;
+    const Value product =
+        over_lanes(builder, dot_product(builder, matrices, {first_row + row, sweep.start.column}, slab, extent.column),
+                   slab / chunk_elements - 1);
+    builder.in_lanes((sweep.start.column == 0) & (row < extent.row), [&] { use(row, product); });
+  });
+}
+
+std::vector<Value> row_dot_products(const RegisterTile& like, const std::array<GlobalMatrix, 2>& matrices,
+                                    const Value& first_row, int columns) {
+  ir::Builder& builder = *like.team().builder;
+  const int chunk_elements = matrices[0].chunk_elements();
+  std::vector<Value> products;
+  for (const Line& line : like.lines(Axis::row)) {
+    const Point start{first_row + line.index, builder.lane() % 4 * chunk_elements};
+    products.push_back(dot_product(builder, matrices, start, 4 * chunk_elements, columns));
+  }
+  for (Value& product : products) product = like.across_lanes(Axis::row, product, ir::add);
+  return products;
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,77 @@
+#include "tile/copy/register_order.hpp"
+
+#include <algorithm>
+
+namespace attnjit::tile {
+namespace {
+
+constexpr int widest = 4;
+
+// In global memory a run is as long as one atomic can add.
+int global_run(const RegisterTile& tile) {
+  return tile.team().builder->target().has(ir::Feature::vector_atomics) ? widest : 1;
+}
+
+// Calls visit(byte offset, first register) for each run of a thread's registers that lie together.
+template <class Visit>
+void for_runs(const RegisterTile& tile, int run, const Value& thread, Visit visit) {
+  const Value start = thread * (4 * run);
+  for (int first = 0; first < std::ssize(tile.registers()); first += run)
+    visit(start + first * 4 * tile.team().threads(), first);
+}
+
+template <class Store>
+void store_runs(const RegisterTile& from, int run, const Value& thread, Store store) {
+  for_runs(from, run, thread, [&](const Value& offset, int first) {
+    store(*from.team().builder, offset,
+          std::vector<Value>(from.registers().begin() + first, from.registers().begin() + first + run));
+  });
+}
+
+template <class Load>
+std::vector<Value> load_runs(const RegisterTile& like, int run, Load load) {
+  std::vector<Value> values;
+  for_runs(like, run, like.team().thread(), [&](const Value& offset, int) {
+    std::ranges::copy(load(*like.team().builder, offset, 4 * run), std::back_inserter(values));
+  });
+  return values;
+}
+
+}  // namespace
+
+void store_registers(const ir::SharedAddress& to, const RegisterTile& from) {
+  store_runs(from, widest, from.team().thread(), [&](ir::Builder& builder, const Value& offset, const auto& words) {
+    builder.store_shared(to + offset, words);
+  });
+}
+
+void store_registers(const Value& to, const RegisterTile& from) {
+  store_runs(from, global_run(from), from.team().thread(),
+             [&](ir::Builder& builder, const Value& offset, const auto& words) {
+               builder.store_global(to + offset, words, 4 * global_run(from));
+             });
+}
+
+std::vector<Value> load_registers(const RegisterTile& like, const ir::SharedAddress& from) {
+  return load_runs(like, widest, [&](ir::Builder& builder, const Value& offset, int bytes) {
+    return builder.load_shared(from + offset, ir::Type::f32, bytes);
+  });
+}
+
+std::vector<Value> load_registers(const RegisterTile& like, const Value& from) {
+  return load_runs(like, global_run(like), [&](ir::Builder& builder, const Value& offset, int bytes) {
+    return builder.load_global(from + offset, like.registers()[0].operand().type, bytes);
+  });
+}
+
+void add_registers_atomically(const Value& to, const RegisterTile& from) {
+  // An address's top bit is 0. Using it keeps LLVM from holding a lane's part of the address all through a loop, in two
+  // registers that backward lacks.
+  const Value zero = from.team().builder->target().has(ir::Feature::mfma) ? narrow(to >> 63) : 0;
+  store_runs(from, global_run(from), from.team().thread() ^ zero,
+             [&](ir::Builder& builder, const Value& offset, const auto& words) {
+               builder.atomic_add(to + offset, words, from.dtype());
+             });
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,89 @@
+#include "tile/copy/shared_conversion.hpp"
+
+#include <numeric>
+
+#include "support/arithmetic.hpp"
+
+namespace attnjit::tile {
+namespace {
+
+using ir::matrix_side;
+
+// Pairs of lanes write to the same rows of two matrices, in an order that has each matrix's rows in different banks.
+Value row_in_square(const Value& pair, const Value& matrix) { return 2 * pair + ((pair / 4) ^ matrix); }
+
+// 32 rows of 16 bytes.
+void transpose_piece(ir::Builder& builder, const SharedTile& to, const Point& corner, const std::vector<Value>& pairs) {
+  const Value lane = builder.lane();
+  std::vector<Value> words;
+  for (int n = 0; n < 4; ++n) {
+    const Value odd = (lane / 16) ^ (n % 2);
+    words.push_back(permute(pairs[n / 2 * 2], pairs[n / 2 * 2 + 1], odd * 0x1111 + 0x6420));
+  }
+  if (builder.target().has(ir::Feature::store_matrix)) {
+    const Point row{row_in_square(lane % matrix_side, lane / matrix_side % 2), lane / square * square};
+    return builder.store_matrix(to.address(row + corner), words, false);
+  }
+  for (int n = 0; n < 4; ++n) {
+    builder.store_shared(to.address(Point{row_in_square(lane / 4, n % 2), lane % 4 * 4 + n / 2 * square} + corner),
+                         {words[n]});
+  }
+}
+
+}  // namespace
+
+// Neighbouring lanes go down the rows, which the swizzle spreads over the banks in both tiles.
+void widen(const Team& team, const SharedTile& to, const SharedTile& from) {
+  ir::Builder& builder = *team.builder;
+  const Offset extent = from.extent();
+  const int rows = std::gcd(team.threads(), extent.row);
+  const int chunks = std::gcd(team.threads() / rows, extent.column / ir::chunk_bytes);
+  const Point start = position_of(team.thread(), {{rows, {1, 0}}, {chunks, {0, ir::chunk_bytes}}});
+  builder.in_lanes(rows * chunks == team.threads() ? Value(true) : team.thread() < rows * chunks, [&] {
+    for (int down = 0; down < extent.row; down += rows) {
+      // All reads come first, since the compiler won't move one past a write.
+      std::vector<std::pair<Point, std::vector<Value>>> pieces;
+      for (int across = 0; across < extent.column; across += chunks * ir::chunk_bytes) {
+        const Point at = start + Offset{down, across};
+        pieces.emplace_back(at, builder.load_shared(from.address(at), ir::Type::i32, ir::chunk_bytes));
+      }
+      for (const auto& [at, words] : pieces) {
+        const auto element = [&, &bytes = words](int n) { return unpack(bytes[n / 4], n % 4, from.dtype()); };
+        for (const int half : {0, matrix_side}) {
+          std::vector<Value> pairs;
+          for (int n = half; n < half + matrix_side; n += 2)
+            pairs.push_back(pack(element(n), element(n + 1), to.dtype()));
+          builder.store_shared(to.address(at + Offset{0, half}), pairs);
+        }
+      }
+    }
+  });
+}
+
+bool needs_transposing(const ir::TargetInfo& target, DType dtype) {
+  return is_fp8(dtype) && target.has(ir::Feature::warp_matrix);
+}
+
+// ldmatrix transposes pairs of bytes, and a permutation then parts the even columns from the odd.
+void transpose(const Team& team, const SharedTile& to, const SharedTile& from) {
+  // More wouldn't fit a producer's registers.
+  constexpr std::size_t reads_ahead = 2;
+  ir::Builder& builder = *team.builder;
+  const int sharing = std::gcd(team.warps, from.extent().column / square);
+  builder.when(sharing == team.warps ? Value(true) : team.warp < sharing, [&] {
+    std::vector<Point> corners;
+    for (int across = 0; across < from.extent().column; across += sharing * square) {
+      for (int down = 0; down < from.extent().row; down += 2 * square)
+        corners.push_back({down, team.warp * square + across});
+    }
+    std::vector<std::vector<Value>> pieces;
+    for (std::size_t n = 0; n < corners.size(); ++n) {
+      while (pieces.size() < std::min(n + reads_ahead, corners.size())) {
+        pieces.push_back(builder.load_matrix(from.address(corners[pieces.size()] + Point{builder.lane(), 0}), 4, true));
+      }
+      transpose_piece(builder, to, corners[n].transposed(), pieces[n]);
+    }
+  });
+}
+
+}  // namespace attnjit::tile

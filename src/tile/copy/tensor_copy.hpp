@@ -1,0 +1,46 @@
+// Moving tiles with TMA, which sees two 8-bit elements as one of 16 bits.
+#pragma once
+
+#include "tile/layout/register_tile.hpp"
+#include "tile/layout/shared_tile.hpp"
+
+namespace attnjit::tile {
+
+/// A tensor map with axes (column, row, and two that pick a matrix), whose box is some rows of one slab.
+struct TileMap {
+  Value map;
+  Offset box;
+  /// Of the matrix, for each of the map's.
+  int columns = 1;
+};
+
+/// What is outside the matrix reads as zeros and is not written.
+struct MappedMatrix {
+  TileMap tensor;
+  std::array<Value, 2> plane;
+  /// The map's coordinates of the matrix's first element.
+  Point origin{};
+
+  MappedMatrix from_column(const Value& first) const { return {tensor, plane, origin + Point{0, first}}; }
+  ir::Coordinates coordinates(const Point& at) const {
+    return {origin.column / tensor.columns + at.column / tensor.columns, origin.row + at.row, plane[0], plane[1]};
+  }
+};
+
+/// The box for loading a shared tile, and for storing through one.
+Offset load_box(const SharedTile& tile);
+Offset store_box(const SharedTile& staging);
+
+// Each of these two is for one thread. `barrier` must be told to expect the tile's bytes.
+void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& from, const Value& first_row,
+                const ir::SharedAddress& barrier);
+void prefetch(ir::Builder& builder, Offset extent, const MappedMatrix& from, const Value& first_row);
+
+/// Each warp sends its own rows through its part of `staging`, in several rounds if that is narrower than the tile.
+/// `first_row` may be negative, by a multiple of 16. The stores are still running when this returns.
+void start_store(const MappedMatrix& to, const Value& first_row, const RegisterTile& from, const SharedTile& staging);
+
+/// Waits until the warp's stores have read their shared memory.
+void wait_for_stores(ir::Builder& builder);
+
+}  // namespace attnjit::tile

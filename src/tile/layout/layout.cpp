@@ -1,0 +1,98 @@
+#include "tile/layout/layout.hpp"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "support/error.hpp"
+
+namespace attnjit::tile {
+
+Point position_of(const Value& index, const std::vector<Digit>& digits) {
+  Point position;
+  Value rest = index;
+  for (const Digit& digit : digits) {
+    const Value value = &digit == &digits.back() ? rest : rest % digit.count;
+    position = position + Point{value * digit.step.row, value * digit.step.column};
+    rest = rest / digit.count;
+  }
+  return position;
+}
+
+int Layout::index_of(Offset offset) const {
+  const auto found = std::ranges::find(elements, offset);
+  ensure(found != elements.end(), "no register of the tile holds ({}, {})", offset.row, offset.column);
+  return static_cast<int>(found - elements.begin());
+}
+
+std::vector<int> Layout::offsets(Axis axis, int granule) const {
+  std::set<int> distinct;
+  for (const Offset element : elements) distinct.insert(along(axis, element) / granule * granule);
+  return {distinct.begin(), distinct.end()};
+}
+
+int Layout::run() const {
+  const auto across = std::ranges::find_if(lanes, [](const Digit& digit) { return digit.step.column != 0; });
+  return across->step.column;
+}
+
+const std::vector<Digit>& deep_operand_lanes() {
+  static const std::vector<Digit> lanes{{square, {1, 0}}, {4, {0, square / 2}}};
+  return lanes;
+}
+
+Layout by_rows(Layout layout) {
+  std::ranges::sort(layout.elements, {}, [](Offset at) { return std::tuple(at.row / square, at.column / square, at); });
+  return layout;
+}
+
+Layout operand_layout(const Team& team, Offset extent, DType dtype) {
+  Layout layout = accumulator_layout(team, extent);
+  if (is_fp8(dtype)) {
+    // A lane holds four neighbours. On NVIDIA an accumulator has two pairs instead.
+    layout = by_rows(layout);
+    for (std::size_t n = 0; n < layout.elements.size(); ++n)
+      layout.elements[n].column = layout.elements[n].column / square * square + static_cast<int>(n % 4);
+    for (Digit& digit : layout.lanes) digit.step.column = digit.step.column == 0 ? 0 : 4;
+    return layout;
+  }
+  if (!team.builder->target().has(ir::Feature::mfma) || dtype == DType::f32 || extent.column % (2 * square) != 0)
+    return layout;
+  // The second of two squares moves up beside the first.
+  for (Offset& element : layout.elements) element.column -= element.column / square % 2 * (square - layout.run());
+  layout.lanes = deep_operand_lanes();
+  return layout;
+}
+
+Layout accumulator_layout(const Team& team, Offset extent, int column_groups) {
+  const ir::MatrixInstruction& mma = team.instruction();
+  const int row_warps = team.warps / column_groups;
+  const int columns = extent.column / column_groups;
+  ensure(row_warps * column_groups == team.warps && extent.row % (mma.m * row_warps) == 0 &&
+             extent.column % (mma.n * column_groups) == 0 &&
+             (team.unit == MatrixUnit::warp || row_warps % ir::warps_per_warpgroup == 0),
+         "{} warps in {} groups can't share a {}x{} tile", team.warps, column_groups, extent.row, extent.column);
+
+  Layout layout{.extent = extent, .lanes = mma.c.lanes, .warps = {{row_warps, {mma.m, 0}}}, .elements = {}};
+  if (column_groups > 1) layout.warps.push_back({column_groups, {0, columns}});
+  for (int row = 0; row < extent.row; row += mma.m * row_warps) {
+    for (int column = 0; column < columns; column += mma.n) {
+      for (const Offset element : mma.c.elements) layout.elements.push_back(element + Offset{row, column});
+    }
+  }
+  return layout;
+}
+
+int best_column_groups(MatrixUnit unit, int warps, Offset extent) {
+  const int together = unit == MatrixUnit::warpgroup ? ir::warps_per_warpgroup : 1;
+  const auto reads = [&](int groups) { return extent.row * groups * together / warps + extent.column / groups; };
+  int best = 0;
+  for (int groups = 1; groups <= warps; ++groups) {
+    const bool divides = warps % (groups * together) == 0 && extent.row % (square * warps / groups) == 0 &&
+                         extent.column % (square * groups) == 0;
+    if (divides && (best == 0 || reads(groups) < reads(best))) best = groups;
+  }
+  return best;
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,96 @@
+#include "tile/layout/shared_tile.hpp"
+
+#include "support/error.hpp"
+
+namespace attnjit::tile {
+namespace {
+
+// A coordinate as a varying part and a constant multiple of `period`.
+std::pair<Value, int> split_periods(const Value& coordinate, int period) {
+  const int periods = static_cast<int>(ir::split_constant(coordinate).second) / period;
+  return {coordinate - periods * period, periods * period};
+}
+
+}  // namespace
+
+SharedTile::SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages,
+                       int column_groups)
+    : start_(builder.shared_buffer(std::move(name), stages * bytes(extent, dtype), ir::swizzle_alignment)),
+      dtype_(dtype),
+      stages_(stages),
+      slab_columns_(slab_columns(extent.column / column_groups, dtype)),
+      granule_bytes_(ir::chunk_bytes * builder.target().banks / 32),
+      whole_(extent),
+      extent_(extent) {
+  ensure(extent.row % ir::matrix_side == 0 && slab_columns_ >= 16, "a shared tile can't be {}x{}", extent.row,
+         extent.column);
+}
+
+SharedTile SharedTile::stage(const Value& index) const {
+  SharedTile view = *this;
+  view.start_ = start_ + index * bytes();
+  return view;
+}
+
+SharedTile SharedTile::columns(const Value& first, int count) const {
+  SharedTile view = *this;
+  view.start_ = start_ + first / slab_columns_ * slab_bytes();
+  view.extent_.column = count;
+  return view;
+}
+
+SharedTile SharedTile::rows(const Value& first, int count) const {
+  SharedTile view = *this;
+  view.start_ = start_ + first * row_bytes();
+  view.extent_.row = count;
+  return view;
+}
+
+SharedTile SharedTile::transposed() const {
+  SharedTile view = *this;
+  view.transposed_ = !transposed_;
+  return view;
+}
+
+ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
+  const Point stored = transposed_ ? at.transposed() : at;
+  const auto [row, more_rows] = split_periods(stored.row, ir::matrix_side);
+  const auto [column, more_columns] = split_periods(stored.column, slab_columns());
+  const auto offset = [&](const Value& across) {
+    const Value in_slab = row * row_bytes() + across % slab_columns() * size_of(dtype_);
+    return across / slab_columns() * slab_bytes() +
+           (swizzled ? ir::swizzle(in_slab, row_bytes(), granule_bytes_) : in_slab);
+  };
+  // Adding a constant that can't carry is an XOR, which commutes with the swizzle. One register then serves a whole
+  // row.
+  const auto [lane_column, step] = ir::split_constant(column);
+  const bool commutes = swizzled && (possible_bits(lane_column) & step) == 0;
+  const Value varying = commutes ? offset(lane_column) ^ static_cast<int>(step * size_of(dtype_)) : offset(column);
+  return start_ + (varying + (more_rows * row_bytes() + more_columns / slab_columns() * slab_bytes()));
+}
+
+ir::SharedAddress SharedTile::address(const Point& at) const { return locate(at, true); }
+ir::SharedAddress SharedTile::unswizzled_address(const Point& at) const { return locate(at, false); }
+
+// The swizzle is its own inverse.
+Value SharedTile::column_stored_at(const Point& at) const {
+  const Value row = split_periods(at.row, ir::matrix_side).first;
+  return ir::swizzle(row * row_bytes() + at.column * size_of(dtype_), row_bytes(), granule_bytes_) % row_bytes() /
+         size_of(dtype_);
+}
+
+Value SharedTile::descriptor(const Point& at) const {
+  const auto [varying, constant] = ir::split_constant(unswizzled_address(at).address);
+  const std::uint64_t bits = ir::MatrixDescriptor{.address = static_cast<int>(constant),
+                                                  .slab_bytes = slab_bytes(),
+                                                  .group_bytes = ir::matrix_side * row_bytes(),
+                                                  .row_bytes = row_bytes()}
+                                 .encode();
+  const Value chunks = (varying & ir::MatrixDescriptor::address_mask) / ir::chunk_bytes;
+  // A descriptor takes two of the few uniform registers, and one instruction to make. So it is never reused.
+  ir::FunctionBuilder& builder = *chunks.builder();
+  const Value low = builder.emit(ir::Op::add, {ir::Type::i32}, {chunks, static_cast<int>(bits)})[0];
+  return concatenate(low, static_cast<int>(bits >> 32));
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,67 @@
+// A matrix in shared memory, laid out so that no way of reading it has bank conflicts.
+//
+// Its columns are cut into slabs of 128 bytes, or of 64 or 32 where that doesn't divide them. A slab is stored row
+// after row, swizzled as TMA and wgmma expect. The same layout suits cp.async and ldmatrix, and CDNA's reads. With 64
+// banks, the swizzle moves chunks in pairs.
+#pragma once
+
+#include <numeric>
+#include <string>
+
+#include "tile/layout/layout.hpp"
+
+namespace attnjit::tile {
+
+class SharedTile {
+ public:
+  /// Declares a buffer for `stages` tiles, and views the first. If warpgroups will share out its columns in a matmul,
+  /// `column_groups` makes each share start a slab.
+  SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages = 1, int column_groups = 1);
+
+  static int bytes(Offset extent, DType dtype) { return extent.row * extent.column * size_of(dtype); }
+  static int slab_columns(int columns, DType dtype) { return std::gcd(columns, 128 / size_of(dtype)); }
+
+  /// Of one stage.
+  int bytes() const { return bytes(whole_, dtype_); }
+
+  Offset extent() const { return transposed_ ? extent_.transposed() : extent_; }
+  DType dtype() const { return dtype_; }
+  int stages() const { return stages_; }
+  int slab_columns() const { return slab_columns_; }
+  /// Whether the view's columns are the rows in memory.
+  bool is_transposed() const { return transposed_; }
+
+  SharedTile stage(const Value& index) const;
+  /// Of a view that isn't transposed. `first` must start a slab.
+  SharedTile columns(const Value& first, int count) const;
+  /// Likewise. `first` must be a multiple of eight.
+  SharedTile rows(const Value& first, int count) const;
+  SharedTile transposed() const;
+
+  /// The address of an element. Points that differ by a constant share most of the arithmetic.
+  ir::SharedAddress address(const Point& at) const;
+
+  /// Where TMA or wgmma, which swizzle by themselves, should start. The row in memory must be a multiple of eight.
+  ir::SharedAddress unswizzled_address(const Point& at) const;
+  Value descriptor(const Point& at) const;
+  /// For copies that fill memory in order: the column that belongs where `at` would be with no swizzle.
+  Value column_stored_at(const Point& at) const;
+
+ private:
+  ir::SharedAddress locate(const Point& at, bool swizzled) const;
+  int row_bytes() const { return slab_columns() * size_of(dtype_); }
+  int slab_bytes() const { return whole_.row * row_bytes(); }
+
+  ir::SharedAddress start_;
+  DType dtype_;
+  int stages_;
+  int slab_columns_;
+  int granule_bytes_;
+  // These two count rows and columns as they lie in memory.
+  Offset whole_;
+  Offset extent_;
+
+  bool transposed_ = false;
+};
+
+}  // namespace attnjit::tile

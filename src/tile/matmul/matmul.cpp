@@ -1,0 +1,249 @@
+#include "tile/matmul/matmul.hpp"
+
+#include <algorithm>
+
+#include "support/arithmetic.hpp"
+#include "support/error.hpp"
+#include "tile/copy/shared_copy.hpp"
+#include "tile/matmul/fragment_product.hpp"
+#include "tile/pipeline/roles.hpp"
+
+namespace attnjit::tile {
+namespace {
+
+struct Product {
+  const RegisterTile& result;
+  const LeftOperand& left;
+  const SharedTile& right;
+  bool accumulate;
+
+  ir::Builder& builder() const { return *result.team().builder; }
+  const SharedTile* left_in_shared() const { return std::get_if<SharedTile>(&left); }
+  std::vector<int> rows() const { return result.layout().offsets(Axis::row, square); }
+
+  std::vector<Value> left_registers(Offset corner) const {
+    const std::vector<Variable> registers = square_registers(std::get<RegisterTile>(left), corner);
+    return {registers.begin(), registers.end()};
+  }
+
+  /// Whether k goes in the order of `operand_layout`.
+  bool is_deep() const {
+    if (const auto* registers = std::get_if<RegisterTile>(&left))
+      return registers->layout().lanes == deep_operand_lanes();
+    return builder().target().has(ir::Feature::mfma) && size_of(right.dtype()) == 2 && has_k_along_rows();
+  }
+
+  /// The operands to multiply in place of this part of the left one. Where k runs down the rows of the right one, it
+  /// holds weights, which may be tiny and still add up to much.
+  std::vector<std::vector<Value>> left_terms(const std::vector<Value>& words) const {
+    return right.is_transposed() ? std::vector<std::vector<Value>>{words}
+                                 : unflushed_terms(builder().target(), right.dtype(), words);
+  }
+
+  bool is_float() const { return right.dtype() == DType::f32; }
+
+  bool has_k_along_rows() const {
+    return left_in_shared() != nullptr && !left_in_shared()->is_transposed() && right.is_transposed();
+  }
+
+  /// A warp's operand for `depth` steps of k.
+  std::vector<Value> operand(Side side, Offset corner, int depth) const {
+    const Point origin = result.warp_origin();
+    const SharedTile* shared = side == Side::left ? left_in_shared() : &right;
+    const Point start = side == Side::left ? Point{origin.row, 0} : Point{0, origin.column};
+    const bool deep = is_deep() && depth > square;
+    if (deep && shared != nullptr) return load_deep_operand(builder(), *shared, start + corner);
+    if (is_float() && has_k_along_rows() && builder().target().has(ir::Feature::warp_matrix)) {
+      return load_permuted_square(builder(), *shared, start + corner, side);
+    }
+    std::vector<Value> words;
+    for (int k = 0; k < depth; k += operand_depth(right.dtype())) {
+      const int step = deep ? k / 4 : k;
+      const Offset at = corner + (side == Side::left ? Offset{0, step} : Offset{step, 0});
+      std::ranges::copy(shared != nullptr ? load_square(builder(), *shared, start + at, side) : left_registers(at),
+                        std::back_inserter(words));
+    }
+    return words;
+  }
+};
+
+void multiply_fragments(const Product& product, Offset corner, const std::vector<Value>& left,
+                        std::span<const Value> right, bool add) {
+  ir::Builder& builder = product.builder();
+  const std::vector<Offset>& elements = product.result.team().instruction().c.elements;
+  std::vector<Value> sums;
+  sums.reserve(elements.size());
+  for (const Offset element : elements) sums.push_back(add ? product.result.at(corner + element).get() : 0.0F);
+  for (const std::vector<Value>& term : product.left_terms(left))
+    sums = multiply_add(builder, product.right.dtype(), term, right, sums, product.accumulate);
+  for (std::size_t n = 0; n < sums.size(); ++n) product.result.at(corner + elements[n]).set(sums[n]);
+}
+
+// One operand on the right, and all that it is multiplied with.
+struct Step {
+  int k;
+  int depth;
+  int column;
+  /// For each square of rows. Only the first step of a slice along k has them.
+  std::vector<std::vector<Value>> left{};
+  std::vector<Value> right{};
+};
+
+std::vector<Step> steps_of(const Product& product) {
+  const int depth = product.right.extent().row;
+  const bool wide = product.builder().target().has(ir::Feature::wide_mfma) && !product.is_float();
+  const int slice = product.is_deep() || wide ? 2 * square : operand_depth(product.right.dtype());
+  std::vector<Step> steps;
+  for (int k = 0; k < depth; k += slice) {
+    for (const int column : product.result.layout().offsets(Axis::column, square))
+      steps.push_back({k, std::min(slice, depth - k), column});
+  }
+  return steps;
+}
+
+void load_operands(const Product& product, Step& step) {
+  if (step.column == 0) {
+    for (const int row : product.rows()) step.left.push_back(product.operand(Side::left, {row, step.k}, step.depth));
+  }
+  step.right = product.operand(Side::right, {step.k, step.column}, step.depth);
+}
+
+// Tells the compiler in which order to put a product's instructions, where the target takes such hints.
+class Interleaving {
+ public:
+  Interleaving(const Product& product, const std::vector<Step>& steps)
+      : builder_(product.builder()),
+        enabled_(builder_.target().has(ir::Feature::scheduling)),
+        after_softmax_(product.left_in_shared() == nullptr && !product.right.is_transposed()),
+        rows_(static_cast<int>(product.rows().size())),
+        last_slice_(steps.back().k),
+        weights_per_slice_(rows_ * square * steps[0].depth / builder_.target().lanes),
+        steps_per_slice_(static_cast<int>(std::ranges::count(steps, 0, &Step::k))) {}
+
+  /// How many steps before its use an operand is read. ptxas finds a good order by itself.
+  std::size_t reads_ahead() const { return enabled_ ? 2 : 0; }
+
+  // A product with no arithmetic of its own goes first, and leaves the gaps to the other warp's softmax.
+  void begin() const {
+    if (enabled_ && !after_softmax_) builder_.set_priority(1);
+    if (enabled_ && after_softmax_ && last_slice_ > 0)
+      builder_.schedule_group(ir::Unit::exponential, weights_per_slice_);
+  }
+
+  // The exponentials of the next slice go into the shadows of this one's MFMAs.
+  void after(const Step& step) const {
+    if (!enabled_) return;
+    for (int row = 0; row < rows_ && after_softmax_ && step.k < last_slice_; ++row) {
+      builder_.schedule_group(ir::Unit::matrix, 1);
+      builder_.schedule_group(ir::Unit::exponential, ceil_div(weights_per_slice_, rows_ * steps_per_slice_));
+    }
+    builder_.schedule_fence();
+  }
+
+  void end() const {
+    if (enabled_ && !after_softmax_) builder_.set_priority(0);
+  }
+
+ private:
+  ir::Builder& builder_;
+  bool enabled_;
+  bool after_softmax_;
+  int rows_;
+  int last_slice_;
+  int weights_per_slice_;
+  int steps_per_slice_;
+};
+
+void multiply_on_warps(const Product& product) {
+  ensure(!product.is_deep() || product.right.is_transposed(), "the left operand's layout doesn't suit the right one");
+
+  const std::vector<int> rows = product.rows();
+  const int width = product.result.team().instruction().n;
+  std::vector<Step> steps = steps_of(product);
+  const Interleaving order(product, steps);
+  order.begin();
+  const Step* slice = steps.data();
+  for (std::size_t at = 0, loaded = 0; at < steps.size(); ++at) {
+    while (loaded < std::min(at + order.reads_ahead() + 1, steps.size())) load_operands(product, steps[loaded++]);
+    const Step& step = steps[at];
+    if (step.column == 0) slice = &step;
+    const std::size_t words = step.right.size() * width / square;
+    for (std::size_t n = 0; n < rows.size(); ++n) {
+      for (int part = 0; part < square / width; ++part) {
+        multiply_fragments(product, {rows[n], step.column + part * width}, slice->left[n],
+                           std::span(step.right).subspan(part * words, words), product.accumulate || step.k > 0);
+      }
+    }
+    order.after(step);
+  }
+  order.end();
+}
+
+// One wgmma takes 64 rows and all of a warp's columns; or half of them, since ptxas wants it to fit the registers that
+// a thread has at launch.
+void multiply_on_warpgroups(const Product& product) {
+  ir::Builder& builder = product.builder();
+  const RegisterTile& result = product.result;
+  const Value first_warp = result.team().warp & -ir::warps_per_warpgroup;
+  const Point origin = position_of(first_warp, result.layout().warps);
+  const std::vector<int> rows = product.rows();
+  constexpr int spare_registers = 32;
+  const int whole = static_cast<int>(result.registers().size() / rows.size());
+  const int parts =
+      whole + spare_registers > registers_per_thread(builder.target(), builder.warps()) && product.right.is_transposed()
+          ? 2
+          : 1;
+  const int width = whole / parts;
+  const SharedTile* shared = product.left_in_shared();
+  const ir::Attributes attributes{.dtype = product.right.dtype(),
+                                  .transpose_a = shared != nullptr && shared->is_transposed(),
+                                  .transpose = !product.right.is_transposed()};
+  builder.wgmma_fence();
+  for (std::size_t n = 0; n < rows.size(); ++n) {
+    for (int k = 0; k < product.right.extent().row; k += operand_depth(attributes.dtype)) {
+      const std::vector<Value> left = shared != nullptr ? std::vector{shared->descriptor({origin.row + rows[n], k})}
+                                                        : product.left_registers({rows[n], k});
+      for (int part = 0; part < parts; ++part) {
+        builder.wgmma(std::span(result.registers()).subspan((n * parts + part) * width, width), left,
+                      product.right.descriptor({k, origin.column + 2 * part * width}), product.accumulate || k > 0,
+                      attributes);
+      }
+    }
+  }
+  builder.commit(ir::Queue::matmuls);
+}
+
+void multiply(const Product& product) {
+  const SharedTile* shared = product.left_in_shared();
+  const Offset left = shared != nullptr ? shared->extent() : std::get<RegisterTile>(product.left).layout().extent;
+  const Offset right = product.right.extent();
+  ensure(left.column == right.row && product.result.layout().extent == Offset{left.row, right.column},
+         "can't multiply {}x{} by {}x{} into this tile", left.row, left.column, right.row, right.column);
+  product.result.team().unit == MatrixUnit::warp ? multiply_on_warps(product) : multiply_on_warpgroups(product);
+}
+
+}  // namespace
+
+LeftOperand hold(const Team& team, const SharedTile& buffer, const GlobalMatrix& from, const Value& first_row) {
+  if (buffer.stages() > 0) {
+    start_load(team, buffer, from, first_row);
+    return buffer;
+  }
+  RegisterTile registers(team, operand_layout(team, buffer.extent(), buffer.dtype()), buffer.dtype());
+  load(registers, from, first_row);
+  return registers;
+}
+
+void matmul(const RegisterTile& result, const LeftOperand& left, const SharedTile& right) {
+  multiply({result, left, right, false});
+}
+
+void matmul_add(const RegisterTile& result, const LeftOperand& left, const SharedTile& right) {
+  multiply({result, left, right, true});
+}
+
+void wait_for_matmuls(const Team& team, int running) {
+  if (team.unit == MatrixUnit::warpgroup) team.builder->wait(ir::Queue::matmuls, running);
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,95 @@
+#include "tile/pipeline/ring.hpp"
+
+#include <bit>
+
+namespace attnjit::tile {
+namespace {
+
+constexpr int barrier_bytes = 8;
+
+bool wraps_by_itself(int stages) { return std::has_single_bit(static_cast<unsigned>(stages)); }
+
+}  // namespace
+
+Ring::Ring(ir::Builder& builder, const std::string& name, int stages, int writers, int readers)
+    : builder(&builder),
+      stages(stages),
+      barriers(builder.shared_buffer(name + " barriers", 2 * stages * barrier_bytes, barrier_bytes)) {
+  builder.in_lanes(Value(stages > 0) & (builder.thread_index() == 0), [&] {
+    for (int stage = 0; stage < stages; ++stage) {
+      builder.mbarrier_init(full(stage), writers);
+      builder.mbarrier_init(empty(stage), readers);
+    }
+    builder.proxy_fence();
+  });
+}
+
+ir::SharedAddress Ring::full(const Value& stage) const { return barriers + stage * barrier_bytes; }
+ir::SharedAddress Ring::empty(const Value& stage) const { return full(stage + stages); }
+
+Value StageCursor::stage() const {
+  const Value count = count_;
+  return wraps_by_itself(stages_) ? count % stages_ : select(count < stages_, count, count - stages_);
+}
+
+Value StageCursor::lap() const {
+  return wraps_by_itself(stages_) ? count_ / stages_ % 2 : select(count_ < stages_, 0, 1);
+}
+
+void StageCursor::advance() const {
+  const Value next = count_ + 1;
+  count_.set(wraps_by_itself(stages_) ? next : select(next == 2 * stages_, 0, next));
+}
+
+// A new barrier counts as having completed an odd phase, so the first lap doesn't wait.
+void RingWriter::wait() const { ring_.builder->mbarrier_wait(ring_.empty(cursor_.stage()), cursor_.lap() ^ 1); }
+
+Value RingWriter::acquire() const {
+  const Value stage = cursor_.stage();
+  wait();
+  cursor_.advance();
+  return stage;
+}
+
+void RingWriter::fill(int bytes, const std::function<void(const Value&, const ir::SharedAddress&)>& loads) const {
+  ir::Builder& builder = *ring_.builder;
+  const Value stage = acquire();
+  builder.in_lanes(builder.elect(), [&] {
+    builder.mbarrier_expect(ring_.full(stage), bytes);
+    loads(stage, ring_.full(stage));
+  });
+}
+
+void RingWriter::fill_together(int bytes,
+                               const std::function<void(const Value&, const ir::SharedAddress&)>& loads) const {
+  ir::Builder& builder = *ring_.builder;
+  const Value stage = acquire();
+  builder.in_lanes(builder.elect(), [&] { builder.mbarrier_expect(ring_.full(stage), bytes); });
+  builder.sync_warp();
+  loads(stage, ring_.full(stage));
+}
+
+void RingWriter::write(const std::function<void(const Value&)>& stores) const {
+  ir::Builder& builder = *ring_.builder;
+  const Value stage = acquire();
+  stores(stage);
+  builder.sync_warp();
+  builder.mbarrier_arrive(ring_.full(stage), builder.lane() == 0);
+}
+
+Value RingReader::wait() const {
+  const Value current = stage();
+  ring_.builder->mbarrier_wait(ring_.full(current), cursor_.lap());
+  return current;
+}
+
+void RingReader::give_back(const Value& condition) const {
+  ring_.builder->mbarrier_arrive(ring_.empty(stage()), condition & (ring_.builder->lane() == 0));
+}
+
+void RingReader::release() const {
+  give_back();
+  advance();
+}
+
+}  // namespace attnjit::tile

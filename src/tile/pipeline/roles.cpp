@@ -1,0 +1,81 @@
+#include "tile/pipeline/roles.hpp"
+
+#include <algorithm>
+
+namespace attnjit::tile {
+namespace {
+
+using ir::warps_per_warpgroup;
+
+// Registers are handed out in eights, and to each of a multiprocessor's four schedulers apart.
+constexpr int register_granule = 8;
+constexpr int schedulers = 4;
+constexpr int fewest_registers = 24;
+
+// What one thread from each warpgroup has in all.
+int register_pool(const ir::TargetInfo& target, int groups) {
+  return groups * registers_per_thread(target, groups * warps_per_warpgroup);
+}
+
+}  // namespace
+
+int registers_per_thread(const ir::TargetInfo& target, int warps) {
+  const int share = target.registers_per_block / (target.lanes * schedulers * ((warps + schedulers - 1) / schedulers));
+  return std::min(share / register_granule * register_granule, target.registers_per_thread);
+}
+
+int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps) {
+  const int groups = consumer_warps / warps_per_warpgroup;
+  const int others = other_warps / warps_per_warpgroup;
+  const int share = (register_pool(target, groups + others) - others * fewest_registers) / groups;
+  return std::min(share / register_granule * register_granule, target.registers_per_thread);
+}
+
+void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
+                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper) {
+  const int others = helper ? 2 : 1;
+  const int first_consumer = others * warps_per_warpgroup;
+  const int consumer_warps = builder.warps() - first_consumer;
+  const int groups = consumer_warps / warps_per_warpgroup;
+  const int registers = registers_per_consumer(builder.target(), consumer_warps, first_consumer);
+  const int spare = (register_pool(builder.target(), groups + others) - groups * registers) / others;
+  const bool rebalance = registers > registers_per_thread(builder.target(), builder.warps());
+  builder.when(
+      builder.warp() < first_consumer,
+      [&] {
+        if (rebalance) builder.shrink_registers(spare / register_granule * register_granule);
+        for (int warp = 0; warp < std::ssize(producers); ++warp) builder.when(builder.warp() == warp, producers[warp]);
+        if (helper)
+          builder.when(builder.warp() >= producer_warps,
+                       [&] { helper({&builder, builder.warp() - producer_warps, warps_per_warpgroup}); });
+      },
+      [&] {
+        if (rebalance) builder.grow_registers(registers / register_granule * register_granule);
+        consumer({&builder, builder.warp() - first_consumer, consumer_warps, MatrixUnit::warpgroup});
+      });
+}
+
+void Gate::open() const {
+  builder_->target().has(ir::Feature::warp_matrix) ? builder_->barrier_arrive(barrier_, builder_->warps()) : pass();
+}
+
+PingPong::PingPong(const Team& team, bool enabled) {
+  if (!enabled) return;
+  builder_ = team.builder;
+  const int groups = team.warps / warps_per_warpgroup;
+  const int first = builder_->reserve_barriers(groups);
+  const Value group = team.warp / warps_per_warpgroup;
+  own_ = group + first;
+  next_ = select(group == groups - 1, first, own_ + 1);
+  builder_->when(group == groups - 1, [&] { pass_turn(); });
+}
+
+void PingPong::wait_for_turn() const {
+  if (builder_ != nullptr) builder_->barrier_sync(own_, 2 * warps_per_warpgroup);
+}
+
+void PingPong::pass_turn() const {
+  if (builder_ != nullptr) builder_->barrier_arrive(next_, 2 * warps_per_warpgroup);
+}
+
+}  // namespace attnjit::tile

@@ -1,0 +1,56 @@
+#include "tile/pipeline/work_queue.hpp"
+
+#include "ir/fragments.hpp"
+#include "support/arithmetic.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+constexpr int chunk_words = ir::chunk_bytes / 4;
+
+}  // namespace
+
+WorkQueue::WorkQueue(ir::Builder& builder, int reader_warps, int words, int stages)
+    : words_(round_up(words, chunk_words)),
+      messages_(builder.shared_buffer("work", stages * words_ * 4, ir::chunk_bytes)),
+      ring_(builder, "work", stages, 1, reader_warps) {}
+
+void WorkQueue::Writer::push(Message message) const {
+  message.resize(queue_.words_, 0);
+  ir::Builder& builder = *queue_.ring_.builder;
+  ring_.write([&](const Value& stage) {
+    builder.in_lanes(builder.lane() == 0, [&] {
+      for (int n = 0; n < queue_.words_; n += chunk_words) {
+        builder.store_shared(queue_.slot(stage, n), {message.begin() + n, message.begin() + n + chunk_words});
+      }
+    });
+  });
+  if (queue_.ring_.stages == 1) ring_.wait();
+}
+
+WorkQueue::Reader::Reader(const WorkQueue& queue) : queue_(queue), ring_(queue.ring_) {
+  while (std::ssize(words_) < queue.words_) words_.emplace_back(*queue.ring_.builder, ir::Type::i32);
+  next();
+}
+
+void WorkQueue::Reader::next() const {
+  ir::Builder& builder = *queue_.ring_.builder;
+  const Value stage = ring_.wait();
+  for (int first = 0; first < queue_.words_; first += chunk_words) {
+    const std::vector<Value> words = builder.load_shared(queue_.slot(stage, first), ir::Type::i32, ir::chunk_bytes);
+    // The broadcast lets the compiler keep the words in uniform registers.
+    for (int n = 0; n < chunk_words; ++n) words_[first + n].set(builder.broadcast(words[n]));
+  }
+  ring_.release();
+}
+
+void WorkQueue::Reader::for_each(const std::function<void(const Message&)>& body) const {
+  ir::Builder& builder = *queue_.ring_.builder;
+  builder.loop([&] {
+    builder.break_if(closed());
+    body(current());
+    next();
+  });
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,60 @@
+// How one warp tells the others of a persistent block what to work on, so that only it does the divisions.
+#pragma once
+
+#include <array>
+
+#include "tile/pipeline/ring.hpp"
+
+namespace attnjit::attention {
+
+using ir::Value;
+using ir::Variable;
+
+class WorkQueue {
+ public:
+  /// The first word is never negative.
+  using Message = std::vector<Value>;
+
+  /// The writer runs up to `stages` messages ahead.
+  WorkQueue(ir::Builder& builder, int reader_warps, int words, int stages);
+
+  class Writer {
+   public:
+    explicit Writer(const WorkQueue& queue) : queue_(queue), ring_(queue.ring_) {}
+
+    /// With one stage it returns when all have read the message, so that the next is picked as late as can be.
+    void push(Message message) const;
+    void close() const { push({-1}); }
+
+   private:
+    const WorkQueue& queue_;
+    tile::RingWriter ring_;
+  };
+
+  class Reader {
+   public:
+    /// Takes the first message.
+    explicit Reader(const WorkQueue& queue);
+
+    Value closed() const { return words_[0] < 0; }
+    Message current() const { return {words_.begin(), words_.end()}; }
+    void next() const;
+
+    /// Emits `body` for the current message and each later one.
+    void for_each(const std::function<void(const Message&)>& body) const;
+
+   private:
+    const WorkQueue& queue_;
+    tile::RingReader ring_;
+    std::vector<Variable> words_;
+  };
+
+ private:
+  ir::SharedAddress slot(const Value& stage, int word) const { return messages_ + (stage * words_ + word) * 4; }
+
+  int words_;
+  ir::SharedAddress messages_;
+  tile::Ring ring_;
+};
+
+}  // namespace attnjit::attention

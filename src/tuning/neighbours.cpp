@@ -1,0 +1,66 @@
+#include "tuning/neighbours.hpp"
+
+#include "schedule/generated.hpp"
+#include "support/error.hpp"
+#include "support/parallel.hpp"
+
+namespace attnjit::plan {
+namespace {
+
+Schedule overlay(Schedule base, const Schedule& top) {
+  if (top.kind) base.kind = top.kind;
+  for (const auto field : {&Schedule::block_m, &Schedule::block_n, &Schedule::block_d, &Schedule::block_h,
+                           &Schedule::warps, &Schedule::stages, &Schedule::splits}) {
+    if (top.*field) base.*field = top.*field;
+  }
+  for (const auto& [option, on] : top.switches) base.switches[option] = on;
+  return base;
+}
+
+std::vector<Schedule> changes(const Request& request, const Schedule& centre) {
+  std::vector<Schedule> all;
+  const auto vary = [&](std::optional<int> Schedule::* field, std::initializer_list<int> steps) {
+    const int now = (centre.*field).value_or(1);
+    for (const int step : steps) all.emplace_back().*field = now + step;
+    for (const int value : {now * 2, now / 2}) all.emplace_back().*field = value;
+  };
+  for (const auto& [option, on] : centre.switches) {
+    // That one trades accuracy, which is the user's choice.
+    if (option != attention::switches::bf16_atomics) all.emplace_back().switches[option] = !on;
+  }
+  vary(&Schedule::block_n, {-16, 16, -32, 32, 48, 64});
+  vary(&Schedule::block_m, {-64, 64});
+  vary(&Schedule::stages, {1, -1});
+  vary(&Schedule::warps, {});
+  vary(&Schedule::block_h, {});
+  vary(&Schedule::block_d, {});
+  // Splits that follow the call can't be batch-invariant, and a fixed number would only suit this shape.
+  if (!request.variant.batch_invariant) all.emplace_back().splits = centre.splits == 0 ? 1 : 0;
+  for (const auto kind : {ScheduleKind::cooperative, ScheduleKind::specialised}) all.emplace_back().kind = kind;
+  return all;
+}
+
+std::optional<Schedule> completed(Request request, Target target, const Schedule& wanted) try {
+  request.schedule = overlay(wanted, request.schedule);
+  return detail::Generated(request, target).schedule;
+} catch (const UsageError&) {
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Schedule> neighbours(const Request& request, Target target, const Schedule& centre) {
+  const std::vector<Schedule> all = changes(request, centre);
+  std::vector<std::optional<Schedule>> found(all.size());
+  in_parallel(all.size(), [&](std::size_t n) {
+    found[n] = completed(request, target, overlay(centre, all[n]));
+    if (!found[n]) found[n] = completed(request, target, overlay({.kind = centre.kind}, all[n]));
+  });
+  std::vector<Schedule> result;
+  for (const std::optional<Schedule>& schedule : found) {
+    if (schedule) result.push_back(*schedule);
+  }
+  return result;
+}
+
+}  // namespace attnjit::plan

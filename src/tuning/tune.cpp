@@ -1,0 +1,164 @@
+// The tuner: from the best schedule so far, try all neighbours, and move to the fastest while that gains something.
+#include "attnjit/tune.hpp"
+
+#include <chrono>
+#include <set>
+#include <thread>
+
+#include "call/public_call.hpp"
+#include "run/device_state.hpp"
+#include "stored/bundles.hpp"
+#include "stored/tuning_file.hpp"
+#include "support/parallel.hpp"
+#include "support/text.hpp"
+#include "tuning/neighbours.hpp"
+#include "tuning/output_check.hpp"
+
+namespace attnjit {
+namespace {
+
+// A GPU under a power limit slows down within tens of milliseconds, so it is timed in bursts with rests between.
+constexpr double burst_seconds = 6e-3;
+constexpr auto rest = std::chrono::milliseconds(20);
+constexpr double most_launches = 256;
+constexpr int bursts = 3;
+// Anything less is noise.
+constexpr double least_gain = 1.01;
+
+struct Candidate {
+  Trial trial;
+  std::shared_ptr<const detail::Executable> executable{};
+};
+
+class Tuner {
+ public:
+  Tuner(const Device& device, const Config& config, Pass pass, plan::CallTensors tensors, const TuneOptions& options)
+      : device_(device),
+        config_(config),
+        tensors_(tensors),
+        options_(options),
+        request_(config, pass, plan::classify(tensors)) {}
+
+  Tuning search() {
+    if (options_.max_trials < 1) refuse("max_trials is {}; it must be positive", options_.max_trials);
+    const Target target = device_.info().target;
+    plan::check_may_compile(request_, target);
+    Candidate first{{detail::Generated(request_, plan::usable_target(device_)).schedule}};
+    compile(first);
+    first.executable->validate(tensors_, config_);
+    plan::OutputCheck check(device_, tensors_, config_.dtype, options_.stream);
+    check.poison();
+    launch(first, 1);
+    check.remember();
+    first.trial.seconds = time(first);
+    report(first);
+
+    Candidate best = first;
+    for (bool moved = true; moved;) {
+      const std::optional<Candidate> fastest = try_all(plan::neighbours(request_, target, best.trial.schedule), check);
+      // The fastest of many is partly the luckiest, so it is timed again.
+      moved = fastest && least_gain * time(*fastest) < time(best);
+      if (moved) best = *fastest;
+    }
+    const double default_seconds = time(first);
+    return {device_.info().model,
+            std::string(target.name()),
+            plan::stored_name(request_),
+            fmt::format("q [{}], k [{}]", join(tensors_[0].view.shape), join(tensors_[1].view.shape)),
+            best.trial.schedule,
+            best.executable == first.executable ? default_seconds : time(best),
+            default_seconds};
+  }
+
+ private:
+  std::optional<Candidate> try_all(const std::vector<Schedule>& schedules, const plan::OutputCheck& check) {
+    std::vector<Candidate> candidates;
+    for (const Schedule& schedule : schedules) {
+      if (std::ssize(tried_) < options_.max_trials && tried_.insert(schedule).second)
+        candidates.push_back({{schedule}});
+    }
+    in_parallel(candidates.size(), [&](std::size_t n) {
+      try {
+        compile(candidates[n]);
+      } catch (const Error& error) {
+        candidates[n].trial.failure = error.what();
+      }
+    });
+    std::optional<Candidate> fastest;
+    for (Candidate& candidate : candidates) {
+      Trial& trial = candidate.trial;
+      if (trial.failure.empty()) {
+        check.poison();
+        launch(candidate, 1);
+        trial.failure = check.difference();
+      }
+      if (trial.failure.empty()) trial.seconds = time(candidate);
+      if (trial.failure.empty() && (!fastest || trial.seconds < fastest->trial.seconds)) fastest = candidate;
+      report(candidate);
+    }
+    return fastest;
+  }
+
+  // Not through the memory cache, which would keep the losers loaded.
+  void compile(Candidate& candidate) const {
+    plan::Request request = request_;
+    request.schedule = candidate.trial.schedule;
+    candidate.executable = detail::Executable::compile(device_, request, tensors_);
+  }
+
+  void report(const Candidate& candidate) {
+    tried_.insert(candidate.trial.schedule);
+    if (options_.progress) options_.progress(candidate.trial);
+  }
+
+  // Returns the seconds of one.
+  double launch(const Candidate& candidate, int count) {
+    const std::size_t bytes = candidate.executable->workspace_size(tensors_, config_);
+    if (workspace_.size() < bytes) workspace_ = device_.allocate(bytes);
+    const RunOptions options{options_.stream, {workspace_.data(), workspace_.size()}};
+    const auto enqueue = [&] {
+      for (int n = 0; n < count; ++n) candidate.executable->run(tensors_, config_, options);
+    };
+    return device_.time(enqueue, options_.stream) / count;
+  }
+
+  double time(const Candidate& candidate) {
+    const double once = launch(candidate, 1);
+    if (device_.info().simulated) return once;
+    const int count = static_cast<int>(std::clamp(burst_seconds / std::max(once, 1e-9), 1.0, most_launches));
+    std::array<double, bursts> seconds{};
+    for (double& each : seconds) {
+      std::this_thread::sleep_for(rest);
+      each = launch(candidate, count);
+    }
+    std::ranges::sort(seconds);
+    return seconds[bursts / 2];
+  }
+
+  const Device& device_;
+  const Config& config_;
+  plan::CallTensors tensors_;
+  const TuneOptions& options_;
+  plan::Request request_;
+  std::set<Schedule> tried_;
+  Buffer workspace_;
+};
+
+}  // namespace
+
+Tuning tune(const Device& device, const Config& config, const ForwardTensors& tensors, const TuneOptions& options) {
+  return Tuner(device, config, Pass::forward, plan::Call(tensors), options).search();
+}
+
+Tuning tune(const Device& device, const Config& config, const BackwardTensors& tensors, const TuneOptions& options) {
+  return Tuner(device, config, Pass::backward, plan::Call(tensors), options).search();
+}
+
+std::optional<Schedule> tuned_schedule(const Device& device, const Config& config, Pass pass,
+                                       const ProblemClass& problem) {
+  const Schedule schedule =
+      plan::tuned({config, pass, problem}, plan::usable_target(device), device.info().model).schedule;
+  return schedule == config.schedule ? std::nullopt : std::optional(schedule);
+}
+
+}  // namespace attnjit
