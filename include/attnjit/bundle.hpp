@@ -13,7 +13,7 @@
 namespace attnjit {
 
 namespace detail {
-struct Order;
+struct DeferredRequest;
 }
 
 /// What one plan is compiled from, on any device.
@@ -22,10 +22,10 @@ class PlanRequest {
   PlanRequest(const Config& config, Pass pass, const ProblemClass& problem = {});
 
  private:
-  friend struct detail::Order;
-  explicit PlanRequest(std::shared_ptr<const detail::Order> order) : order_(std::move(order)) {}
+  friend struct detail::DeferredRequest;
+  explicit PlanRequest(std::shared_ptr<const detail::DeferredRequest> deferred) : deferred_(std::move(deferred)) {}
 
-  std::shared_ptr<const detail::Order> order_;
+  std::shared_ptr<const detail::DeferredRequest> deferred_;
 };
 
 /// All that this process has needed so far, on the simulator too. Those of `merge`, `append` and `find_block_mask` can

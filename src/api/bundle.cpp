@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "call/order.hpp"
+#include "call/deferred_request.hpp"
 #include "run/backend.hpp"
 #include "run/device_state.hpp"
 #include "stored/bundle_file.hpp"
@@ -14,12 +14,12 @@
 namespace attnjit {
 namespace {
 
-using plan::BundledPlan;
+using detail::BundledPlan;
 
-BundledPlan build(const plan::Request& request, Target target, const BundleOptions& options) {
+BundledPlan build(const detail::Request& request, Target target, const BundleOptions& options) {
   detail::Generated generated(
-      options.tuned_for.empty() ? request : plan::tuned(request, ir::describe(target), options.tuned_for), target);
-  std::string binary = plan::backend_of(generated.program).binary(generated.program);
+      options.tuned_for.empty() ? request : detail::tuned(request, ir::describe(target), options.tuned_for), target);
+  std::string binary = detail::backend_of(generated.program).binary(generated.program);
   for (ir::Kernel& kernel : generated.program.kernels)
     std::erase_if(kernel.body, [](const ir::Instruction& each) { return each.op != ir::Op::await_earlier; });
   return {std::string(target.name()), stored_name(request),         request.schedule,
@@ -30,19 +30,19 @@ BundledPlan build(const plan::Request& request, Target target, const BundleOptio
 
 void write_bundle(const std::filesystem::path& file, std::span<const PlanRequest> requests,
                   std::span<const Target> targets, const BundleOptions& options) {
-  std::set<std::pair<Target, plan::Request>> distinct;
+  std::set<std::pair<Target, detail::Request>> distinct;
   for (const Target target : targets) {
     for (const PlanRequest& each : requests) {
-      plan::Request request = detail::Order::of(each).request;
+      detail::Request request = detail::DeferredRequest::of(each).request;
       request.short_sequences = false;
       distinct.emplace(target, std::move(request));
     }
   }
-  if (distinct.empty() || distinct.size() > plan::max_bundled_plans) {
+  if (distinct.empty() || distinct.size() > detail::max_bundled_plans) {
     refuse("{} request(s) for {} target(s) make {} plans; a bundle has 1 to {}", requests.size(), targets.size(),
-           distinct.size(), plan::max_bundled_plans);
+           distinct.size(), detail::max_bundled_plans);
   }
-  if (!options.tuned_for.empty()) plan::check_has_tunings(options.tuned_for);
+  if (!options.tuned_for.empty()) detail::check_has_tunings(options.tuned_for);
   const std::vector jobs(distinct.begin(), distinct.end());
   std::vector<BundledPlan> plans(jobs.size());
   in_parallel(jobs.size(), [&](std::size_t n) {
@@ -53,13 +53,13 @@ void write_bundle(const std::filesystem::path& file, std::span<const PlanRequest
       refuse("{} for {}: {}", stored_name(request), target.name(), error.what());
     }
   });
-  plan::write_bundle_file(file, plans);
+  detail::write_bundle_file(file, plans);
 }
 
 void warm(const Device& device, std::span<const PlanRequest> requests) {
   in_parallel(requests.size(), [&](std::size_t n) {
-    const detail::Order& order = detail::Order::of(requests[n]);
-    detail::DeviceState::of(device).plans.keep(detail::Executable::find(device, order.request, order.signature));
+    const detail::DeferredRequest& deferred = detail::DeferredRequest::of(requests[n]);
+    detail::DeviceState::of(device).plans.keep(detail::Executable::find(device, deferred.request, deferred.signature));
   });
 }
 

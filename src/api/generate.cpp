@@ -8,14 +8,15 @@
 
 namespace attnjit {
 
-using plan::backend_of;
+using detail::backend_of;
 
 Code generate(const Config& config, Pass pass, Target target, const ProblemClass& problem) {
-  return Code(std::make_shared<detail::Generated>(plan::Request(config, pass, problem), target));
+  return Code(std::make_shared<detail::Generated>(detail::Request(config, pass, problem), target));
 }
 
 Code generate(const Config& config, Pass pass, const Device& device, const ProblemClass& problem) {
-  return Code(std::make_shared<detail::Generated>(plan::Request(config, pass, problem), plan::usable_target(device)));
+  return Code(
+      std::make_shared<detail::Generated>(detail::Request(config, pass, problem), detail::usable_target(device)));
 }
 
 std::string Code::ir() const { return ir::print(generated_->program); }

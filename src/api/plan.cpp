@@ -15,7 +15,7 @@ namespace {
 template <class Tensors>
 constexpr Pass pass_of = std::is_same_v<Tensors, ForwardTensors> ? Pass::forward : Pass::backward;
 
-void call(const Device& device, const plan::Request& request, const plan::Call& all, const Config& config,
+void call(const Device& device, const detail::Request& request, const detail::Call& all, const Config& config,
           const RunOptions& options) {
   const auto executable = detail::Executable::prepare(device, request, all);
   executable->validate(all, config);
@@ -27,8 +27,8 @@ void call(const Device& device, const plan::Request& request, const plan::Call& 
 
 template <class Tensors>
 void call(const Device& device, const Config& config, const Tensors& tensors, const RunOptions& options) {
-  const plan::Call all(tensors);
-  call(device, {config, pass_of<Tensors>, plan::classify(all)}, all, config, options);
+  const detail::Call all(tensors);
+  call(device, {config, pass_of<Tensors>, detail::classify(all)}, all, config, options);
 }
 
 }  // namespace
@@ -36,29 +36,29 @@ void call(const Device& device, const Config& config, const Tensors& tensors, co
 template <class Tensors>
 Plan<Tensors> Plan<Tensors>::compile(const Device& device, const Config& config, const ProblemClass& problem) {
   auto executable = detail::Executable::find(device, {config, pass_of<Tensors>, problem},
-                                             plan::Call::signature(pass_of<Tensors>, problem.indexed.size()));
+                                             detail::Call::signature(pass_of<Tensors>, problem.indexed.size()));
   detail::DeviceState::of(device).plans.trim();
   return {std::move(executable), config};
 }
 
 template <class Tensors>
 void Plan<Tensors>::check(const Device& device, const Config& config, const Tensors& tensors) {
-  const plan::Call all(tensors);
-  const plan::Request request(config, pass_of<Tensors>, plan::classify(all));
+  const detail::Call all(tensors);
+  const detail::Request request(config, pass_of<Tensors>, detail::classify(all));
   detail::Executable::check(device, request);
-  plan::validate(all, request.variant, config);
+  detail::validate(all, request.variant, config);
 }
 
 template <class Tensors>
 void Plan<Tensors>::run(const Tensors& tensors, const RunOptions& options) const {
-  const plan::Call all(tensors);
+  const detail::Call all(tensors);
   executable_->validate(all, *config_);
   executable_->run(all, *config_, options);
 }
 
 template <class Tensors>
 std::size_t Plan<Tensors>::workspace_size(const Tensors& tensors) const {
-  const plan::Call all(tensors);
+  const detail::Call all(tensors);
   executable_->validate(all, *config_);
   return executable_->workspace_size(all, *config_);
 }
@@ -71,8 +71,8 @@ const Schedule& Plan<Tensors>::schedule() const {
 template class Plan<ForwardTensors>;
 template class Plan<BackwardTensors>;
 
-ProblemClass classify(const ForwardTensors& tensors) { return plan::classify(plan::Call(tensors)); }
-ProblemClass classify(const BackwardTensors& tensors) { return plan::classify(plan::Call(tensors)); }
+ProblemClass classify(const ForwardTensors& tensors) { return detail::classify(detail::Call(tensors)); }
+ProblemClass classify(const BackwardTensors& tensors) { return detail::classify(detail::Call(tensors)); }
 
 void forward(const Device& device, const Config& config, const ForwardTensors& tensors, const RunOptions& options) {
   call(device, config, tensors, options);
@@ -82,9 +82,9 @@ void find_block_mask(const Device& device, const Config& config, const ForwardTe
                      const Tensor& block_mask, const RunOptions& options) {
   if (!block_mask.given() || tensors.extras.block_mask.given())
     refuse("find_block_mask needs a block mask to fill, and none among the extras");
-  const plan::Call all(tensors, block_mask);
-  plan::Request request(config, Pass::forward, plan::classify(all));
-  request.job = plan::Job::block_mask;
+  const detail::Call all(tensors, block_mask);
+  detail::Request request(config, Pass::forward, detail::classify(all));
+  request.job = detail::Job::block_mask;
   call(device, request, all, config, options);
 }
 

@@ -11,21 +11,21 @@
 namespace attnjit {
 namespace {
 
-using plan::NamedTensor;
-using enum plan::Form;
-using enum plan::Role;
-using enum plan::Presence;
+using detail::NamedTensor;
+using enum detail::Form;
+using enum detail::Role;
+using enum detail::Presence;
 
 constexpr double max_rows = 0x1p30;
 
 // What must hold of a call's tensors, by their names. One that is optional and not given passes.
 class Demands {
  public:
-  explicit Demands(plan::CallTensors tensors) : tensors_(tensors) {
+  explicit Demands(detail::CallTensors tensors) : tensors_(tensors) {
     for (const NamedTensor& tensor : tensors) {
       if (tensor.presence == required && !tensor.view.given()) refuse("{} is missing", tensor.name);
-      plan::check_memory(tensor);
-      if (tensor.role == output && !tensor.empty()) plan::check_no_overlap(tensor);
+      detail::check_memory(tensor);
+      if (tensor.role == output && !tensor.empty()) detail::check_no_overlap(tensor);
       if (static_cast<double>(tensor.length(0) * tensor.length(1)) * static_cast<double>(tensor.length(2)) > max_rows &&
           tensor.form == queries)
         refuse("{} has shape [{}]; it can have at most 2^30 rows", tensor.name, join(tensor.view.shape));
@@ -34,7 +34,7 @@ class Demands {
 
   void types(std::initializer_list<std::string_view> names, std::initializer_list<DType> allowed) const {
     for (const std::string_view each : names) {
-      const NamedTensor* tensor = plan::find(tensors_, each);
+      const NamedTensor* tensor = detail::find(tensors_, each);
       if (tensor == nullptr || std::ranges::count(allowed, tensor->view.dtype) > 0) continue;
       refuse("{} is {}; it must be {}", each, name(tensor->view.dtype),
              join(allowed, " or ", [](DType dtype) { return name(dtype); }));
@@ -44,17 +44,17 @@ class Demands {
   /// A length of -1 stands for any.
   void shape(std::initializer_list<std::string_view> names, const Dims& wanted) const {
     for (const std::string_view each : names) {
-      if (const NamedTensor* tensor = plan::find(tensors_, each)) plan::check_shape(*tensor, wanted);
+      if (const NamedTensor* tensor = detail::find(tensors_, each)) detail::check_shape(*tensor, wanted);
     }
   }
 
   void needs(std::string_view given, std::string_view other) const {
-    if (plan::find(tensors_, given) != nullptr && plan::find(tensors_, other) == nullptr)
+    if (detail::find(tensors_, given) != nullptr && detail::find(tensors_, other) == nullptr)
       refuse("{} is given, but there is no {}", given, other);
   }
 
  private:
-  plan::CallTensors tensors_;
+  detail::CallTensors tensors_;
 };
 
 Dims with_length(Dims shape, int from_end, std::int64_t length) {
@@ -62,14 +62,14 @@ Dims with_length(Dims shape, int from_end, std::int64_t length) {
   return shape;
 }
 
-void run(const Device& device, plan::Request request, plan::CallTensors tensors, Stream stream) {
+void run(const Device& device, detail::Request request, detail::CallTensors tensors, Stream stream) {
   for (const NamedTensor& tensor : tensors) {
     if (tensor.view.given()) request.variant.tensors.emplace(tensor.name, TensorClass{tensor.view.dtype});
   }
   detail::Executable::find(device, request, tensors)->run(tensors, {}, {.stream = stream});
 }
 
-void check(const AppendTensors& given, plan::CallTensors tensors) {
+void check(const AppendTensors& given, detail::CallTensors tensors) {
   const Demands demands(tensors);
   demands.types({"new_k", "new_v", "q", "rotated_q", "cos", "sin"}, {DType::f16, DType::bf16, DType::f32});
   demands.types({"k", "v"}, {DType::f16, DType::bf16, DType::f32, DType::e4m3, DType::e4m3fnuz});
@@ -96,10 +96,10 @@ void check(const AppendTensors& given, plan::CallTensors tensors) {
   if (given.cos.given() && (given.cos.shape[0] == 0 || 2 * given.cos.shape[1] > head_dim))
     refuse("cos has shape [{}]; it needs a row for each position, of at most {} pairs", join(given.cos.shape),
            head_dim / 2);
-  if (const NamedTensor* q = plan::find(tensors, "q"); q != nullptr && q->length(2) < kv_heads)
+  if (const NamedTensor* q = detail::find(tensors, "q"); q != nullptr && q->length(2) < kv_heads)
     refuse("q has {} heads, fewer than the {} of k", q->length(2), kv_heads);
   for (const NamedTensor& tensor : tensors) {
-    if (tensor.form == descales && tensor.view.given()) plan::check_broadcast(tensor, {batch, kv_heads});
+    if (tensor.form == descales && tensor.view.given()) detail::check_broadcast(tensor, {batch, kv_heads});
   }
 }
 
@@ -120,7 +120,7 @@ void merge(const Device& device, const MergeTensors& tensors, const MergeOptions
   demands.shape({"o_b", "o"}, shape);
   demands.shape({"lse_a", "lse_b", "lse"},
                 shape.rank() == 3 ? Dims{shape[1], shape[0]} : Dims{shape[0], shape[2], shape[1]});
-  run(device, plan::Request(plan::Job::merge), all, options.stream);
+  run(device, detail::Request(detail::Job::merge), all, options.stream);
 }
 
 void append(const Device& device, const AppendTensors& tensors, const AppendOptions& options) {
@@ -139,7 +139,7 @@ void append(const Device& device, const AppendTensors& tensors, const AppendOpti
                                                {"rotated_q", tensors.rotated_q, queries, output, extra}});
   check(tensors, all);
   if (options.interleaved && !tensors.cos.given()) refuse("interleaved is for a rotary embedding, but there is no cos");
-  plan::Request request(plan::Job::append);
+  detail::Request request(detail::Job::append);
   request.variant.interleaved = options.interleaved;
   run(device, std::move(request), all, options.stream);
 }

@@ -5,7 +5,7 @@
 #include "attention/addressing/tensors.hpp"
 #include "support/arithmetic.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 constexpr std::int64_t short_row_keys = 2048;
@@ -130,4 +130,4 @@ ProblemClass classify(CallTensors tensors) {
   return problem;
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -9,7 +9,7 @@
 #include "attnjit/tensor.hpp"
 #include "runtime/device.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 enum class Role : std::uint8_t { input, output };
 
@@ -78,4 +78,4 @@ void check_classes(CallTensors signature, const attention::Variant& variant);
 /// Throws UsageError unless the tensors suit each other and a plan for this variant.
 void validate(CallTensors tensors, const attention::Variant& variant, const Config& config);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -6,7 +6,7 @@
 #include "expr/tokens.hpp"
 #include "support/error.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 using enum Form;
 using enum Role;
@@ -89,4 +89,4 @@ void Call::add(const Extras& extras, const std::map<std::string, Tensor>& gradie
   }
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

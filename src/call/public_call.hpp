@@ -7,7 +7,7 @@
 #include "attnjit/forward.hpp"
 #include "call/call.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 /// Calls of one kind list the same names in the same order, and then the indexed tensors, each followed by the place
 /// of its gradient. It is on the stack, and refers to the names in `tensors`.
@@ -36,4 +36,4 @@ class Call {
   std::size_t size_ = 0;
 };
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

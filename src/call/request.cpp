@@ -9,7 +9,7 @@
 #include "support/arithmetic.hpp"
 #include "support/error.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 constexpr int max_head_dim = 512;
@@ -197,4 +197,4 @@ std::string describe_features(const attention::Variant& variant) {
   return text;
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

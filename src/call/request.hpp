@@ -3,7 +3,7 @@
 
 #include "attention/problem/variant.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 enum class Job : std::uint8_t { attention, block_mask, merge, append };
 
@@ -42,4 +42,4 @@ std::string stored_name(const Request& request);
 /// The variant's features as words, such as "causal=top-left softcap bias=f32".
 std::string describe_features(const attention::Variant& variant);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

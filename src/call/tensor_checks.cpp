@@ -5,7 +5,7 @@
 #include "support/error.hpp"
 #include "support/text.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 constexpr double max_span = 0x1p60;
@@ -79,4 +79,4 @@ void check_shape(const NamedTensor& tensor, const Dims& shape) {
     refuse("{} has shape [{}]; it must be [{}]", tensor.name, join(tensor.view.shape), describe(shape));
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -3,7 +3,7 @@
 
 #include "call/call.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 void check_memory(const NamedTensor& tensor);
 void check_no_overlap(const NamedTensor& tensor);
@@ -12,4 +12,4 @@ void check_no_overlap(const NamedTensor& tensor);
 void check_broadcast(const NamedTensor& tensor, const Dims& whole);
 void check_shape(const NamedTensor& tensor, const Dims& shape);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -9,7 +9,7 @@
 #include "support/text.hpp"
 #include "tile/layout/layout.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 // Kernels count tiles in 32 bits, with room for slices and for the tiles that hang over an edge.
@@ -254,4 +254,4 @@ void validate(CallTensors tensors, const attention::Variant& variant, const Conf
   }
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -8,7 +8,7 @@
 #include "emitters/ptx/emit.hpp"
 #include "emitters/ptx/toolchain.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 auto assemble_ptx(const ir::Program& program) { return ptx::assemble(ptx::emit(program), *program.target); }
@@ -40,4 +40,4 @@ const Backend& backend_of(const ir::Program& program) {
   return *std::ranges::find(backends, program.target->vendor, &Backend::vendor);
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -8,7 +8,7 @@
 #include "attnjit/generate.hpp"
 #include "ir/program.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 struct Backend {
   ir::Vendor vendor;
@@ -27,4 +27,4 @@ struct Backend {
 /// Returns the back end for the program's target.
 const Backend& backend_of(const ir::Program& program);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

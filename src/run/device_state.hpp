@@ -13,15 +13,11 @@ struct DeviceState {
   static DeviceState& of(const Device& handle) { return *handle.state_; }
 
   std::unique_ptr<runtime::Device> device;
-  plan::PlanCache plans;
+  PlanCache plans;
 };
 
-}  // namespace attnjit::detail
-
-namespace attnjit::plan {
-
 inline const ir::TargetInfo& usable_target(const Device& device) {
-  return detail::DeviceState::of(device).device->usable_target();
+  return DeviceState::of(device).device->usable_target();
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

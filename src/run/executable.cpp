@@ -4,7 +4,7 @@
 #include <array>
 
 #include "attention/addressing/arguments.hpp"
-#include "call/order.hpp"
+#include "call/deferred_request.hpp"
 #include "ir/fragments.hpp"
 #include "run/device_state.hpp"
 #include "schedule/generated.hpp"
@@ -27,10 +27,10 @@ constexpr int inputs_per_tensor = 1 + 2 * axes;
 std::array<ir::Word, number_names.size()> numbers(const DeviceInfo& device, const Config& config,
                                                   const RunOptions& options) {
   // Anything further reaches no key, and could overflow.
-  const auto distance = [](int rows) { return std::min<ir::Word>(rows, plan::max_length); };
+  const auto distance = [](int rows) { return std::min<ir::Word>(rows, max_length); };
   return {device.multiprocessors,
           reinterpret_cast<ir::Word>(options.workspace.data),
-          ir::to_word(plan::scale_of(config)),
+          ir::to_word(scale_of(config)),
           ir::to_word(config.softcap),
           distance(config.mask.window.left),
           distance(config.mask.window.right),
@@ -42,14 +42,14 @@ std::array<ir::Word, number_names.size()> numbers(const DeviceInfo& device, cons
           static_cast<ir::Word>(options.offset)};
 }
 
-int place_of_input(const std::string& input, plan::CallTensors signature) {
+int place_of_input(const std::string& input, CallTensors signature) {
   if (const auto* number = std::ranges::find(number_names, input); number != number_names.end())
     return static_cast<int>(number - number_names.begin());
   std::size_t indexed = 0;
   for (int tensor = 0; tensor < std::ssize(signature); ++tensor) {
     std::string name(signature[tensor].name);
-    if (signature[tensor].presence == plan::Presence::indexed) {
-      const bool is_gradient = signature[tensor].role == plan::Role::output;
+    if (signature[tensor].presence == Presence::indexed) {
+      const bool is_gradient = signature[tensor].role == Role::output;
       name = (is_gradient ? "d" : "") + attention::Variant::indexed_name(indexed++ / 2);
     }
     const int first = first_tensor_input + tensor * inputs_per_tensor;
@@ -62,11 +62,11 @@ int place_of_input(const std::string& input, plan::CallTensors signature) {
   internal_error("no part of a call is named {}", input);
 }
 
-void write_inputs(const plan::NamedTensor& tensor, plan::CallTensors all, std::span<ir::Word> inputs) {
+void write_inputs(const NamedTensor& tensor, CallTensors all, std::span<ir::Word> inputs) {
   const ConstTensor& view = tensor.view;
   const bool empty = tensor.empty();
   // TMA needs real memory behind a tensor map even if it reads none of it, so an empty tensor borrows an address.
-  const auto lender = empty && view.given() ? std::ranges::find(all, false, &plan::NamedTensor::empty) : all.end();
+  const auto lender = empty && view.given() ? std::ranges::find(all, false, &NamedTensor::empty) : all.end();
   inputs[0] = reinterpret_cast<ir::Word>(lender == all.end() ? view.data : lender->view.data);
   for (int axis = 0; axis < axes; ++axis) {
     inputs[1 + axis] = tensor.length(axis);
@@ -75,20 +75,20 @@ void write_inputs(const plan::NamedTensor& tensor, plan::CallTensors all, std::s
 }
 
 // Null if the request has to be compiled. Throws UsageError if that is forbidden.
-std::shared_ptr<const plan::BundledPlan> from_bundle(const Device& device, const plan::Request& request) {
-  auto bundled = plan::find_bundled(request, device.info().target);
+std::shared_ptr<const BundledPlan> from_bundle(const Device& device, const Request& request) {
+  auto bundled = find_bundled(request, device.info().target);
   const bool needs_maps = bundled && bundled->schedule.kind == ScheduleKind::specialised;
-  if (needs_maps && !plan::usable_target(device).has(ir::Feature::warpgroups)) bundled = nullptr;
-  if (!bundled) plan::check_may_compile(request, device.info().target);
+  if (needs_maps && !usable_target(device).has(ir::Feature::warpgroups)) bundled = nullptr;
+  if (!bundled) check_may_compile(request, device.info().target);
   // The simulator can't run a bundle's binaries, but it misses where a GPU of its target would.
   return device.info().simulated ? nullptr : bundled;
 }
 
-plan::Request tuned_for(const Device& device, const plan::Request& request) {
-  return plan::tuned(request, plan::usable_target(device), device.info().model);
+Request tuned_for(const Device& device, const Request& request) {
+  return tuned(request, usable_target(device), device.info().model);
 }
 
-std::shared_ptr<Executable> obtain(const Device& device, const plan::Request& request, plan::CallTensors signature) {
+std::shared_ptr<Executable> obtain(const Device& device, const Request& request, CallTensors signature) {
   const auto bundled = from_bundle(device, request);
   if (!bundled) return Executable::compile(device, tuned_for(device, request), signature);
   log("from a bundle: " + bundled->program.description);
@@ -104,7 +104,7 @@ std::shared_ptr<Executable> obtain(const Device& device, const plan::Request& re
 }  // namespace
 
 Executable::Executable(runtime::Device& device, const attention::Variant& variant, const ir::Program& program,
-                       std::string binary, Schedule schedule, plan::CallTensors signature)
+                       std::string binary, Schedule schedule, CallTensors signature)
     : device_(device),
       variant_(variant),
       schedule_(std::move(schedule)),
@@ -112,61 +112,59 @@ Executable::Executable(runtime::Device& device, const attention::Variant& varian
       workspace_bytes_(program.workspace_bytes),
       module_(device.load(program, std::move(binary))) {}
 
-std::shared_ptr<Executable> Executable::compile(const Device& device, const plan::Request& request,
-                                                plan::CallTensors signature) {
+std::shared_ptr<Executable> Executable::compile(const Device& device, const Request& request, CallTensors signature) {
   const Stopwatch stopwatch;
-  const Generated generated(request, plan::usable_target(device));
+  const Generated generated(request, usable_target(device));
   log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
   runtime::Device& on = *DeviceState::of(device).device;
   return std::make_shared<Executable>(on, request.variant, generated.program, on.compile(generated.program),
                                       generated.schedule, signature);
 }
 
-std::shared_ptr<const Executable> Executable::prepare(const Device& device, const plan::Request& request,
-                                                      plan::CallTensors signature) {
+std::shared_ptr<const Executable> Executable::prepare(const Device& device, const Request& request,
+                                                      CallTensors signature) {
   return DeviceState::of(device).plans.get(request, [&] { return obtain(device, request, signature); });
 }
 
-void Executable::record(const plan::Request& request, plan::CallTensors signature) const {
+void Executable::record(const Request& request, CallTensors signature) const {
   if (recorded_.test()) return;
-  Order::record(request, signature);
+  DeferredRequest::record(request, signature);
   recorded_.test_and_set();
 }
 
-std::shared_ptr<const Executable> Executable::find(const Device& device, const plan::Request& request,
-                                                   plan::CallTensors signature) {
+std::shared_ptr<const Executable> Executable::find(const Device& device, const Request& request,
+                                                   CallTensors signature) {
   auto executable = prepare(device, request, signature);
   executable->record(request, signature);
   return executable;
 }
 
-void Executable::check(const Device& device, const plan::Request& request) {
-  plan::PlanCache& plans = DeviceState::of(device).plans;
+void Executable::check(const Device& device, const Request& request) {
+  PlanCache& plans = DeviceState::of(device).plans;
   if (plans.contains(request) || from_bundle(device, request)) return;
-  plans.check_once(request, [&] { return Generated(tuned_for(device, request), plan::usable_target(device)); });
+  plans.check_once(request, [&] { return Generated(tuned_for(device, request), usable_target(device)); });
 }
 
-ir::RecipeValues Executable::evaluate(plan::CallTensors tensors, const Config& config,
-                                      const RunOptions& options) const {
-  std::array<ir::Word, first_tensor_input + plan::max_call_tensors * inputs_per_tensor> inputs;
+ir::RecipeValues Executable::evaluate(CallTensors tensors, const Config& config, const RunOptions& options) const {
+  std::array<ir::Word, first_tensor_input + max_call_tensors * inputs_per_tensor> inputs;
   std::ranges::copy(numbers(device_.info(), config, options), inputs.begin());
   for (std::size_t n = 0; n < tensors.size(); ++n) {
     // The recipe doesn't read the extras that it wasn't built for.
-    if (tensors[n].presence >= plan::Presence::extra && !tensors[n].view.given()) continue;
+    if (tensors[n].presence >= Presence::extra && !tensors[n].view.given()) continue;
     write_inputs(tensors[n], tensors, std::span(inputs).subspan(first_tensor_input + n * inputs_per_tensor));
   }
   return {recipe_, inputs};
 }
 
-void Executable::validate(plan::CallTensors tensors, const Config& config) const {
-  plan::validate(tensors, variant_, config);
+void Executable::validate(CallTensors tensors, const Config& config) const {
+  detail::validate(tensors, variant_, config);
 }
 
-std::size_t Executable::workspace_size(plan::CallTensors tensors, const Config& config) const {
+std::size_t Executable::workspace_size(CallTensors tensors, const Config& config) const {
   return evaluate(tensors, config, {})(workspace_bytes_);
 }
 
-void Executable::run_allocating(plan::CallTensors tensors, const Config& config, const RunOptions& options) const {
+void Executable::run_allocating(CallTensors tensors, const Config& config, const RunOptions& options) const {
   const bool offered = options.workspace.data != nullptr || options.workspace.size > 0;
   const std::size_t bytes = offered || workspace_bytes_.is_constant() ? 0 : workspace_size(tensors, config);
   if (bytes == 0) return run(tensors, config, options);
@@ -176,7 +174,7 @@ void Executable::run_allocating(plan::CallTensors tensors, const Config& config,
   run(tensors, config, with_memory);
 }
 
-void Executable::run(plan::CallTensors tensors, const Config& config, const RunOptions& options) const {
+void Executable::run(CallTensors tensors, const Config& config, const RunOptions& options) const {
   const Workspace& workspace = options.workspace;
   const ir::RecipeValues values = evaluate(tensors, config, options);
   const auto needed = static_cast<std::size_t>(values(workspace_bytes_));
@@ -187,7 +185,7 @@ void Executable::run(plan::CallTensors tensors, const Config& config, const RunO
   }
   // Only the simulator checks accesses.
   if (!device_.info().simulated) return launch(values, {}, options.stream);
-  std::array<runtime::Region, plan::max_call_tensors + 1> regions;
+  std::array<runtime::Region, max_call_tensors + 1> regions;
   for (std::size_t n = 0; n < tensors.size(); ++n) regions[n] = tensors[n].region();
   regions[tensors.size()] = {"the workspace", start, start + needed, true};
   launch(values, std::span(regions).first(tensors.size() + 1), options.stream);

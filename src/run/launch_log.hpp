@@ -7,7 +7,7 @@
 #include "attnjit/error.hpp"
 #include "runtime/device.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 class LaunchLog {
  public:
@@ -49,4 +49,4 @@ class LaunchLog {
   bool endless_ = false;
 };
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

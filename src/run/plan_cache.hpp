@@ -12,17 +12,17 @@
 #include "runtime/cache/memory_cache.hpp"
 #include "support/settings.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 class PlanCache {
  public:
-  using Pointer = std::shared_ptr<const detail::Executable>;
+  using Pointer = std::shared_ptr<const Executable>;
 
   /// `make` returns a new Executable.
   template <class Make>
   Pointer get(const Request& request, Make make) {
     return plans_.get(request, [&] {
-      std::shared_ptr<detail::Executable> made = make();
+      std::shared_ptr<Executable> made = make();
       if (made_++ >= capacity_ / 2) made->follow_launches();
       return made;
     });
@@ -38,7 +38,7 @@ class PlanCache {
 
   /// Unloads what is over the limit. This thread must not be capturing a graph.
   void trim() {
-    plans_.trim(capacity_ - capacity_ / 2, [](const detail::Executable& plan) { return plan.can_unload(); });
+    plans_.trim(capacity_ - capacity_ / 2, [](const Executable& plan) { return plan.can_unload(); });
   }
 
   /// Calls `check` unless it has lately returned for this request.
@@ -54,10 +54,10 @@ class PlanCache {
  private:
   std::size_t capacity_ = environment_count("ATTNJIT_CACHE_MAX_PLANS", "plans", 1024);
   std::atomic<std::size_t> made_ = 0;
-  runtime::MemoryCache<Request, const detail::Executable> plans_;
+  runtime::MemoryCache<Request, const Executable> plans_;
   runtime::MemoryCache<Request, bool> checked_;
   std::mutex mutex_;
   std::set<Pointer> kept_;
 };
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

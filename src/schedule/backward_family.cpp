@@ -8,7 +8,7 @@
 #include "support/arithmetic.hpp"
 #include "tile/layout/layout.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 namespace switches = attention::switches;
@@ -141,4 +141,4 @@ const KernelFamily& backward_family(ScheduleKind kind) {
   return kind == ScheduleKind::cooperative ? cooperative : specialised;
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -7,7 +7,7 @@
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 // Enough to keep the memory busy.
@@ -108,4 +108,4 @@ Choice choose(const Request& request, const ir::TargetInfo& target) {
   return choice;
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

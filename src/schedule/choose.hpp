@@ -6,7 +6,7 @@
 
 #include "schedule/kernel_family.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 struct Choice {
   const KernelFamily* family = nullptr;
@@ -17,4 +17,4 @@ struct Choice {
 /// Throws UsageError, with a change that would work, if what the caller did set can't be built.
 Choice choose(const Request& request, const ir::TargetInfo& target);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

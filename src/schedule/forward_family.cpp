@@ -9,7 +9,7 @@
 #include "support/arithmetic.hpp"
 #include "tile/layout/layout.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 namespace switches = attention::switches;
@@ -168,4 +168,4 @@ const KernelFamily& forward_family(ScheduleKind kind) {
   return kind == ScheduleKind::cooperative ? cooperative : specialised;
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -11,8 +11,8 @@ namespace attnjit::detail {
 
 struct Generated {
   /// The target must outlive the program.
-  Generated(plan::Request request, const ir::TargetInfo& target);
-  Generated(plan::Request request, Target target) : Generated(std::move(request), ir::describe(target)) {}
+  Generated(Request request, const ir::TargetInfo& target);
+  Generated(Request request, Target target) : Generated(std::move(request), ir::describe(target)) {}
 
   ir::Program program;
   Schedule schedule;

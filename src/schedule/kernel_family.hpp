@@ -8,7 +8,7 @@
 #include "ir/builder.hpp"
 #include "tile/layout/shared_tile.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 using attention::Tiling;
 
@@ -42,4 +42,4 @@ struct KernelFamily {
 const KernelFamily& forward_family(ScheduleKind kind);
 const KernelFamily& backward_family(ScheduleKind kind);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

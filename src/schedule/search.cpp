@@ -9,7 +9,7 @@
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 using attention::max_splits;
@@ -152,4 +152,4 @@ bool Search::vary_switches(const Schedule& wanted, Tiling& tiling, std::map<std:
   return false;
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

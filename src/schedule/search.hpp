@@ -3,7 +3,7 @@
 
 #include "schedule/kernel_family.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 class Search {
  public:
@@ -31,4 +31,4 @@ class Search {
   Tiling preferred_;
 };
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -4,7 +4,7 @@
 #include "stored/stored_program.hpp"
 #include "support/hash.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 constexpr StoredFormat format{"attnjit bundle", 1, 1 << 30};
@@ -58,4 +58,4 @@ void write_bundle_file(const std::filesystem::path& path, const std::vector<Bund
   store(path, contents);
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

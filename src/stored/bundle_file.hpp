@@ -8,7 +8,7 @@
 #include "attnjit/config.hpp"
 #include "ir/program.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 struct BundledPlan {
   /// The request that it answers: its `stored_name`, and the schedule that it asked for.
@@ -26,4 +26,4 @@ constexpr std::size_t max_bundled_plans = 4096;
 std::vector<BundledPlan> read_bundle_file(const std::filesystem::path& path);
 void write_bundle_file(const std::filesystem::path& path, const std::vector<BundledPlan>& plans);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -12,13 +12,13 @@
 namespace attnjit {
 namespace {
 
-using plan::BundledPlan;
+using detail::BundledPlan;
 
 struct Shelf {
   Shelf() {
     std::istringstream files(environment("ATTNJIT_BUNDLE").value_or(""));
     for (std::string file; std::getline(files, file, ':');) {
-      if (!file.empty()) add(plan::read_bundle_file(file));
+      if (!file.empty()) add(detail::read_bundle_file(file));
     }
   }
 
@@ -41,14 +41,14 @@ Shelf& the_shelf() {
 
 }  // namespace
 
-std::shared_ptr<const BundledPlan> plan::find_bundled(const Request& request, Target target) {
+std::shared_ptr<const BundledPlan> detail::find_bundled(const Request& request, Target target) {
   Shelf& shelf = the_shelf();
   const std::scoped_lock lock(shelf.mutex);
   const auto found = shelf.plans.find({std::string(target.name()), stored_name(request), request.schedule});
   return found == shelf.plans.end() ? nullptr : found->second;
 }
 
-void plan::check_may_compile(const Request& request, Target target) {
+void detail::check_may_compile(const Request& request, Target target) {
   Shelf& shelf = the_shelf();
   const std::scoped_lock lock(shelf.mutex);
   if (shelf.may_compile) return;
@@ -61,7 +61,7 @@ void plan::check_may_compile(const Request& request, Target target) {
 }
 
 void load_bundle(const std::filesystem::path& file) {
-  std::vector<BundledPlan> loaded = plan::read_bundle_file(file);
+  std::vector<BundledPlan> loaded = detail::read_bundle_file(file);
   const std::scoped_lock lock(the_shelf().mutex);
   the_shelf().add(std::move(loaded));
 }
@@ -73,7 +73,7 @@ void allow_compiling(bool allowed) {
 
 std::vector<BundleEntry> list_bundle(const std::filesystem::path& file) {
   std::vector<BundleEntry> entries;
-  for (const BundledPlan& each : plan::read_bundle_file(file))
+  for (const BundledPlan& each : detail::read_bundle_file(file))
     entries.push_back({each.target, each.problem, each.schedule, each.binary.size()});
   return entries;
 }

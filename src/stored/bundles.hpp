@@ -7,7 +7,7 @@
 #include "call/request.hpp"
 #include "stored/bundle_file.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 /// Null if none has it.
 std::shared_ptr<const BundledPlan> find_bundled(const Request& request, Target target);
@@ -15,4 +15,4 @@ std::shared_ptr<const BundledPlan> find_bundled(const Request& request, Target t
 /// Throws UsageError, which names the request, unless compiling is allowed.
 void check_may_compile(const Request& request, Target target);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -2,7 +2,7 @@
 
 #include "support/system.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 namespace fs = std::filesystem;
 
@@ -60,4 +60,4 @@ void store(const fs::path& path, std::string_view contents) try {
   refuse("can't write {}: {}", path.string(), error.code().message());
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -9,7 +9,7 @@
 
 #include "support/error.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 using Json = nlohmann::ordered_json;
 
@@ -38,4 +38,4 @@ auto reading(const std::filesystem::path& path, Work work) try {
 /// All or nothing. It follows links, and throws UsageError.
 void store(const std::filesystem::path& path, std::string_view contents);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -6,7 +6,7 @@
 #include "ir/verifier.hpp"
 #include "runtime/parameters.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 using ir::Operand;
@@ -158,4 +158,4 @@ Json store_program(const ir::Program& program) {
 
 ir::Program restore_program(const Json& stored) { return Reader().read(stored); }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -8,11 +8,11 @@
 #include "ir/program.hpp"
 #include "stored/stored.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 Json store_program(const ir::Program& program);
 
 /// It has no target. Throws UsageError or a JSON exception unless the recipe is safe to evaluate.
 ir::Program restore_program(const Json& stored);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -13,9 +13,9 @@ namespace attnjit {
 namespace {
 
 namespace fs = std::filesystem;
-using plan::Json;
+using detail::Json;
 
-constexpr plan::StoredFormat format{"attnjit tuning file", 1, 16 << 20};
+constexpr detail::StoredFormat format{"attnjit tuning file", 1, 16 << 20};
 
 Json load(const fs::path& path) {
   std::error_code error;
@@ -50,7 +50,7 @@ std::optional<fs::path> tuning_file() {
 std::vector<Tuning> read_tunings(const std::optional<fs::path>& file) {
   const auto path = file ? file : tuning_file();
   if (!path) return {};
-  return plan::reading(*path, [&] { return entries_of(load(*path)); });
+  return detail::reading(*path, [&] { return entries_of(load(*path)); });
 }
 
 void save_tuning(const Tuning& tuning, const std::optional<fs::path>& file) {
@@ -60,7 +60,7 @@ void save_tuning(const Tuning& tuning, const std::optional<fs::path>& file) {
   const fs::path folder = fs::absolute(*path, ignored).parent_path();
   fs::create_directories(folder, ignored);
   const FolderLock lock(folder);
-  plan::store(*path, plan::reading(*path, [&] {
+  detail::store(*path, detail::reading(*path, [&] {
     Json document = load(*path);
     const std::vector<Tuning> tunings = entries_of(document);
     const auto place = std::ranges::find_if(tunings, is_for(tuning.model, tuning.target, tuning.problem));
@@ -78,7 +78,7 @@ void save_tuning(const Tuning& tuning, const std::optional<fs::path>& file) {
   }));
 }
 
-plan::Request plan::tuned(const Request& request, const ir::TargetInfo& target, std::string_view model) {
+detail::Request detail::tuned(const Request& request, const ir::TargetInfo& target, std::string_view model) {
   if (request.job != Job::attention || request.schedule != Schedule{}) return request;
   const std::vector<Tuning> tunings = read_tunings();
   const auto found = std::ranges::find_if(tunings, is_for(model, target.name, stored_name(request)));
@@ -95,7 +95,7 @@ plan::Request plan::tuned(const Request& request, const ir::TargetInfo& target, 
   return changed;
 }
 
-void plan::check_has_tunings(std::string_view model) {
+void detail::check_has_tunings(std::string_view model) {
   std::set<std::string, std::less<>> models;
   for (const Tuning& tuning : read_tunings()) models.insert(tuning.model);
   if (!models.contains(model))

@@ -5,7 +5,7 @@
 #include "call/request.hpp"
 #include "ir/target.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 /// The request with the file's schedule, if it sets none of its own and the file has one that can be built.
 Request tuned(const Request& request, const ir::TargetInfo& target, std::string_view model);
@@ -13,4 +13,4 @@ Request tuned(const Request& request, const ir::TargetInfo& target, std::string_
 /// Throws UsageError, which lists the models that the file has, unless this is one.
 void check_has_tunings(std::string_view model);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

@@ -4,7 +4,7 @@
 #include "support/error.hpp"
 #include "support/parallel.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 Schedule overlay(Schedule base, const Schedule& top) {
@@ -42,7 +42,7 @@ std::vector<Schedule> changes(const Request& request, const Schedule& centre) {
 
 std::optional<Schedule> completed(Request request, Target target, const Schedule& wanted) try {
   request.schedule = overlay(wanted, request.schedule);
-  return detail::Generated(request, target).schedule;
+  return Generated(request, target).schedule;
 } catch (const UsageError&) {
   return std::nullopt;
 }
@@ -63,4 +63,4 @@ std::vector<Schedule> neighbours(const Request& request, Target target, const Sc
   return result;
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

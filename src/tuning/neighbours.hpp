@@ -6,10 +6,10 @@
 #include "attnjit/target.hpp"
 #include "call/request.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 /// Those that can be built and are one change away from `centre`, with whatever else that change forces. Every field is
 /// set, and as the request's schedule has it if it does. Some may be the same.
 std::vector<Schedule> neighbours(const Request& request, Target target, const Schedule& centre);
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

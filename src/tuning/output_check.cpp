@@ -8,7 +8,7 @@
 
 #include "support/arithmetic.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 namespace {
 
 // Of the relative L2 difference: a few times what two orders of rounding give.
@@ -143,4 +143,4 @@ std::string OutputCheck::difference() const {
   return {};
 }
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

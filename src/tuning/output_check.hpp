@@ -6,7 +6,7 @@
 
 #include "call/call.hpp"
 
-namespace attnjit::plan {
+namespace attnjit::detail {
 
 class OutputCheck {
  public:
@@ -38,4 +38,4 @@ class OutputCheck {
   std::vector<Output> outputs_;
 };
 
-}  // namespace attnjit::plan
+}  // namespace attnjit::detail

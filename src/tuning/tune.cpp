@@ -32,21 +32,21 @@ struct Candidate {
 
 class Tuner {
  public:
-  Tuner(const Device& device, const Config& config, Pass pass, plan::CallTensors tensors, const TuneOptions& options)
+  Tuner(const Device& device, const Config& config, Pass pass, detail::CallTensors tensors, const TuneOptions& options)
       : device_(device),
         config_(config),
         tensors_(tensors),
         options_(options),
-        request_(config, pass, plan::classify(tensors)) {}
+        request_(config, pass, detail::classify(tensors)) {}
 
   Tuning search() {
     if (options_.max_trials < 1) refuse("max_trials is {}; it must be positive", options_.max_trials);
     const Target target = device_.info().target;
-    plan::check_may_compile(request_, target);
-    Candidate first{{detail::Generated(request_, plan::usable_target(device_)).schedule}};
+    detail::check_may_compile(request_, target);
+    Candidate first{{detail::Generated(request_, detail::usable_target(device_)).schedule}};
     compile(first);
     first.executable->validate(tensors_, config_);
-    plan::OutputCheck check(device_, tensors_, config_.dtype, options_.stream);
+    detail::OutputCheck check(device_, tensors_, config_.dtype, options_.stream);
     check.poison();
     launch(first, 1);
     check.remember();
@@ -55,7 +55,8 @@ class Tuner {
 
     Candidate best = first;
     for (bool moved = true; moved;) {
-      const std::optional<Candidate> fastest = try_all(plan::neighbours(request_, target, best.trial.schedule), check);
+      const std::optional<Candidate> fastest =
+          try_all(detail::neighbours(request_, target, best.trial.schedule), check);
       // The fastest of many is partly the luckiest, so it is timed again.
       moved = fastest && least_gain * time(*fastest) < time(best);
       if (moved) best = *fastest;
@@ -63,7 +64,7 @@ class Tuner {
     const double default_seconds = time(first);
     return {device_.info().model,
             std::string(target.name()),
-            plan::stored_name(request_),
+            detail::stored_name(request_),
             fmt::format("q [{}], k [{}]", join(tensors_[0].view.shape), join(tensors_[1].view.shape)),
             best.trial.schedule,
             best.executable == first.executable ? default_seconds : time(best),
@@ -71,7 +72,7 @@ class Tuner {
   }
 
  private:
-  std::optional<Candidate> try_all(const std::vector<Schedule>& schedules, const plan::OutputCheck& check) {
+  std::optional<Candidate> try_all(const std::vector<Schedule>& schedules, const detail::OutputCheck& check) {
     std::vector<Candidate> candidates;
     for (const Schedule& schedule : schedules) {
       if (std::ssize(tried_) < options_.max_trials && tried_.insert(schedule).second)
@@ -101,7 +102,7 @@ class Tuner {
 
   // Not through the memory cache, which would keep the losers loaded.
   void compile(Candidate& candidate) const {
-    plan::Request request = request_;
+    detail::Request request = request_;
     request.schedule = candidate.trial.schedule;
     candidate.executable = detail::Executable::compile(device_, request, tensors_);
   }
@@ -137,9 +138,9 @@ class Tuner {
 
   const Device& device_;
   const Config& config_;
-  plan::CallTensors tensors_;
+  detail::CallTensors tensors_;
   const TuneOptions& options_;
-  plan::Request request_;
+  detail::Request request_;
   std::set<Schedule> tried_;
   Buffer workspace_;
 };
@@ -147,17 +148,17 @@ class Tuner {
 }  // namespace
 
 Tuning tune(const Device& device, const Config& config, const ForwardTensors& tensors, const TuneOptions& options) {
-  return Tuner(device, config, Pass::forward, plan::Call(tensors), options).search();
+  return Tuner(device, config, Pass::forward, detail::Call(tensors), options).search();
 }
 
 Tuning tune(const Device& device, const Config& config, const BackwardTensors& tensors, const TuneOptions& options) {
-  return Tuner(device, config, Pass::backward, plan::Call(tensors), options).search();
+  return Tuner(device, config, Pass::backward, detail::Call(tensors), options).search();
 }
 
 std::optional<Schedule> tuned_schedule(const Device& device, const Config& config, Pass pass,
                                        const ProblemClass& problem) {
   const Schedule schedule =
-      plan::tuned({config, pass, problem}, plan::usable_target(device), device.info().model).schedule;
+      detail::tuned({config, pass, problem}, detail::usable_target(device), device.info().model).schedule;
   return schedule == config.schedule ? std::nullopt : std::optional(schedule);
 }
 

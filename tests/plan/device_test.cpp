@@ -14,9 +14,9 @@ using tools::Shape;
 detail::Generated check_for(const ir::TargetInfo& target, const Config& config, const Shape& shape, Pass pass) {
   const Device device = Device::open("sim", {.target = Target::parse(target.name)});
   const tools::Workload workload(device, config, random_inputs(config, shape, pass));
-  const plan::Call call =
-      pass == Pass::forward ? plan::Call(workload.forward_tensors()) : plan::Call(workload.backward_tensors());
-  const plan::Request request(config, pass, plan::classify(call));
+  const detail::Call call =
+      pass == Pass::forward ? detail::Call(workload.forward_tensors()) : detail::Call(workload.backward_tensors());
+  const detail::Request request(config, pass, detail::classify(call));
   detail::Generated generated(request, target);
   detail::Executable(*detail::DeviceState::of(device).device, request.variant, generated.program, {},
                      generated.schedule, call)

@@ -39,8 +39,8 @@ TEST_CASE("The tuner's check notices an output that is unwritten or wrong, but n
   std::array<float, 8> memory{};
   memory[1] = 7;
   const ForwardTensors tensors{.o = {&memory[6], DType::f32, {1, 1, 1, 4}, {0, 0, 0, -2}}};
-  const plan::Call call(tensors);
-  plan::OutputCheck check(Device::open("sim"), call, DType::bf16, nullptr);
+  const detail::Call call(tensors);
+  detail::OutputCheck check(Device::open("sim"), call, DType::bf16, nullptr);
   const auto write = [&](float value) { memory[0] = memory[2] = memory[4] = memory[6] = value; };
   write(1);
   check.remember();
@@ -63,8 +63,8 @@ TEST_CASE("The tuner's check notices one wrong row among larger ones, and a slip
     const ForwardTensors tensors{.o = Tensor::contiguous(o.data(), DType::f32, {1, rows, 1, 32}),
                                  .lse = Tensor::contiguous(lse.data(), DType::f32, {1, 1, rows}),
                                  .lse_residual = Tensor::contiguous(residual.data(), DType::f32, {1, 1, rows})};
-    const plan::Call call(tensors);
-    plan::OutputCheck check(Device::open("sim"), call, dtype, nullptr);
+    const detail::Call call(tensors);
+    detail::OutputCheck check(Device::open("sim"), call, dtype, nullptr);
     const auto fill_row = [&](std::int64_t row, float value) { std::fill_n(o.begin() + row * 32, 32, value); };
     for (std::int64_t row = 1; row < rows; ++row) fill_row(row, 1 / static_cast<float>(row));
     check.remember();
@@ -105,7 +105,7 @@ TEST_CASE("A stored program launches as the original does", "[plan]") {
     for (const Pass pass : {Pass::forward, Pass::backward}) {
       const Config config{.head_dim = 64, .mask_function = "kv % 3 == q % 2", .softcap = 9, .dropout = 0.5F};
       const ir::Program original = detail::Generated({config, pass, packed}, target).program;
-      ir::Program restored = plan::restore_program(plan::Json::parse(plan::store_program(original).dump()));
+      ir::Program restored = detail::restore_program(detail::Json::parse(detail::store_program(original).dump()));
       REQUIRE(restored.kernels.size() == original.kernels.size());
       for (std::size_t n = 0; n < original.kernels.size(); ++n) {
         CHECK(restored.kernels[n].starts_early() == original.kernels[n].starts_early());
@@ -136,7 +136,7 @@ TEST_CASE("The largest call that the limits allow can be stored and read back", 
   for (const Pass pass : {Pass::forward, Pass::backward}) {
     for (auto& [name, table] : problem.indexed) table.has_gradient = pass == Pass::backward;
     const ir::Program program = detail::Generated({config, pass, problem}, Target::parse("sm_90a")).program;
-    CHECK(plan::restore_program(plan::store_program(program)).kernels.size() == program.kernels.size());
+    CHECK(detail::restore_program(detail::store_program(program)).kernels.size() == program.kernels.size());
   }
 }
 

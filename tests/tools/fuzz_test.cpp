@@ -93,7 +93,7 @@ TEST_CASE("Damaged bundles are read or refused, even with a checksum that matche
   const Scratch scratch;
   const std::string good = sample("compatibility/bundle-1.attnjit");
   const auto read = [&](const std::string& body) {
-    for (const plan::BundledPlan& plan : plan::read_bundle_file(scratch.holding(body + hash(body)))) {
+    for (const detail::BundledPlan& plan : detail::read_bundle_file(scratch.holding(body + hash(body)))) {
       const std::array<ir::Word, 1> inputs{-1};
       ir::RecipeValues(ir::Recipe(plan.program.recipe, [](const std::string&) { return 0; }),
                        inputs)(plan.program.workspace_bytes);

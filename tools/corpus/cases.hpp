@@ -13,7 +13,7 @@ struct Case {
   /// It is unique, and stays the same as other cases are added.
   std::string name;
   Target target;
-  plan::Job job = plan::Job::attention;
+  detail::Job job = detail::Job::attention;
   Pass pass = Pass::forward;
   Config config{};
   ProblemClass problem{};
@@ -21,7 +21,7 @@ struct Case {
   bool interleaved = false;
 
   /// Throws UsageError if the configuration is refused.
-  plan::Request request() const;
+  detail::Request request() const;
 };
 
 /// Many are refused, which puts the messages into the corpus too.

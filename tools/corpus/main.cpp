@@ -30,12 +30,12 @@ struct Part {
 };
 
 std::vector<Part> parts_of(const Case& each, bool with_llvm) try {
-  const plan::Request request = each.request();
+  const detail::Request request = each.request();
   const detail::Generated generated(request, each.target);
   const ir::Program& program = generated.program;
-  std::vector<Part> parts{{"key", plan::stored_name(request)},
+  std::vector<Part> parts{{"key", detail::stored_name(request)},
                           {"schedule", to_string(generated.schedule) + "\n" + join(generated.reasons, "\n")},
-                          {"launch", plan::store_program(program).dump(1)},
+                          {"launch", detail::store_program(program).dump(1)},
                           {"ir", ir::print(program)}};
   if (program.target->vendor == ir::Vendor::nvidia) {
     parts.push_back({"ptx", ptx::emit(program)});

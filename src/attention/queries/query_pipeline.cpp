@@ -94,7 +94,7 @@ void QueryPipeline::transpose_values(const tile::Team& team) const {
   builder.comment("Producer: transpose V");
   const tile::RingReader reader(loaded_ring_);
   const tile::RingWriter writer(value_ring);
-  WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
+  tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
     builder.repeat(tiles.key_blocks(tiles.from_words(message)).count, [&](const Value&) {
       writer.write([&](const Value& stage) {
         transpose(team, values.stage(stage), loaded_values_.stage(reader.wait()));
@@ -107,7 +107,7 @@ void QueryPipeline::transpose_values(const tile::Team& team) const {
 
 void QueryPipeline::pick_tiles() const {
   tiles.context.builder.comment("Producer: pick the tiles");
-  const WorkQueue::Writer queue(work);
+  const tile::WorkQueue::Writer queue(work);
   tiles.for_each_tile([&](const QueryTile& tile) { queue.push(tiles.to_words(tile)); });
   queue.close();
 }
@@ -123,7 +123,7 @@ void QueryPipeline::load_resident() const {
   if (tiles.context.tiling.uses(switches::fused_prepare) && tiles.context.variant.is_aligned("o"))
     tensors.emplace_back(tiles.context, "o", load_box(resident_tiles));
   const tile::RingWriter writer(resident_ring);
-  WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
+  tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
     const QueryTile tile = tiles.from_words(message);
     // Without overlap the consumers wait for this load, so it had better come from L2.
     builder.in_lanes(tiles.context.tiling.uses(switches::overlap_tiles) ? Value(false) : builder.elect(), [&] {
@@ -143,7 +143,7 @@ void QueryPipeline::load_key_blocks(const std::string& name, const tile::Ring& r
   const bool paged = tiles.context.variant.has("page_table");
   const MappedTensor tensor(tiles.context, name, load_box(paged ? stages.rows(0, page_granule) : stages));
   const tile::RingWriter writer(ring);
-  WorkQueue::Reader(work).for_each([&](const WorkQueue::Message& message) {
+  tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
     const QueryTile tile = tiles.from_words(message);
     const Blocks blocks = tiles.key_blocks(tile);
     const bool is_keys = &stages == &keys;

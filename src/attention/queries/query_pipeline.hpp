@@ -38,7 +38,7 @@ class QueryPipeline {
   tile::SharedTile resident_tiles, keys, values;
   StagedBias bias;
   tile::Ring resident_ring, key_ring, value_ring;
-  WorkQueue work;
+  tile::WorkQueue work;
 
  private:
   void pick_tiles() const;

@@ -3,7 +3,7 @@
 #include "ir/fragments.hpp"
 #include "support/arithmetic.hpp"
 
-namespace attnjit::attention {
+namespace attnjit::tile {
 namespace {
 
 constexpr int chunk_words = ir::chunk_bytes / 4;
@@ -53,4 +53,4 @@ void WorkQueue::Reader::for_each(const std::function<void(const Message&)>& body
   });
 }
 
-}  // namespace attnjit::attention
+}  // namespace attnjit::tile

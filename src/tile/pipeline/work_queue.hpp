@@ -5,10 +5,7 @@
 
 #include "tile/pipeline/ring.hpp"
 
-namespace attnjit::attention {
-
-using ir::Value;
-using ir::Variable;
+namespace attnjit::tile {
 
 class WorkQueue {
  public:
@@ -28,7 +25,7 @@ class WorkQueue {
 
    private:
     const WorkQueue& queue_;
-    tile::RingWriter ring_;
+    RingWriter ring_;
   };
 
   class Reader {
@@ -45,7 +42,7 @@ class WorkQueue {
 
    private:
     const WorkQueue& queue_;
-    tile::RingReader ring_;
+    RingReader ring_;
     std::vector<Variable> words_;
   };
 
@@ -54,7 +51,7 @@ class WorkQueue {
 
   int words_;
   ir::SharedAddress messages_;
-  tile::Ring ring_;
+  Ring ring_;
 };
 
-}  // namespace attnjit::attention
+}  // namespace attnjit::tile

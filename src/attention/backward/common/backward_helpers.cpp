@@ -6,7 +6,7 @@
 #include "attention/scores/score_function.hpp"
 #include "attention/work/work_order.hpp"
 #include "support/arithmetic.hpp"
-#include "tile/copy/register_order.hpp"
+#include "tile/copy/register_image.hpp"
 
 namespace attnjit::attention {
 namespace {

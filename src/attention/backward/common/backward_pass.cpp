@@ -2,7 +2,7 @@
 
 #include "attention/backward/common/statistics.hpp"
 #include "support/arithmetic.hpp"
-#include "tile/copy/register_order.hpp"
+#include "tile/copy/register_image.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -24,7 +24,7 @@ BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, 
   statistics = program.workspace(blocks * QueryBlocks::statistics_bytes(tiling.block_m));
   query_sums = program.workspace(blocks * QueryBlocks::sum_bytes(variant, tiling));
   part_sums = program.workspace(widen(select(parts > 1, tiles * parts, 0)) * 2 *
-                                tile::bytes_in_register_order({tiling.block_n, variant.key_width}));
+                                tile::register_image_bytes({tiling.block_n, variant.key_width}));
   if (variant.has("dsinks")) sink_terms = program.workspace(sizes.all_queries(variant) * sizes.heads * 4);
   for (const auto& [name, tensor] : variant.tensors) {
     if (!variant.has("d" + name) || (name != "bias" && !name.starts_with("user"))) continue;
@@ -48,12 +48,12 @@ int QueryBlocks::statistics_bytes(int rows) { return static_cast<int>(Statistics
 
 int QueryBlocks::sum_bytes(const Variant& variant, const Tiling& tiling) {
   if (tiling.uses(switches::split)) return 0;
-  return tile::bytes_in_register_order({tiling.block_m, variant.key_width}, query_sum_type(tiling));
+  return tile::register_image_bytes({tiling.block_m, variant.key_width}, query_sum_type(tiling));
 }
 
 PartSums::PartSums(const KernelContext& context, const BackwardPass& pass)
     : parts(context.builder.parameter("parts", pass.parts)),
-      tile_bytes_(tile::bytes_in_register_order({pass.tiling.block_n, pass.variant.key_width})),
+      tile_bytes_(tile::register_image_bytes({pass.tiling.block_n, pass.variant.key_width})),
       numbers_(pass.variant, Sizes::in_kernel(context), Side::keys, pass.tiling.block_n),
       start_(context.builder.parameter("part_sums", pass.part_sums)) {}
 

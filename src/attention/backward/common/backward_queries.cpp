@@ -219,7 +219,7 @@ void emit_specialised(const KernelContext& context, const QueryGradient::Outputs
     const tile::RingReader resident(pipeline.resident_ring);
     const tile::RingReader keys(pipeline.key_ring);
     const tile::RingReader values(pipeline.value_ring);
-    WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
+    tile::WorkQueue::Reader(pipeline.work).for_each([&](const tile::WorkQueue::Message& message) {
       const QueryTile tile = pipeline.tiles.from_words(message);
       const QueryGradient gradient(pipeline.tiles, outputs, team, tile);
       const Blocks blocks = pipeline.tiles.key_blocks(tile);

@@ -2,7 +2,7 @@
 
 #include "attention/backward/common/backward.hpp"
 #include "attention/backward/common/backward_pass.hpp"
-#include "tile/copy/register_order.hpp"
+#include "tile/copy/register_image.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -25,7 +25,7 @@ KeyBuffers::Plan::Plan(const Variant& variant, const Tiling& tiling, const ir::T
   const bool specialised = tiling.kind == ScheduleKind::specialised;
   const tile::Offset scores{tiling.block_n, tiling.block_m};
   const int gradient_bytes = SharedTile::bytes(scores, variant.dtype);
-  const int weight_bytes = tile::bytes_in_register_order(scores);
+  const int weight_bytes = tile::register_image_bytes(scores);
   const int barriers = specialised ? 512 : 0;
   bytes = SharedTile::bytes(
               {owned_sides * owned_stages * tiling.block_n + 2 * tiling.stages * tiling.block_m, variant.key_width},
@@ -52,7 +52,7 @@ KeyBuffers::KeyBuffers(const KernelContext& context)
       streamed_(context.builder, "Q and dO", {context.tiling.block_m, context.variant.key_width}, context.variant.dtype,
                 2 * context.tiling.stages),
       score_gradients_(context.builder, "dS", score_extent_, context.variant.dtype, plan.gradient_stages),
-      weights_(context.builder.shared_buffer("P", plan.weight_stages * tile::bytes_in_register_order(score_extent_),
+      weights_(context.builder.shared_buffer("P", plan.weight_stages * tile::register_image_bytes(score_extent_),
                                              ir::chunk_bytes)),
       statistics_(context.builder.shared_buffer(
           "statistics", context.tiling.stages * QueryBlocks::statistics_bytes(context.tiling.block_m),
@@ -65,7 +65,7 @@ ir::SharedAddress KeyBuffers::statistics(const Value& stage) const {
 SharedTile KeyBuffers::score_gradients(const Value& stage) const { return score_gradients_.stage(stage); }
 
 ir::SharedAddress KeyBuffers::weights(const Value& stage) const {
-  return weights_ + stage * tile::bytes_in_register_order(score_extent_);
+  return weights_ + stage * tile::register_image_bytes(score_extent_);
 }
 
 }  // namespace attnjit::attention

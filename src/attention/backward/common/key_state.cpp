@@ -6,7 +6,7 @@
 #include "attention/backward/common/backward.hpp"
 #include "attention/backward/common/score_gradient.hpp"
 #include "support/arithmetic.hpp"
-#include "tile/copy/register_order.hpp"
+#include "tile/copy/register_image.hpp"
 #include "tile/copy/shared_copy.hpp"
 #include "tile/matmul/matmul.hpp"
 

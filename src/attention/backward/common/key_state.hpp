@@ -14,10 +14,10 @@ namespace attnjit::attention {
 /// How P gets from one half of paired warps to the other. Each function calls its argument once, when the stage of
 /// `KeyBuffers::weights` that it passes may be written, or read.
 struct Handover {
-  using Access = std::function<void(const Value& stage)>;
+  using UseStage = std::function<void(const Value& stage)>;
 
-  std::function<void(const Access&)> send;
-  std::function<void(const Access&)> receive;
+  std::function<void(const UseStage&)> send;
+  std::function<void(const UseStage&)> receive;
 };
 
 /// One block of queries against the tile, and the stages that hold them.

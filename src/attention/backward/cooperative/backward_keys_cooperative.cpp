@@ -4,7 +4,7 @@
 // dS.
 #include "attention/backward/common/backward_kernels.hpp"
 #include "attention/backward/common/key_state.hpp"
-#include "tile/copy/register_order.hpp"
+#include "tile/copy/register_image.hpp"
 #include "tile/pipeline/roles.hpp"
 #include "tile/pipeline/staged_loop.hpp"
 
@@ -36,12 +36,12 @@ class CooperativeKeys {
   static Handover handover(ir::Builder& builder) {
     const tile::Gate gate(builder);
     return {.send =
-                [gate](const Handover::Access& write) {
+                [gate](const Handover::UseStage& write) {
                   write(0);
                   gate.open();
                 },
             .receive =
-                [gate](const Handover::Access& read) {
+                [gate](const Handover::UseStage& read) {
                   gate.pass();
                   read(0);
                 }};

@@ -5,7 +5,7 @@
 
 #include "attention/backward/common/backward_kernels.hpp"
 #include "attention/backward/common/key_state.hpp"
-#include "tile/copy/register_order.hpp"
+#include "tile/copy/register_image.hpp"
 #include "tile/matmul/matmul.hpp"
 #include "tile/pipeline/roles.hpp"
 #include "tile/pipeline/work_queue.hpp"
@@ -37,12 +37,12 @@ struct Pipeline {
   KeyTiles tiles;
   KeyBuffers buffers;
   Ring owned_ring, streamed_ring, gradient_ring, weight_ring;
-  WorkQueue work;
+  tile::WorkQueue work;
 };
 
 void pick_tiles(const Pipeline& pipeline) {
   pipeline.tiles.context.builder.comment("Producer: pick the tiles");
-  const WorkQueue::Writer queue(pipeline.work);
+  const tile::WorkQueue::Writer queue(pipeline.work);
   pipeline.tiles.for_each_tile([&](const KeyTile& tile) { queue.push(pipeline.tiles.to_words(tile)); });
   queue.close();
 }
@@ -54,7 +54,7 @@ void load_keys(const Pipeline& pipeline) {
   const SharedTile shape = pipeline.buffers.owned(0, 0);
   const std::array<MappedTensor, 2> tensors{{{context, "k", load_box(shape)}, {context, "v", load_box(shape)}}};
   const RingWriter writer(pipeline.owned_ring);
-  WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
+  tile::WorkQueue::Reader(pipeline.work).for_each([&](const tile::WorkQueue::Message& message) {
     const KeyTile tile = pipeline.tiles.from_words(message);
     builder.in_lanes(context.tiling.uses(switches::overlap_tiles) ? Value(false) : builder.elect(), [&] {
       for (const MappedTensor& tensor : tensors)
@@ -75,7 +75,7 @@ void load_queries(const Pipeline& pipeline) {
   const std::array<MappedTensor, 2> tensors{{{context, "q", load_box(shape)}, {context, "do", load_box(shape)}}};
   const int statistics_bytes = QueryBlocks::statistics_bytes(context.tiling.block_m);
   const RingWriter writer(pipeline.streamed_ring);
-  WorkQueue::Reader(pipeline.work).for_each([&](const WorkQueue::Message& message) {
+  tile::WorkQueue::Reader(pipeline.work).for_each([&](const tile::WorkQueue::Message& message) {
     const KeyTile tile = pipeline.tiles.from_words(message);
     const QueryWalk walk(pipeline.tiles, tile);
     builder.repeat(walk.steps(), [&](const Value&) {
@@ -112,7 +112,7 @@ class KeyConsumer {
         previous_block_(builder_, Value(0)) {}
 
   void emit() const {
-    WorkQueue::Reader(pipeline_.work).for_each([&](const WorkQueue::Message& message) {
+    tile::WorkQueue::Reader(pipeline_.work).for_each([&](const tile::WorkQueue::Message& message) {
       builder_.comment("A new tile of keys");
       const KeyTile tile = pipeline_.tiles.from_words(message);
       const QueryWalk walk(pipeline_.tiles, tile);
@@ -141,9 +141,9 @@ class KeyConsumer {
 
  private:
   static Handover handover(const Ring& ring) {
-    return {.send = [writer = RingWriter(ring)](const Handover::Access& write) { writer.write(write); },
+    return {.send = [writer = RingWriter(ring)](const Handover::UseStage& write) { writer.write(write); },
             .receive =
-                [reader = RingReader(ring), builder = ring.builder](const Handover::Access& read) {
+                [reader = RingReader(ring), builder = ring.builder](const Handover::UseStage& read) {
                   read(reader.wait());
                   builder->sync_warp();
                   reader.release();

@@ -85,7 +85,7 @@ class ForwardConsumer {
   using Totals = std::vector<OnlineSoftmax::Total>;
 
   void separate_tiles() const {
-    work_.for_each([&](const WorkQueue::Message& message) {
+    work_.for_each([&](const tile::WorkQueue::Message& message) {
       const QueryTile tile = pipeline_.tiles.from_words(message);
       first_block(tile, false);
       later_blocks(tile);
@@ -266,7 +266,7 @@ class ForwardConsumer {
   RegisterTile query_;
   RingReader queries_, keys_, values_;
   tile::PingPong turns_, softmax_turns_;
-  WorkQueue::Reader work_;
+  tile::WorkQueue::Reader work_;
   /// The step of the current tile at which this warp will have paid for its misses.
   Variable debt_;
   Store store_;

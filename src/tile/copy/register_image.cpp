@@ -1,4 +1,4 @@
-#include "tile/copy/register_order.hpp"
+#include "tile/copy/register_image.hpp"
 
 #include <algorithm>
 

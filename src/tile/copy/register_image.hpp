@@ -6,7 +6,7 @@
 
 namespace attnjit::tile {
 
-inline int bytes_in_register_order(Offset extent, DType dtype = DType::f32) {
+inline int register_image_bytes(Offset extent, DType dtype = DType::f32) {
   return extent.row * extent.column * size_of(dtype);
 }
 

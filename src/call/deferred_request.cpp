@@ -1,4 +1,4 @@
-#include "call/order.hpp"
+#include "call/deferred_request.hpp"
 
 #include <map>
 #include <mutex>
@@ -14,7 +14,7 @@ constexpr std::size_t max_recorded = 16384;
 
 struct Record {
   std::mutex mutex;
-  std::map<plan::Request, PlanRequest> requests;
+  std::map<detail::Request, PlanRequest> requests;
   /// It then holds nothing, since a part would make a bundle that lacks plans.
   bool overflowed = false;
 };
@@ -26,17 +26,17 @@ Record& the_record() {
 
 }  // namespace
 
-PlanRequest detail::Order::make(const plan::Request& request, plan::CallTensors signature) {
-  Order order{request, {signature.begin(), signature.end()}};
-  for (plan::NamedTensor& tensor : order.signature) {
+PlanRequest detail::DeferredRequest::make(const detail::Request& request, detail::CallTensors signature) {
+  DeferredRequest deferred{request, {signature.begin(), signature.end()}};
+  for (detail::NamedTensor& tensor : deferred.signature) {
     tensor.view = {};
     // That name is the caller's memory.
-    if (tensor.presence == plan::Presence::indexed) tensor.name = {};
+    if (tensor.presence == detail::Presence::indexed) tensor.name = {};
   }
-  return PlanRequest(std::make_shared<const Order>(std::move(order)));
+  return PlanRequest(std::make_shared<const DeferredRequest>(std::move(deferred)));
 }
 
-void detail::Order::record(const plan::Request& request, plan::CallTensors signature) {
+void detail::DeferredRequest::record(const detail::Request& request, detail::CallTensors signature) {
   Record& record = the_record();
   const std::scoped_lock lock(record.mutex);
   if (record.overflowed) return;
@@ -46,7 +46,8 @@ void detail::Order::record(const plan::Request& request, plan::CallTensors signa
 }
 
 PlanRequest::PlanRequest(const Config& config, Pass pass, const ProblemClass& problem)
-    : PlanRequest(detail::Order::make({config, pass, problem}, plan::Call::signature(pass, problem.indexed.size()))) {}
+    : PlanRequest(detail::DeferredRequest::make({config, pass, problem},
+                                                detail::Call::signature(pass, problem.indexed.size()))) {}
 
 std::vector<PlanRequest> plans_requested() {
   const std::scoped_lock lock(the_record().mutex);
