@@ -139,9 +139,17 @@ struct TensorInfo {
   std::array<Role, 5> roles;
   /// The tensor that holds this one's gradient in backward.
   std::optional<TensorId> gradient{};
+  /// C, Python and files give the built-in tensors and a function's tensors in one list by name. If this is set, a
+  /// function that indexes this name keeps it, and the call has no such built-in tensor. Every new row must set it,
+  /// since a released program may already use the name.
+  bool yields_name = false;
 
   constexpr Role role_in(Job job) const { return roles[static_cast<std::size_t>(job)]; }
   constexpr bool is_in(Job job) const { return role_in(job).presence != Presence::never; }
+  /// Whether the name always means this tensor, in the jobs that take both it and functions.
+  constexpr bool reserves_name() const {
+    return !yields_name && (is_in(Job::forward) || is_in(Job::backward) || is_in(Job::block_mask));
+  }
   constexpr bool is_matrix() const { return axes == Axes::key_matrix || axes == Axes::value_matrix; }
   /// Whether it says where each sequence's rows are, and how many.
   constexpr bool locates_sequences() const {
@@ -162,6 +170,7 @@ inline constexpr auto tensor_table = [] {
   constexpr Role o_out{Presence::optional, Access::write};
   constexpr Role x_in{Presence::extra, Access::read};
   constexpr Role x_out{Presence::extra, Access::write};
+  constexpr bool yields = true;
   // clang-format off
   return std::to_array<TensorInfo>({
     // The five roles are those in forward, backward, find_block_mask, merge and append.
@@ -170,7 +179,7 @@ inline constexpr auto tensor_table = [] {
     {v, "v",                               value_matrix, keys,    of_kv,    {in,    in,    no,    no,    out}, dv},
     {o, "o",                               value_matrix, queries, of_o,     {out,   in,    no,    out,   no}, dout},
     {lse, "lse",                           per_query,    queries, f32,      {o_out, in,    no,    o_out, no}, dlse},
-    {lse_residual, "lse_residual",         per_query,    queries, f32,      {o_out, o_in,  no,    no,    no}},
+    {lse_residual, "lse_residual",         per_query,    queries, f32,      {o_out, o_in,  no,    no,    no}, {}, yields},
     {dout, "do",                           value_matrix, queries, of_o,     {no,    in,    no,    no,    no}},
     {dlse, "dlse",                         per_query,    queries, f32,      {no,    o_in,  no,    no,    no}},
     {dq, "dq",                             key_matrix,   queries, of_q,     {no,    out,   no,    no,    no}},
@@ -210,6 +219,8 @@ inline constexpr auto tensor_table = [] {
 static_assert(std::ranges::all_of(tensor_table, [](const TensorInfo& row) {
   return &tensor_table.at(static_cast<std::size_t>(row.id)) == &row;
 }));
+static_assert(std::ranges::count_if(tensor_table, &TensorInfo::reserves_name) == 28,
+              "a new row must set yields_name, since a released program may give its name to a function's tensor");
 
 constexpr const TensorInfo& describe(TensorId id) { return tensor_table[static_cast<std::size_t>(id)]; }
 constexpr std::string_view name_of(TensorId id) { return describe(id).name; }
