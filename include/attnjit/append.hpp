@@ -6,38 +6,44 @@
 
 namespace attnjit {
 
-/// Names that forward also has mean the same here, so one set of tensors serves both.
+/// The tensors of `append`. A field that forward also has means the same here, so one set of tensors serves both calls.
 struct AppendTensors {
-  /// [batch, rows, kv_heads, head_dim], or packed by `cu_seqlens_q`. In f16, bf16 or f32.
+  /// The new keys and values, in f16, bf16 or f32. Each is [batch, rows, kv_heads, its head dim], or is packed without
+  /// the batch axis if `cu_seqlens_q` is given.
   ConstTensor new_k{};
   ConstTensor new_v{};
-  /// The cache, in any floating type. A row whose place is outside it is dropped.
+  /// The cache of keys and values, in any floating type. A new row whose place is outside the cache is dropped.
   Tensor k{};
   Tensor v{};
-  /// The lengths with the new rows, which are each sequence's last.
+  /// A tensor of [batch] integers that holds each sequence's length after the append. The new rows become the
+  /// sequence's last.
   ConstTensor seqlens_k{};
 
-  // The rest is optional.
+  // All the tensors below are optional.
   ConstTensor cu_seqlens_q{};
   ConstTensor page_table{};
-  /// What is stored is divided by these.
+  /// Keys and values are divided by these factors before they are stored, so that forward can multiply them back.
   ConstTensor k_descale{};
   ConstTensor v_descale{};
-  /// [positions, pairs]: the first `2 · pairs` columns of each new key are rotated by its position's angles.
+  /// The tables of the rotary embedding, each [positions, pairs]. The first `2 · pairs` columns of each new key are
+  /// rotated by the angles of its position.
   ConstTensor cos{};
   ConstTensor sin{};
-  /// Queries to rotate likewise, one for each new key, and where to put them. The two may be the same.
+  /// If these are given, `q` holds one query for each new key, and is rotated as the keys are into `rotated_q`. The two
+  /// may be the same tensor.
   ConstTensor q{};
   Tensor rotated_q{};
 };
 
 struct AppendOptions {
   Stream stream = nullptr;
-  /// Pair `n` is columns `2n` and `2n + 1`, as in GPT-J, instead of `n` and `n + pairs`, as in Llama.
+  /// If true, the rotary embedding pairs columns `2n` and `2n + 1`, as GPT-J does. Otherwise it pairs columns `n` and
+  /// `n + pairs`, as Llama does.
   bool interleaved = false;
 };
 
-/// Compiles the first time that it sees these types. After that a graph can capture it.
+/// Writes the new keys and values into the cache. The first call with a given set of tensors and types compiles a
+/// kernel, and later calls can be captured in a graph.
 void append(const Device& device, const AppendTensors& tensors, const AppendOptions& options = {});
 
 }  // namespace attnjit

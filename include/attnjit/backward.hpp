@@ -7,38 +7,45 @@
 
 namespace attnjit {
 
-/// Each gradient is shaped as the tensor that it belongs to: see `ForwardTensors`.
+/// The tensors of a backward call. `ForwardTensors` gives their shapes, and each gradient has the shape of the tensor
+/// that it belongs to.
 struct BackwardTensors {
   ConstTensor q{};
   ConstTensor k{};
   ConstTensor v{};
-  /// Forward's outputs. They may have been merged from several shards of the keys, of which k and v are one.
+  /// The outputs of forward. They may have been merged from several shards of the keys, in which case k and v are one
+  /// of those shards.
   ConstTensor o{};
   ConstTensor lse{};
-  /// The gradient of o, since `do` is a keyword.
+  /// The gradient of o. It is named "do" in files and in the C ABI, but that is a keyword in C++.
   ConstTensor dout{};
-  /// Optional.
+  /// The gradient of lse, which is optional.
   ConstTensor dlse{};
-  /// These are overwritten, not added to.
+  /// The gradients of q, k and v. Backward overwrites them; it doesn't add to them.
   Tensor dq{};
   Tensor dk{};
   Tensor dv{};
-  /// Those that forward had.
+  /// The same optional inputs that forward was given.
   Extras extras{};
-  /// Optional. Each has the shape and the type of its input.
+  /// If these are given, they receive the gradients of the bias and of the sinks. Each has the shape and the type of
+  /// its input.
   Tensor dbias{};
   Tensor dsinks{};
-  /// The same for any floating ones of `extras.tensors`, by their names.
+  /// Each entry receives the gradient of the floating tensor of that name in `extras.tensors`, and has that tensor's
+  /// shape and type.
   std::map<std::string, Tensor> gradients{};
-  /// Optional: forward's, if `lse` is as forward left it. Without it, rows whose lse is beyond ±2²² get no gradient.
+  /// The optional `lse_residual` that forward wrote. Give it only if `lse` is as forward left it. Without it, rows
+  /// whose lse is beyond ±2²² get no gradient.
   ConstTensor lse_residual{};
 };
 
+/// Returns the problem class of these tensors, which `BackwardPlan::compile` takes.
 ProblemClass classify(const BackwardTensors& tensors);
 
 using BackwardPlan = Plan<BackwardTensors>;
 
-/// Classifies the tensors, finds or compiles their plan, and runs it.
+/// Runs the backward pass. It classifies the tensors, finds or compiles a plan for them, and puts its work on the
+/// stream.
 void backward(const Device& device, const Config& config, const BackwardTensors& tensors,
               const RunOptions& options = {});
 

@@ -16,7 +16,7 @@ namespace detail {
 struct DeferredRequest;
 }
 
-/// What one plan is compiled from, on any device.
+/// All that is needed to compile one plan later, for any device or target.
 class PlanRequest {
  public:
   PlanRequest(const Config& config, Pass pass, const ProblemClass& problem = {});
@@ -28,23 +28,28 @@ class PlanRequest {
   std::shared_ptr<const detail::DeferredRequest> deferred_;
 };
 
-/// All that this process has needed so far, on the simulator too. Those of `merge`, `append` and `find_block_mask` can
-/// only be had this way. Throws UsageError if there have been more than 16,384, which is as many as are remembered.
+/// Returns a request for every plan that this process has needed so far, on any device including the simulator. This is
+/// the only way to get requests for `merge`, `append` and `find_block_mask`. At most 16,384 are remembered, and it
+/// throws UsageError if there have been more.
 std::vector<PlanRequest> plans_requested();
 
-/// Compiles and loads them, on all cores. They stay in memory however many plans follow.
+/// Compiles the requested plans on all cores, and loads them. They are never unloaded, however full the cache of plans
+/// becomes.
 void warm(const Device& device, std::span<const PlanRequest> requests);
 
 struct BundleOptions {
-  /// A `DeviceInfo::model` whose schedules to take from the tuning file. If empty, they are the defaults.
+  /// The `DeviceInfo::model` whose schedules are taken from the tuning file. If it is empty, the bundle has the default
+  /// schedules.
   std::string tuned_for{};
 };
 
-/// Compiles each request for each target, with ptxas or the AMD back end and no GPU. The file is written whole or not
-/// at all.
+/// Compiles each request for each target, and writes the results to a bundle. It needs ptxas or the AMD back end, but
+/// no GPU. The file is written whole or not at all.
 void write_bundle(const std::filesystem::path& file, std::span<const PlanRequest> requests,
                   std::span<const Target> targets, const BundleOptions& options = {});
 
+/// One plan of a bundle. `problem` is the name of its configuration and problem class, and `bytes` is the size of its
+/// binary.
 struct BundleEntry {
   std::string target;
   std::string problem;
@@ -54,12 +59,13 @@ struct BundleEntry {
 
 std::vector<BundleEntry> list_bundle(const std::filesystem::path& file);
 
-/// From now on a plan that is not in memory comes from this file if it has it, or else from one loaded earlier.
-/// $ATTNJIT_BUNDLE names files to load first, with ':' between them. A bundle is code: load only those that you trust.
+/// Makes later plans that are not in memory come from this bundle if it has them, or else from one loaded earlier.
+/// $ATTNJIT_BUNDLE names bundles to load first, with ':' between them. A bundle is code, so load only those that you
+/// trust.
 void load_bundle(const std::filesystem::path& file);
 
-/// While it is off, a plan that is neither in memory nor in a bundle is a UsageError. It starts as off if
-/// $ATTNJIT_NO_COMPILE is set.
+/// Allows or forbids compiling. While it is forbidden, needing a plan that is neither in memory nor in a bundle is a
+/// UsageError. It is forbidden from the start if $ATTNJIT_NO_COMPILE is set.
 void allow_compiling(bool allowed);
 
 }  // namespace attnjit

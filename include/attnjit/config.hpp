@@ -1,4 +1,4 @@
-// What to compute, and optionally how.
+// The configuration of a call: what to compute, and optionally how to tile it. docs/glossary.md defines the terms.
 #pragma once
 
 #include <compare>
@@ -14,10 +14,12 @@ namespace attnjit {
 
 enum class Pass : std::uint8_t { forward, backward };
 
-/// Where the queries stand among the keys. A query's position is `row + keys - queries`, or `row` for top_left.
+/// Says where the queries stand among the keys. With `bottom_right` a query's position is `row + keys - queries`, so
+/// the last query is level with the last key. With `top_left` its position is its row.
 enum class Align : std::uint8_t { bottom_right, top_left };
 
-/// A query at position q sees the keys from `q - left` to `q + right`. -1 is unbounded.
+/// A sliding window. A query at position q sees the keys from `q - left` to `q + right`, and -1 leaves that end
+/// unbounded.
 struct Window {
   int left = -1;
   int right = -1;
@@ -25,97 +27,106 @@ struct Window {
   auto operator<=>(const Window&) const = default;
 };
 
-/// A key is visible if every part of the mask lets it be.
+/// The built-in masks. A key is visible only if all of them, and any mask function or mask tensor, allow it.
 struct Mask {
-  /// A query sees the keys up to and including its own position.
+  /// If true, a query sees only the keys up to and including its own position.
   bool causal = false;
   Align align = Align::bottom_right;
   Window window{};
-  /// Unless it is 0, positions are cut into chunks of this many, and a query sees only its own.
+  /// Unless this is 0, positions are cut into chunks of this length, and a query sees only the keys in its own chunk.
   int chunk = 0;
-  /// The queries, and the keys, that an element of `Extras::block_mask` stands for.
+  /// Each element of `Extras::block_mask` stands for a square of this many queries and this many keys.
   int block_size = 128;
 
   auto operator<=>(const Mask&) const = default;
 };
 
 enum class ScheduleKind : std::uint8_t {
-  /// All warps load, then all compute. Takes any target and any strides.
+  /// All warps of a thread block load together, and then compute together. It works on any target and with any strides.
   cooperative,
-  /// Some warps load while the others compute, in persistent blocks. Needs sm_90a and aligned strides.
+  /// Some warps load while the others compute, in persistent thread blocks. It needs sm_90a and aligned strides.
   specialised,
 };
 
-/// How the work is tiled. What is left unset is chosen for the target; what is set is honoured or refused.
+/// Says how the work is tiled. Fields that are left unset are chosen for the target. A field that is set is either
+/// honoured or refused with a UsageError. docs/schedules.md gives the ranges.
 struct Schedule {
   std::optional<ScheduleKind> kind{};
-  /// Rows of a tile: its queries, times `block_h`.
+  /// The rows in a tile of scores. This is its number of queries, times `block_h`.
   std::optional<int> block_m{};
-  /// Keys in a tile.
+  /// The keys in a tile of scores.
   std::optional<int> block_n{};
-  /// Columns of an output that a block computes. Scores are computed again for each such slice of the head dim.
+  /// The columns of an output that one thread block computes. If that is less than the head dim, the scores are
+  /// computed again for each slice of this width.
   std::optional<int> block_d{};
-  /// Cooperative forward only: how many of a KV head's query heads share a tile. A power of two.
+  /// How many of a KV head's query heads share a tile. It is a power of two, and only the cooperative forward takes
+  /// more than 1.
   std::optional<int> block_h{};
-  /// Warps that compute. The specialised schedule adds four that load.
+  /// The warps of a thread block that compute. The specialised schedule adds four that load.
   std::optional<int> warps{};
-  /// Buffers in shared memory for each tensor that streams through it.
+  /// How many buffers in shared memory each streamed tensor has: K and V in forward, and Q and dO in backward.
   std::optional<int> stages{};
-  /// Forward only: how many blocks share each tile's keys. More than one takes a workspace and a second kernel. With 0,
-  /// each call has as many as fill the device.
+  /// How many thread blocks share each tile's keys, in forward only. More than one needs a workspace and a second
+  /// kernel. With 0, each call uses as many as fill the device.
   std::optional<int> splits{};
-  /// Finer choices by name, such as {"ping-pong", false}. `Code::schedule()` lists those that a schedule has.
+  /// Named on-or-off choices, such as {"ping-pong", false}. `Code::schedule()` lists the switches that a schedule has.
   std::map<std::string, bool> switches{};
 
   auto operator<=>(const Schedule&) const = default;
 };
 
+/// Describes the attention to compute. Lengths, the batch size and the numbers of heads come from each call's tensors.
 struct Config {
-  /// Of q. The 8-bit floats are for forward, and give a bf16 output.
+  /// The type of q, and by default of the other tensors. The 8-bit floats are for forward only, and give a bf16 output.
   DType dtype = DType::bf16;
-  /// Forward only: k and v may be 8-bit floats under 16-bit queries. `dtype` if unset.
+  /// The type of k and v, which is `dtype` if unset. In forward it may be an 8-bit float while q has 16 bits.
   std::optional<DType> kv_dtype{};
-  /// Forward only: f32 keeps o from being rounded, for results that will be merged.
+  /// The type of o. In forward it may be set to f32, which leaves o unrounded for results that will be merged.
   std::optional<DType> out_dtype{};
-  /// Of q and k, from 1 to 512; in forward with a `head_dim_v`, to 576.
+  /// The head dim of q and k, from 1 to 512. In forward it can be up to 576 if `head_dim_v` is set.
   int head_dim = 0;
-  /// Of v and o, from 1 to 512; `head_dim` if unset.
+  /// The head dim of v and o, from 1 to 512. It is `head_dim` if unset.
   std::optional<int> head_dim_v{};
 
   Mask mask{};
-  /// A condition that a key must meet too, such as "kv <= q || kv < 40". See also expression.hpp.
+  /// A further condition for a key to be visible, such as "kv <= q || kv < 40". docs/functions.md describes the
+  /// language, and expression.hpp builds such text from C++.
   std::string mask_function{};
-  /// Multiplies q·k. Any finite number; 1/sqrt(head_dim) if unset.
+  /// The factor that multiplies q·k. It may be any finite number, and is 1/sqrt(head_dim) if unset.
   std::optional<float> scale{};
   /// Unless it is 0, a scaled score becomes `softcap · tanh(score / softcap)`.
   float softcap = 0;
-  /// What a score becomes after the softcap, such as "score + table[h, min(abs(q - kv), 31)]".
+  /// An expression that replaces each score after the softcap, such as "score + table[h, min(abs(q - kv), 31)]".
   std::string score_function{};
   /// The probability that a weight is dropped, from 0 up to but not including 1. `RunOptions` has the seed.
   float dropout = 0;
 
-  /// Backward gives the same bits for the same call on the same model of GPU. Forward always does.
+  /// If true, backward gives the same bits for the same call on the same model of GPU. Forward always does.
   bool deterministic = false;
-  /// Forward gives a sequence the same bits whatever else is in its batch: the schedule ignores the call's shapes.
+  /// If true, forward gives a sequence the same bits whatever else is in its batch. The choice of schedule then ignores
+  /// the call's shapes.
   bool batch_invariant = false;
-  /// For the pass that this configuration is compiled for.
+  /// Overrides the tiling of whichever pass this configuration is compiled for.
   Schedule schedule{};
 };
 
+/// Says whether a tensor's memory suits wide copies.
 enum class Strides : std::uint8_t {
   /// The last axis is contiguous, every row starts and ends at a multiple of 16 bytes, and no stride is negative.
   aligned,
-  /// Anything else. Elements are moved one at a time.
+  /// The strides can be anything, so elements are moved one at a time.
   any,
 };
 
+/// Rows are short if a sequence has at most 2048 keys.
 enum class Length : std::uint8_t { short_rows, long_rows };
 
+/// What generated code assumes about one built-in tensor.
 struct TensorClass {
   DType dtype = DType::f32;
-  /// A page table counts as aligned if its pages are multiples of 16 keys.
+  /// For a page table, `aligned` means that its pages are multiples of 16 keys, in pools of under 16 GiB.
   Strides strides = Strides::any;
-  /// Whether a bias or a mask has a single row, for all queries.
+  /// True for a bias or a mask that has a single row, which all queries share.
   bool one_row = false;
 
   auto operator<=>(const TensorClass&) const = default;
@@ -123,7 +134,7 @@ struct TensorClass {
 
 using TensorClasses = std::map<std::string, TensorClass, std::less<>>;
 
-/// Of a tensor that the score or the mask function indexes.
+/// What generated code assumes about a tensor that the score function or the mask function indexes.
 struct IndexedClass {
   DType dtype = DType::f32;
   int rank = 1;
@@ -134,44 +145,49 @@ struct IndexedClass {
 
 using IndexedClasses = std::map<std::string, IndexedClass, std::less<>>;
 
-/// Of a forward call with at most 16 queries in a sequence, on average. Any other has zeros.
+/// Describes a decode call, which is a forward call with at most 16 queries in a sequence, on average. For any other
+/// call, all fields are zero.
 struct Decode {
-  /// The query heads of a KV head, rounded up to a power of two, and at most 64.
+  /// The number of query heads for each KV head, rounded up to a power of two and limited to 64.
   int heads = 0;
-  /// 16 if that many rows hold all their queries, and else 64.
+  /// The rows of a tile. It is 16 if that holds a sequence's queries for all those heads, and otherwise 64.
   int rows = 0;
-  /// Whether all sequences and KV heads have at most 2¹⁷ keys together, so that latency counts more than bandwidth.
+  /// True if all sequences and KV heads together have at most 2¹⁷ keys, so that latency matters more than bandwidth.
   bool few_keys = false;
 
   auto operator<=>(const Decode&) const = default;
 };
 
-/// The little that generated code assumes about its tensors. `classify` finds it, and a plan refuses tensors that are
-/// otherwise.
+/// The little that generated code assumes about a call's tensors. `classify` finds it from the tensors, and a plan
+/// refuses tensors that break its assumptions.
 struct ProblemClass {
-  /// Of the tensors that `tensors` doesn't name.
+  /// The strides of every tensor that `tensors` doesn't name.
   Strides strides = Strides::aligned;
-  /// Whether a query has at most 2048 keys. It only picks the default schedule: every plan takes every length.
+  /// Says whether a sequence has more than 2048 keys. It only picks the default schedule: every plan takes every
+  /// length.
   Length length = Length::long_rows;
-  /// By name: the `Extras` that are given and their gradients, and any other tensor that isn't aligned.
+  /// The class of each of the `Extras` that is given, of each of their gradients, and of any other tensor that isn't
+  /// aligned, by name.
   TensorClasses tensors{};
   IndexedClasses indexed{};
-  /// Like `length`, it only picks the default schedule.
+  /// Describes a decode call. It only picks the default schedule, and doesn't limit the tensors that a plan takes.
   Decode decode{};
-  /// Whether a backward call has at most 32 queries and 512 keys in a sequence, on average. It picks a default schedule
-  /// that needs little workspace.
+  /// True for a backward call with at most 32 queries and 512 keys in a sequence, on average. It picks a default
+  /// schedule that needs little workspace.
   bool short_sequences = false;
 
   auto operator<=>(const ProblemClass&) const = default;
 };
 
-// Each accepts the enumerators' names in any letter case, with '-' or '_'.
+// Each of these parsers accepts the enumerators' names in any letter case, with '-' or '_' between words. It throws
+// UsageError for any other text.
 Pass parse_pass(std::string_view text);
 Align parse_align(std::string_view text);
 ScheduleKind parse_schedule_kind(std::string_view text);
 Strides parse_strides(std::string_view text);
 
-/// A schedule's fields and switches as text: "kind=cooperative, block_m=64, query-in-registers=off".
+/// Reads a schedule from text such as "kind=cooperative, block_m=64, query-in-registers=off". `to_string` writes the
+/// same form.
 Schedule parse_schedule(std::string_view text);
 std::string to_string(const Schedule& schedule);
 

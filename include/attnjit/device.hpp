@@ -23,30 +23,31 @@ struct DeviceState;
 using Stream = void*;
 
 struct DeviceInfo {
-  /// What `Device::open` takes: "cuda:0", "sim:sm_80".
+  /// The name that `Device::open` takes, such as "cuda:0" or "sim:sm_80".
   std::string name;
   std::string model;
-  /// What kernels are generated for.
+  /// The architecture that kernels are generated for.
   Target target;
-  /// How many kernels count on: all that the device has, less any margin.
+  /// The number of multiprocessors that grids are sized for: all that the device has, less any margin.
   int multiprocessors = 0;
   bool simulated = false;
 };
 
 struct DeviceOptions {
-  /// Generate for an older architecture than the GPU's own, such as sm_80 on an H100.
+  /// Set this to generate code for an older architecture than the GPU's own, such as sm_80 on an H100.
   std::optional<Target> target{};
-  /// How many multiprocessors the simulator has. Each is a host thread.
+  /// The number of multiprocessors that the simulator has, each of which is a host thread. It can't be set for a GPU.
   std::optional<int> multiprocessors{};
-  /// How many multiprocessors to leave to other work that runs at the same time, such as communication. A GPU's default
-  /// is $ATTNJIT_MULTIPROCESSOR_MARGIN, or else 0.
+  /// The number of multiprocessors to leave to other work that runs at the same time, such as communication. On a GPU
+  /// the default is $ATTNJIT_MULTIPROCESSOR_MARGIN, or else 0.
   std::optional<int> multiprocessor_margin{};
 };
 
 /// The cycles that a simulated kernel's loads and stores would have kept the banks of shared memory busy.
 struct BankCycles {
   struct Count {
-    /// With no two lanes in one bank, and what such conflicts add to that.
+    /// `needed` counts the cycles that the accesses would take with no bank conflicts, and `conflicts` those that
+    /// conflicts add.
     std::int64_t needed = 0;
     std::int64_t conflicts = 0;
   };
@@ -54,7 +55,8 @@ struct BankCycles {
   Count writes{};
 };
 
-/// Device memory, freed when its last copy goes. Frameworks pass their own memory instead.
+/// Device memory that is freed when the last copy of this handle is destroyed. Calls also take memory from any other
+/// allocator.
 class Buffer {
  public:
   Buffer() = default;
@@ -70,31 +72,34 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-/// A handle: cheap to copy, and safe to share between threads. Handles opened alike share their compiled kernels.
+/// A handle to a device. It is cheap to copy and safe to share between threads. Handles with the same device, target
+/// and margin share their compiled kernels.
 class Device {
  public:
   /// Opens "cuda:N", "hip:N" or "sim:TARGET". An empty name gives the first GPU or, if there is none, the simulator. It
   /// warns if it passes over a driver that is installed but doesn't work.
   static Device open(std::string_view name = {}, const DeviceOptions& options = {});
 
-  /// The usable GPUs, then the simulated targets.
+  /// Lists the usable GPUs, and then the simulator for each target.
   static std::vector<DeviceInfo> list();
 
   const DeviceInfo& info() const;
 
   Buffer allocate(std::size_t bytes) const;
 
-  /// Each waits for the work already on `stream`, and returns when its copy is complete.
+  /// These two copy to and from device memory. Each waits for the work already on `stream`, and returns when its copy
+  /// is complete.
   void upload(void* destination, const void* source, std::size_t bytes, Stream stream = nullptr) const;
   void download(void* destination, const void* source, std::size_t bytes, Stream stream = nullptr) const;
 
   /// Waits for `stream`, and throws if a kernel on it failed.
   void synchronize(Stream stream = nullptr) const;
 
-  /// The seconds that the device spends on what `enqueue` puts on `stream`.
+  /// Calls `enqueue`, and returns the seconds that the device spends on the work that it puts on `stream`.
   double time(const std::function<void()>& enqueue, Stream stream = nullptr) const;
 
-  /// By kernel name, for all that the simulator has run since this was last called. Empty for a GPU.
+  /// Returns the bank cycles of each kernel, by name, that the simulator has run since the last call of this function.
+  /// On a GPU the result is empty.
   std::map<std::string, BankCycles> take_bank_cycles() const;
 
  private:

@@ -6,25 +6,27 @@
 
 namespace attnjit {
 
-/// Attention takes the first five. The others are for lengths, seeds and masks.
+/// The type of a tensor's elements. Attention computes on the five floating types. The others are for lengths, seeds
+/// and masks.
 enum class DType : std::uint8_t {
   f16,
   bf16,
   f32,
-  /// The standard (OCP) 8-bit float, up to 448.
+  /// The standard (OCP) 8-bit float, whose largest value is 448.
   e4m3,
-  /// That of AMD's gfx942, up to 240.
+  /// The 8-bit float of AMD's gfx942, whose largest value is 240.
   e4m3fnuz,
   i32,
   i64,
   boolean,
 };
 
-/// Accepts the usual spellings in any letter case: "bf16", "bfloat16", "fp16", "half", "float32".
+/// Reads a type's name. It accepts the usual spellings in any letter case, such as "bf16", "bfloat16", "half" and
+/// "float32".
 DType parse_dtype(std::string_view text);
 std::string_view name(DType dtype);
 
-/// Bytes in one element.
+/// Returns the size of one element in bytes.
 constexpr int size_of(DType dtype) {
   switch (dtype) {
     case DType::e4m3:
@@ -42,7 +44,7 @@ constexpr bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DTy
 
 /// Reads one element from host memory.
 float read_element(const void* element, DType dtype);
-/// The same, exactly, for a type that isn't floating.
+/// Reads one integer or boolean element from host memory, without rounding it to a float.
 std::int64_t read_integer(const void* element, DType dtype);
 
 /// Writes one element to host memory, rounding to nearest even. The 8-bit floats saturate.

@@ -22,7 +22,7 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
-/// A bug in attnjit.
+/// attnjit has broken one of its own invariants, which is a bug in the library.
 class InternalError : public Error {
  public:
   using Error::Error;

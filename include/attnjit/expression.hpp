@@ -13,7 +13,7 @@
 
 namespace attnjit::terms {
 
-/// A number as an expression spells it. Throws UsageError for a NaN.
+/// Returns a number as the text of an expression spells it. Throws UsageError for a NaN.
 std::string literal(float number);
 inline std::string literal(int number) { return "(" + std::to_string(number) + ")"; }
 inline std::string literal(bool truth) { return truth ? "true" : "false"; }
@@ -21,6 +21,7 @@ inline std::string literal(bool truth) { return truth ? "true" : "false"; }
 template <class T>
 concept Kind = std::same_as<T, bool> || std::same_as<T, int> || std::same_as<T, float>;
 
+/// An expression whose value has type `T`. It converts to the text that `Config` takes.
 template <Kind T>
 struct Term {
   std::string text;
@@ -64,7 +65,8 @@ std::string list(const First& first, const Rest&... rest) {
 
 }  // namespace detail
 
-/// One of `Extras::tensors`, whose elements are read as `T`.
+/// Stands for the tensor of this name in `Extras::tensors`. Calling it with an index for each axis reads an element as
+/// a `T`.
 template <Kind T>
 class Table {
  public:
@@ -134,6 +136,7 @@ Term<bool> operator!(const Term<T>& operand) {
   return {"(!" + operand.text + ")"};
 }
 
+/// Gives `chosen` where the condition holds and `otherwise` elsewhere. It stands in for `?:`, which C++ can't overload.
 template <class A, class B>
 Term<std::common_type_t<detail::KindOf<A>, detail::KindOf<B>>> select(const Term<bool>& condition, const A& chosen,
                                                                       const B& otherwise) {

@@ -8,41 +8,48 @@
 
 namespace attnjit {
 
-/// Each one that is given becomes part of the `ProblemClass`; those that aren't cost nothing. All are in device memory,
-/// and read when the kernels run. Integers may be i32 or i64.
+/// Each tensor that is given becomes part of the `ProblemClass`, and those that aren't given cost nothing. All are in
+/// device memory, and are read when the kernels run. Lengths and page numbers may be i32 or i64.
 struct Extras {
-  /// [batch + 1] integers: the row at which each sequence starts, and where the last ends. With this, q, o and their
-  /// gradients are packed as [rows, heads, head_dim], and lse as [heads, rows].
+  /// A tensor of [batch + 1] integers that holds the row at which each sequence's queries start, and then the row at
+  /// which the last sequence ends. If it is given, q, o and their gradients are packed as [rows, heads, head_dim], and
+  /// lse as [heads, rows].
   ConstTensor cu_seqlens_q{};
-  /// The same for k, v and their gradients.
+  /// A tensor of [batch + 1] integers that holds the row at which each sequence's keys start, and then the row at which
+  /// the last sequence ends. If it is given, k, v and their gradients are packed as [rows, kv_heads, head_dim].
   ConstTensor cu_seqlens_k{};
-  /// [batch] integers: how many of each sequence's keys are in use.
+  /// A tensor of [batch] integers that says how many of each sequence's keys are in use.
   ConstTensor seqlens_k{};
-  /// Forward only. [batch, pages] integers: each sequence's pages, in order. With this, k and v are pools of
-  /// [pages, page size, kv_heads, head_dim].
+  /// A tensor of [batch, pages] integers that lists each sequence's pages in order, for forward only. If it is given, k
+  /// and v are pools of [pages, page size, kv_heads, head_dim].
   ConstTensor page_table{};
 
-  /// Added to the scores. Broadcast to [batch, heads, queries, keys], in q's type or f32.
+  /// The bias is added to the scores. It is broadcast to [batch, heads, queries, keys], and has q's type or f32.
   ConstTensor bias{};
-  /// Broadcast likewise; boolean, and true where the key is visible.
+  /// The mask is boolean, and true where the key is visible. It is broadcast to [batch, heads, queries, keys].
   ConstTensor mask{};
-  /// Broadcast to [batch, heads, blocks of queries, blocks of keys]. A `BlockState` in i32; or boolean, where true is
-  /// `partial`. Hidden blocks are never loaded.
+  /// The block mask is broadcast to [batch, heads, blocks of queries, blocks of keys]. Each element is either a
+  /// `BlockState` in i32, or a boolean for which true means `partial` and false `hidden`. Hidden blocks are never
+  /// loaded.
   ConstTensor block_mask{};
-  /// [heads] or [batch, heads] in f32: `slope · |q - kv|` is taken from the scores.
+  /// The slopes of ALiBi are [heads] or [batch, heads], in f32. `slope · |q - kv|` is subtracted from each score.
   ConstTensor alibi_slopes{};
-  /// [heads] in f32: one more logit in each row's softmax, with no value.
+  /// The attention sinks are [heads], in f32. A head's sink is one more logit in the softmax of each of its rows, and
+  /// has no value.
   ConstTensor sinks{};
-  /// Those that the score and mask functions index, by name: up to 8, of 1 to 4 axes and any type.
+  /// The tensors that the score and mask functions index, by name. There can be up to 8, each of any type and with 1 to
+  /// 4 axes.
   std::map<std::string, ConstTensor> tensors{};
 
-  /// [1] in f32, instead of `Config::scale`.
+  /// A tensor of shape [1] in f32 that takes the place of `Config::scale`.
   ConstTensor scale{};
-  /// Forward only. Each is broadcast to [batch, kv_heads] in f32, and multiplies the values of its tensor.
+  /// Each of these multiplies the stored values of q, k or v, in forward only. They are f32, and are broadcast to
+  /// [batch, kv_heads].
   ConstTensor q_descale{};
   ConstTensor k_descale{};
   ConstTensor v_descale{};
-  /// [1] in i64, added to those of `RunOptions`. A captured graph gets new masks by changing them.
+  /// These have shape [1] in i64, and are added to dropout's seed and offset in `RunOptions`. Changing them gives a
+  /// captured graph a new mask.
   ConstTensor seed{};
   ConstTensor offset{};
 };

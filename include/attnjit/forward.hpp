@@ -8,27 +8,30 @@
 namespace attnjit {
 
 struct ForwardTensors {
-  /// [batch, queries, heads, head_dim]
+  /// The queries, [batch, queries, heads, head_dim].
   ConstTensor q{};
-  /// [batch, keys, kv_heads, head_dim]. Query head h uses KV head h / (heads / kv_heads).
+  /// The keys, [batch, keys, kv_heads, head_dim]. Query head h uses KV head h / (heads / kv_heads).
   ConstTensor k{};
-  /// [batch, keys, kv_heads, head_dim_v]
+  /// The values, [batch, keys, kv_heads, head_dim_v].
   ConstTensor v{};
-  /// [batch, queries, heads, head_dim_v]. A row that sees no key is zero.
+  /// The output, [batch, queries, heads, head_dim_v]. The row of a query that sees no key is zero.
   Tensor o{};
-  /// Optional: [batch, heads, queries] in float32, the natural log of each row's sum of exponentials.
+  /// If it is given, this receives the natural log of each row's sum of exponentials. It is [batch, heads, queries] in
+  /// f32.
   Tensor lse{};
   Extras extras{};
-  /// Optional, and shaped as `lse`: what rounding to float32 took from it. Backward needs it for rows whose scores are
-  /// huge, such as those with a bias of the lowest float throughout.
+  /// If it is given, this receives what rounding to float32 took from `lse`, whose shape and type it has. Backward
+  /// needs it for rows whose scores are huge, such as those whose bias is the lowest float throughout.
   Tensor lse_residual{};
 };
 
+/// Returns the problem class of these tensors, which `ForwardPlan::compile` takes.
 ProblemClass classify(const ForwardTensors& tensors);
 
 using ForwardPlan = Plan<ForwardTensors>;
 
-/// Classifies the tensors, finds or compiles their plan, and runs it.
+/// Runs the forward pass. It classifies the tensors, finds or compiles a plan for them, and puts its work on the
+/// stream.
 void forward(const Device& device, const Config& config, const ForwardTensors& tensors, const RunOptions& options = {});
 
 }  // namespace attnjit

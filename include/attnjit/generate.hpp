@@ -15,20 +15,21 @@ namespace detail {
 struct Generated;
 }
 
+/// One kernel's name, and the threads and shared memory of each of its thread blocks.
 struct KernelInfo {
   std::string name;
   int threads = 0;
   int shared_bytes = 0;
 };
 
-/// One warp's instructions in a step of a loop, where nothing has to be masked or rescaled.
+/// Counts one warp's instructions in one step of a loop, along the path on which nothing has to be masked or rescaled.
 struct InstructionMix {
   int matmuls = 0;
-  /// Of all the matmuls together.
+  /// The multiply-adds that all those matrix instructions do together.
   int multiply_adds = 0;
   /// How many of the matmuls start while a load from global to shared memory is in flight.
   int matmuls_under_prefetch = 0;
-  /// The other instructions, by the unit that takes them.
+  /// These count the other instructions, by the unit that executes them.
   int vector = 0;
   int scalar = 0;
   int shared = 0;
@@ -38,37 +39,38 @@ struct InstructionMix {
 /// What the vendor's assembler made of one kernel.
 struct KernelResources {
   std::string name;
-  /// For each thread, at launch.
+  /// The registers that each thread has at launch.
   int registers = 0;
-  /// On AMD, the scratch memory of a lane.
+  /// The bytes of registers that are spilled to memory. On AMD this is the scratch memory of one lane.
   int spilled_bytes = 0;
   /// The assembler's warnings about speed, such as serialised wgmmas.
   std::vector<std::string> warnings{};
-  // These are known for AMD only.
+  // The fields below are known for AMD targets only.
   std::optional<int> shared_bytes{};
-  /// The warps that fit on each SIMD.
+  /// The number of warps that fit on each SIMD.
   std::optional<int> occupancy{};
-  /// Of the loop with the most matmuls, if there is one.
+  /// The instructions of the loop that has the most matmuls, if there is such a loop.
   std::optional<InstructionMix> main_loop{};
 };
 
-/// All kernels of a pass, as one module.
+/// The generated code for all kernels of one pass, which form one module.
 class Code {
  public:
-  /// "ptx" for NVIDIA, "llvm" for AMD.
+  /// Returns the language of `text`: "ptx" for NVIDIA, and "llvm" for AMD.
   std::string_view language() const;
-  /// The module in that language.
+  /// Returns the module as the vendor's compiler reads it.
   std::string text() const;
-  /// attnjit's own IR, with the recipe that launches it.
+  /// Returns the kernels in attnjit's own IR, with the recipe that launches them.
   std::string ir() const;
 
-  /// The schedule, with every field set, and why it was chosen.
+  /// `schedule` has every field set, and `reasons` explains in words why it was chosen.
   const Schedule& schedule() const;
   const std::vector<std::string>& reasons() const;
+  /// Lists the kernels in the order in which they are launched.
   std::vector<KernelInfo> kernels() const;
 
-  // For NVIDIA these run ptxas, and `isa` also nvdisasm. For AMD they, and `text`, need attnjit's LLVM back end. They
-  // throw DeviceError if what they need is missing.
+  // These three compile the module. For NVIDIA they run ptxas, and `isa` also runs nvdisasm. For AMD they need
+  // attnjit's LLVM back end, as `text` does. They throw DeviceError if a tool is missing.
   std::string binary() const;
   std::string isa() const;
   std::vector<KernelResources> resources() const;
@@ -81,8 +83,10 @@ class Code {
   std::shared_ptr<const detail::Generated> generated_;
 };
 
+/// Chooses a schedule and generates a pass's code for a target, assuming a recent driver. Throws UsageError if the
+/// configuration can't be built.
 Code generate(const Config& config, Pass pass, Target target, const ProblemClass& problem = {});
-/// For a device, whose driver may lack some of its target's features.
+/// Generates a pass's code for a device, leaving out any features of its target that its driver lacks.
 Code generate(const Config& config, Pass pass, const Device& device, const ProblemClass& problem = {});
 
 }  // namespace attnjit

@@ -15,23 +15,26 @@ namespace expr {
 class Expression;
 }
 
-/// The names of the tensors that its score and mask functions index. Faults in their text are left for compiling.
+/// Returns the names of the tensors that a configuration's score and mask functions index. It doesn't report faults in
+/// their text; compiling does.
 std::vector<std::string> indexed_tensors(const Config& config);
 
-/// Computes in float64 what a kernel computes in float32.
+/// A parsed score or mask function. It computes in float64 what a kernel computes in float32.
 class HostFunction {
  public:
   struct Point {
     double score = 0;
     int b = 0, h = 0, q = 0, kv = 0;
   };
-  /// Gives an element of a tensor. It must clamp the indices.
+  /// The caller's way to read one element of a named tensor. It must clamp the indices to the tensor's shape, as
+  /// kernels do.
   using Read = std::function<double(const std::string& tensor, std::span<const int> indices)>;
 
-  /// Throws UsageError, with the column, for a fault in the text.
+  /// Parses a function. If the text has a fault, it throws a UsageError that gives the column.
   HostFunction(std::string_view text, const IndexedClasses& tensors);
 
-  /// A condition gives 0 or 1. Each place in the text that indexes a tensor reads once, always in the same order.
+  /// Evaluates the function at one point; a condition gives 0 or 1. `read` is called once for each place in the text
+  /// that indexes a tensor, always in the same order.
   double operator()(const Point& point, const Read& read = {}) const;
 
  private:

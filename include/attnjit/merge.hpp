@@ -6,14 +6,14 @@
 
 namespace attnjit {
 
-/// All are shaped as forward's o and lse, packed or not. Each o may be f16, bf16 or f32.
+/// The tensors of `merge`. All have the shapes of forward's o and lse, packed or not. Each o may be f16, bf16 or f32.
 struct MergeTensors {
-  /// Where an lse is infinite that side is empty, and its o may hold anything.
+  /// The two results to merge. A row whose lse is infinite counts as empty, and its o may hold anything.
   ConstTensor o_a{};
   ConstTensor lse_a{};
   ConstTensor o_b{};
   ConstTensor lse_b{};
-  /// These may be one side's own tensors. lse is optional.
+  /// These receive the merged result, and may be the tensors of either input. `lse` is optional.
   Tensor o{};
   Tensor lse{};
 };
@@ -22,7 +22,8 @@ struct MergeOptions {
   Stream stream = nullptr;
 };
 
-/// Compiles the first time that it sees these types. After that a graph can capture it.
+/// Gives the result of attending to both sets of keys. The first call with a given set of types compiles a kernel, and
+/// later calls can be captured in a graph.
 void merge(const Device& device, const MergeTensors& tensors, const MergeOptions& options = {});
 
 }  // namespace attnjit

@@ -14,24 +14,25 @@ namespace detail {
 class Executable;
 }
 
-/// `ForwardPlan` or `BackwardPlan`. Immutable, cheap to copy, and safe to share between threads.
+/// Use this template as `ForwardPlan` or `BackwardPlan`. A plan serves every length, batch size and number of heads. It
+/// is immutable, cheap to copy, and safe to share between threads.
 template <class Tensors>
 class Plan {
  public:
-  /// Compiles, unless the memory cache or the disk cache has the kernels.
+  /// Returns a plan for tensors of this problem class. It compiles only if no cache or bundle has the kernels.
   static Plan compile(const Device& device, const Config& config, const ProblemClass& problem = {});
 
-  /// Throws the UsageError that compiling a plan for these tensors and running it would. It compiles nothing, reads no
-  /// tensor's data, and adds nothing to `plans_requested`.
+  /// Throws the UsageError, if any, that compiling a plan for these tensors and running it would throw. It compiles
+  /// nothing, reads no tensor's data, and adds nothing to `plans_requested`.
   static void check(const Device& device, const Config& config, const Tensors& tensors);
 
-  /// Puts the work on the stream. Never compiles, allocates or synchronises, so a graph can capture it.
+  /// Puts the work on the stream. It never compiles, allocates or synchronises, so a graph can capture it.
   void run(const Tensors& tensors, const RunOptions& options = {}) const;
 
-  /// The bytes of workspace that `run` needs for these shapes.
+  /// Returns the bytes of workspace that `run` needs for tensors of these shapes.
   std::size_t workspace_size(const Tensors& tensors) const;
 
-  /// The schedule in use, with every field set.
+  /// Returns the schedule in use, with every field set.
   const Schedule& schedule() const;
 
  private:

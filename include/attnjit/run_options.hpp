@@ -9,7 +9,8 @@
 
 namespace attnjit {
 
-/// Device memory for a call's temporaries. It need not be initialised, and calls that overlap need one each.
+/// Device memory for a call's temporaries. It need not be initialised. Calls that may run at the same time each need
+/// their own.
 struct Workspace {
   void* data = nullptr;
   std::size_t size = 0;
@@ -17,14 +18,15 @@ struct Workspace {
 
 struct RunOptions {
   Stream stream = nullptr;
-  /// At least the plan's `workspace_size`, aligned to 16 bytes. If `forward` or `backward` get none, they take what
-  /// they need from `allocate`.
+  /// The workspace must have at least the plan's `workspace_size`, and be aligned to 16 bytes. If `forward` or
+  /// `backward` is given none, it takes what it needs from `allocate`.
   Workspace workspace{};
-  /// These two choose dropout's mask. Give backward those that its forward had, and each forward a new pair.
+  /// The seed and the offset choose dropout's mask. Give each forward call a new pair, and give backward the pair that
+  /// its forward had.
   std::uint64_t seed = 0;
   std::uint64_t offset = 0;
-  /// Gives a workspace that lasts until the call's work on the stream is done, such as from a framework's allocator. If
-  /// unset, the driver's stream-ordered memory pool does. Plans never call it.
+  /// Supplies a workspace, for example from a framework's allocator. The memory must last until the call's work on the
+  /// stream is done. If this is unset, the driver's stream-ordered memory pool is used. `Plan::run` never calls it.
   std::function<void*(std::size_t bytes)> allocate{};
 };
 

@@ -9,7 +9,7 @@ namespace attnjit {
 
 class Target {
  public:
-  /// Accepts an architecture or a product, in any letter case: "sm_90a", "sm90", "H100".
+  /// Reads the name of an architecture or a product in any letter case, such as "sm_90a", "sm90" or "H100".
   static Target parse(std::string_view text);
   static std::vector<Target> all();
 

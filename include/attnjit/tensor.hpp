@@ -25,7 +25,7 @@ class Dims {
   const std::int64_t* begin() const { return values_.data(); }
   const std::int64_t* end() const { return values_.data() + rank_; }
 
-  /// The same numbers with two axes exchanged.
+  /// Returns a copy with two axes exchanged.
   Dims swapped(int first, int second) const;
 
   bool operator==(const Dims&) const = default;
@@ -35,10 +35,11 @@ class Dims {
   int rank_ = 0;
 };
 
-/// The strides of a dense tensor whose last axis is contiguous.
+/// Returns the strides of a dense tensor whose last axis is contiguous.
 Dims contiguous_strides(const Dims& shape);
 
-/// Strides count elements and may be zero or negative. A default view, of rank 0, stands for "not given".
+/// A view of a tensor. Its strides count elements, and may be zero or negative. A default view has rank 0, and stands
+/// for a tensor that is not given.
 template <class Memory>
 struct TensorView {
   Memory* data = nullptr;
@@ -50,7 +51,8 @@ struct TensorView {
     return {data, dtype, shape, contiguous_strides(shape)};
   }
 
-  /// `transposed(1, 2)` shows a [batch, head, row, column] tensor in the order that attnjit takes.
+  /// Returns a view with two axes exchanged. For example, `transposed(1, 2)` puts a [batch, head, row, column] tensor
+  /// in the order that attnjit takes.
   TensorView transposed(int first, int second) const {
     return {data, dtype, shape.swapped(first, second), strides.swapped(first, second)};
   }
