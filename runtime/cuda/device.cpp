@@ -50,11 +50,11 @@ DeviceInfo describe_gpu(int ordinal, std::optional<Target> target) {
 
 ir::TargetInfo without_what_the_driver_lacks(const Gpu& gpu, ir::TargetInfo target) {
   ptx::forgo_after(newest_cuda(), target);
-  if (!target.has(ir::Feature::warpgroups)) return target;
+  if (!target.has(ir::Feature::tma)) return target;
   const ContextScope context(gpu);
   if (!demands_nested_strides()) return target;
   warn("this CUDA driver refuses the tensor maps of the specialised schedule, so the slower cooperative one is used");
-  target.forgo(ir::Feature::warpgroups);
+  target.forgo(ir::Feature::tma);
   return target;
 }
 

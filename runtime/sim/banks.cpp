@@ -13,7 +13,7 @@ constexpr int max_banks = 64;
 // The lanes that are served together. Usually they are neighbours that would just fill the banks, but AMD's reads of
 // 16 bytes interleave them.
 LaneMask phase_lanes(const ir::TargetInfo& target, int bytes, bool reads, int phase) {
-  if (target.vendor == ir::Vendor::amd && bytes == ir::chunk_bytes && reads) {
+  if (target.interleaves_wide_reads && bytes == ir::chunk_bytes && reads) {
     constexpr std::array<LaneMask, 4> narrow{0x00f0000f, 0x000f00f0, 0xf0000f00, 0x0f00f000};
     constexpr std::array<LaneMask, 2> wide{0x0ff0f00f, 0xf00f0ff0};
     return target.banks == max_banks ? wide[phase % 2] << phase / 2 * 32 : narrow[phase % 4] << phase / 4 * 32;
@@ -42,7 +42,7 @@ int cycles_for(const Execution& execution, LaneMask lanes, int bytes, int banks)
 
 void count_bank_cycles(const Execution& execution, BankCycles& counts) {
   const ir::Instruction& instruction = execution.instruction;
-  const auto rows_of = [](std::size_t matrices) { return (LaneMask{1} << ir::matrix_side * matrices) - 1; };
+  const auto rows_of = [](std::size_t matrices) { return (LaneMask{1} << ir::matrix_size * matrices) - 1; };
   LaneMask lanes = execution.warp.active;
   int bytes = ir::chunk_bytes;
   switch (instruction.op) {

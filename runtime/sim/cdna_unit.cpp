@@ -10,11 +10,11 @@
 namespace attnjit::sim {
 namespace {
 
-constexpr int side = 16;
+constexpr int width = 16;
 constexpr int max_depth = 32;
 
 // By k, then by A's row or B's column.
-using MfmaFactor = std::array<std::array<float, side>, max_depth>;
+using MfmaFactor = std::array<std::array<float, width>, max_depth>;
 
 // Some GPUs flush the factors and the sums of a product of 16-bit floats. `held_in` is the type of this number.
 float flushed(const Execution& execution, float number, DType held_in) {
@@ -29,7 +29,7 @@ MfmaFactor read_factor(const Execution& execution, int first_operand, int words)
   MfmaFactor factor;
   if (execution.instruction.attributes.dtype == DType::f32) {
     for (int lane = 0; lane < max_lanes; ++lane)
-      factor[lane / side][lane % side] = ir::to_float(execution.operand(first_operand)[lane]);
+      factor[lane / width][lane % width] = ir::to_float(execution.operand(first_operand)[lane]);
     return factor;
   }
   const DType dtype = execution.instruction.attributes.dtype;
@@ -37,7 +37,7 @@ MfmaFactor read_factor(const Execution& execution, int first_operand, int words)
   for (int element = 0; element < per_word * words; ++element) {
     const Lanes values = execution.operand(first_operand + element / per_word);
     for (int lane = 0; lane < max_lanes; ++lane) {
-      factor[lane / side * per_word * words + element][lane % side] =
+      factor[lane / width * per_word * words + element][lane % width] =
           flushed(execution, from_word(values[lane], element % per_word, dtype), dtype);
     }
   }
@@ -55,7 +55,7 @@ void load_transposed(const Execution& execution) {
   for (int word = 0; word < 2; ++word) {
     execution.warp.write(execution.instruction.results[word], [&](int lane) {
       const auto element = [&](int n) -> std::uint32_t {
-        return in[lane / side * side + 4 * n + lane / 4 % 4][lane % 4];
+        return in[lane / width * width + 4 * n + lane / 4 % 4][lane % 4];
       };
       return static_cast<std::int32_t>(element(2 * word + 1) << 16 | element(2 * word));
     });
@@ -68,15 +68,15 @@ void mfma(const Execution& execution) {
   const int depth = 16 * words / size_of(execution.instruction.attributes.dtype);
   const MfmaFactor a = read_factor(execution, sums, words);
   const MfmaFactor b = read_factor(execution, sums + words, words);
-  std::array<std::array<float, side>, side> product{};
-  for (int row = 0; row < side; ++row) {
+  std::array<std::array<float, width>, width> product{};
+  for (int row = 0; row < width; ++row) {
     for (int k = 0; k < depth; ++k) {
-      for (int column = 0; column < side; ++column) product[row][column] += a[k][row] * b[k][column];
+      for (int column = 0; column < width; ++column) product[row][column] += a[k][row] * b[k][column];
     }
   }
   for (int n = 0; n < sums; ++n) {
     execution.warp.write(execution.instruction.results[n], [&](int lane) {
-      const float sum = ir::to_float(execution.operand(n)[lane]) + product[lane / side * sums + n][lane % side];
+      const float sum = ir::to_float(execution.operand(n)[lane]) + product[lane / width * sums + n][lane % width];
       return ir::to_word(flushed(execution, sum, DType::f32));
     });
   }

@@ -10,10 +10,10 @@
 namespace attnjit::sim {
 namespace {
 
-using ir::matrix_side;
+using ir::matrix_size;
 using ir::Operand;
 using Operands = std::span<const Operand>;
-using Row = std::array<std::uint16_t, matrix_side>;
+using Row = std::array<std::uint16_t, matrix_size>;
 
 constexpr int warp_size = 32;
 constexpr int depth = 16;
@@ -101,10 +101,10 @@ void multiply(const Execution& execution, const Factor<depth>& a, const Factor<W
   static const Positions positions(ir::warp_mma().c);
   const Operands results = execution.instruction.results;
   for (std::size_t first = 0; first < results.size(); first += 4) {
-    Matrix<matrix_side> product{};
+    Matrix<matrix_size> product{};
     for (int row = 0; row < depth && !fp8; ++row) {
       for (int k = 0; k < depth; ++k) {
-        for (int column = 0; column < matrix_side; ++column)
+        for (int column = 0; column < matrix_size; ++column)
           product[row][column] += a[0][row][k] * b[0][k][2 * first + column];
       }
     }
@@ -134,13 +134,13 @@ struct SharedOperand {
   template <class Visit>
   void read(const Execution& execution, Visit visit) const {
     const int buffer = buffer_at(execution.launch.code.kernel);
-    for (int chunk = 0; chunk < count * depth / matrix_side; ++chunk) {
-      const int index = transposed ? chunk / depth * matrix_side : chunk / 2;
-      const int k = transposed ? chunk % depth : chunk % 2 * matrix_side;
+    for (int chunk = 0; chunk < count * depth / matrix_size; ++chunk) {
+      const int index = transposed ? chunk / depth * matrix_size : chunk / 2;
+      const int k = transposed ? chunk % depth : chunk % 2 * matrix_size;
       const int row = transposed ? k : first + index;
       const int along_row = 2 * (transposed ? first + index : k);
-      const int address = descriptor.address + row / matrix_side * descriptor.group_bytes +
-                          row % matrix_side * descriptor.row_bytes +
+      const int address = descriptor.address + row / matrix_size * descriptor.group_bytes +
+                          row % matrix_size * descriptor.row_bytes +
                           along_row / descriptor.row_bytes * descriptor.slab_bytes + along_row % descriptor.row_bytes;
       const SharedMemory::Range range{buffer, ir::swizzle(address, descriptor.row_bytes), ir::chunk_bytes,
                                       ir::chunk_bytes};
@@ -175,7 +175,7 @@ struct SharedOperand {
 void load_matrix(const Execution& execution) {
   const ir::Instruction& instruction = execution.instruction;
   std::array<Row, warp_size> rows;
-  for (int lane = 0; lane < matrix_side * std::ssize(instruction.results); ++lane) {
+  for (int lane = 0; lane < matrix_size * std::ssize(instruction.results); ++lane) {
     const auto range = execution.range(execution.address(lane), sizeof(Row));
     std::memcpy(rows[lane].data(), execution.shared.read(range, execution.warp), sizeof(Row));
   }
@@ -183,7 +183,7 @@ void load_matrix(const Execution& execution) {
     execution.warp.write(instruction.results[matrix], [&](int lane) {
       const auto element = [&](int half) -> std::uint32_t {
         const ir::Offset at = in_matrix(lane, half, instruction.attributes.transpose);
-        return rows[matrix_side * matrix + at.row][at.column];
+        return rows[matrix_size * matrix + at.row][at.column];
       };
       return static_cast<std::int32_t>(element(1) << 16 | element(0));
     });
@@ -192,13 +192,13 @@ void load_matrix(const Execution& execution) {
 
 void store_matrix(const Execution& execution) {
   for (int matrix = 0; matrix + 1 < std::ssize(execution.instruction.operands); ++matrix) {
-    std::array<Row, matrix_side> rows;
+    std::array<Row, matrix_size> rows;
     for (int element = 0; element < 2 * warp_size; ++element) {
       const ir::Offset at = in_matrix(element / 2, element % 2, execution.instruction.attributes.transpose);
       rows[at.row][at.column] = half_of(execution.operand(1 + matrix)[element / 2], element % 2);
     }
-    for (int row = 0; row < matrix_side; ++row) {
-      const auto range = execution.range(execution.address(matrix_side * matrix + row), sizeof(Row));
+    for (int row = 0; row < matrix_size; ++row) {
+      const auto range = execution.range(execution.address(matrix_size * matrix + row), sizeof(Row));
       std::memcpy(execution.shared.write(range, execution.warp), rows[row].data(), sizeof(Row));
     }
   }
@@ -207,9 +207,9 @@ void store_matrix(const Execution& execution) {
 void mma(const Execution& execution) {
   static const Positions b_positions(ir::warp_mma().b);
   const Operands operands = execution.instruction.operands;
-  Factor<matrix_side> b;
-  unpack<matrix_side>(execution, operands.subspan(4, 2), b_positions, b);
-  multiply<matrix_side>(execution, unpack_a(execution, operands.first(4)), b, operands.last(4));
+  Factor<matrix_size> b;
+  unpack<matrix_size>(execution, operands.subspan(4, 2), b_positions, b);
+  multiply<matrix_size>(execution, unpack_a(execution, operands.first(4)), b, operands.last(4));
 }
 
 void wgmma(const Execution& execution) {

@@ -122,8 +122,8 @@ Value Builder::any(const Value& condition) { return emit(Op::any, {Type::pred}, 
 Value Builder::elect() { return emit(Op::elect, {Type::pred}, {})[0]; }
 void Builder::sync_warp() { emit(Op::sync_warp, {}, {}); }
 
-std::vector<Value> Builder::access(Op op, const std::vector<Type>& results, const Value& address,
-                                   std::vector<Value> rest, const Attributes& attributes) {
+std::vector<Value> Builder::emit_at(Op op, const std::vector<Type>& results, const Value& address,
+                                    std::vector<Value> rest, const Attributes& attributes) {
   const auto [base, displacement] = split_constant(address);
   const bool fits = std::in_range<int>(displacement);
   rest.insert(rest.begin(), fits ? base : address);
@@ -131,57 +131,57 @@ std::vector<Value> Builder::access(Op op, const std::vector<Type>& results, cons
 }
 
 std::vector<Value> Builder::load_global(const Value& address, Type type, int bytes, const Value& condition) {
-  return access(peeking_ ? Op::peek_global : Op::load_global, word_types(type, bytes), address, {condition},
-                {.bytes = bytes});
+  return emit_at(peeking_ ? Op::peek_global : Op::load_global, word_types(type, bytes), address, {condition},
+                 {.bytes = bytes});
 }
 
 void Builder::store_global(const Value& address, const std::vector<Value>& words, int bytes, const Value& condition) {
   std::vector<Value> rest{condition};
   rest.insert(rest.end(), words.begin(), words.end());
-  access(Op::store_global, {}, address, rest, {.bytes = bytes});
+  emit_at(Op::store_global, {}, address, rest, {.bytes = bytes});
 }
 
 void Builder::atomic_add(const Value& address, const std::vector<Value>& addends, DType dtype) {
-  access(Op::atomic_add, {}, address, addends, {.dtype = dtype});
+  emit_at(Op::atomic_add, {}, address, addends, {.dtype = dtype});
 }
 
 Value Builder::fetch_increment(const Value& address) {
-  return access(Op::fetch_increment, {Type::i32}, address, {}, {})[0];
+  return emit_at(Op::fetch_increment, {Type::i32}, address, {}, {})[0];
 }
 
 std::vector<Value> Builder::load_shared(const SharedAddress& from, Type type, int bytes) {
-  return access(Op::load_shared, word_types(type, bytes), from.address, {}, {.bytes = bytes, .buffer = from.buffer});
+  return emit_at(Op::load_shared, word_types(type, bytes), from.address, {}, {.bytes = bytes, .buffer = from.buffer});
 }
 
 void Builder::store_shared(const SharedAddress& to, const std::vector<Value>& words) {
-  access(Op::store_shared, {}, to.address, words, {.bytes = 4 * static_cast<int>(words.size()), .buffer = to.buffer});
+  emit_at(Op::store_shared, {}, to.address, words, {.bytes = 4 * static_cast<int>(words.size()), .buffer = to.buffer});
 }
 
 std::vector<Value> Builder::load_matrix(const SharedAddress& row, int matrices, bool transpose) {
-  return access(Op::load_matrix, std::vector(matrices, Type::i32), row.address, {},
-                {.buffer = row.buffer, .transpose = transpose});
+  return emit_at(Op::load_matrix, std::vector(matrices, Type::i32), row.address, {},
+                 {.buffer = row.buffer, .transpose = transpose});
 }
 
 void Builder::store_matrix(const SharedAddress& row, const std::vector<Value>& matrices, bool transpose) {
-  access(Op::store_matrix, {}, row.address, matrices, {.buffer = row.buffer, .transpose = transpose});
+  emit_at(Op::store_matrix, {}, row.address, matrices, {.buffer = row.buffer, .transpose = transpose});
 }
 
 std::vector<Value> Builder::load_transposed(const SharedAddress& from) {
-  return access(Op::load_transposed, {Type::i32, Type::i32}, from.address, {}, {.buffer = from.buffer});
+  return emit_at(Op::load_transposed, {Type::i32, Type::i32}, from.address, {}, {.buffer = from.buffer});
 }
 
 void Builder::copy_async(const SharedAddress& to, const Value& from, const Value& condition, bool evict_first) {
-  access(Op::copy_async, {}, to.address, {from, select(condition, chunk_bytes, 0)},
-         {.buffer = to.buffer, .evict_first = evict_first});
+  emit_at(Op::copy_async, {}, to.address, {from, select(condition, chunk_bytes, 0)},
+          {.buffer = to.buffer, .evict_first = evict_first});
 }
 
 void Builder::load_to_shared(const SharedAddress& to, const Value& base, const Value& offset, int bytes,
                              const Value& condition) {
-  access(Op::load_to_shared, {}, to.address, {base, offset, condition}, {.bytes = bytes, .buffer = to.buffer});
+  emit_at(Op::load_to_shared, {}, to.address, {base, offset, condition}, {.bytes = bytes, .buffer = to.buffer});
 }
 
 void Builder::bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier) {
-  access(Op::bulk_load, {}, to.address, {from, barrier.address}, {.bytes = bytes, .buffer = to.buffer});
+  emit_at(Op::bulk_load, {}, to.address, {from, barrier.address}, {.bytes = bytes, .buffer = to.buffer});
 }
 
 void Builder::tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at,
@@ -198,7 +198,7 @@ void Builder::tensor_prefetch(const Value& map, const Coordinates& at) {
 }
 
 void Builder::prefetch(const Value& address, const Value& condition) {
-  if (!condition.is(0)) access(Op::prefetch, {}, address, {condition}, {});
+  if (!condition.is(0)) emit_at(Op::prefetch, {}, address, {condition}, {});
 }
 
 void Builder::commit(Queue queue) { emit(Op::commit, {}, {}, {.queue = queue}); }
@@ -241,19 +241,19 @@ int Builder::reserve_barriers(int count) {
 }
 
 void Builder::mbarrier_init(const SharedAddress& barrier, int arrivals) {
-  access(Op::mbarrier_init, {}, barrier.address, {}, {.count = arrivals, .buffer = barrier.buffer});
+  emit_at(Op::mbarrier_init, {}, barrier.address, {}, {.count = arrivals, .buffer = barrier.buffer});
 }
 
 void Builder::mbarrier_arrive(const SharedAddress& barrier, const Value& condition) {
-  in_lanes(condition, [&] { access(Op::mbarrier_arrive, {}, barrier.address, {}, {.buffer = barrier.buffer}); });
+  in_lanes(condition, [&] { emit_at(Op::mbarrier_arrive, {}, barrier.address, {}, {.buffer = barrier.buffer}); });
 }
 
 void Builder::mbarrier_expect(const SharedAddress& barrier, int bytes) {
-  access(Op::mbarrier_expect, {}, barrier.address, {}, {.bytes = bytes, .buffer = barrier.buffer});
+  emit_at(Op::mbarrier_expect, {}, barrier.address, {}, {.bytes = bytes, .buffer = barrier.buffer});
 }
 
 void Builder::mbarrier_wait(const SharedAddress& barrier, const Value& parity) {
-  access(Op::mbarrier_wait, {}, barrier.address, {parity}, {.buffer = barrier.buffer});
+  emit_at(Op::mbarrier_wait, {}, barrier.address, {parity}, {.buffer = barrier.buffer});
 }
 
 void Builder::grow_registers(int count) { emit(Op::grow_registers, {}, {}, {.count = count}); }

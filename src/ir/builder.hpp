@@ -114,8 +114,8 @@ class Builder : public FunctionBuilder {
 
  private:
   void region(const Value& condition, bool uniform, const Body& then, const Body& otherwise);
-  std::vector<Value> access(Op op, const std::vector<Type>& results, const Value& address, std::vector<Value> rest,
-                            const Attributes& attributes);
+  std::vector<Value> emit_at(Op op, const std::vector<Type>& results, const Value& address, std::vector<Value> rest,
+                             const Attributes& attributes);
 
   Kernel& kernel_;
   const FunctionBuilder& recipe_;

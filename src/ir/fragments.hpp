@@ -56,7 +56,7 @@ const MatrixInstruction& transposed_mfma();
 const MatrixInstruction& matrix_instruction(const TargetInfo& target);
 
 /// ldmatrix and stmatrix move 8×8 matrices of 16-bit elements, whose rows are the 16-byte chunks of the swizzle.
-constexpr int matrix_side = 8;
+constexpr int matrix_size = 8;
 constexpr int chunk_bytes = 16;
 
 /// The swizzle of TMA and wgmma for rows of 32, 64 or 128 bytes: a chunk's place in its row is XORed with the number

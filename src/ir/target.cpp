@@ -10,20 +10,22 @@ namespace attnjit {
 namespace ir {
 namespace {
 
-constexpr unsigned bit(Feature feature) { return 1U << static_cast<int>(feature); }
+using enum Feature;
 
-constexpr unsigned ampere = bit(Feature::core) | bit(Feature::warp_matrix) | bit(Feature::tanh);
-constexpr unsigned ada = ampere | bit(Feature::fp8) | bit(Feature::warp_fp8);
-constexpr unsigned blackwell =
-    ada | bit(Feature::store_matrix) | bit(Feature::vector_atomics) | bit(Feature::early_start);
-constexpr unsigned hopper = blackwell | bit(Feature::warpgroups);
-constexpr unsigned cdna2 = bit(Feature::core) | bit(Feature::mfma) | bit(Feature::scheduling);
-constexpr unsigned cdna3 = cdna2 | bit(Feature::bf16_atomics) | bit(Feature::fp8) | bit(Feature::warp_fp8);
-constexpr unsigned cdna4 = cdna3 | bit(Feature::wide_mfma) | bit(Feature::transposing_reads);
+constexpr FeatureSet ampere =
+    feature_set({core, tanh, byte_permutes, mma, async_copies, matrix_loads, indexed_shuffles, named_barriers});
+constexpr FeatureSet ada = ampere | feature_set({fp8, warp_fp8});
+constexpr FeatureSet blackwell =
+    ada | feature_set({eviction_hints, prefetches, vector_atomics, store_matrix, early_start});
+constexpr FeatureSet hopper =
+    blackwell | feature_set({wgmma, tma, proxy_fences, election, transaction_barriers, register_reallocation});
+constexpr FeatureSet cdna2 = feature_set({core, mfma, warp_loads, scheduling});
+constexpr FeatureSet cdna3 = cdna2 | feature_set({fp8, warp_fp8, bf16_atomics});
+constexpr FeatureSet cdna4 = cdna3 | feature_set({deep_mfma, wide_warp_loads, transposing_reads});
 
-// A lane has 512 registers, but only half of them serve ordinary arithmetic. Kernels keep to those.
-constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int shared_bytes, unsigned features,
-                          int banks, int chiplets, DType fp8 = DType::e4m3) {
+// A lane of a CDNA GPU has 512 registers, but only half of them serve ordinary arithmetic, and kernels keep to those.
+constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int shared_bytes, FeatureSet features,
+                          int banks, int chiplets, DType fp8_type = DType::e4m3) {
   return {.name = name,
           .aliases = aliases,
           .shared_bytes = shared_bytes,
@@ -35,16 +37,19 @@ constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int s
           .registers_per_block = 131072,
           .banks = banks,
           .chiplets = chiplets,
-          .fp8 = fp8,
-          .flushes_subnormals = features == cdna2};
+          .fp8 = fp8_type,
+          .flushes_subnormals = features == cdna2,
+          .waits_count_instructions = true,
+          .interleaves_wide_reads = true};
 }
 
 constexpr auto target_table = std::to_array<TargetInfo>({
     {"sm_80", "a100 a800 a30", 163 * kibibyte, ampere, 80, 70, 110},
     {"sm_86", "a10 a10g a40 rtx3090", 99 * kibibyte, ampere, 86, 71, 111},
     {"sm_89", "l4 l40 l40s rtx4090", 99 * kibibyte, ada, 89, 78, 118},
-    {"sm_90a", "sm_90 h100 h200 h800 h20 gh200", 227 * kibibyte, hopper, 90, 80, 120, false},
-    {"sm_100", "b100 b200 gb200", 227 * kibibyte, blackwell, 100, 86, 127},
+    {"sm_90a", "sm_90 h100 h200 h800 h20 gh200", 227 * kibibyte, hopper, 90, 80, 120, /*forward_compatible=*/false},
+    {"sm_100", "b100 b200 gb200", 227 * kibibyte, blackwell, 100, 86, 127, /*forward_compatible=*/true,
+     /*extra_registers=*/2},
     {"sm_120", "rtx5090", 99 * kibibyte, blackwell, 120, 87, 128},
     cdna("gfx90a", "mi210 mi250 mi250x", 64 * kibibyte, cdna2, 32, 1),
     cdna("gfx942", "mi300 mi300a mi300x mi325x", 64 * kibibyte, cdna3, 32, 8, DType::e4m3fnuz),

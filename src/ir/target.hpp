@@ -1,7 +1,8 @@
-// What each GPU architecture offers and how much of it.
+// The table of targets says what each GPU architecture offers, and how much of it.
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 #include <string_view>
 
@@ -10,75 +11,136 @@
 
 namespace attnjit::ir {
 
-/// A family of operations that a target has or lacks as a whole.
+/// One ability that a target has or lacks. Code tests the feature that it depends on, and never one that merely comes
+/// with it on today's GPUs. A target leaves out an ability that its hardware has if no kernel uses it there.
 enum class Feature : std::uint8_t {
+  /// The operations that every target has.
   core,
-  /// cp.async, ldmatrix, mma.sync, and barriers for part of a block.
-  warp_matrix,
-  /// stmatrix.
-  store_matrix,
-  /// Atomic adds of four floats at once.
-  vector_atomics,
-  /// TMA, transaction barriers, wgmma and setmaxnreg.
-  warpgroups,
-  /// AMD's matrix instructions.
-  mfma,
-  /// Those of twice the depth, and loads to LDS of 16 bytes a lane instead of 4.
-  wide_mfma,
-  /// The read from LDS that transposes.
-  transposing_reads,
-  /// Hints on the order of instructions, and priorities of warps.
-  scheduling,
-  /// Atomic adds of a pair of bf16.
-  bf16_atomics,
+
+  // Arithmetic.
   /// A hyperbolic tangent in one instruction, good to 11 bits.
   tanh,
-  /// Matmuls on one 8-bit float, and conversions to and from it.
+  /// Picking any four of two registers' eight bytes in one instruction (prmt).
+  byte_permutes,
+  /// Conversions to and from the 8-bit float `TargetInfo::fp8`, without which no matrix instruction can take that type.
   fp8,
-  /// A kernel that starts before the one ahead of it in the stream has ended.
-  early_start,
-  /// `fp8`'s matmul for a single warp, which NVIDIA's compiler gained later than that for a warpgroup.
+
+  // Matrix instructions.
+  /// NVIDIA's matrix instruction for one warp (mma.sync).
+  mma,
+  /// NVIDIA's asynchronous matrix instruction for four warps.
+  wgmma,
+  /// AMD's matrix instructions.
+  mfma,
+  /// The MFMA on 16-bit floats with a depth of 32 instead of 16.
+  deep_mfma,
+  /// A matrix instruction on fp8 for one warp, which NVIDIA's compiler gained later than the one for a warpgroup.
   warp_fp8,
+
+  // Global memory.
+  /// Copies from global to shared memory in which each lane moves 16 bytes to an address of its own (cp.async).
+  async_copies,
+  /// A hint on an asynchronous copy that L2 should evict its data first.
+  eviction_hints,
+  /// Loads that fill shared memory a warp at a time, with 4 bytes from each lane side by side (AMD's loads to LDS).
+  warp_loads,
+  /// Loads that fill shared memory a warp at a time, with 16 bytes from each lane.
+  wide_warp_loads,
+  /// The Tensor Memory Accelerator, which copies whole tiles between global and shared memory for a single thread.
+  tma,
+  /// Asking for a line of global memory to be brought into L2.
+  prefetches,
+  /// Atomic adds of four floats at once.
+  vector_atomics,
+  /// Atomic adds of a pair of bf16.
+  bf16_atomics,
+
+  // Shared memory.
+  /// Reading 8×8 matrices from shared memory into the fragments of a matrix instruction (ldmatrix).
+  matrix_loads,
+  /// Writing 8×8 matrices from fragments to shared memory (stmatrix).
+  store_matrix,
+  /// AMD's read from LDS that transposes 16-bit elements.
+  transposing_reads,
+  /// The fence between a thread's own accesses to shared memory and those of TMA and wgmma (fence.proxy.async).
+  proxy_fences,
+
+  // Cooperation between lanes, warps and kernels.
+  /// A shuffle in which each lane names the lane that it reads.
+  indexed_shuffles,
+  /// Choosing one lane of a warp to act for it (elect.sync).
+  election,
+  /// Numbered barriers for part of a block, at which a warp can also arrive without waiting.
+  named_barriers,
+  /// Barriers in shared memory that count both arrivals and copied bytes (mbarrier).
+  transaction_barriers,
+  /// Moving registers from one warpgroup to another while a kernel runs (setmaxnreg).
+  register_reallocation,
+  /// Hints to the compiler on the order of instructions, and priorities of warps.
+  scheduling,
+  /// Starting a kernel before the one ahead of it in the stream has ended (programmatic dependent launch).
+  early_start,
 };
 
+/// A set of features, with one bit for each.
+using FeatureSet = std::uint64_t;
+
+constexpr FeatureSet feature_set(std::initializer_list<Feature> features) {
+  FeatureSet set = 0;
+  for (const Feature feature : features) set |= FeatureSet{1} << static_cast<int>(feature);
+  return set;
+}
+
+/// Whose compiler and driver a target's code goes through. What the hardware can do is a `Feature` instead.
 enum class Vendor : std::uint8_t { nvidia, amd };
 
+/// One row of the table of targets. The defaults are those of NVIDIA's GPUs.
 struct TargetInfo {
   std::string_view name;
+  /// Other names that users may give for the target, separated by spaces.
   std::string_view aliases;
-  /// The most that one block can have.
+  /// The most shared memory that one block can have.
   int shared_bytes = 0;
-  /// One bit for each Feature.
-  unsigned features = 0;
+  FeatureSet features = 0;
 
-  // For NVIDIA, each as 10 · major + minor: the compute capability, the oldest PTX that knows the target, and the CUDA
-  // release that introduced that.
+  // These three are for NVIDIA's targets, and each is written as 10 · major + minor. They are the compute capability,
+  // the oldest version of PTX that knows the target, and the CUDA release that introduced that version.
   int capability = 0;
   int ptx_version = 0;
   int cuda_version = 0;
-  /// Whether later GPUs can run its code.
+  /// Whether GPUs of a later compute capability can run the target's code.
   bool forward_compatible = true;
+  /// How many more registers a thread needs on this target than on its vendor's others, for the same kernel. It matters
+  /// to a default schedule that otherwise takes every register.
+  int extra_registers = 0;
 
   Vendor vendor = Vendor::nvidia;
+  /// The number of lanes in a warp.
   int lanes = 32;
   int registers_per_thread = 255;
   int registers_per_block = 65536;
   int threads_per_block = 1024;
-  /// Of shared memory, four bytes wide each.
+  /// The number of banks of shared memory, each of which is four bytes wide.
   int banks = 32;
-  /// Each has an L2 cache of its own, and blocks are dealt to them in turn.
+  /// The number of dies that have an L2 cache of their own. The GPU deals blocks to them in turn.
   int chiplets = 1;
+  /// The one 8-bit float that `Feature::fp8` is for.
   DType fp8 = DType::e4m3;
   /// Whether matmuls on 16-bit floats take subnormal numbers for zero.
   bool flushes_subnormals = false;
+  /// Whether a wait for copies counts the instructions that are still running, instead of committed groups of them.
+  bool waits_count_instructions = false;
+  /// Whether shared memory serves reads of 16 bytes to interleaved sets of lanes, instead of to neighbouring lanes.
+  bool interleaves_wide_reads = false;
 
-  bool has(Feature feature) const { return (features >> static_cast<int>(feature) & 1) != 0; }
-  /// Whether `Feature::fp8` is for this type.
+  bool has(Feature feature) const { return (features & feature_set({feature})) != 0; }
+  /// Whether the target can convert and multiply this type of 8-bit float.
   bool has_fp8(DType dtype) const { return has(Feature::fp8) && dtype == fp8; }
-  void forgo(Feature feature) { features &= ~(1U << static_cast<int>(feature)); }
+  /// Removes a feature from this copy of a row, because the driver lacks it or the schedule does without it.
+  void forgo(Feature feature) { features &= ~feature_set({feature}); }
 };
 
-/// Each vendor's oldest first.
+/// Lists every target, with each vendor's in order from oldest to newest.
 std::span<const TargetInfo> targets();
 const TargetInfo& describe(Target target);
 

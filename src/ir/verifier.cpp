@@ -58,7 +58,12 @@ bool valid_mfma(const Instruction& instruction, const TargetInfo& target) {
   const std::size_t operands = instruction.operands.size();
   if (target.has_fp8(dtype)) return operands == 8;
   if (dtype == DType::f32) return operands == 6;
-  return size_of(dtype) == 2 && (operands == 8 || (operands == 12 && target.has(Feature::wide_mfma)));
+  return size_of(dtype) == 2 && (operands == 8 || (operands == 12 && target.has(Feature::deep_mfma)));
+}
+
+Feature feature_of(Queue queue) {
+  if (queue == Queue::copies) return Feature::core;
+  return queue == Queue::matmuls ? Feature::wgmma : Feature::tma;
 }
 
 bool valid_attributes(const Instruction& instruction, const TargetInfo& target) {
@@ -71,7 +76,9 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::atomic_add:
       if (attributes.dtype == DType::bf16) return operands == 2 && target.has(Feature::bf16_atomics);
       return operands == 2 || (operands == 5 && target.has(Feature::vector_atomics));
-    case Op::load_to_shared: return attributes.bytes == 4 || (attributes.bytes == 16 && target.has(Feature::wide_mfma));
+    case Op::load_to_shared:
+      return attributes.bytes == 4 || (attributes.bytes == 16 && target.has(Feature::wide_warp_loads));
+    case Op::copy_async: return !attributes.evict_first || target.has(Feature::eviction_hints);
     case Op::set_priority: return attributes.index >= 0 && attributes.index <= 3;
     case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
     case Op::pack: return half;
@@ -91,8 +98,7 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::load_matrix: return std::has_single_bit(results) && results <= 4;
     case Op::store_matrix: return std::has_single_bit(operands - 1) && operands - 1 <= 4;
     case Op::commit:
-    case Op::wait:
-      return attributes.count >= 0 && (attributes.queue == Queue::copies || target.has(Feature::warpgroups));
+    case Op::wait: return attributes.count >= 0 && target.has(feature_of(attributes.queue));
     case Op::grow_registers:
     case Op::shrink_registers: return attributes.count % 8 == 0 && attributes.count >= 24 && attributes.count <= 256;
     default: return true;
@@ -110,7 +116,7 @@ class RegionChecker {
       check_registers(instruction);
       check(!describe(instruction.op).whole_warp || std::ranges::all_of(regions_, &Region::uniform), instruction,
             "every lane must execute this, but it is in a divergent region");
-      check(instruction.op != Op::barrier_sync || target_.has(Feature::warp_matrix) ||
+      check(instruction.op != Op::barrier_sync || target_.has(Feature::named_barriers) ||
                 instruction.attributes.count == kernel_.threads,
             instruction, "this target's barriers are for the whole block");
       follow_control(instruction);

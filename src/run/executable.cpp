@@ -78,7 +78,7 @@ void write_inputs(const NamedTensor& tensor, CallTensors all, std::span<ir::Word
 std::shared_ptr<const BundledPlan> from_bundle(const Device& device, const Request& request) {
   auto bundled = find_bundled(request, device.info().target);
   const bool needs_maps = bundled && bundled->schedule.kind == ScheduleKind::specialised;
-  if (needs_maps && !usable_target(device).has(ir::Feature::warpgroups)) bundled = nullptr;
+  if (needs_maps && !usable_target(device).has(ir::Feature::tma)) bundled = nullptr;
   if (!bundled) check_may_compile(request, device.info().target);
   // The simulator can't run a bundle's binaries, but it misses where a GPU of its target would.
   return device.info().simulated ? nullptr : bundled;

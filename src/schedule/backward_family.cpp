@@ -62,7 +62,7 @@ Tiles tiles_on_nvidia(const attention::Variant& variant, const ir::TargetInfo& t
   if (width <= 64) return {32, lean ? 128 : 64, 4};
   if (modest && width <= 128) return {32, 64, is_float ? 8 : 4, true};
   if (modest) return {width >= 256 || is_float ? 16 : 32, 32, 4, true};
-  const bool halved = !target.has(ir::Feature::warpgroups) && width > 96;
+  const bool halved = !target.has(ir::Feature::tma) && width > 96;
   return {halved ? 32 : 64, width <= 128 ? 128 : 64, 8, true};
 }
 

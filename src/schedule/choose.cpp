@@ -36,7 +36,7 @@ ScheduleKind choose_kind(const Request& request, const ir::TargetInfo& target, s
     obstacle = "k and v have to be widened, which the warps that compute do";
   if (request.schedule.block_h.value_or(1) > 1) obstacle = "TMA can't load the queries of several heads into one tile";
   if (request.variant.dtype == DType::f32) obstacle = "wgmma can't transpose floats, as V would need";
-  if (!target.has(ir::Feature::warpgroups))
+  if (!target.has(ir::Feature::tma))
     obstacle = fmt::format("{} has no wgmma, which the specialised schedule is built on", target.name);
   if (request.schedule.kind == ScheduleKind::specialised && !obstacle.empty()) {
     refuse("the specialised schedule is impossible: {}. Try --schedule cooperative.", obstacle);

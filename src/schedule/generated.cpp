@@ -48,7 +48,7 @@ detail::Choice choose_and_widen(detail::Request& request, const ir::TargetInfo& 
 // Blames the driver, and not the GPU, for what the target lacks of its architecture's features.
 detail::Choice choose_within(detail::Request& request, const ir::TargetInfo& target) {
   const ir::TargetInfo& whole = ir::describe(Target::parse(target.name));
-  const bool refuses_maps = whole.has(ir::Feature::warpgroups) && !target.has(ir::Feature::warpgroups);
+  const bool refuses_maps = whole.has(ir::Feature::tma) && !target.has(ir::Feature::tma);
   if (refuses_maps && request.schedule.kind == ScheduleKind::specialised)
     refuse("the specialised schedule is impossible: the driver refuses its tensor maps. Try --schedule cooperative.");
   const DType asked = request.variant.dtype;

@@ -33,7 +33,7 @@ ir::SharedAddress Rig::stage_input(int bytes) const {
     const ir::Value offset = word_offset(builder, index);
     builder.store_shared(buffer + offset, builder.load_global(in + offset, ir::Type::i32, 4));
   });
-  if (builder.target().has(ir::Feature::warpgroups)) builder.proxy_fence();
+  if (builder.target().has(ir::Feature::proxy_fences)) builder.proxy_fence();
   builder.sync_block();
   return buffer;
 }

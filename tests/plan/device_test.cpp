@@ -38,7 +38,7 @@ TEST_CASE("Code for an old compiler is right, and no newer than that compiler", 
         CHECK(ptx::version_for(generated.program).cuda <= cuda);
         return generated.schedule.kind;
       };
-      const bool keeps_wgmma = cuda == 122 && target.has(ir::Feature::warpgroups);
+      const bool keeps_wgmma = cuda == 122 && target.has(ir::Feature::wgmma);
       CHECK((check({.dtype = DType::e4m3, .head_dim = 128}, 70) == ScheduleKind::specialised) == keeps_wgmma);
       check({.dtype = DType::e4m3, .head_dim = 128}, 1);
       check({.kv_dtype = DType::e4m3, .head_dim = 64}, 1);
@@ -50,7 +50,7 @@ TEST_CASE("Code for an old compiler is right, and no newer than that compiler", 
 
 TEST_CASE("Hopper without tensor maps gets right results from the cooperative schedule", "[plan]") {
   ir::TargetInfo target = ir::describe(Target::parse("sm_90a"));
-  target.forgo(ir::Feature::warpgroups);
+  target.forgo(ir::Feature::tma);
   for (const Pass pass : {Pass::forward, Pass::backward})
     CHECK(check_for(target, {.head_dim = 128}, Shape{1, 2, 1, 70, 150}, pass).schedule.kind ==
           ScheduleKind::cooperative);

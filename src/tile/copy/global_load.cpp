@@ -22,7 +22,7 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   const Offset extent = to.extent();
   const int slab = to.slab_columns();
   const int element_bytes = size_of(from.dtype);
-  const bool wide = builder.target().has(ir::Feature::wide_mfma) && slab * element_bytes > 2 * ir::chunk_bytes;
+  const bool wide = builder.target().has(ir::Feature::wide_warp_loads) && slab * element_bytes > 2 * ir::chunk_bytes;
   const int lane_elements = (wide ? ir::chunk_bytes : 4) / element_bytes;
   const int rows = builder.target().lanes * lane_elements / slab;
   // LLVM can see that this has 24 bits. A product of 32 would tie up a pair of registers.
@@ -147,7 +147,7 @@ GlobalMatrix GlobalMatrix::from_column(const Value& first) const {
 }
 
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
-  const bool by_warp = team.builder->target().has(ir::Feature::mfma);
+  const bool by_warp = team.builder->target().has(ir::Feature::warp_loads);
   if (!from.is_aligned() || (by_warp && !from.row_stride)) return load_elements(team, to, from, first_row);
   const GlobalMatrix rows = from.row_stride ? from : looked_up(team, to, from, first_row);
   const auto load = by_warp ? load_row_groups : load_chunks;
@@ -158,7 +158,7 @@ void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from
 
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes) {
   ir::Builder& builder = *team.builder;
-  const bool by_warp = builder.target().has(ir::Feature::mfma);
+  const bool by_warp = builder.target().has(ir::Feature::warp_loads);
   const int lane_bytes = by_warp ? 4 : ir::chunk_bytes;
   const int warp_bytes = builder.target().lanes * lane_bytes;
   for (int done = 0; done < bytes; done += team.threads() * lane_bytes) {

@@ -67,7 +67,7 @@ std::vector<Value> load_registers(const RegisterTile& like, const Value& from) {
 void add_registers_atomically(const Value& to, const RegisterTile& from) {
   // An address's top bit is 0. Using it keeps LLVM from holding a lane's part of the address all through a loop, in two
   // registers that backward lacks.
-  const Value zero = from.team().builder->target().has(ir::Feature::mfma) ? narrow(to >> 63) : 0;
+  const Value zero = from.team().builder->target().vendor == ir::Vendor::amd ? narrow(to >> 63) : 0;
   store_runs(from, global_run(from), from.team().thread() ^ zero,
              [&](ir::Builder& builder, const Value& offset, const auto& words) {
                builder.atomic_add(to + offset, words, from.dtype());

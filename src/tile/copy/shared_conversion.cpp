@@ -7,7 +7,7 @@
 namespace attnjit::tile {
 namespace {
 
-using ir::matrix_side;
+using ir::matrix_size;
 
 // Pairs of lanes write to the same rows of two matrices, in an order that has each matrix's rows in different banks.
 Value row_in_square(const Value& pair, const Value& matrix) { return 2 * pair + ((pair / 4) ^ matrix); }
@@ -21,7 +21,7 @@ void transpose_piece(ir::Builder& builder, const SharedTile& to, const Point& co
     words.push_back(permute(pairs[n / 2 * 2], pairs[n / 2 * 2 + 1], odd * 0x1111 + 0x6420));
   }
   if (builder.target().has(ir::Feature::store_matrix)) {
-    const Point row{row_in_square(lane % matrix_side, lane / matrix_side % 2), lane / square * square};
+    const Point row{row_in_square(lane % matrix_size, lane / matrix_size % 2), lane / square * square};
     return builder.store_matrix(to.address(row + corner), words, false);
   }
   for (int n = 0; n < 4; ++n) {
@@ -49,9 +49,9 @@ void widen(const Team& team, const SharedTile& to, const SharedTile& from) {
       }
       for (const auto& [at, words] : pieces) {
         const auto element = [&, &bytes = words](int n) { return unpack(bytes[n / 4], n % 4, from.dtype()); };
-        for (const int half : {0, matrix_side}) {
+        for (const int half : {0, matrix_size}) {
           std::vector<Value> pairs;
-          for (int n = half; n < half + matrix_side; n += 2)
+          for (int n = half; n < half + matrix_size; n += 2)
             pairs.push_back(pack(element(n), element(n + 1), to.dtype()));
           builder.store_shared(to.address(at + Offset{0, half}), pairs);
         }
@@ -61,7 +61,7 @@ void widen(const Team& team, const SharedTile& to, const SharedTile& from) {
 }
 
 bool needs_transposing(const ir::TargetInfo& target, DType dtype) {
-  return is_fp8(dtype) && target.has(ir::Feature::warp_matrix);
+  return is_fp8(dtype) && target.has(ir::Feature::mma);
 }
 
 // ldmatrix transposes pairs of bytes, and a permutation then parts the even columns from the odd.

@@ -7,7 +7,7 @@
 namespace attnjit::tile {
 namespace {
 
-using ir::matrix_side;
+using ir::matrix_size;
 
 // How many neighbours along k a lane holds of an operand.
 int run_of(const ir::MatrixInstruction& mma) {
@@ -18,18 +18,18 @@ int run_of(const ir::MatrixInstruction& mma) {
 ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const Point& corner) {
   const Offset next_row = tile.is_transposed() ? Offset{0, 1} : Offset{1, 0};
   const int chunk = ir::chunk_bytes / size_of(tile.dtype());
-  const Offset matrix = tile.is_transposed() ? Offset{chunk, matrix_side} : Offset{matrix_side, chunk};
-  const std::vector<Digit> digits{{matrix_side, next_row}, {2, {matrix.row, 0}}, {2, {0, matrix.column}}};
+  const Offset matrix = tile.is_transposed() ? Offset{chunk, matrix_size} : Offset{matrix_size, chunk};
+  const std::vector<Digit> digits{{matrix_size, next_row}, {2, {matrix.row, 0}}, {2, {0, matrix.column}}};
   return tile.address(position_of(builder.lane(), digits) + corner);
 }
 
 // A lane of an MFMA wants four elements along k. That is one read if k runs along the rows in memory, or if the LDS
 // can transpose; else it is four.
-std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
-  const ir::Fragment& fragment = side == Side::left ? ir::transposed_mfma().a : ir::transposed_mfma().b;
+std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
+  const ir::Fragment& fragment = factor == Factor::left ? ir::transposed_mfma().a : ir::transposed_mfma().b;
   const Point start = position_of(builder.lane(), fragment.lanes) + corner;
   const int bytes = size_of(from.dtype());
-  if (from.is_transposed() == (side == Side::right))
+  if (from.is_transposed() == (factor == Factor::right))
     return builder.load_shared(from.address(start), ir::Type::i32, 4 * bytes);
   if (builder.target().has(ir::Feature::transposing_reads) && bytes == 2) {
     const Point stored = position_of(builder.lane(), {{4, {0, 4}}, {square, {1, 0}}});
@@ -44,13 +44,13 @@ std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& fro
 }
 
 // No matrix load suits the fragments, so each lane reads its own elements: in runs if k is along the rows in memory.
-std::vector<Value> load_floats(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
+std::vector<Value> load_floats(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
   const ir::MatrixInstruction& mma = matrix_instruction(builder.target());
-  const ir::Fragment& fragment = side == Side::left ? mma.a : mma.b;
-  const int run = from.is_transposed() == (side == Side::right) ? run_of(mma) : 1;
+  const ir::Fragment& fragment = factor == Factor::left ? mma.a : mma.b;
+  const int run = from.is_transposed() == (factor == Factor::right) ? run_of(mma) : 1;
   const Point start = position_of(builder.lane(), fragment.lanes) + corner;
   std::vector<Value> values;
-  for (int column = 0; column < (side == Side::left ? 1 : square); column += mma.n) {
+  for (int column = 0; column < (factor == Factor::left ? 1 : square); column += mma.n) {
     for (std::size_t n = 0; n < fragment.elements.size(); n += run) {
       const ir::SharedAddress address = from.address(start + fragment.elements[n] + Offset{0, column});
       std::ranges::copy(builder.load_shared(address, ir::Type::f32, 4 * run), std::back_inserter(values));
@@ -69,23 +69,24 @@ void for_squares(const RegisterTile& tile, Visit visit) {
 
 }  // namespace
 
-std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
-  if (from.dtype() == DType::f32) return load_floats(builder, from, corner, side);
-  if (builder.target().has(ir::Feature::mfma)) {
-    std::vector<Value> words = load_mfma_operand(builder, from, corner, side);
+std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
+  if (from.dtype() == DType::f32) return load_floats(builder, from, corner, factor);
+  if (!builder.target().has(ir::Feature::matrix_loads)) {
+    std::vector<Value> words = load_mfma_operand(builder, from, corner, factor);
     if (!is_fp8(from.dtype())) return words;
     return {words[0],
-            load_mfma_operand(builder, from, corner + (side == Side::left ? Offset{0, square} : Offset{square, 0}),
-                              side)[0]};
+            load_mfma_operand(builder, from, corner + (factor == Factor::left ? Offset{0, square} : Offset{square, 0}),
+                              factor)[0]};
   }
-  return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (side == Side::left));
+  return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (factor == Factor::left));
 }
 
 // To ldmatrix, four floats are a row of eight elements. A lane gets every fourth along k.
-std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side) {
+std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner,
+                                        Factor factor) {
   // Each read gives the registers of one instruction, or of two on the right, in the order that it takes them.
-  const bool left = side == Side::left;
-  const std::vector<Digit> digits{{left ? square : matrix_side, {1, 0}}, {left ? 2 : 4, {0, 4}}};
+  const bool left = factor == Factor::left;
+  const std::vector<Digit> digits{{left ? square : matrix_size, {1, 0}}, {left ? 2 : 4, {0, 4}}};
   std::vector<Value> values;
   for (const int further : {0, square / 2}) {
     const Point stored = position_of(builder.lane(), digits) + (left ? Offset{0, further} : Offset{further, 0});
@@ -117,7 +118,7 @@ std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) 
 
 void load(const RegisterTile& to, const SharedTile& from) {
   for_squares(to, [&](Offset corner) {
-    const std::vector<Value> words = load_square(*to.team().builder, from, to.warp_origin() + corner, Side::left);
+    const std::vector<Value> words = load_square(*to.team().builder, from, to.warp_origin() + corner, Factor::left);
     const std::vector<Variable> registers = square_registers(to, corner);
     for (std::size_t n = 0; n < words.size(); ++n) registers[n].set(words[n]);
   });

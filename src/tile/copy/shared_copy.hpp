@@ -6,18 +6,19 @@
 
 namespace attnjit::tile {
 
-enum class Side : std::uint8_t { left, right };
+enum class Factor : std::uint8_t { left, right };
 
 /// How far along k the operands of one instruction reach at least: a square, or two of fp8.
 inline int operand_depth(DType dtype) { return is_fp8(dtype) ? 2 * square : square; }
 
 /// A warp's square from `corner` on, as a left operand of the matrix instruction, or as right ones side by side. Of fp8
 /// it takes two squares along k, which on NVIDIA must run along the rows in memory.
-std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side);
+std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor);
 
 /// The same for floats whose k runs along the rows in memory, on NVIDIA. It takes fewer reads, but k is in another
 /// order, so both operands must come this way.
-std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Side side);
+std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner,
+                                        Factor factor);
 
 /// Two squares along k, which must run along the rows in memory, in the order of `operand_layout`.
 std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner);

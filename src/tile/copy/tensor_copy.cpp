@@ -22,7 +22,7 @@ void for_boxes(Offset extent, const MappedMatrix& matrix, const Value& first_row
 
 Offset load_box(const SharedTile& tile) {
   int rows = std::min(tile.extent().row, max_box_rows);
-  while (tile.extent().row % rows != 0) rows -= ir::matrix_side;
+  while (tile.extent().row % rows != 0) rows -= ir::matrix_size;
   return {rows, tile.slab_columns()};
 }
 

@@ -22,7 +22,7 @@ SharedTile::SharedTile(ir::Builder& builder, std::string name, Offset extent, DT
       granule_bytes_(ir::chunk_bytes * builder.target().banks / 32),
       whole_(extent),
       extent_(extent) {
-  ensure(extent.row % ir::matrix_side == 0 && slab_columns_ >= 16, "a shared tile can't be {}x{}", extent.row,
+  ensure(extent.row % ir::matrix_size == 0 && slab_columns_ >= 16, "a shared tile can't be {}x{}", extent.row,
          extent.column);
 }
 
@@ -54,7 +54,7 @@ SharedTile SharedTile::transposed() const {
 
 ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
   const Point stored = transposed_ ? at.transposed() : at;
-  const auto [row, more_rows] = split_periods(stored.row, ir::matrix_side);
+  const auto [row, more_rows] = split_periods(stored.row, ir::matrix_size);
   const auto [column, more_columns] = split_periods(stored.column, slab_columns());
   const auto offset = [&](const Value& across) {
     const Value in_slab = row * row_bytes() + across % slab_columns() * size_of(dtype_);
@@ -74,7 +74,7 @@ ir::SharedAddress SharedTile::unswizzled_address(const Point& at) const { return
 
 // The swizzle is its own inverse.
 Value SharedTile::column_stored_at(const Point& at) const {
-  const Value row = split_periods(at.row, ir::matrix_side).first;
+  const Value row = split_periods(at.row, ir::matrix_size).first;
   return ir::swizzle(row * row_bytes() + at.column * size_of(dtype_), row_bytes(), granule_bytes_) % row_bytes() /
          size_of(dtype_);
 }
@@ -83,7 +83,7 @@ Value SharedTile::descriptor(const Point& at) const {
   const auto [varying, constant] = ir::split_constant(unswizzled_address(at).address);
   const std::uint64_t bits = ir::MatrixDescriptor{.address = static_cast<int>(constant),
                                                   .slab_bytes = slab_bytes(),
-                                                  .group_bytes = ir::matrix_side * row_bytes(),
+                                                  .group_bytes = ir::matrix_size * row_bytes(),
                                                   .row_bytes = row_bytes()}
                                  .encode();
   const Value chunks = (varying & ir::MatrixDescriptor::address_mask) / ir::chunk_bytes;

@@ -61,7 +61,7 @@ Values multiply_add(ir::Builder& builder, DType dtype, std::span<const Value> le
     for (std::size_t n = 0; n < left.size(); ++n) sums = builder.mfma(dtype, bits(right[n]), bits(left[n]), sums);
     return sums;
   }
-  const std::size_t words = builder.target().has(ir::Feature::wide_mfma) ? left.size() : 2;
+  const std::size_t words = builder.target().has(ir::Feature::deep_mfma) ? left.size() : 2;
   for (std::size_t n = 0; n < left.size(); n += words)
     sums = builder.mfma(dtype, right.subspan(n, words), left.subspan(n, words), sums);
   return sums;

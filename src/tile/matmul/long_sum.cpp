@@ -16,7 +16,7 @@ DType dtype_at(const LongSum::Place& place) {
 // With fp8, a warpgroup's accumulators hold only 14 bits. Otherwise each instruction loses about 2⁻²² of the sum,
 // always towards zero. Products of floats are added outside the matrix unit.
 int LongSum::most_terms(const Team& team, DType operands) {
-  if (!team.builder->target().has(ir::Feature::warp_matrix) || operands == DType::f32) return 0;
+  if (!team.builder->target().has(ir::Feature::mma) || operands == DType::f32) return 0;
   return is_fp8(operands) && team.unit == MatrixUnit::warpgroup ? 2048 : 16384;
 }
 

@@ -47,20 +47,20 @@ struct Product {
   }
 
   /// A warp's operand for `depth` steps of k.
-  std::vector<Value> operand(Side side, Offset corner, int depth) const {
+  std::vector<Value> operand(Factor factor, Offset corner, int depth) const {
     const Point origin = result.warp_origin();
-    const SharedTile* shared = side == Side::left ? left_in_shared() : &right;
-    const Point start = side == Side::left ? Point{origin.row, 0} : Point{0, origin.column};
+    const SharedTile* shared = factor == Factor::left ? left_in_shared() : &right;
+    const Point start = factor == Factor::left ? Point{origin.row, 0} : Point{0, origin.column};
     const bool deep = is_deep() && depth > square;
     if (deep && shared != nullptr) return load_deep_operand(builder(), *shared, start + corner);
-    if (is_float() && has_k_along_rows() && builder().target().has(ir::Feature::warp_matrix)) {
-      return load_permuted_square(builder(), *shared, start + corner, side);
+    if (is_float() && has_k_along_rows() && builder().target().has(ir::Feature::matrix_loads)) {
+      return load_permuted_square(builder(), *shared, start + corner, factor);
     }
     std::vector<Value> words;
     for (int k = 0; k < depth; k += operand_depth(right.dtype())) {
       const int step = deep ? k / 4 : k;
-      const Offset at = corner + (side == Side::left ? Offset{0, step} : Offset{step, 0});
-      std::ranges::copy(shared != nullptr ? load_square(builder(), *shared, start + at, side) : left_registers(at),
+      const Offset at = corner + (factor == Factor::left ? Offset{0, step} : Offset{step, 0});
+      std::ranges::copy(shared != nullptr ? load_square(builder(), *shared, start + at, factor) : left_registers(at),
                         std::back_inserter(words));
     }
     return words;
@@ -91,7 +91,7 @@ struct Step {
 
 std::vector<Step> steps_of(const Product& product) {
   const int depth = product.right.extent().row;
-  const bool wide = product.builder().target().has(ir::Feature::wide_mfma) && !product.is_float();
+  const bool wide = product.builder().target().has(ir::Feature::deep_mfma) && !product.is_float();
   const int slice = product.is_deep() || wide ? 2 * square : operand_depth(product.right.dtype());
   std::vector<Step> steps;
   for (int k = 0; k < depth; k += slice) {
@@ -103,9 +103,9 @@ std::vector<Step> steps_of(const Product& product) {
 
 void load_operands(const Product& product, Step& step) {
   if (step.column == 0) {
-    for (const int row : product.rows()) step.left.push_back(product.operand(Side::left, {row, step.k}, step.depth));
+    for (const int row : product.rows()) step.left.push_back(product.operand(Factor::left, {row, step.k}, step.depth));
   }
-  step.right = product.operand(Side::right, {step.k, step.column}, step.depth);
+  step.right = product.operand(Factor::right, {step.k, step.column}, step.depth);
 }
 
 // Tells the compiler in which order to put a product's instructions, where the target takes such hints.
@@ -160,11 +160,11 @@ void multiply_on_warps(const Product& product) {
   const std::vector<int> rows = product.rows();
   const int width = product.result.team().instruction().n;
   std::vector<Step> steps = steps_of(product);
-  const Interleaving order(product, steps);
-  order.begin();
+  const Interleaving hints(product, steps);
+  hints.begin();
   const Step* slice = steps.data();
   for (std::size_t at = 0, loaded = 0; at < steps.size(); ++at) {
-    while (loaded < std::min(at + order.reads_ahead() + 1, steps.size())) load_operands(product, steps[loaded++]);
+    while (loaded < std::min(at + hints.reads_ahead() + 1, steps.size())) load_operands(product, steps[loaded++]);
     const Step& step = steps[at];
     if (step.column == 0) slice = &step;
     const std::size_t words = step.right.size() * width / square;
@@ -174,9 +174,9 @@ void multiply_on_warps(const Product& product) {
                            std::span(step.right).subspan(part * words, words), product.accumulate || step.k > 0);
       }
     }
-    order.after(step);
+    hints.after(step);
   }
-  order.end();
+  hints.end();
 }
 
 // One wgmma takes 64 rows and all of a warp's columns; or half of them, since ptxas wants it to fit the registers that

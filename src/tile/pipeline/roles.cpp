@@ -56,7 +56,7 @@ void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
 }
 
 void Gate::open() const {
-  builder_->target().has(ir::Feature::warp_matrix) ? builder_->barrier_arrive(barrier_, builder_->warps()) : pass();
+  builder_->target().has(ir::Feature::named_barriers) ? builder_->barrier_arrive(barrier_, builder_->warps()) : pass();
 }
 
 PingPong::PingPong(const Team& team, bool enabled) {

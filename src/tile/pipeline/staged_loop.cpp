@@ -7,7 +7,7 @@ namespace attnjit::tile {
 void start_group(ir::Builder& builder, const Value& wanted, const ir::Body& load) {
   // AMD's waits count instructions, so they can only leave a group running if it is never empty while older ones run.
   const ir::Body drain = [&] { builder.wait(ir::Queue::copies, 0); };
-  builder.when(wanted, load, builder.target().has(ir::Feature::mfma) ? drain : ir::Body());
+  builder.when(wanted, load, builder.target().waits_count_instructions ? drain : ir::Body());
   builder.commit(ir::Queue::copies);
 }
 
