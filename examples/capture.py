@@ -40,7 +40,7 @@ def capture(name: str, layer: int, text: str, tokens: int) -> dict[str, torch.Te
 
 
 def compare(inputs: dict[str, torch.Tensor], outputs: dict[str, torch.Tensor]) -> bool:
-    """Holds attnjit's output to PyTorch's causal attention in float64."""
+    """Returns whether attnjit's output is close enough to PyTorch's causal attention in float64."""
     q, k, v = (inputs[key].double().transpose(1, 2) for key in "qkv")
     wanted = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).transpose(1, 2)
     error = float((outputs["o"].double() - wanted).norm() / wanted.norm())

@@ -32,7 +32,7 @@ def main() -> None:
         return [o.detach().clone(), *torch.autograd.grad(o, leaves, gradient)]
 
     whole = [result.clone() for result in step()]
-    # Within this block each of the buffers is the rank's own shard.
+    # Within this block, each of the buffers holds only this rank's shard of the sequence.
     with context_parallel(mesh, buffers=[q, k, v, gradient, *whole], buffer_seq_dims=[2] * 8):
         for ours, wanted in zip(step(), whole, strict=True):
             torch.testing.assert_close(ours, wanted, atol=4e-3, rtol=4e-3)

@@ -1,6 +1,6 @@
 // A decode loop from one captured graph: append a token to a paged cache, then attend to all of it.
 //
-// With q = 0 every key has the same weight. Value n is n, so each step's output is the mean of 0 to n.
+// With q = 0 every key has the same weight. Token n's value is n, so the output of step n is the mean of 0 to n.
 #include <cmath>
 #include <cstdio>
 #include <vector>
@@ -73,7 +73,8 @@ int main() try {
                                         .o = o.view,
                                         .extras = {.seqlens_k = length.view, .page_table = page_table.view}};
 
-  // Compile before capturing. The workspace depends on the table's room, not on the lengths.
+  // Both calls are compiled before the graph is captured. The workspace's size depends on how many keys the page table
+  // has room for, and not on the lengths, so one workspace serves every step.
   attnjit::append(device, fresh);
   const auto plan =
       attnjit::ForwardPlan::compile(device, {.dtype = DType::f16, .head_dim = head_dim}, classify(tensors));

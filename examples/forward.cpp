@@ -35,10 +35,10 @@ int main() try {
                                         .v = Tensor::contiguous(values.data(), DType::f16, shape),
                                         .o = Tensor::contiguous(output.data(), DType::f16, shape)};
 
-  // One call: compiles the first time, then finds the kernel in the cache.
+  // The simplest way is one call, which compiles the kernel the first time and later finds it in the cache.
   attnjit::forward(device, config, tensors);
 
-  // Or plan once. Running a plan never compiles, allocates or waits.
+  // The other way is to make a plan once. Running a plan never compiles, allocates or waits.
   const auto plan = attnjit::ForwardPlan::compile(device, config, attnjit::classify(tensors));
   plan.run(tensors);
 

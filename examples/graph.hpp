@@ -1,6 +1,7 @@
 // Work that is recorded once and replayed: a CUDA graph on an NVIDIA GPU. Any other device just does the work again.
 //
-// It calls the driver by name so that it builds with no CUDA toolkit. With one, use cudaStreamBeginCapture.
+// It looks up the driver's functions by name, so that it builds without a CUDA toolkit. A program that has one would
+// call cudaStreamBeginCapture.
 #pragma once
 
 #include <dlfcn.h>
@@ -18,7 +19,7 @@ class Graph {
   Graph(const attnjit::Device& device, std::function<void(attnjit::Stream)> work)
       : device_(device), work_(std::move(work)) {
     if (!device.info().name.starts_with("cuda")) return;
-    // In this mode, any call that allocates or waits fails.
+    // In this mode of capture, any call that allocates memory or waits for the GPU fails.
     constexpr int strictest_mode = 0;
     void* handle = nullptr;
     device.synchronize();
@@ -32,7 +33,7 @@ class Graph {
     executable_ = owned(handle, "cuGraphExecDestroy");
   }
 
-  /// Returns when the work is done.
+  /// Runs the work again, and returns when it is done.
   void replay() const {
     executable_ ? require("cuGraphLaunch", executable_.get(), stream_.get()) : work_(nullptr);
     device_.synchronize(stream_.get());

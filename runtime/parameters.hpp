@@ -6,7 +6,8 @@
 
 namespace attnjit::runtime {
 
-/// To be held to `max_parameter_bytes`. Each number counts as a whole word.
+/// Returns the bytes that a kernel's arguments take, which must not exceed `max_parameter_bytes`. Each number is
+/// counted as a 64-bit word.
 inline std::size_t parameter_bytes(const ir::Kernel& kernel) {
   std::size_t bytes = 0;
   for (const ir::Parameter& parameter : kernel.parameters) {

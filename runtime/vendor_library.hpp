@@ -10,19 +10,20 @@
 
 namespace attnjit::runtime {
 
-/// The vendor's library isn't installed, or it works and finds no GPU.
+/// This is thrown if the vendor's library isn't installed, or if it works but finds no GPU.
 class NoGpu : public DeviceError {
  public:
   using DeviceError::DeviceError;
 };
 
-/// Whether this message of `dlerror` says that there is no such library. Otherwise it starts with the path of one that
-/// can't be loaded, or with the name of another that it needs.
+/// Returns whether a message from `dlerror` says that there is no such library. Any other message starts with the path
+/// of a library that can't be loaded, or with the name of a missing dependency.
 inline bool is_absent(std::string_view library, std::string_view message) {
   return message.starts_with(std::string(library) + ':');
 }
 
-/// What `count` returns, or 0 if it throws. A fault, unlike an absence, is warned of: once for each caller.
+/// Returns the number of GPUs that `count` finds, or 0 if it throws. A broken driver draws one warning for each vendor,
+/// and an absent one is only logged.
 template <class Count>
 int count_gpus(Count count) try {
   return count();

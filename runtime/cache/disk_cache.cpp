@@ -20,11 +20,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view extension = ".kernel";
 constexpr std::size_t max_entry_bytes = 256 << 20;
-// A temporary file that is older was left by a writer that was killed.
+// No write takes this long, so an older temporary file was left by a writer that was killed.
 constexpr auto longest_write = std::chrono::hours(1);
 
-// An entry is a line with a checksum, a line with the description, and the binary. The checksum covers the key too,
-// so a file that is copied over another is no match.
+// An entry's file has a line with a checksum, a line with the description, and then the binary. The checksum also
+// covers the key, so an entry that is copied under another's name is rejected.
 struct Entry {
   std::string description;
   std::string binary;
@@ -49,7 +49,8 @@ void warn_once(std::string_view cause) {
       cause));
 }
 
-// Nothing, after a warning, unless it is there or can be made, and is this user's alone.
+// Returns the cache's folder, creating it if need be. If it can't be created, or other users can write to it, this
+// warns and returns nothing.
 std::optional<fs::path> usable_directory() {
   std::optional<fs::path> directory = cache_directory();
   if (!directory) {
@@ -71,7 +72,7 @@ std::uintmax_t size_limit() {
   return std::uintmax_t{environment_count("ATTNJIT_CACHE_MAX_MB", "megabytes", 1024)} << 20;
 }
 
-// Entries, and temporary files.
+// Lists the cache's own files in the folder, which are its entries and its temporary files.
 std::vector<fs::path> files_in(const fs::path& directory, std::error_code& error) {
   std::vector<fs::path> files;
   for (fs::directory_iterator file(directory, error); !error && file != fs::directory_iterator();
@@ -96,7 +97,8 @@ std::vector<fs::path> cache_files() {
   return files;
 }
 
-// Keeps the entries that were used last. Other processes may be doing the same, so any file may vanish.
+// Removes the entries that were used longest ago until the rest fit in `limit` bytes. Other processes may be doing the
+// same, so any file may vanish meanwhile.
 void evict(const fs::path& directory, std::uintmax_t limit) {
   std::error_code error;
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;

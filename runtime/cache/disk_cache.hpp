@@ -11,12 +11,12 @@ struct CompileJob {
   std::string_view source;
   /// Names the compiler, its version and the machine that it compiles for.
   std::string_view compiler;
-  /// One line, for `list_cache` and the log.
+  /// A one-line description of the program, which `list_cache` and the log show.
   std::string_view description;
 };
 
-/// The cached binary if it is intact; else what `compile` returns, which is then stored. A failing disk costs one
-/// warning, never the result.
+/// Returns the job's cached binary if there is an intact one. Otherwise it calls `compile`, and stores and returns the
+/// result. If the disk fails, it warns once and still returns the binary.
 std::string cached_compile(const CompileJob& job, const std::function<std::string()>& compile);
 
 }  // namespace attnjit::runtime

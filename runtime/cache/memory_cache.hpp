@@ -13,7 +13,8 @@ namespace attnjit::runtime {
 template <class Key, class Value>
 class MemoryCache {
  public:
-  /// Making one value doesn't hold up the others. If `make` throws, nothing is kept and the next caller tries again.
+  /// Returns the key's value, calling `make` if there is none yet. Making one value doesn't hold up threads that want
+  /// others. If `make` throws, nothing is kept and the next caller tries again.
   template <class Make>
   std::shared_ptr<Value> get(const Key& key, Make make) {
     std::unique_lock lock(mutex_);
@@ -43,11 +44,11 @@ class MemoryCache {
     return found != entries_.end() && found->second.value;
   }
 
-  /// Of the values that nobody else holds and that `may_drop` accepts, keeps the `most` that were used last. It does
-  /// nothing unless a value has been made since it was last called.
+  /// Drops the least recently used of the spare values until at most `most` are left. A value is spare if nobody else
+  /// holds it and `may_drop` accepts it. This does nothing unless a value has been made since the last trim.
   template <class MayDrop>
   void trim(std::size_t most, MayDrop may_drop) {
-    // Destroying a value may be slow, so these outlive the lock.
+    // Destroying a value may be slow, so the dropped ones are destroyed only after the lock is released.
     std::vector<std::shared_ptr<Value>> dropped;
     const std::scoped_lock lock(mutex_);
     if (!has_grown_ || entries_.size() <= most) return;
@@ -67,10 +68,10 @@ class MemoryCache {
  private:
   struct Entry {
     std::mutex making;
-    /// The threads that are making the value or waiting for it.
+    /// The number of threads that are making the value or waiting for it.
     int askers = 0;
     std::uint64_t last_use = 0;
-    /// Written under both mutexes, so either serves to read it.
+    /// The value is written with both `making` and the cache's mutex held, so holding either is enough to read it.
     std::shared_ptr<Value> value;
   };
 

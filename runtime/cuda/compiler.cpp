@@ -22,8 +22,9 @@ struct Compiler {
   std::string identity;
 };
 
-// The file's name usually ends in the release number, but a copy's need not. Its start holds its build's identifier and
-// the addresses of its symbols. Its date is left out, so that machines with the same driver can share a cache.
+// Identifies the library file that holds `symbol` by its name, its size and a hash of its start. The name usually ends
+// in the release number, but a copy's need not; the start holds the build's identifier and the addresses of its
+// symbols. The file's date is left out, so that machines with the same driver can share a cache.
 std::string file_identity(void* symbol) {
   constexpr std::streamsize start_bytes = 65536;
   Dl_info found{};
@@ -57,7 +58,8 @@ const std::optional<Compiler>& compiler() {
   return api;
 }
 
-// Leaves room for the terminator that comes after a log.
+// Reads a job's binary or its log. The buffer has one spare byte, for the terminator that the compiler writes after a
+// log.
 std::string fetch(Handle job, Status (*get_size)(Handle, std::size_t*), const auto& get) {
   std::size_t size = 0;
   if (get_size(job, &size) != success) return {};

@@ -29,8 +29,8 @@ ContextScope::ContextScope(const Gpu& gpu) {
   int current = -1;
   if (context != nullptr) check(driver().current_device(&current), "find the current device");
   if (current == gpu.handle()) return;
-  // To the CUDA runtime a thread with no context is on device 0, so this changes nothing that it can see. It saves
-  // every later launch a push and a pop, which cost over a microsecond.
+  // The CUDA runtime takes a thread with no context to be on device 0, so leaving that device's primary context current
+  // changes nothing that it can see. It saves every later launch the time of a push and a pop.
   if (context == nullptr && gpu.handle() == 0) {
     check(driver().set_context(gpu.primary_context()), "make a context current");
     return;

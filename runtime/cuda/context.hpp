@@ -13,10 +13,11 @@ class Gpu {
 
   int handle() const { return handle_; }
   int attribute(int which) const;
-  /// As 10 · major + minor.
+  /// Returns the compute capability as 10 · major + minor.
   int capability() const { return 10 * attribute(capability_major) + attribute(capability_minor); }
 
-  /// Retained on first use, and for good: freeing it would take our buffers with it.
+  /// Returns the GPU's primary context. It is retained on first use and never released, since destroying it would free
+  /// attnjit's buffers too.
   Handle primary_context() const;
 
  private:
@@ -25,7 +26,8 @@ class Gpu {
   mutable Handle primary_ = nullptr;
 };
 
-/// While this lives the GPU has a current context: the caller's if that is on this GPU, or else the primary one.
+/// Makes sure, while this object lives, that the thread's current context is on the GPU. It keeps the caller's context
+/// if that is on this GPU, and otherwise uses the primary one.
 class ContextScope {
  public:
   explicit ContextScope(const Gpu& gpu);
@@ -33,18 +35,18 @@ class ContextScope {
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
 
-  /// Of the current context. No other context ever gets the same.
+  /// Returns the identifier of the current context. The driver never gives two contexts the same one.
   static unsigned long long id();
 
  private:
   bool pushed_ = false;
 };
 
-/// Whether a graph is capturing the stream. It needs a current context.
+/// Returns whether a graph is capturing the stream. The thread must have a current context.
 bool is_capturing(Handle stream);
 
-/// While a graph is being captured, the driver forbids some calls on every thread. This lifts the ban while it lives,
-/// for calls that have nothing to do with any graph.
+/// While a graph is being captured, the driver forbids some calls on every thread. This object lifts that ban for its
+/// own thread while it lives, for calls that have nothing to do with any graph.
 class OutsideCapture {
  public:
   OutsideCapture() { swap_(&mode_); }

@@ -1,4 +1,4 @@
-// The little of the CUDA driver API that we use, declared here and loaded with dlopen on first use.
+// The part of the CUDA driver API that attnjit uses, declared here and loaded with dlopen on first use.
 #pragma once
 
 #include <array>
@@ -9,17 +9,17 @@
 namespace attnjit::cuda {
 
 using Status = int;
-/// Any of the driver's opaque pointers.
+/// Stands for any of the driver's opaque pointer types.
 using Handle = void*;
 using DeviceAddress = unsigned long long;
 
-/// CUlaunchAttribute, with a value that is an integer.
+/// This has the layout of a CUlaunchAttribute whose value is an integer.
 struct LaunchAttribute {
   int id = 0;
   alignas(8) std::array<int, 16> value{};
 };
 
-/// CUlaunchConfig.
+/// This has the layout of CUlaunchConfig.
 struct LaunchConfig {
   std::array<unsigned, 3> grid;
   std::array<unsigned, 3> block;
@@ -29,7 +29,7 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
-// Each row is our name and the vendor's, so that a test can hold the table against cuda.h.
+// Each row gives attnjit's name and then the vendor's, so that a test can check the table against cuda.h.
 // clang-format off
 #define ATTNJIT_CUDA_CONSTANTS(X)                                                  \
   X(success,                   CUDA_SUCCESS, 0)                                    \
@@ -112,16 +112,17 @@ ATTNJIT_CUDA_CONSTANTS(ATTNJIT_DECLARE)
 struct Driver {
   ATTNJIT_CUDA_FUNCTIONS(ATTNJIT_DECLARE_FUNCTION)
 
-  /// The newest CUDA that it supports, as 10 · major + minor.
+  /// The newest version of CUDA that the driver supports, as 10 · major + minor.
   int cuda_version = 0;
 };
 
-/// Throws DeviceError, with the cause, if there is no usable driver.
+/// Returns the driver's functions, loading them on first use. Throws DeviceError, with the cause, if there is no usable
+/// driver.
 const Driver& driver();
 
 [[noreturn]] void report_failure(Status status, std::string_view doing);
 
-/// Throws DeviceError unless `status` is success. `doing` completes "failed to …".
+/// Throws DeviceError unless `status` is success. `doing` follows the words "failed to" in the message.
 inline void check(Status status, std::string_view doing) {
   if (status != success) report_failure(status, doing);
 }

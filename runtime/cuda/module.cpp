@@ -16,7 +16,7 @@ namespace {
 using runtime::max_parameters;
 
 constexpr std::size_t max_maps = runtime::max_parameter_bytes / ptx::tensor_map_bytes;
-// Before this release a graph can't hold a kernel that starts early.
+// Before CUDA 12.3, a graph can't hold a kernel that starts while the one before it is still running.
 constexpr int cuda_for_early_starts_in_graphs = 123;
 
 struct Unload {
@@ -26,7 +26,7 @@ struct Unload {
   }
 };
 
-// A library, unlike a module, serves every context of the process.
+// The code is loaded as a CUDA library and not as a CUDA module, because a library serves every context of the process.
 class CudaModule final : public runtime::Module {
  public:
   CudaModule(const Gpu& gpu, const ir::Program& program, std::string binary) : gpu_(gpu), binary_(std::move(binary)) {
@@ -74,7 +74,7 @@ class CudaModule final : public runtime::Module {
  private:
   struct Entry {
     Handle kernel;
-    /// The same in the context that loaded it, which spares the driver a lookup.
+    /// The kernel's handle in the context that loaded it. Launching through it spares the driver a lookup.
     Handle function;
     std::vector<ir::Parameter> parameters;
     ir::Operand blocks;
@@ -89,7 +89,7 @@ class CudaModule final : public runtime::Module {
     check(driver().get_kernel(&handle, library_.get(), kernel.name.c_str()), "find the kernel");
     check(driver().set_kernel_attribute(dynamic_shared_limit, kernel.shared_bytes(), handle, gpu_.handle()),
           "reserve shared memory");
-    // The driver would otherwise copy the code to the GPU at the first launch.
+    // Asking for the function makes the driver copy the code to the GPU now, and not at the first launch.
     Handle function = nullptr;
     check(driver().get_function(&function, handle), "load the kernel");
     entries_.push_back({handle, function, kernel.parameters, kernel.blocks, static_cast<unsigned>(kernel.threads),

@@ -8,7 +8,7 @@
 
 namespace attnjit::cuda {
 
-/// A cubin, or the PTX itself if the driver's compiler can't be called.
+/// Returns the program as a cubin, or as PTX if the driver's compiler can't be called.
 std::string compile_for(const Gpu& gpu, const ir::Program& program);
 
 std::unique_ptr<runtime::Module> load_module(const Gpu& gpu, const ir::Program& program, std::string binary);

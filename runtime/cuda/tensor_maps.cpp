@@ -17,14 +17,14 @@ Status encode(const ir::TensorMap<std::uint64_t>& map, EncodedMap& encoded) {
 
 bool demands_nested_strides() {
   const auto status_of = [](const std::array<std::uint64_t, 4>& sizes, const std::array<std::uint64_t, 3>& strides) {
-    // Encoding reads no memory.
+    // Encoding a map reads no memory, so any aligned address will do.
     constexpr std::uint64_t nowhere = 256;
     EncodedMap encoded;
     return encode({nowhere, sizes, strides, {64, 64, 1, 1}}, encoded);
   };
   constexpr std::array<std::uint64_t, 4> dense{64, 256, 4, 2};
   constexpr std::uint64_t longest = std::numeric_limits<int>::max();
-  // If the driver refuses even this, the others say nothing about strides.
+  // If the driver refuses even a dense tensor, its answers for the other maps would say nothing about strides.
   if (status_of(dense, {128, 128L * 256, 128L * 256 * 4}) != success) return false;
   const Status heads_within_rows = status_of(dense, {128L * 4, 128, 128L * 256 * 4});
   const Status broadcast = status_of(dense, {0, 0, 0});

@@ -8,7 +8,8 @@
 namespace attnjit::hip {
 namespace {
 
-// A framework's streams and memory belong to the copy of HIP that it has loaded, so that one comes first.
+// A framework's streams and memory belong to the copy of HIP that it has loaded, so a copy that is already loaded is
+// preferred to any other.
 void* open_library() {
   std::string fault;
   for (const int already_loaded : {RTLD_NOLOAD, 0}) {

@@ -1,4 +1,4 @@
-// The little of the HIP runtime that we use, declared here and loaded with dlopen on first use.
+// The part of the HIP runtime that attnjit uses, declared here and loaded with dlopen on first use.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 namespace attnjit::hip {
 
 using Status = int;
-/// Any of HIP's opaque pointers.
+/// Stands for any of HIP's opaque pointer types.
 using Handle = void*;
 
 // clang-format off
@@ -47,7 +47,8 @@ using Handle = void*;
   X(elapsed_time,     hipEventElapsedTime, (float*, Handle, Handle))
 // clang-format on
 
-/// A device's properties come as a struct whose layout changed with HIP 6. Each starts with the product's name.
+/// HIP gives a device's properties as a struct, whose layout is different from HIP 6 on. Both layouts start with the
+/// product's name.
 struct PropertiesLayout {
   const char* function;
   std::size_t bytes;
@@ -73,13 +74,14 @@ struct Api {
   PropertiesLayout properties_layout = properties_since_6;
 };
 
-/// Throws DeviceError, with the cause, if there is no usable runtime.
+/// Returns the runtime's functions, loading them on first use. Throws DeviceError, with the cause, if there is no
+/// usable runtime.
 const Api& api();
 
-/// Throws DeviceError unless `status` is success. `doing` completes "failed to …".
+/// Throws DeviceError unless `status` is success. `doing` follows the words "failed to" in the message.
 void check(Status status, std::string_view doing);
 
-/// Makes a GPU the thread's current one while it lives.
+/// Makes a GPU the thread's current device while this object lives.
 class DeviceScope {
  public:
   explicit DeviceScope(int ordinal);
@@ -93,8 +95,8 @@ class DeviceScope {
   int previous_ = 0;
 };
 
-/// While a graph is being captured, HIP forbids some calls on every thread. This lifts the ban while it lives, for
-/// calls that have nothing to do with any graph.
+/// While a graph is being captured, HIP forbids some calls on every thread. This object lifts that ban for its own
+/// thread while it lives, for calls that have nothing to do with any graph.
 class OutsideCapture {
  public:
   OutsideCapture() { api_.swap_capture_mode(&mode_); }

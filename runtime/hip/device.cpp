@@ -70,7 +70,7 @@ class HipModule final : public runtime::Module {
       std::array<void*, runtime::max_parameters> pointers;
       for (std::size_t n = 0; n < entry.parameters.size(); ++n)
         pointers[n] = &(numbers[n] = values(entry.parameters[n].source));
-      // LDS is declared in the code object, so none is asked for here.
+      // The code object declares the kernel's LDS, so the launch asks for no more.
       check(api().launch(entry.function, blocks, 1, 1, entry.threads, 1, 1, 0, stream, pointers.data(), nullptr),
             "launch the kernel");
     }

@@ -8,10 +8,10 @@
 
 namespace attnjit::hip {
 
-/// Zero if there is no usable runtime.
+/// Returns the number of AMD GPUs, or zero if there is no usable HIP runtime.
 int count_devices();
 
-/// A GPU runs only its own target's code, so `target` can only confirm it.
+/// Opens a GPU. An AMD GPU runs only code for its own architecture, so any other `target` is refused.
 std::unique_ptr<runtime::Device> open_device(int ordinal, std::optional<Target> target = {});
 
 }  // namespace attnjit::hip

@@ -5,11 +5,11 @@
 
 namespace attnjit::expr {
 
-/// With respect to one of its variables or loads, as if nothing else depended on that. At a kink it is that of one
-/// side.
+/// Returns the derivative of `function` with respect to `input`, one of its variables or loads. All other variables and
+/// loads count as independent of it. At a kink, such as that of `abs`, the derivative is one-sided.
 Expression derivative(const Expression& function, const Expression& input);
 
-/// A product, as the factors that have no variable and those that have.
+/// The two parts of a product: the factors that depend on no variable or load, and those that do.
 struct Factors {
   Expression uniform = 1.0F;
   Expression varying = 1.0F;

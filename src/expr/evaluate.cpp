@@ -11,10 +11,12 @@ constexpr float log2e = std::numbers::log2e_v<float>;
 
 Value magnitude(const Value& integer) { return max(integer, -integer); }
 
-// Complementing a negative number makes it one that the IR can divide, and rounding towards zero then rounds down.
+// The IR divides and shifts only numbers that aren't negative. Complementing a negative number before the operation,
+// and the result after it, gives a quotient that is rounded down.
 Value complemented_if_negative(const Value& number, const Value& sign) { return number ^ select(sign < 0, -1, 0); }
 
-// The lowest integer is its own magnitude, which the IR's division reads as unsigned.
+// The magnitude of the lowest integer wraps around to itself. That is still right, since the IR's division reads it as
+// unsigned.
 Value divisor_of(const Value& b) { return select(b == 0, 1, magnitude(b)); }
 
 Value shift_count(const Value& count) { return narrow(count) & (count.type() == ir::Type::i64 ? 63 : 31); }
@@ -111,7 +113,8 @@ Value Evaluator::compute(const Expression& expression) {
   return operate(op, operands(expression));
 }
 
-// The positions of a tile differ by constants, so they can share one conversion.
+// Converts an integer to a float. The positions within a tile differ by small constants, so the constant is added after
+// the conversion, and they all share one conversion instruction.
 Value Evaluator::to_real(const Expression& number) {
   constexpr ir::Word tile_reach = 1024;
   if (number->type == Type::boolean) return select((*this)(number), 1.0F, 0.0F);

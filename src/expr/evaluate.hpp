@@ -10,11 +10,12 @@ namespace attnjit::expr {
 
 using ir::Value;
 
-/// Reads the element of a load's tensor.
+/// Emits the read of a load's tensor at these indices, and returns the element.
 using Load = std::function<Value(const Node& load, const std::vector<Value>& indices)>;
 using Variables = std::map<std::string, Value>;
 
-/// Computes each node once, so it must not outlive the region of the IR that it is used in.
+/// Emits the IR for expressions, and computes each node only once. It remembers the values, so it must not outlive the
+/// region of the IR (such as a loop's body) that it is used in.
 class Evaluator {
  public:
   Evaluator(Variables variables, Load load) : variables_(std::move(variables)), load_(std::move(load)) {}
@@ -28,18 +29,19 @@ class Evaluator {
 
   Variables variables_;
   Load load_;
-  /// The expression keeps its node, and so its address, alive.
+  /// The value of each node so far. The stored expression keeps the node alive, so that its address can't be reused.
   std::map<const Node*, std::pair<Expression, Value>> known_;
 };
 
-/// The meaning of an operator. Integers divide as in C, and by zero give zero. A shift takes the lowest five bits of
-/// its count, or six if it is wide.
+/// Applies an operator to values. Integers divide as in C, except that dividing by zero gives zero. A shift takes the
+/// lowest five bits of its count, or the lowest six if its operands have 64 bits.
 Value operate(Op op, const std::vector<Value>& operands);
 
-/// Beyond any position, yet safe to subtract one from.
+/// This number is beyond any position, yet a position can be subtracted from it without overflow.
 constexpr int far = 1 << 30;
 
-/// The meaning of `Op::convert`, from a condition or an integer. An i64 that becomes an `integer` saturates at ±`far`.
+/// Converts a condition or an integer to another type, as `Op::convert` does. An i64 that becomes an `integer`
+/// saturates at ±`far`.
 Value converted(const Value& number, Type type);
 
 }  // namespace attnjit::expr

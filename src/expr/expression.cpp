@@ -46,7 +46,8 @@ bool is_whole_constant(const Expression& number) {
   return number->op == Op::value && number->value.is_constant() && number->type != Type::real;
 }
 
-// A constant such as 86400000 * 30 is as wide as it needs to be.
+// Folds arithmetic on integer constants in 64 bits, so that a constant such as 86400000 * 30 becomes wide instead of
+// overflowing.
 std::optional<Expression> exact_constant(Op op, const Operands& in) {
   const bool grows = op == Op::add || op == Op::subtract || op == Op::multiply || op == Op::shift_left;
   if (!grows || !std::ranges::all_of(in, is_whole_constant)) return std::nullopt;
@@ -54,13 +55,15 @@ std::optional<Expression> exact_constant(Op op, const Operands& in) {
   return in[0]->type == Type::integer && std::in_range<int>(result.operand().bits) ? narrow(result) : result;
 }
 
-// Dividing in 64 bits is slow, and positions don't need it: a divisor that saturates is larger than any of them.
+// Returns whether this divides a position by a wide integer. Dividing in 64 bits is slow, and here 32 bits are enough:
+// a divisor that saturates is still larger than any position.
 bool divides_positions(Op op, const Operands& in) {
   return (op == Op::divide || op == Op::remainder) && in[0]->type == Type::integer && in[1]->type == Type::wide &&
          loads_in(in[0]).empty() && !in[0]->variables.empty();
 }
 
-// Derivatives are full of zeros and ones. A product with 0 is taken as 0, whatever the other factor is.
+// Removes operations with 0 and 1, of which derivatives have many. A product with 0 is taken as 0, even if the other
+// factor could be infinite or NaN.
 std::optional<Expression> folded(Op op, const Operands& in) {
   const auto without = [&](int neutral) -> std::optional<Expression> {
     if (in[0].is(neutral)) return in[1];

@@ -11,8 +11,9 @@
 
 namespace attnjit::expr {
 
-/// As in C, an operand of an earlier type is converted to the other's. An `integer` has 32 bits, and a `wide` one 64.
-/// They are in the order of the IR's types that hold them.
+/// The type of an expression. An `integer` has 32 bits, and a `wide` one has 64. When two types meet in an operator,
+/// the earlier is converted to the later, as in C. The enumerators are in the same order as the IR's types that hold
+/// them.
 enum class Type : std::uint8_t { boolean, integer, wide, real };
 
 enum class Op : std::uint8_t {
@@ -55,7 +56,7 @@ struct Node;
 
 class Expression {
  public:
-  /// From a value of the IR, or a constant that makes one.
+  /// Makes an expression from a value of the IR, or from a constant that converts to one.
   template <std::convertible_to<ir::Value> Number>
   Expression(const Number& number) : Expression(of(ir::Value(number))) {}
 
@@ -67,10 +68,10 @@ class Expression {
   const Node* operator->() const { return node_.get(); }
   const Node* node() const { return node_.get(); }
   const Expression& operator[](std::size_t operand) const;
-  /// A wide integer that becomes a narrow one saturates.
+  /// Converts the expression to another type. A wide integer saturates when it becomes a 32-bit one.
   Expression as(Type type) const;
   bool uses(const std::string& variable) const;
-  /// Whether it is this constant, in whichever type.
+  /// Returns whether the expression is this constant, whatever its type.
   bool is(int constant) const;
 
  private:
@@ -85,13 +86,13 @@ struct Node {
   Type type;
   std::vector<Expression> operands{};
   ir::Value value{};
-  /// Of a variable or a tensor.
+  /// The name of the variable, or of the tensor that is loaded.
   std::string name{};
-  /// All that it depends on.
+  /// The names of all variables that the node depends on, through its operands too.
   std::set<std::string> variables{};
 };
 
-/// The distinct loads within an expression, inner ones first.
+/// Returns the distinct loads within an expression. A load in another's indices comes before that other.
 std::vector<Expression> loads_in(const Expression& expression);
 
 inline Expression operator-(const Expression& a) { return Expression::make(Op::negate, {a}); }
@@ -113,7 +114,7 @@ inline Expression operator||(const Expression& a, const Expression& b) {
 }
 inline Expression abs(const Expression& a) { return Expression::make(Op::abs, {a}); }
 inline Expression tanh(const Expression& a) { return Expression::make(Op::tanh, {a}); }
-/// Rounds down. `b` must be positive.
+/// Divides and rounds down. `b` must be positive.
 inline Expression floor_divide(const Expression& a, const Expression& b) {
   return Expression::make(Op::floor_divide, {a, b});
 }

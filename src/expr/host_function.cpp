@@ -17,7 +17,8 @@ double number_of(const ir::Value& constant) {
   return constant.type() == ir::Type::f32 ? ir::to_float(bits) : static_cast<double>(bits);
 }
 
-// Those whose results doubles share with integers, and those that only floats have.
+// Computes an operator in doubles. It returns nothing for the operators that need integer arithmetic, such as shifts
+// and the division of integers.
 std::optional<double> operate(Op op, bool real, double a, double b) {
   switch (op) {
     case Op::convert: return a;

@@ -103,7 +103,7 @@ class Parser {
     if (!take(symbol)) fail(next_, fmt::format("expected '{}'", symbol));
   }
 
-  // The factories know what is wrong with their operands, and this knows where.
+  // Makes a node. The factories' errors say what is wrong with the operands, and this adds where in the text it is.
   template <class Make>
   Expression checked(const Token& at, Make make) {
     if (++operations_ > max_operations)
@@ -137,9 +137,9 @@ class Parser {
 
   struct Operand {
     Expression value;
-    /// It is a comparison with no brackets round it.
+    /// True if the operand is a comparison with no brackets round it.
     bool compares = false;
-    /// It is made of conditions by &, | and ^, so it is 0 or 1 though it is an integer.
+    /// True if the operand is made of conditions joined by &, | or ^. It is then 0 or 1, though its type is an integer.
     bool joins_conditions = false;
 
     bool is_condition() const { return joins_conditions || value->type == Type::boolean; }

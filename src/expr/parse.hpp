@@ -15,16 +15,17 @@ constexpr int max_nesting = 64;
 
 /// What the names in a text stand for, beside the integer variables b, h, q and kv.
 struct Vocabulary {
-  /// Names the text in errors.
+  /// What error messages call the text, such as "the function".
   std::string_view what;
-  /// Without one, the text is a mask, and its result a condition.
+  /// The expression that the name `score` stands for. If there is none, the text is a mask and its result is a
+  /// condition.
   std::optional<Expression> score;
   const IndexedClasses& tensors;
-  /// The name that a load gets for each tensor, if not the tensor's own.
+  /// Maps a tensor's name in the text to the name that its loads get. A tensor that isn't listed keeps its own name.
   std::map<std::string, std::string> aliases{};
 };
 
-/// Throws UsageError, which points at the fault's column.
+/// Parses a function. If the text has a fault, it throws a UsageError that points at the column.
 Expression parse(std::string_view text, const Vocabulary& vocabulary);
 
 Type type_of(DType dtype);

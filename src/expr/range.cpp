@@ -8,7 +8,7 @@ namespace {
 
 Range hull(const Range& a, const Range& b) { return {both(a.low, b.low, ir::min), both(a.high, b.high, ir::max)}; }
 
-// For an operator that is monotonic in each operand, whichever way.
+// Returns the range of an operator that is monotonic in each operand, so that its extremes are at the four corners.
 Range from_corners(Op op, const Range& a, const Range& b) {
   const auto corner = [op](const std::optional<Value>& x, const std::optional<Value>& y) {
     const auto value = both(x, y, [op](const Value& left, const Value& right) { return operate(op, {left, right}); });
@@ -17,7 +17,7 @@ Range from_corners(Op op, const Range& a, const Range& b) {
   return hull(hull(corner(a.low, b.low), corner(a.low, b.high)), hull(corner(a.high, b.low), corner(a.high, b.high)));
 }
 
-// Whether both ends of a wide range are there, and are signed integers of so many bits.
+// Returns whether a wide range has both its ends, and they fit signed integers of this many bits.
 Value fits(const Range& a, int bits) {
   const std::int64_t half = std::int64_t{1} << (bits - 1);
   return a.low && a.high ? (*a.low >= -half) & (*a.high < half) : false;
@@ -40,7 +40,8 @@ Range unchecked(Op op, const Range& a, const Range& b) {
   return op == Op::subtract ? a + -b : from_corners(op, a, b);
 }
 
-// Within one quotient the remainder rises with the dividend.
+// Returns the range of a remainder. If all dividends have the same quotient, the remainder rises with the dividend;
+// otherwise it can be anything that the divisor and the signs allow.
 Range remainder(const Range& a, const Value& divisor) {
   const Value most = max(operate(Op::abs, {divisor}) - 1, 0);
   if (!a.low || !a.high) return {-most, most};
@@ -80,7 +81,8 @@ Range RangeAnalysis::operator()(const Expression& expression) {
   return range;
 }
 
-// Positions don't overflow, but a tensor's elements may, and a result that wraps around can be anything.
+// Returns the range of an arithmetic operator. Arithmetic on positions doesn't overflow, but that on a tensor's
+// elements may, and a result that may wrap around gets the whole range of its type.
 Range RangeAnalysis::arithmetic(Op op, Type type, const Range& a, const Range& b) const {
   if (type == Type::integer && !has_assumptions_) return unchecked(op, a, b);
   const Range x = converted(a, Type::wide);
@@ -121,7 +123,8 @@ Range RangeAnalysis::of_integer(const Expression& expression) {
 }
 
 Range RangeAnalysis::of_condition(const Expression& expression) {
-  // Only wide integers compare exactly however far apart they are.
+  // The IR's comparisons of 32-bit integers are exact only if the two aren't too far apart, so ranges that may come
+  // from a tensor's elements are compared in 64 bits.
   const auto in = [&](int operand) {
     const Range range = (*this)(expression[operand]);
     return has_assumptions_ && expression[operand]->type == Type::integer ? converted(range, Type::wide) : range;

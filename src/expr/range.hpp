@@ -1,6 +1,7 @@
 // What an expression can be when some of its variables are only known to lie in intervals.
 //
-// The answers are values of the IR, so a kernel can ask them for each block. They may be too wide, never too narrow.
+// The answers are values of the IR, so a kernel can compute them for each block. A range may be wider than the truth,
+// but is never narrower.
 #pragma once
 
 #include <optional>
@@ -9,8 +10,8 @@
 
 namespace attnjit::expr {
 
-/// Both ends count; one that is missing is unbounded. Of a condition, `low` says whether it surely holds and `high`
-/// whether it may, and neither is missing.
+/// An interval that includes both its ends; a missing end is unbounded. For a condition, `low` says whether it surely
+/// holds and `high` whether it may hold, and neither is ever missing.
 struct Range {
   std::optional<Value> low{};
   std::optional<Value> high{};
@@ -18,19 +19,20 @@ struct Range {
 
 class RangeAnalysis {
  public:
-  /// `points` has the variables that `intervals` doesn't.
+  /// `intervals` gives the variables that lie in ranges, and `points` gives the exact values of all the others.
   RangeAnalysis(Evaluator points, std::map<std::string, Range> intervals)
       : points_(std::move(points)), intervals_(std::move(intervals)) {}
 
-  /// Tells it what it can't work out, such as the range of a tensor's elements. That may be as wide as the type, so
-  /// from then on it checks all arithmetic for overflow.
+  /// Supplies a range that the analysis can't work out, such as that of a tensor's elements. Such a range may be as
+  /// wide as its type, so from then on all arithmetic is checked for overflow.
   void assume(const Expression& expression, const Range& range);
 
   Range operator()(const Expression& expression);
   Value surely(const Expression& condition) { return (*this)(condition).low.value_or(false); }
   Value possibly(const Expression& condition) { return (*this)(condition).high.value_or(true); }
 
-  /// Whether it has a single value, which `point` then gives.
+  /// Returns whether the expression has a single value, because it uses none of the intervals. `point` gives that
+  /// value.
   bool is_point(const Expression& expression) const;
   Value point(const Expression& expression) { return points_(expression); }
 
@@ -45,13 +47,13 @@ class RangeAnalysis {
   bool has_assumptions_ = false;
 };
 
-/// `combine` of two ends, if both are there.
+/// Combines two ends of ranges. The result is missing if either end is.
 template <class Combine>
 std::optional<Value> both(const std::optional<Value>& a, const std::optional<Value>& b, Combine combine) {
   return a && b ? std::optional<Value>(combine(*a, *b)) : std::nullopt;
 }
 
-/// The same, or whichever is there.
+/// Combines two ends of ranges. If one is missing, the result is the other.
 template <class Combine>
 std::optional<Value> either(const std::optional<Value>& a, const std::optional<Value>& b, Combine combine) {
   if (a && b) return combine(*a, *b);

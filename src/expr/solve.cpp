@@ -15,7 +15,8 @@ Value saturating(Op op, const Value& left, const Value& right) {
   return select(overflows, select(a < 0, WideLimits::min(), WideLimits::max()), result);
 }
 
-// A wide bound may be a tensor's element that stands for "no limit", so moving it must not wrap around.
+// Adds `b` to `a`, or subtracts it. A wide bound may be a tensor's element that stands for "no limit", so wide
+// arithmetic saturates instead of wrapping around.
 Range moved(Type type, const Range& a, Op op, const Range& b) {
   if (type != Type::wide) return a + (op == Op::add ? b : -b);
   const auto move = [op](const Value& x, const Value& y) { return saturating(op, x, y); };
@@ -28,7 +29,8 @@ Solution intersection(const Solution& a, const Solution& b) {
           a.rest && b.rest};
 }
 
-// Two intervals make one if they are open towards the same side. Otherwise this is their hull.
+// Solves `a || b`. The union of two intervals is an interval if both are unbounded on the same side. Otherwise the
+// result is the smallest interval that covers both, and the whole condition is left as its `rest`.
 Solution either_of(const Solution& a, const Solution& b, const Expression& condition) {
   const auto low = [](const Solution& each) { return select(each.holds, each.range.low.value_or(-far), far); };
   const auto high = [](const Solution& each) { return select(each.holds, each.range.high.value_or(far), -far); };
@@ -39,7 +41,7 @@ Solution either_of(const Solution& a, const Solution& b, const Expression& condi
   return result;
 }
 
-// The dividends whose quotients are in the range.
+// Returns the range of the dividends whose quotients are in `quotients`.
 Range undivided(const Range& quotients, const Value& divisor, bool rounds_down) {
   const auto times = [&](const Value& end) {
     if (divisor.type() == ir::Type::i32) return converted(widen(end) * divisor, Type::integer);
@@ -88,7 +90,8 @@ class Solver {
     return Solution{.range = *range, .rest = exact ? true : condition};
   }
 
-  // Peels operators off `term`, which must be in `wanted`, until the unknown is left.
+  // Returns the values of the unknown for which `term` is in `wanted`, by undoing the term's operators one at a time.
+  // It clears `exact` if the result may be too wide, and returns nothing if an operator can't be undone.
   std::optional<Range> invert(const Expression& term, const Range& wanted, bool& exact) const {
     const Op op = term->op;
     if (op == Op::variable) return wanted;

@@ -5,18 +5,20 @@
 
 namespace attnjit::expr {
 
-/// The condition is false unless `holds`, and the unknown is in `range`. Where the other variables are points, it is
-/// then true if `rest` is.
+/// The condition can be true only where `holds` is true and the unknown is in `range`. If the other variables have
+/// single values, it is true there exactly when `rest` is, which is the part that couldn't be solved.
 struct Solution {
   Value holds = true;
   Range range{};
   Expression rest = true;
 
-  /// In one comparison for each end. All else that it needs is the same for every value of the unknown.
+  /// Returns whether `holds` is true and this value is in `range`. That costs one comparison for each end, since all
+  /// else is the same for every value of the unknown.
   Value contains(const Value& unknown) const;
 };
 
-/// `others` must take the unknown as an interval, with no ends.
+/// Solves a condition for one variable. `others` describes the remaining variables, and must have the unknown as an
+/// interval with no ends.
 Solution solve(const Expression& condition, const std::string& unknown, RangeAnalysis& others);
 
 }  // namespace attnjit::expr

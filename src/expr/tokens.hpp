@@ -12,14 +12,15 @@ struct Token {
 
   Kind kind = end;
   std::string_view text;
-  /// From 0.
+  /// Where the token starts in the text, counted from 0.
   std::size_t column = 0;
 };
 
-/// The token that starts at `column`, or after the spaces there. Any byte that starts nothing else is a symbol.
+/// Returns the token that starts at `column`, or after the spaces there. A byte that starts no name or number is a
+/// symbol.
 Token token_at(std::string_view text, std::size_t column);
 
-/// On one line, and in printable ASCII, with each byte in its column.
+/// Returns the text as one line of printable ASCII, for an error message. Every byte keeps its column.
 std::string printable(std::string_view text);
 
 }  // namespace attnjit::expr

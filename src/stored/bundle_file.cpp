@@ -53,7 +53,7 @@ void write_bundle_file(const std::filesystem::path& path, const std::vector<Bund
   contents += hash(contents);
   if (contents.size() > format.max_bytes)
     refuse("the bundle would have {} bytes, and can have {}; make several", contents.size(), format.max_bytes);
-  // A bundle is read far from where it is made, so a fault must show here.
+  // A bundle is read far from where it is made, so it is parsed once now to catch any fault before it ships.
   reading(path, [&] { return parse(contents); });
   store(path, contents);
 }

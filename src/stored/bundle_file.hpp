@@ -11,7 +11,8 @@
 namespace attnjit::detail {
 
 struct BundledPlan {
-  /// The request that it answers: its `stored_name`, and the schedule that it asked for.
+  /// The first three fields identify the request that the plan answers: its target, its `stored_name`, and the schedule
+  /// that it asked for.
   std::string target;
   std::string problem;
   Schedule wanted;

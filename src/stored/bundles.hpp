@@ -9,7 +9,7 @@
 
 namespace attnjit::detail {
 
-/// Null if none has it.
+/// Returns the plan for this request and target from the loaded bundles, or null if none has it.
 std::shared_ptr<const BundledPlan> find_bundled(const Request& request, Target target);
 
 /// Throws UsageError, which names the request, unless compiling is allowed.

@@ -8,8 +8,9 @@ namespace fs = std::filesystem;
 
 namespace {
 
-// Nesting takes stack, and an object that keeps its fields in order takes time with the square of their number. The
-// parser's own callback could check these too, but it takes time with the square of a list's length.
+// Limits a document's depth and the size of its objects before it is parsed. Deep nesting could overflow the stack, and
+// an object that keeps its fields in order takes time with the square of their number. The parser's own callback isn't
+// used for this, since it takes time with the square of a list's length.
 void check_outline(std::string_view text) {
   constexpr std::size_t max_depth = 16;
   constexpr int max_fields = 256;

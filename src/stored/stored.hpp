@@ -13,19 +13,19 @@ namespace attnjit::detail {
 
 using Json = nlohmann::ordered_json;
 
-/// Every release reads all versions up to its own.
+/// One format of stored file. Every release reads all versions of it up to its own `version`.
 struct StoredFormat {
   const char* name;
   int version;
   std::uintmax_t max_bytes;
 
   Json new_document() const { return {{"format", name}, {"version", version}}; }
-  /// These two throw UsageError, for `reading` to complete.
+  /// These two throw a UsageError that doesn't name the file, so call them within `reading`, which adds its name.
   std::string read(const std::filesystem::path& path) const;
   Json parse(std::string_view text) const;
 };
 
-/// Returns what `work` does, and turns what it throws into a UsageError that names the file.
+/// Calls `work` and returns its result. A UsageError or a JSON error from it becomes a UsageError that names the file.
 template <class Work>
 auto reading(const std::filesystem::path& path, Work work) try {
   return work();
@@ -35,7 +35,7 @@ auto reading(const std::filesystem::path& path, Work work) try {
   refuse("{}: {}", path.string(), error.what());
 }
 
-/// All or nothing. It follows links, and throws UsageError.
+/// Writes a file whole or not at all, following symbolic links. Throws UsageError if it can't.
 void store(const std::filesystem::path& path, std::string_view contents);
 
 }  // namespace attnjit::detail

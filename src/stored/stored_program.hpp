@@ -1,8 +1,9 @@
 // All that launching a program needs, as JSON: its recipe, and its kernels without their bodies.
 //
-// An operand is a type's letter and a register's number, "l7", or a constant, "i=128". A step is the register that it
-// defines, then an operation and its operands, or "input" and a name. Bundles hold the names of these operations and
-// inputs, so each keeps its meaning for good.
+// An operand is stored as its type's letter followed by a register's number, as in "l7", or by a constant, as in
+// "i=128". A step of the recipe lists the register that it defines, and then either an operation and its operands, or
+// "input" and a name. Users' bundles hold the names of these operations and inputs, so their meanings must never
+// change.
 #pragma once
 
 #include "ir/program.hpp"
@@ -12,7 +13,8 @@ namespace attnjit::detail {
 
 Json store_program(const ir::Program& program);
 
-/// It has no target. Throws UsageError or a JSON exception unless the recipe is safe to evaluate.
+/// Reads a stored program, whose `target` is left null. Throws UsageError or a JSON exception unless the recipe is safe
+/// to evaluate.
 ir::Program restore_program(const Json& stored);
 
 }  // namespace attnjit::detail

@@ -7,10 +7,12 @@
 
 namespace attnjit::detail {
 
-/// The request with the file's schedule, if it sets none of its own and the file has one that can be built.
+/// Returns the request with the tuning file's schedule for it. The request comes back unchanged if it sets any of its
+/// own schedule, or if the file has none that can be built.
 Request tuned(const Request& request, const ir::TargetInfo& target, std::string_view model);
 
-/// Throws UsageError, which lists the models that the file has, unless this is one.
+/// Throws UsageError unless the tuning file has entries for this model of GPU. The message lists the models that it
+/// has.
 void check_has_tunings(std::string_view model);
 
 }  // namespace attnjit::detail

@@ -1,4 +1,4 @@
-// Rounding of counts, and common constants. The templates also serve values of the IR.
+// Rounding of counts, and common constants. The templates work on values of the IR as well as on integers.
 #pragma once
 
 #include <limits>

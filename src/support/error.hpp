@@ -9,7 +9,7 @@
 
 namespace attnjit {
 
-/// Rejects what a caller asked for.
+/// Throws a UsageError, to reject what a caller asked for.
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> message, Args&&... args) {
   throw UsageError(fmt::format(message, std::forward<Args>(args)...));
@@ -25,7 +25,7 @@ template <class... Args>
   throw InternalError("internal error: " + fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// States an invariant of our own code.
+/// Checks an invariant of attnjit's own code, and throws an InternalError if it doesn't hold.
 template <class... Args>
 void ensure(bool holds, fmt::format_string<Args...> message, Args&&... args) {
   if (!holds) internal_error(message, std::forward<Args>(args)...);

@@ -9,7 +9,7 @@ namespace attnjit {
 
 constexpr std::size_t hash_digits = 32;
 
-/// XXH3's 128 bits in hexadecimal.
+/// Returns the 128-bit XXH3 hash of the bytes, in hexadecimal.
 std::string hash(std::string_view bytes);
 
 }  // namespace attnjit

@@ -8,7 +8,8 @@
 namespace attnjit {
 namespace {
 
-// One write keeps the lines of several threads apart, and a closed standard error is not our caller's problem.
+// Each line is written in one call, so that the lines of several threads don't mix. A failure to write, as when
+// standard error is closed, is ignored.
 void print_line(std::string_view level, std::string_view message) {
   std::fputs(fmt::format("attnjit: {}{}\n", level, message).c_str(), stderr);
 }

@@ -8,16 +8,16 @@
 
 namespace attnjit {
 
-/// An empty variable counts as unset.
+/// Returns an environment variable's value, or nothing if it is unset or empty.
 std::optional<std::string> environment(const char* variable);
 
-/// Whether the variable is set to anything but "0".
+/// Returns whether an environment variable is set to anything but "0".
 bool environment_flag(const char* variable);
 
-/// Printed if ATTNJIT_LOG is set.
+/// Prints a line on standard error, if ATTNJIT_LOG is set.
 void log(std::string_view message);
 
-/// Always printed.
+/// Prints a warning on standard error, whether or not ATTNJIT_LOG is set.
 void warn(std::string_view message);
 
 class Stopwatch {

@@ -56,7 +56,8 @@ std::uint16_t to_bf16(float value) {
 float from_fp8(std::uint8_t bits, DType dtype) {
   const Fp8Format format(dtype);
   if (const int code = bits; code == format.nan || code == (format.nan | Fp8Format::sign)) return NAN;
-  // As an f16 these bits have the right mantissa, subnormal or not.
+  // Placed in an f16, these bits have the right mantissa whether they are subnormal or not, so only the exponent's bias
+  // needs correcting.
   return from_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7) * static_cast<float>(1 << (15 - format.bias));
 }
 

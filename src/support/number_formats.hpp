@@ -19,7 +19,7 @@ inline float from_half(std::uint16_t bits, DType dtype) {
 }
 inline std::uint16_t to_half(float value, DType dtype) { return dtype == DType::f16 ? to_f16(value) : to_bf16(value); }
 
-/// Four bits of exponent and three of mantissa, and no infinities.
+/// Describes an 8-bit float. Both formats have four bits of exponent, three of mantissa, and no infinities.
 struct Fp8Format {
   explicit constexpr Fp8Format(DType dtype)
       : bias(dtype == DType::e4m3 ? 7 : 8),
@@ -37,10 +37,10 @@ struct Fp8Format {
 };
 
 float from_fp8(std::uint8_t bits, DType dtype);
-/// Saturates.
+/// Rounds to an 8-bit float. A value beyond the format's range becomes its largest, with the same sign.
 std::uint8_t to_fp8(float value, DType dtype);
 
-/// Element `index` of a word that is full of 8-bit or 16-bit numbers, lowest first.
+/// Returns element `index` of a word that is packed with 8-bit or 16-bit floats. Element 0 is in the lowest bits.
 inline float from_word(std::uint32_t word, int index, DType dtype) {
   return is_fp8(dtype) ? from_fp8(static_cast<std::uint8_t>(word >> 8 * index), dtype)
                        : from_half(static_cast<std::uint16_t>(word >> 16 * index), dtype);

@@ -1,4 +1,4 @@
-// A schedule as text.
+// Reading and writing a schedule as text, such as "kind=cooperative, block_m=64".
 #include <algorithm>
 #include <array>
 #include <charconv>

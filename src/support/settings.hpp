@@ -9,7 +9,8 @@
 
 namespace attnjit {
 
-/// The variable as a whole number of `units`. Throws UsageError if it is set to anything else.
+/// Reads an environment variable as a whole number of `units`, or returns `otherwise` if it is unset. Throws UsageError
+/// if it is set to anything else.
 inline std::uint32_t environment_count(const char* variable, std::string_view units, std::uint32_t otherwise) {
   const std::optional<std::string> text = environment(variable);
   if (!text) return otherwise;

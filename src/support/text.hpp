@@ -8,7 +8,7 @@
 
 namespace attnjit {
 
-/// Each item as `show` renders it, with `separator` between them.
+/// Joins the items into one string, each as `show` renders it, with `separator` between them.
 template <class Range, class Show>
 std::string join(const Range& items, std::string_view separator, Show show) {
   std::string text;
@@ -25,7 +25,7 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return join(items, separator, [](const auto& item) { return fmt::format("{}", item); });
 }
 
-/// Whether `text` is one of the space-separated `words`, ignoring letter case, spaces, '-' and '_'.
+/// Returns whether `text` is one of the space-separated `words`, ignoring letter case, spaces, '-' and '_'.
 bool is_one_of(std::string_view text, std::string_view words);
 
 template <class Meaning>
@@ -35,7 +35,8 @@ struct Spelling {
   std::string_view aliases{};
 };
 
-/// The entry of `table` whose name or alias is `text`. `what` says in an error what was being read.
+/// Returns the entry of `table` whose name or alias is `text`. If there is none, it throws a UsageError in which `what`
+/// says what was being read.
 template <class Table>
 const auto& find_spelling(std::string_view what, std::string_view text, const Table& table) {
   for (const auto& entry : table) {

@@ -1,4 +1,4 @@
-"""The suite that holds attnjit's error to FlashAttention-2's, on scores shaped as those of trained models."""
+"""The suite that compares attnjit's error with FlashAttention-2's, on scores shaped as those of trained models."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-# q, k and v, each [batch, rows, heads, head_dim].
+# The inputs are q, k and v, each [batch, rows, heads, head_dim].
 Inputs = tuple[Tensor, Tensor, Tensor]
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -39,7 +39,7 @@ def _noise(head_dim: int, queries: int = _LENGTH, keys: int = _LENGTH, heads: in
 
 
 def _raised(keys: slice, logits: float) -> Callable[[int], Inputs]:
-    """Every query scores these keys higher, by this many logits."""
+    """Returns a maker of inputs in which every query scores these keys higher, by this many logits."""
 
     def make(head_dim: int) -> Inputs:
         q, k, v = _noise(head_dim)
@@ -51,7 +51,7 @@ def _raised(keys: slice, logits: float) -> Callable[[int], Inputs]:
 
 
 def _spread(deviation: float) -> Callable[[int], Inputs]:
-    """The logits have this standard deviation, so each query has a few strong keys of its own."""
+    """Returns a maker of inputs whose logits have this standard deviation, so each query has a few strong keys."""
 
     def make(head_dim: int) -> Inputs:
         q, k, v = _noise(head_dim)
@@ -85,7 +85,7 @@ def _pytorch(backend: SDPBackend, causal: bool) -> Attend:
 
 
 def _ratios(inputs: Inputs, causal: bool) -> Iterator[tuple[str, list[float]]]:
-    """For each schedule, the L2 error of each output against float64, as a multiple of FlashAttention-2's."""
+    """Yields each schedule's L2 error in each output against float64, as a multiple of FlashAttention-2's."""
     q, k, v = inputs
     do = torch.randn_like(q)
     exact = _results(_pytorch(SDPBackend.MATH, causal), (q.double(), k.double(), v.double()), do)
@@ -100,7 +100,7 @@ def _ratios(inputs: Inputs, causal: bool) -> Iterator[tuple[str, list[float]]]:
 
 
 def _cases(settings: Settings) -> Iterator[tuple[str, Inputs, bool]]:
-    """A name, float32 inputs, and whether the mask is causal."""
+    """Yields each case's name, its inputs in float32, and whether its mask is causal."""
     from safetensors.torch import load_file
 
     for (name, make), head_dim, causal in itertools.product(_SCORES.items(), _HEAD_DIMS, (False, True)):

@@ -19,7 +19,7 @@ from variants import CAUSAL, FULL, teraflops
 
 CAUSAL_FUNCTION = Function("kv <= q", lambda b, h, q, kv: kv <= q)
 PREFIXES = (300, 1024, 777, 1500)
-# Where each sequence's documents start, after its first.
+# Each row lists the positions at which one sequence's documents start, apart from the first, which starts at 0.
 DOCUMENTS = ((700, 1900, 2200, 3500), (2500,), (150, 400, 1400, 1700, 2900, 3300), (1000, 1300, 3100))
 
 
@@ -44,7 +44,7 @@ def cases() -> Iterator[tuple[str, Variant]]:
 
 
 def _flex(variant: Variant) -> Attend:
-    """Its block mask is made once, and isn't timed."""
+    """Returns compiled FlexAttention for a variant. Its block mask is made once here, and so isn't timed."""
     assert variant.mask
     # After eight recompiles of one function, PyTorch would stop compiling it.
     torch.compiler.reset()
@@ -54,8 +54,8 @@ def _flex(variant: Variant) -> Attend:
 
 
 def functions(settings: Settings) -> list[Table]:
-    """Compiles are cold if CUDA_CACHE_DISABLE=1."""
-    # Otherwise FlexAttention's backward can't be run twice.
+    """Runs the suite. Set CUDA_CACHE_DISABLE=1, or the driver's own cache may shorten the times to compile."""
+    # With donated buffers, FlexAttention's backward can't be run twice on the same forward.
     autograd_config.donated_buffer = False
     kinds = {"forward": Problem, "backward": BackwardProblem}
     ratios = [("attnjit", "FlexAttention")]

@@ -33,7 +33,8 @@ GRID = [
     for length in (1024, 4096, 16384)
 ] + [Shape(16, 1024, 64, 8, 128, True), Shape(2, 8192, 32, 8, 128, True)]
 
-# FlashAttention-3 (August 2026, GQA packing off) over cuDNN 9.19 on each shape, in bursts on an H100 with CUDA 13.0.
+# These are FlashAttention-3's speeds as multiples of cuDNN 9.19's, for each shape of GRID in order. They were measured
+# in bursts on an H100 with CUDA 13.0, with FlashAttention-3 of August 2026 and its GQA packing off.
 FA3_OVER_CUDNN = {
     "forward": (
         0.881, 1.088, 1.173, 0.860, 1.132, 1.210, 1.044, 1.074, 1.093, 1.043,

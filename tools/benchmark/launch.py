@@ -10,7 +10,7 @@ import torch
 
 
 def launcher(options: Mapping[str, Any]) -> Callable[[dict[str, torch.Tensor]], None]:
-    """What it returns launches on the current stream: backward if there is a `do`."""
+    """Returns a function that launches on the current stream: backward if its tensors have a `do`, else forward."""
     config = attnjit.Config(**options)
 
     def launch(tensors: dict[str, torch.Tensor]) -> None:

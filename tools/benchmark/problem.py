@@ -1,4 +1,4 @@
-"""One shape's tensors, the ways to compute its attention, and the float64 result to hold them to."""
+"""One shape's tensors, the ways to compute its attention, and the float64 result to check them against."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from variant import Variant
 
 Tensors = dict[str, torch.Tensor]
 Contender = Callable[[], Tensors]
-# Takes q, k and v with their heads before their rows.
+# A peer's attention function takes q, k and v as [batch, heads, rows, head_dim].
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 
 _REFERENCE_ROWS = 2048
 
 
 class Problem:
-    """Forward. Tensors are [batch, length, heads, head_dim]."""
+    """A forward pass to time. Its tensors are [batch, length, heads, head_dim]."""
 
     matmuls = 2
 
@@ -78,7 +78,7 @@ class Problem:
         return lambda: {"o": self._attend(attend, self.inputs)}
 
     def error(self, name: str, results: Tensors) -> float:
-        """The largest relative L2 error, on the last KV head of the last sequence. Raises if it is too large."""
+        """Returns the largest relative L2 error on the last KV head of the last sequence, or raises if too large."""
         errors = []
         for output, wanted in self._wanted.items():
             got = results[output][-1, :, -wanted.shape[1] :].double()
@@ -94,7 +94,7 @@ class Problem:
         return tensor[-1, :, -tensor.shape[2] // self.shape.kv_heads :].double()
 
     def _exact_outputs(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Iterator[torch.Tensor]:
-        """Some rows at a time, to bound the memory."""
+        """Yields the float64 output a few rows at a time, so that the whole score matrix is never in memory."""
         positions = torch.arange(self.shape.length, device="cuda")
         for rows in positions.split(_REFERENCE_ROWS):
             scores = q[rows] @ k[:, 0].T * self.shape.head_dim**-0.5
@@ -105,7 +105,7 @@ class Problem:
 
 
 class BackwardProblem(Problem):
-    """Each contender is timed with all its helper kernels, on the results of its own forward."""
+    """A backward pass to time. Each contender runs all its helper kernels, on the results of its own forward."""
 
     matmuls = 5
 

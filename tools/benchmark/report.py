@@ -20,10 +20,10 @@ class Table:
     name: str
     unit: str
     ratios: list[tuple[str, str]] = field(default_factory=list)
-    # How many of the first columns its suite's chart shows; None for all.
+    # The suite's chart shows this many of the first columns, or all of them if it is None.
     charted: int | None = None
     rows: dict[str, dict[str, float]] = field(default_factory=dict)
-    # For values under 100.
+    # Values under 100 are printed with this many decimals, and larger ones with none.
     decimals: int = 1
 
     @property
@@ -55,7 +55,7 @@ class Table:
 
 
 def draw(tables: list[Table], path: Path, hardware: str) -> None:
-    """A suite's chart has a panel for each of its tables that is charted."""
+    """Draws a suite's chart, which has a panel for each of its tables that is charted."""
     from matplotlib.figure import Figure
 
     panels = [table for table in tables if table.charted != 0]

@@ -25,7 +25,7 @@ _ROTATED_BYTES = 2**31
 
 
 class Inference:
-    """Forward with no lse. Successive calls take copies of k and v in turn, so that L2 helps none of them."""
+    """A forward pass without lse. Successive calls use different copies of k and v, so that none finds them in L2."""
 
     def __init__(self, shape: Shape, queries: int) -> None:
         def noise(rows: int, heads: int) -> torch.Tensor:
@@ -36,7 +36,7 @@ class Inference:
         self.inputs = {"q": noise(queries, shape.heads)} | {name: noise(shape.length, shape.kv_heads) for name in "kv"}
 
     def attnjit(self, page_size: int = 0, fp8: str = "", schedule: str = "") -> Contender:
-        """`fp8` names the tensors to give in that type."""
+        """Returns attnjit as a contender. `fp8` names the tensors to give in that type, such as "kv"."""
         tensors = self.inputs | {"o": torch.full_like(self.inputs["q"], torch.nan)}
         for name in fp8:
             tensors[name] = tensors[name].to(torch.float8_e4m3fn)
@@ -76,7 +76,7 @@ class Inference:
         return seconds
 
     def _check(self, name: str, inputs: Tensors, o: torch.Tensor) -> None:
-        """The last rows of the last head, against float64."""
+        """Raises unless the last rows of the last head agree with attention in float64."""
         q, k, v = (inputs[each][-1, :, -1].double() for each in "qkv")
         tolerance = 8e-3 if inputs["q"].dtype == torch.bfloat16 else 6e-2
         scores = q[-_CHECKED_ROWS:] @ k.T * self.shape.head_dim**-0.5
@@ -88,7 +88,7 @@ class Inference:
             raise RuntimeError(f"{name} is wrong on {self.shape}: error {error:.3g} or a NaN")
 
     def _paged(self, tensors: Tensors, page_size: int) -> Tensors:
-        """The pages are shuffled over the whole pool."""
+        """Returns k and v as pools whose pages are in random order, with their page table and lengths."""
         batch, length = self.shape.batch, self.shape.length
         table = torch.randperm(batch * length // page_size, device="cuda")
         pools = {name: tensors[name].view(-1, page_size, *tensors[name].shape[2:])[table.argsort()] for name in "kv"}

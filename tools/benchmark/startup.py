@@ -19,7 +19,7 @@ _LAUNCHES = 50
 
 
 def _bench(settings: Settings, cache: str, *flags: str) -> dict[str, float]:
-    """Each run is a new process, with the driver's own cache off."""
+    """Runs `attnjit bench` in a new process, with the driver's own cache off, and returns its figures."""
     environment = os.environ | {"ATTNJIT_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
     command = [str(settings.build / "bin" / "attnjit"), "bench", "--json", f"--heads={_HEADS}", *flags]
     result: dict[str, float] = json.loads(subprocess.check_output(command, env=environment))
@@ -27,7 +27,7 @@ def _bench(settings: Settings, cache: str, *flags: str) -> dict[str, float]:
 
 
 def _cudnn(head_dim: int) -> dict[str, dict[str, float]]:
-    """The host's time for each pass through PyTorch."""
+    """Measures the host's time for cuDNN's first call and later calls of each pass, through PyTorch."""
     q = torch.randn(1, _HEADS, _LENGTH, head_dim, device="cuda", dtype=torch.bfloat16, requires_grad=True)
 
     def host_seconds(work: Callable[[], object], calls: int) -> float:

@@ -26,7 +26,7 @@ _CUDNN, _FA2 = ("attnjit", "cuDNN"), ("cooperative", "FA2")
 
 
 def _measure(title: str, problems: Iterable[Problem], ratios: list[tuple[str, str]], sustain: bool) -> list[Table]:
-    """The first table has the bursts."""
+    """Returns tables of the speeds in bursts, the sustained speeds if they are wanted, and the errors."""
     bursts = Table(title, "TFLOP/s in bursts", list(ratios))
     sustained = Table(f"{title}-sustained", "TFLOP/s over one second", ratios[:2], charted=0)
     errors = Table(f"{title}-error", "relative L2 error against float64, in millionths", [_CUDNN], charted=0)
@@ -66,9 +66,10 @@ def f16(settings: Settings) -> list[Table]:
 
 
 def _hard_scores() -> Iterator[Problem]:
-    """Scores that make the softmax move its references, and miss its guesses, as often as can be."""
+    """Yields problems whose scores make the softmax move its references as often as possible."""
     for shape in (Shape(4, 4096, 16, 16, 128, causal=False), Shape(16, 1024, 32, 32, 64, causal=False)):
-        # Keys are walked from the last. Each 16 queries, which share a warp, get a phase of their own.
+        # The kernel walks the keys from the last to the first. Each 16 queries share a warp, and get their own phase,
+        # so that different warps meet their large scores at different keys.
         walked = torch.arange(shape.length, 0, -1, device="cuda")
         phases = torch.arange(shape.length, device="cuda") // 16 % 8
         logits = {
@@ -88,7 +89,7 @@ def _hard_scores() -> Iterator[Problem]:
 
 
 def captured(settings: Settings) -> list[Table]:
-    """Causal attention on a model's own q, k and v, whose scores vary far more than noise; and the worst cases."""
+    """Times causal attention on a model's own q, k and v, whose scores vary more than noise, and on worst cases."""
     from safetensors.torch import load_file
 
     if settings.tensors is None:

@@ -27,7 +27,7 @@ def _device_seconds(work: Work, times: int = 1) -> float:
 
 
 class Burst:
-    """Enough calls to fill a burst, captured in a graph so that no host time is counted."""
+    """Holds enough calls to last BURST_SECONDS, captured in a graph so that no host time is counted."""
 
     def __init__(self, work: Work) -> None:
         work()
@@ -49,7 +49,7 @@ class Burst:
 
 
 def time_bursts(bursts: Mapping[str, Burst]) -> dict[str, float]:
-    """The median seconds of one call. Each round starts with another contender."""
+    """Returns each contender's median seconds for one call. Each round starts with a different contender."""
     names = list(bursts)
     samples: dict[str, list[float]] = {name: [] for name in names}
     for first in range(ROUNDS):

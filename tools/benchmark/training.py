@@ -20,7 +20,7 @@ _CALLS = 200
 
 
 class _Trainer:
-    """Four layers shaped as those of Llama 3 8B, in bf16 under autocast."""
+    """Trains a model of four layers shaped as those of Llama 3 8B, in bf16 under autocast."""
 
     def __init__(self, implementation: str) -> None:
         from transformers import AutoModelForCausalLM, LlamaConfig
@@ -38,7 +38,7 @@ class _Trainer:
         self._optimiser = torch.optim.AdamW(self._model.parameters(), lr=5e-5, fused=True)
 
     def step(self, tokens: torch.Tensor) -> tuple[float, float]:
-        """The loss, and the seconds that it took."""
+        """Takes one step of training, and returns its loss and the seconds that it took."""
         start = time.perf_counter()
         with torch.autocast("cuda", torch.bfloat16), sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
             loss = self._model(tokens, labels=tokens, use_cache=False).loss
@@ -49,7 +49,7 @@ class _Trainer:
 
 
 def _tokens() -> torch.Tensor:
-    """Each is one of eight that follow from the token before, and few are used, so there is something to learn."""
+    """Returns random tokens that a model can learn: each is 1 to 8 above the one before, in a small vocabulary."""
     return torch.randint(1, 9, (1, _LENGTH), device="cuda").cumsum(1) % _USED_TOKENS
 
 

@@ -28,7 +28,7 @@ class Variant:
     score: Function | None = None
     mask: Function | None = None
     lengths: tuple[int, ...] = ()
-    """Cuts the only sequence into packed ones."""
+    """If any are given, the problem's only sequence is cut into packed sequences of these lengths."""
 
     def options(self, shape: Shape) -> dict[str, object]:
         return {
@@ -48,11 +48,11 @@ class Variant:
 
     @property
     def tolerance(self) -> float:
-        """Each contender has its own dropout mask, so there the check only bounds the noise that dropout adds."""
+        """The error allowed. Each contender has its own dropout mask, so with dropout this only bounds the noise."""
         return 2e-5 if self.dtype == torch.float32 else 8e-3 + 2 * float(self.dropout**0.5)
 
     def visible(self, shape: Shape, rows: torch.Tensor, batch: int = -1) -> torch.Tensor:
-        """[rows, keys]"""
+        """Returns a boolean tensor of [rows, keys] that is true where the query sees the key."""
         keys = torch.arange(shape.length, device="cuda")
         distance = rows[:, None] - keys
         visible = distance >= (0 if shape.causal else -shape.length)
@@ -73,7 +73,7 @@ class Variant:
         return 2 * shape.heads * pairs * shape.head_dim
 
     def weights(self, shape: Shape, scores: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """From the scaled [rows, heads, keys] scores of the last heads of the last sequence."""
+        """Returns the weights, given the scaled [rows, heads, keys] scores of the last sequence's last heads."""
         heads = slice(-scores.shape[1], None)
         if self.softcap:
             scores = self.softcap * torch.tanh(scores / self.softcap)

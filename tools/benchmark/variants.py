@@ -16,7 +16,7 @@ from variant import Variant
 
 CAUSAL = Shape(4, 4096, 16, 16, 128, causal=True)
 FULL = replace(CAUSAL, causal=False)
-# From 128 to 8192, each √2 times another.
+# The packed sequences' lengths go from 128 to 8192 in steps of √2, in a shuffled order.
 LENGTHS = (1024, 181, 5793, 362, 2896, 128, 8192, 724, 2048, 256, 4096, 512, 1448)
 
 Case = tuple[str, Shape, Variant]
@@ -49,7 +49,7 @@ def teraflops(contenders: dict[str, tuple[Problem, Contender]]) -> dict[str, flo
         problem.error(name, work())
     torch.cuda.empty_cache()
     seconds = time_bursts({name: Burst(work) for name, (_, work) in contenders.items()})
-    # The graphs leave their pools behind.
+    # The captured graphs leave their memory pools in PyTorch's cache.
     torch.cuda.empty_cache()
     return {name: problem.flops / 1e12 / seconds[name] for name, (problem, _) in contenders.items()}
 

@@ -19,7 +19,7 @@ class Call(NamedTuple):
     inputs: Inputs
 
     def results(self, model: Any) -> list[Tensor]:
-        """Every tensor of floats that the model returns, less the rows of padding, which may hold anything."""
+        """Runs the call, and returns every tensor of floats in its result. Rows of padding are left out."""
         torch.manual_seed(0)
         copies = {name: each.to(model.device, copy=True) for name, each in self.inputs.items() if torch.is_tensor(each)}
         with torch.no_grad():
@@ -40,7 +40,7 @@ def _floats_in(value: Any) -> Iterator[Tensor]:
 
 
 def guesses(model: Any) -> dict[str, Iterator[Call]]:
-    """For each use of a model, calls to try in turn until one works."""
+    """Returns, for each use of a model, the calls to try in turn until one works."""
     uses = {"plain": _forward(model, False), "padded": _forward(model, True)}
     if model.can_generate():
         uses["generate"] = _generate(model)
@@ -51,7 +51,10 @@ def guesses(model: Any) -> dict[str, Iterator[Call]]:
 
 
 def _calls(model: Any, method: str, candidates: Any, options: Inputs | None = None) -> Iterator[Call]:
-    """Keeps of each candidate what the method names. It must name the candidate's first input."""
+    """Yields a call for each candidate, with only the inputs that the method has parameters for.
+
+    A candidate is skipped if the method has no parameter for the first input of one of its parts.
+    """
     names = inspect.signature(getattr(model, "forward" if method == "generate" else method)).parameters
     seen = []
     for parts in candidates:
@@ -89,7 +92,7 @@ def _real(length: int) -> Tensor:
 
 
 def _setting(config: Any, part: str, names: str, default: int) -> int:
-    """The first of the names that is set in the part of the configuration, or else in the whole."""
+    """Returns the first of the named settings that the configuration's part has, or else that the whole has."""
     parts = [each for name, each in vars(config).items() if any(word in name for word in part.split())]
     for each, name in itertools.product([*parts, config], names.split()):
         value = getattr(each, name, None)
@@ -121,7 +124,7 @@ def _images(config: Any, padded: bool) -> Iterator[Inputs]:
         yield {"pixel_values": torch.randn(2, *image), **sizes, **mask}
         for name in ("pixel_values", "pixel_values_videos"):
             yield {name: torch.randn(2, frames, *image), **sizes}
-    # Some models take the patches of all images in one row.
+    # Some models take the patches of all images packed into one sequence.
     grid = torch.tensor([[1, 4, 4], [1, 2, 4]])
     for shape in ((channels * setting("temporal_patch_size", 1) * patch**2,), (channels, patch, patch)):
         for name in ("pixel_values", "hidden_states"):

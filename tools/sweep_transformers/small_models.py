@@ -61,12 +61,15 @@ _FEATURES: dict[str, dict[str, Any]] = {
 
 class Recipe(NamedTuple):
     limits: dict[str, int]
-    # Whether to fill in what is unset, and to keep equal the sizes that were.
+    # A thorough recipe also fills in the sizes that are unset, and keeps sizes equal that were equal by default.
     thorough: bool
 
 
 def class_of(kind: str) -> Any:
-    """One that can generate if there is one, or else the bare model, or else any. Some configurations have none."""
+    """Returns a model class for an architecture, or None if it has none.
+
+    It prefers a class that can generate, then the bare model, and then any other.
+    """
     config = transformers.CONFIG_MAPPING[kind]
     tasks = ("IMAGE_TEXT_TO_TEXT", "SPEECH_SEQ_2_SEQ", "SEQ_TO_SEQ_CAUSAL_LM", "CAUSAL_LM")
     tables = [*(f"MODEL_FOR_{task}_MAPPING_NAMES" for task in tasks), "MODEL_MAPPING_NAMES"]
@@ -85,7 +88,10 @@ def class_of(kind: str) -> Any:
 
 
 def small_configs(kind: str) -> Iterator[Callable[[], Any]]:
-    """From the smallest to the least changed, since sizes depend on one another in ways that differ among models."""
+    """Yields makers of configurations to try, from the smallest to the least changed.
+
+    Several are needed, since sizes depend on one another in ways that differ among models.
+    """
     narrow = _COUNTS | _NARROW
     for limits in (
         _LAYERS | narrow | _HEAD_DIMS | _IMAGES,
@@ -103,14 +109,14 @@ def small_configs(kind: str) -> Iterator[Callable[[], Any]]:
 
 def _small_config(kind: str, recipe: Recipe) -> Any:
     default = transformers.CONFIG_MAPPING[kind]()
-    # The first pass only learns what became of each large size.
+    # The first call only records in `became` what each large hidden size is shrunk to.
     became: dict[int, int] = {}
     _shrunk(default, recipe, became)
     return type(default)(**_shrunk(default, recipe, became) | _FEATURES.get(kind, {}))
 
 
 def _shrunk(config: Any, recipe: Recipe, became: dict[int, int]) -> dict[str, Any]:
-    """The settings that change."""
+    """Returns the settings that the recipe changes, with their new values."""
     settings = config.to_dict()
     changed: dict[str, Any] = {}
     for name, value in settings.items():
@@ -131,7 +137,7 @@ def _shrunk(config: Any, recipe: Recipe, became: dict[int, int]) -> dict[str, An
 
 
 def _fewer_layers(settings: dict[str, Any], changed: dict[str, Any]) -> dict[str, Any]:
-    """Keeps the first layer of each kind, in the lists that describe every layer."""
+    """Shortens the lists that describe every layer, keeping the first two layers and the first of each kind."""
     count = next((name for name in ("num_hidden_layers", "num_layers") if name in changed), "")
     lists = {name: each for name, each in settings.items() if type(each) is list and len(each) == settings.get(count)}
     if not lists:
@@ -142,7 +148,10 @@ def _fewer_layers(settings: dict[str, Any], changed: dict[str, Any]) -> dict[str
 
 
 def build(model_class: Any, config: Any, implementation: str | None, device: str) -> Any:
-    """Every implementation gets the same weights. None is left at zero, where it could hide the attention's result."""
+    """Builds a model whose random weights are the same for every implementation.
+
+    No weight is left at zero, where it could hide the attention's result.
+    """
     with torch.device("meta"):
         size = model_class._from_config(copy.deepcopy(config), attn_implementation=implementation).num_parameters()
     if size > MOST_PARAMETERS:

@@ -25,7 +25,7 @@ from calls import Call, guesses
 from small_models import build, class_of, small_configs
 
 TOLERANCE = 2e-3
-# From the worst to the best. A model gets the worst of its calls' verdicts.
+# The verdicts go from the worst to the best. A model gets the worst of its calls' verdicts.
 VERDICTS = {
     "wrong": "differs from eager attention",
     "obscure": "ends in an error that is not attnjit's refusal",
@@ -41,7 +41,7 @@ Outcome = tuple[str, str]
 
 
 class OutOfTime(BaseException):
-    """No handler of a model's errors catches this."""
+    """Stops a model that takes too long. It is no Exception, so that handlers of the model's errors miss it."""
 
 
 def describe(error: Exception) -> str:
@@ -55,7 +55,7 @@ def blame(error: Exception) -> Outcome:
 
 
 def eager_answers(kind: str, device: str) -> tuple[Any, dict[str, tuple[Call, list[torch.Tensor]]]]:
-    """The small configuration with which the most uses work, and for each use a call and its results."""
+    """Returns the small configuration with which the most uses work, and for each use a call and its results."""
     best: tuple[Any, dict[str, tuple[Call, list[torch.Tensor]]]] = None, {}
     errors: list[Exception] = []
     tried = []
@@ -106,7 +106,7 @@ def compare(model: Any, call: Call, wanted: list[torch.Tensor]) -> Outcome:
 
 
 def judge(kind: str, device: str) -> dict[str, Outcome]:
-    """The outcome of each use of an architecture."""
+    """Returns the outcome of each use of an architecture."""
     try:
         config, answers = eager_answers(kind, device)
     except Exception as error:
