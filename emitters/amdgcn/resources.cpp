@@ -71,7 +71,7 @@ class UsualStep {
       auto& [at, next] = stack.back();
       if (next.empty()) {
         on_stack_[at] = false;
-        order_.push_front(at);
+        sorted_.push_front(at);
         stack.pop_back();
         continue;
       }
@@ -88,7 +88,7 @@ class UsualStep {
       int previous;
     };
     std::map<int, Way> ways{{first, {0, -1}}};
-    for (const int at : order_) {
+    for (const int at : sorted_) {
       if (!ways.contains(at)) continue;
       const Way onward{ways.at(at).worth + worth_of(listing_.lines[at]), at};
       for (const int next : listing_.successors(at)) {
@@ -105,7 +105,7 @@ class UsualStep {
   const Listing& listing_;
   std::vector<bool> on_stack_;
   /// Every edge that isn't a back edge goes forward in this.
-  std::deque<int> order_;
+  std::deque<int> sorted_;
   std::vector<std::pair<int, int>> back_edges_;
 };
 

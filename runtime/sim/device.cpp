@@ -18,9 +18,9 @@ class BankLedger {
  public:
   void add(const std::string& kernel, const BankCycles& cycles) {
     const std::scoped_lock lock(mutex_);
-    for (const auto side : {&BankCycles::reads, &BankCycles::writes}) {
-      (totals_[kernel].*side).needed += (cycles.*side).needed;
-      (totals_[kernel].*side).conflicts += (cycles.*side).conflicts;
+    for (const auto kind : {&BankCycles::reads, &BankCycles::writes}) {
+      (totals_[kernel].*kind).needed += (cycles.*kind).needed;
+      (totals_[kernel].*kind).conflicts += (cycles.*kind).conflicts;
     }
   }
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "ir/fragments.hpp"
+#include "ir/matrix_instructions.hpp"
 #include "runtime/sim/execution.hpp"
 #include "support/number_formats.hpp"
 
@@ -18,6 +18,12 @@ using Row = std::array<std::uint16_t, matrix_size>;
 constexpr int warp_size = 32;
 constexpr int depth = 16;
 constexpr int max_columns = 256;
+
+// The simulator treats every type as a case of the instruction for 16-bit floats, and each warp of a wgmma holds its
+// A and its accumulators in that instruction's fragments.
+const ir::MatrixInstruction& half_mma() {
+  return *std::ranges::find(ir::matrix_instructions(), "mma.m16n8k16", &ir::MatrixInstruction::name);
+}
 
 // Where half `half` of a lane's register lies in an 8×8 matrix.
 ir::Offset in_matrix(int lane, int half, bool transpose) {
@@ -73,7 +79,7 @@ void unpack(const Execution& execution, Operands words, const Positions& positio
 }
 
 Factor<depth> unpack_a(const Execution& execution, Operands words) {
-  static const Positions positions(ir::warp_mma().a);
+  static const Positions positions(half_mma().a);
   Factor<depth> a;
   unpack<depth>(execution, words, positions, a);
   return a;
@@ -98,7 +104,7 @@ float narrow_sum(const Factor<depth>& a, const Factor<Width>& b, ir::Offset at, 
 template <int Width>
 void multiply(const Execution& execution, const Factor<depth>& a, const Factor<Width>& b, Operands addends) {
   const bool fp8 = layers(execution) == 2;
-  static const Positions positions(ir::warp_mma().c);
+  static const Positions positions(half_mma().c);
   const Operands results = execution.instruction.results;
   for (std::size_t first = 0; first < results.size(); first += 4) {
     Matrix<matrix_size> product{};
@@ -205,7 +211,7 @@ void store_matrix(const Execution& execution) {
 }
 
 void mma(const Execution& execution) {
-  static const Positions b_positions(ir::warp_mma().b);
+  static const Positions b_positions(half_mma().b);
   const Operands operands = execution.instruction.operands;
   Factor<matrix_size> b;
   unpack<matrix_size>(execution, operands.subspan(4, 2), b_positions, b);

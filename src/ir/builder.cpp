@@ -205,14 +205,12 @@ void Builder::commit(Queue queue) { emit(Op::commit, {}, {}, {.queue = queue}); 
 void Builder::wait(Queue queue, int groups_left) { emit(Op::wait, {}, {}, {.count = groups_left, .queue = queue}); }
 void Builder::proxy_fence() { emit(Op::proxy_fence, {}, {}); }
 
-std::vector<Value> Builder::mma(DType dtype, std::span<const Value> a, std::span<const Value> b,
-                                std::span<const Value> c) {
-  return emit(Op::mma, std::vector(c.size(), Type::f32), joined({a, b, c}), {.dtype = dtype});
-}
-
-std::vector<Value> Builder::mfma(DType dtype, std::span<const Value> a, std::span<const Value> b,
-                                 std::span<const Value> c) {
-  return emit(Op::mfma, std::vector(c.size(), Type::f32), joined({c, a, b}), {.dtype = dtype});
+std::vector<Value> Builder::multiply(const MatrixInstruction& instruction, DType dtype, std::span<const Value> a,
+                                     std::span<const Value> b, std::span<const Value> c) {
+  if (instruction.exchanges_operands) std::swap(a, b);
+  const bool addends_lead = describe(instruction.op).operands.starts_with('f');
+  return emit(instruction.op, std::vector(c.size(), Type::f32), addends_lead ? joined({c, a, b}) : joined({a, b, c}),
+              {.dtype = dtype});
 }
 
 void Builder::wgmma(std::span<const Variable> accumulators, const std::vector<Value>& a, const Value& b,

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ir/function_builder.hpp"
+#include "ir/matrix_instructions.hpp"
 
 namespace attnjit::ir {
 
@@ -84,12 +85,13 @@ class Builder : public FunctionBuilder {
   /// Orders this thread's accesses to shared memory before those of TMA and wgmma. See also fences.hpp.
   void proxy_fence();
 
-  std::vector<Value> mma(DType dtype, std::span<const Value> a, std::span<const Value> b, std::span<const Value> c);
+  /// Returns a · b + c, computed by one warp's matrix instruction from the registers of its fragments.
+  std::vector<Value> multiply(const MatrixInstruction& instruction, DType dtype, std::span<const Value> a,
+                              std::span<const Value> b, std::span<const Value> c);
   /// `a` is a descriptor or four registers, `b` a descriptor.
   void wgmma(std::span<const Variable> accumulators, const std::vector<Value>& a, const Value& b,
              const Value& accumulate, const Attributes& attributes);
   void wgmma_fence();
-  std::vector<Value> mfma(DType dtype, std::span<const Value> a, std::span<const Value> b, std::span<const Value> c);
 
   void sync_block();
   void barrier_sync(const Value& id, int warps);

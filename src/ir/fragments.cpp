@@ -13,28 +13,11 @@ Offset Fragment::position(int lane, int element) const {
   return result;
 }
 
-const MatrixInstruction& warp_mma() {
-  static const MatrixInstruction m16n8k16{
-      .m = 16,
-      .n = 8,
-      .k = 16,
-      .a = {{{4, {0, 2}}, {8, {1, 0}}}, {{0, 0}, {0, 1}, {8, 0}, {8, 1}, {0, 8}, {0, 9}, {8, 8}, {8, 9}}},
-      .b = {{{4, {2, 0}}, {8, {0, 1}}}, {{0, 0}, {1, 0}, {8, 0}, {9, 0}}},
-      .c = {{{4, {0, 2}}, {8, {1, 0}}}, {{0, 0}, {0, 1}, {8, 0}, {8, 1}}},
-  };
-  return m16n8k16;
-}
-
-const MatrixInstruction& transposed_mfma() {
-  static const Fragment along_rows{{{16, {1, 0}}, {4, {0, 4}}}, {{0, 0}, {0, 1}, {0, 2}, {0, 3}}};
-  static const Fragment down_columns{{{16, {0, 1}}, {4, {4, 0}}}, {{0, 0}, {1, 0}, {2, 0}, {3, 0}}};
-  static const MatrixInstruction m16n16k16{
-      .m = 16, .n = 16, .k = 16, .a = along_rows, .b = down_columns, .c = along_rows};
-  return m16n16k16;
-}
-
-const MatrixInstruction& matrix_instruction(const TargetInfo& target) {
-  return target.has(Feature::mfma) ? transposed_mfma() : warp_mma();
+Fragment Fragment::transposed() const {
+  Fragment result = *this;
+  for (Digit& digit : result.lanes) digit.step = digit.step.transposed();
+  for (Offset& element : result.elements) element = element.transposed();
+  return result;
 }
 
 // The top two bits are 1, 2 or 3 for rows of 128, 64 or 32 bytes.

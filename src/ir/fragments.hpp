@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/target.hpp"
+#include "attnjit/dtype.hpp"
 
 namespace attnjit::ir {
 
@@ -32,28 +32,10 @@ struct Fragment {
   std::vector<Offset> elements;
 
   Offset position(int lane, int element) const;
+  Fragment transposed() const;
+  /// Counts the 32-bit registers that a lane needs for its elements.
+  std::size_t registers(DType dtype) const { return elements.size() * size_of(dtype) / 4; }
 };
-
-/// D (m×n) = A (m×k) · B (k×n) + C. Consecutive 16-bit elements share a register.
-struct MatrixInstruction {
-  int m = 0;
-  int n = 0;
-  int k = 0;
-  Fragment a, b, c;
-};
-
-/// mma.sync on 16-bit types. Each warp of a wgmma holds its A and its accumulators in the same fragments.
-const MatrixInstruction& warp_mma();
-
-/// The bits of a float that mma.sync reads.
-constexpr int tf32_bits = -(1 << 13);
-
-/// MFMA 16×16×16 with its operands exchanged, so that the hardware computes the transposed product. Each lane then
-/// holds part of one row, and a result is already laid out as the next left operand. Two steps along k side by side are
-/// the operands of 16×16×32.
-const MatrixInstruction& transposed_mfma();
-
-const MatrixInstruction& matrix_instruction(const TargetInfo& target);
 
 /// ldmatrix and stmatrix move 8×8 matrices of 16-bit elements, whose rows are the 16-byte chunks of the swizzle.
 constexpr int matrix_size = 8;

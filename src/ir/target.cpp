@@ -10,22 +10,24 @@ namespace attnjit {
 namespace ir {
 namespace {
 
-using enum Feature;
-
 constexpr FeatureSet ampere =
-    feature_set({core, tanh, byte_permutes, mma, async_copies, matrix_loads, indexed_shuffles, named_barriers});
-constexpr FeatureSet ada = ampere | feature_set({fp8, warp_fp8});
+    feature_set({Feature::core, Feature::tanh, Feature::byte_permutes, Feature::mma, Feature::async_copies,
+                 Feature::matrix_loads, Feature::indexed_shuffles, Feature::named_barriers});
+constexpr FeatureSet ada = ampere | feature_set({Feature::fp8, Feature::warp_fp8});
 constexpr FeatureSet blackwell =
-    ada | feature_set({eviction_hints, prefetches, vector_atomics, store_matrix, early_start});
+    ada | feature_set({Feature::eviction_hints, Feature::prefetches, Feature::vector_atomics, Feature::store_matrix,
+                       Feature::early_start});
 constexpr FeatureSet hopper =
-    blackwell | feature_set({wgmma, tma, proxy_fences, election, transaction_barriers, register_reallocation});
-constexpr FeatureSet cdna2 = feature_set({core, mfma, warp_loads, scheduling});
-constexpr FeatureSet cdna3 = cdna2 | feature_set({fp8, warp_fp8, bf16_atomics});
-constexpr FeatureSet cdna4 = cdna3 | feature_set({deep_mfma, wide_warp_loads, transposing_reads});
+    blackwell | feature_set({Feature::wgmma, Feature::tma, Feature::proxy_fences, Feature::election,
+                             Feature::transaction_barriers, Feature::register_reallocation});
+constexpr FeatureSet cdna2 = feature_set({Feature::core, Feature::mfma, Feature::warp_loads, Feature::scheduling});
+constexpr FeatureSet cdna3 = cdna2 | feature_set({Feature::fp8, Feature::warp_fp8, Feature::bf16_atomics});
+constexpr FeatureSet cdna4 =
+    cdna3 | feature_set({Feature::deep_mfma, Feature::wide_warp_loads, Feature::transposing_reads});
 
 // A lane of a CDNA GPU has 512 registers, but only half of them serve ordinary arithmetic, and kernels keep to those.
 constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int shared_bytes, FeatureSet features,
-                          int banks, int chiplets, DType fp8_type = DType::e4m3) {
+                          int banks, int chiplets, DType fp8 = DType::e4m3) {
   return {.name = name,
           .aliases = aliases,
           .shared_bytes = shared_bytes,
@@ -37,7 +39,7 @@ constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int s
           .registers_per_block = 131072,
           .banks = banks,
           .chiplets = chiplets,
-          .fp8 = fp8_type,
+          .fp8 = fp8,
           .flushes_subnormals = features == cdna2,
           .waits_count_instructions = true,
           .interleaves_wide_reads = true};

@@ -72,7 +72,7 @@ std::optional<int> exact_log2(const Value& value) {
 }
 
 // `x + 3 < y + 8` becomes `x - y < 5`: all of a tile's elements then compare one register with a constant.
-Value ordering(Op op, const Value& left, const Value& right) {
+Value comparison(Op op, const Value& left, const Value& right) {
   const auto [a, b] = unified(left, right);
   if (a.type() == Type::i32 && !(a.is_constant() && b.is_constant())) {
     const auto [difference, addend] = parts(a - b);
@@ -202,12 +202,12 @@ Value operator^(const Value& a, const Value& b) {
 
 Value operator!(const Value& a) { return a ^ Value(true); }
 
-Value operator<(const Value& a, const Value& b) { return ordering(Op::less, a, b); }
-Value operator<=(const Value& a, const Value& b) { return ordering(Op::less_equal, a, b); }
+Value operator<(const Value& a, const Value& b) { return comparison(Op::less, a, b); }
+Value operator<=(const Value& a, const Value& b) { return comparison(Op::less_equal, a, b); }
 Value operator>(const Value& a, const Value& b) { return b < a; }
 Value operator>=(const Value& a, const Value& b) { return b <= a; }
-Value operator==(const Value& a, const Value& b) { return ordering(Op::equal, a, b); }
-Value operator!=(const Value& a, const Value& b) { return ordering(Op::not_equal, a, b); }
+Value operator==(const Value& a, const Value& b) { return comparison(Op::equal, a, b); }
+Value operator!=(const Value& a, const Value& b) { return comparison(Op::not_equal, a, b); }
 
 Value within(const Value& index, const Value& count) {
   const auto [left, right] = unified(index, count);

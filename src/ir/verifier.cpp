@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "ir/matrix_instructions.hpp"
 #include "ir/printer.hpp"
 #include "support/arithmetic.hpp"
 #include "support/error.hpp"
@@ -53,12 +54,14 @@ bool valid_wgmma(const Instruction& instruction) {
   return (in_shared || in_registers) && instruction.results.size() % 4 == 0 && instruction.results.size() <= 128;
 }
 
-bool valid_mfma(const Instruction& instruction, const TargetInfo& target) {
+// Looks for a row of the table of matrix instructions that the target has, and that takes these operands.
+bool is_in_table(const Instruction& instruction, const TargetInfo& target) {
   const DType dtype = instruction.attributes.dtype;
-  const std::size_t operands = instruction.operands.size();
-  if (target.has_fp8(dtype)) return operands == 8;
-  if (dtype == DType::f32) return operands == 6;
-  return size_of(dtype) == 2 && (operands == 8 || (operands == 12 && target.has(Feature::deep_mfma)));
+  return std::ranges::any_of(matrix_instructions(), [&](const MatrixInstruction& row) {
+    if (row.op != instruction.op || !row.is_available(target, dtype)) return false;
+    return row.b.elements.empty() ||
+           instruction.operands.size() == row.a.registers(dtype) + row.b.registers(dtype) + row.c.elements.size();
+  });
 }
 
 Feature feature_of(Queue queue) {
@@ -84,10 +87,11 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::pack: return half;
     case Op::push_bytes: return fp8;
     case Op::unpack: return half || fp8;
-    case Op::mma: return half || fp8 || attributes.dtype == DType::f32;
-    case Op::mfma: return valid_mfma(instruction, target);
+    case Op::mma:
+    case Op::mfma: return is_in_table(instruction, target);
     case Op::wgmma:
-      return (half || (fp8 && !attributes.transpose && !attributes.transpose_a)) && valid_wgmma(instruction);
+      return is_in_table(instruction, target) && (half || (!attributes.transpose && !attributes.transpose_a)) &&
+             valid_wgmma(instruction);
     case Op::shuffle_xor:
     case Op::broadcast: return instruction.results[0].type != Type::i64 && attributes.index < target.lanes;
     case Op::load_global:

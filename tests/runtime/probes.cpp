@@ -96,7 +96,9 @@ TestKernel mma(DType dtype) {
   return {1, input, 128, [=](const Rig& rig) {
             const std::vector<Value> words = load_words(rig, 0, 6);
             const std::vector<Value> addends{100.0F, 200.0F, 300.0F, 400.0F};
-            rig.store_all(rig.builder.mma(dtype, std::span(words).first(4), std::span(words).last(2), addends));
+            const ir::MatrixInstruction& instruction = matrix_instruction(rig.builder.target(), dtype, 1, 32);
+            rig.store_all(
+                rig.builder.multiply(instruction, dtype, std::span(words).first(4), std::span(words).last(2), addends));
           }};
 }
 

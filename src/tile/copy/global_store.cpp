@@ -59,8 +59,9 @@ void store_elements(const RegisterTile& from, int row, const Value& address, con
 
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from) {
   const Value row = first_row + from.origin().row;
+  constexpr Digit pairs_in_four_lanes{4, {0, 2}};
   const bool whole_chunks = to.is_aligned() && to.dtype != DType::f32 &&
-                            from.layout().lanes == ir::warp_mma().c.lanes &&
+                            from.layout().lanes.front() == pairs_in_four_lanes &&
                             from.layout().offsets(Axis::column, to.chunk_elements()).size() % 4 == 0;
   for (const int down : from.layout().offsets(Axis::row)) {
     const Value address = to.row_address(row, down);

@@ -61,7 +61,7 @@ void widen(const Team& team, const SharedTile& to, const SharedTile& from) {
 }
 
 bool needs_transposing(const ir::TargetInfo& target, DType dtype) {
-  return is_fp8(dtype) && target.has(ir::Feature::mma);
+  return is_fp8(dtype) && target.has(ir::Feature::matrix_loads);
 }
 
 // ldmatrix transposes pairs of bytes, and a permutation then parts the even columns from the odd.

@@ -25,8 +25,9 @@ ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const
 
 // A lane of an MFMA wants four elements along k. That is one read if k runs along the rows in memory, or if the LDS
 // can transpose; else it is four.
-std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
-  const ir::Fragment& fragment = factor == Factor::left ? ir::transposed_mfma().a : ir::transposed_mfma().b;
+std::vector<Value> load_by_lanes(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
+  const ir::MatrixInstruction& mma = square_instruction(builder.target());
+  const ir::Fragment& fragment = factor == Factor::left ? mma.a : mma.b;
   const Point start = position_of(builder.lane(), fragment.lanes) + corner;
   const int bytes = size_of(from.dtype());
   if (from.is_transposed() == (factor == Factor::right))
@@ -45,7 +46,7 @@ std::vector<Value> load_mfma_operand(ir::Builder& builder, const SharedTile& fro
 
 // No matrix load suits the fragments, so each lane reads its own elements: in runs if k is along the rows in memory.
 std::vector<Value> load_floats(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
-  const ir::MatrixInstruction& mma = matrix_instruction(builder.target());
+  const ir::MatrixInstruction& mma = square_instruction(builder.target());
   const ir::Fragment& fragment = factor == Factor::left ? mma.a : mma.b;
   const int run = from.is_transposed() == (factor == Factor::right) ? run_of(mma) : 1;
   const Point start = position_of(builder.lane(), fragment.lanes) + corner;
@@ -72,11 +73,11 @@ void for_squares(const RegisterTile& tile, Visit visit) {
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
   if (from.dtype() == DType::f32) return load_floats(builder, from, corner, factor);
   if (!builder.target().has(ir::Feature::matrix_loads)) {
-    std::vector<Value> words = load_mfma_operand(builder, from, corner, factor);
+    std::vector<Value> words = load_by_lanes(builder, from, corner, factor);
     if (!is_fp8(from.dtype())) return words;
     return {words[0],
-            load_mfma_operand(builder, from, corner + (factor == Factor::left ? Offset{0, square} : Offset{square, 0}),
-                              factor)[0]};
+            load_by_lanes(builder, from, corner + (factor == Factor::left ? Offset{0, square} : Offset{square, 0}),
+                          factor)[0]};
   }
   return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (factor == Factor::left));
 }
@@ -109,7 +110,7 @@ std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) 
     const auto first = tile.registers().begin() + tile.layout().index_of(corner) / 4;
     return {first, first + 2 * square * square / 4 / tile.team().builder->target().lanes};
   }
-  const std::vector<Offset>& elements = tile.team().instruction().a.elements;
+  const std::vector<Offset>& elements = tile.team().fragments().a.elements;
   std::vector<Variable> registers;
   for (std::size_t n = 0; n < elements.size(); n += 4 / size_of(tile.dtype()))
     registers.push_back(tile.at(corner + elements[n]));
@@ -138,7 +139,7 @@ void store(const SharedTile& to, const RegisterTile& from, int first_column) {
     const int per_register = 4 / size_of(from.dtype());
     const int words = from.layout().run() / per_register;
     for (int n = 0; n < std::ssize(registers); n += words) {
-      builder.store_shared(to.address(from.origin() + place + from.team().instruction().a.elements[per_register * n]),
+      builder.store_shared(to.address(from.origin() + place + from.team().fragments().a.elements[per_register * n]),
                            {registers.begin() + n, registers.begin() + n + words});
     }
   });

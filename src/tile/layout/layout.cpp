@@ -19,6 +19,11 @@ Point position_of(const Value& index, const std::vector<Digit>& digits) {
   return position;
 }
 
+const ir::MatrixInstruction& Team::instruction(DType dtype) const {
+  const int together = unit == MatrixUnit::warpgroup ? ir::warps_per_warpgroup : 1;
+  return matrix_instruction(builder->target(), dtype, together, 2 * square);
+}
+
 int Layout::index_of(Offset offset) const {
   const auto found = std::ranges::find(elements, offset);
   ensure(found != elements.end(), "no register of the tile holds ({}, {})", offset.row, offset.column);
@@ -56,7 +61,7 @@ Layout operand_layout(const Team& team, Offset extent, DType dtype) {
     for (Digit& digit : layout.lanes) digit.step.column = digit.step.column == 0 ? 0 : 4;
     return layout;
   }
-  if (!team.builder->target().has(ir::Feature::mfma) || dtype == DType::f32 || extent.column % (2 * square) != 0)
+  if (!reads_deep_operands(team.builder->target()) || dtype == DType::f32 || extent.column % (2 * square) != 0)
     return layout;
   // The second of two squares moves up beside the first.
   for (Offset& element : layout.elements) element.column -= element.column / square % 2 * (square - layout.run());
@@ -65,7 +70,7 @@ Layout operand_layout(const Team& team, Offset extent, DType dtype) {
 }
 
 Layout accumulator_layout(const Team& team, Offset extent, int column_groups) {
-  const ir::MatrixInstruction& mma = team.instruction();
+  const ir::MatrixInstruction& mma = team.fragments();
   const int row_warps = team.warps / column_groups;
   const int columns = extent.column / column_groups;
   ensure(row_warps * column_groups == team.warps && extent.row % (mma.m * row_warps) == 0 &&

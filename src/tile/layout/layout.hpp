@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "ir/builder.hpp"
-#include "ir/fragments.hpp"
+#include "ir/matrix_instructions.hpp"
 
 namespace attnjit::tile {
 
@@ -49,6 +49,12 @@ struct Point {
 /// The sum of the steps that the digits of `index` select.
 Point position_of(const Value& index, const std::vector<Digit>& digits);
 
+/// Selects the target's instruction for one warp and one square of 16-bit floats. Register tiles of every type are laid
+/// out in its fragments. Other instructions can take them, since k may go in any order that both operands share.
+inline const ir::MatrixInstruction& square_instruction(const ir::TargetInfo& target) {
+  return matrix_instruction(target, DType::f16, 1, square);
+}
+
 /// Whether each warp multiplies on its own (mma.sync, MFMA), or four together and asynchronously (wgmma).
 enum class MatrixUnit : std::uint8_t { warp, warpgroup };
 
@@ -60,7 +66,9 @@ struct Team {
   int warps = 0;
   MatrixUnit unit = MatrixUnit::warp;
 
-  const ir::MatrixInstruction& instruction() const { return matrix_instruction(builder->target()); }
+  /// Selects the deepest matrix instruction that the team's unit has for operands of this type.
+  const ir::MatrixInstruction& instruction(DType dtype) const;
+  const ir::MatrixInstruction& fragments() const { return square_instruction(builder->target()); }
   int threads() const { return warps * builder->target().lanes; }
   Value thread() const { return warp * builder->target().lanes + builder->lane(); }
 };
@@ -93,6 +101,10 @@ Layout by_rows(Layout layout);
 /// How to hold a left operand whose right one is stored with k along its rows. MFMAs take k in any order that both
 /// operands share, so there a lane takes 16 adjacent bytes of each.
 Layout operand_layout(const Team& team, Offset extent, DType dtype);
+
+/// Whether 16-bit operands with k along their rows are read two squares at a time. Where no matrix load hands out the
+/// fragments, each lane reads for itself, and a deep operand lets it take 16 adjacent bytes.
+inline bool reads_deep_operands(const ir::TargetInfo& target) { return !target.has(ir::Feature::matrix_loads); }
 
 /// The lanes of such an operand, which reaches over two squares.
 const std::vector<Digit>& deep_operand_lanes();

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/fragments.hpp"
+#include "ir/matrix_instructions.hpp"
+#include "tile/layout/layout.hpp"
 
 namespace attnjit::tile {
 namespace {
@@ -25,8 +26,8 @@ struct Halves {
 
 // Three products for each: that of the two low halves is below a float's last bit. The unit truncates its sums, which
 // would add up to a bias along a row, so for a long sum it starts from zero and the result is added outside it.
-Values multiply_tf32(ir::Builder& builder, std::span<const Value> left, std::span<const Value> right, Values sums,
-                     bool long_sum) {
+Values multiply_tf32(ir::Builder& builder, const ir::MatrixInstruction& instruction, std::span<const Value> left,
+                     std::span<const Value> right, Values sums, bool long_sum) {
   std::vector<std::pair<Halves, Halves>> steps;
   for (const std::size_t step : {0, 1}) {
     const auto a = left.subspan(4 * step);
@@ -34,36 +35,40 @@ Values multiply_tf32(ir::Builder& builder, std::span<const Value> left, std::spa
   }
   Values product = long_sum ? Values(sums.size(), 0.0F) : sums;
   for (const auto& [a, b] : steps) {
-    product = builder.mma(DType::f32, a.low, b.high, product);
-    product = builder.mma(DType::f32, a.high, b.low, product);
+    product = builder.multiply(instruction, DType::f32, a.low, b.high, product);
+    product = builder.multiply(instruction, DType::f32, a.high, b.low, product);
   }
-  for (const auto& [a, b] : steps) product = builder.mma(DType::f32, a.high, b.high, product);
+  for (const auto& [a, b] : steps) product = builder.multiply(instruction, DType::f32, a.high, b.high, product);
   for (std::size_t n = 0; n < sums.size() && long_sum; ++n) product[n] = sums[n] + product[n];
   return product;
+}
+
+// Returns the registers of a fragment for one step along k, as the integers that matrix instructions take.
+Values words_of_step(std::span<const Value> operand, std::size_t registers, int step) {
+  Values words;
+  for (const Value& word : operand.subspan(step * registers, registers)) words.push_back(bit_cast(word, ir::Type::i32));
+  return words;
 }
 
 }  // namespace
 
 Values multiply_add(ir::Builder& builder, DType dtype, std::span<const Value> left, std::span<const Value> right,
                     Values sums, bool long_sum) {
-  if (!builder.target().has(ir::Feature::mfma)) {
-    if (is_fp8(dtype) && long_sum) {
-      // The unit keeps only 14 bits of a sum.
-      const Values product = builder.mma(dtype, left, right, Values(sums.size(), 0.0F));
-      std::ranges::transform(sums, product, sums.begin(), ir::add);
-      return sums;
-    }
-    return dtype == DType::f32 ? multiply_tf32(builder, left, right, sums, long_sum)
-                               : builder.mma(dtype, left, right, sums);
+  const ir::TargetInfo& target = builder.target();
+  const int depth = static_cast<int>(left.size()) * target.lanes * 4 / size_of(dtype) / square;
+  const ir::MatrixInstruction& instruction = matrix_instruction(target, dtype, 1, depth);
+  if (instruction.reads_tf32) return multiply_tf32(builder, instruction, left, right, sums, long_sum);
+
+  // A unit that keeps only 14 bits would drop small products from a long sum, so they are added outside it.
+  const bool adds_outside = long_sum && instruction.summation == ir::Summation::narrow;
+  Values product = adds_outside ? Values(sums.size(), 0.0F) : sums;
+  for (int step = 0; step < depth / instruction.k; ++step) {
+    const Values a = words_of_step(left, instruction.a.registers(dtype), step);
+    const Values b = words_of_step(right, instruction.b.registers(dtype), step);
+    product = builder.multiply(instruction, dtype, a, b, product);
   }
-  if (dtype == DType::f32) {
-    const auto bits = [](const Value& number) { return Values{bit_cast(number, ir::Type::i32)}; };
-    for (std::size_t n = 0; n < left.size(); ++n) sums = builder.mfma(dtype, bits(right[n]), bits(left[n]), sums);
-    return sums;
-  }
-  const std::size_t words = builder.target().has(ir::Feature::deep_mfma) ? left.size() : 2;
-  for (std::size_t n = 0; n < left.size(); n += words)
-    sums = builder.mfma(dtype, right.subspan(n, words), left.subspan(n, words), sums);
+  if (!adds_outside) return product;
+  std::ranges::transform(sums, product, sums.begin(), ir::add);
   return sums;
 }
 

@@ -16,8 +16,9 @@ DType dtype_at(const LongSum::Place& place) {
 // With fp8, a warpgroup's accumulators hold only 14 bits. Otherwise each instruction loses about 2⁻²² of the sum,
 // always towards zero. Products of floats are added outside the matrix unit.
 int LongSum::most_terms(const Team& team, DType operands) {
-  if (!team.builder->target().has(ir::Feature::mma) || operands == DType::f32) return 0;
-  return is_fp8(operands) && team.unit == MatrixUnit::warpgroup ? 2048 : 16384;
+  const ir::Summation summation = team.instruction(operands).summation;
+  if (summation == ir::Summation::rounded || operands == DType::f32) return 0;
+  return summation == ir::Summation::narrow && team.unit == MatrixUnit::warpgroup ? 2048 : 16384;
 }
 
 LongSum::LongSum(const RegisterTile& sums) : sums_(sums), has_bulk_(*sums.team().builder, ir::Type::pred) {

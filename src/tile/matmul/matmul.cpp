@@ -18,6 +18,7 @@ struct Product {
   bool accumulate;
 
   ir::Builder& builder() const { return *result.team().builder; }
+  const ir::MatrixInstruction& instruction() const { return result.team().instruction(right.dtype()); }
   const SharedTile* left_in_shared() const { return std::get_if<SharedTile>(&left); }
   std::vector<int> rows() const { return result.layout().offsets(Axis::row, square); }
 
@@ -30,7 +31,7 @@ struct Product {
   bool is_deep() const {
     if (const auto* registers = std::get_if<RegisterTile>(&left))
       return registers->layout().lanes == deep_operand_lanes();
-    return builder().target().has(ir::Feature::mfma) && size_of(right.dtype()) == 2 && has_k_along_rows();
+    return reads_deep_operands(builder().target()) && size_of(right.dtype()) == 2 && has_k_along_rows();
   }
 
   /// The operands to multiply in place of this part of the left one. Where k runs down the rows of the right one, it
@@ -70,7 +71,7 @@ struct Product {
 void multiply_fragments(const Product& product, Offset corner, const std::vector<Value>& left,
                         std::span<const Value> right, bool add) {
   ir::Builder& builder = product.builder();
-  const std::vector<Offset>& elements = product.result.team().instruction().c.elements;
+  const std::vector<Offset>& elements = product.result.team().fragments().c.elements;
   std::vector<Value> sums;
   sums.reserve(elements.size());
   for (const Offset element : elements) sums.push_back(add ? product.result.at(corner + element).get() : 0.0F);
@@ -91,8 +92,7 @@ struct Step {
 
 std::vector<Step> steps_of(const Product& product) {
   const int depth = product.right.extent().row;
-  const bool wide = product.builder().target().has(ir::Feature::deep_mfma) && !product.is_float();
-  const int slice = product.is_deep() || wide ? 2 * square : operand_depth(product.right.dtype());
+  const int slice = product.is_deep() ? 2 * square : std::max(product.instruction().k, square);
   std::vector<Step> steps;
   for (int k = 0; k < depth; k += slice) {
     for (const int column : product.result.layout().offsets(Axis::column, square))
@@ -158,7 +158,7 @@ void multiply_on_warps(const Product& product) {
   ensure(!product.is_deep() || product.right.is_transposed(), "the left operand's layout doesn't suit the right one");
 
   const std::vector<int> rows = product.rows();
-  const int width = product.result.team().instruction().n;
+  const int width = product.result.team().fragments().n;
   std::vector<Step> steps = steps_of(product);
   const Interleaving hints(product, steps);
   hints.begin();
@@ -200,7 +200,7 @@ void multiply_on_warpgroups(const Product& product) {
                                   .transpose = !product.right.is_transposed()};
   builder.wgmma_fence();
   for (std::size_t n = 0; n < rows.size(); ++n) {
-    for (int k = 0; k < product.right.extent().row; k += operand_depth(attributes.dtype)) {
+    for (int k = 0; k < product.right.extent().row; k += product.instruction().k) {
       const std::vector<Value> left = shared != nullptr ? std::vector{shared->descriptor({origin.row + rows[n], k})}
                                                         : product.left_registers({rows[n], k});
       for (int part = 0; part < parts; ++part) {
