@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The folder of the program or shared library that holds this code.
+// Finds the folder of the program or the shared library that holds this code.
 fs::path own_folder() {
   Dl_info found{};
   const bool named =

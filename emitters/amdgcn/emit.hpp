@@ -1,4 +1,5 @@
-// IR to AMD's machine code. The work is done by a separate library that links LLVM, and is loaded on first use.
+// This emitter turns the IR into AMD's machine code. The work is done by a separate library that links LLVM, and is
+// loaded on first use.
 #pragma once
 
 #include <string>
@@ -10,22 +11,22 @@
 namespace attnjit::amdgcn {
 
 enum class Form : std::uint8_t {
-  /// LLVM IR as text, before it is optimised.
+  /// This form is LLVM IR as text, before it is optimised.
   llvm,
   isa,
-  /// A code object of version 5, for the target in any of its modes.
+  /// This form is a code object of version 5, which runs on the target in any of its modes.
   binary,
 };
 
-/// Throws DeviceError, saying how to get it, if the library is missing.
+/// Translates a program. If the library that links LLVM is missing, it throws a DeviceError that says how to get it.
 std::string emit(const ir::Program& program, Form form);
 
-/// Names the release of LLVM. Throws as `emit` does.
+/// Names the release of LLVM. It throws DeviceError if the library that links LLVM is missing.
 std::string compiler_version();
 
-/// What the library exports, under the name `back_end_symbol`. Nothing is thrown across it.
+/// The library that links LLVM exports this structure under the name `back_end_symbol`. No exception crosses it.
 struct BackEnd {
-  /// It shares the IR's types with us, so both must be of one release.
+  /// The library shares the IR's types with its caller, so both must come from one release of attnjit.
   const char* attnjit_version;
   const char* llvm_version;
   /// Returns false, with a message in `output`, if it fails.

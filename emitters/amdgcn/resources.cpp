@@ -19,7 +19,7 @@ struct Line {
   bool jumps() const { return mnemonic == "s_branch" || mnemonic.starts_with("s_cbranch"); }
 };
 
-// One kernel's instructions.
+// A listing holds one kernel's instructions, and the places of its labels.
 struct Listing {
   std::vector<Line> lines;
   std::map<std::string, int> labels;
@@ -34,8 +34,8 @@ struct Listing {
   }
 };
 
-// The usual way round a loop: that with the most matmuls, then the most traffic with memory, then the least else. So
-// it passes by masks, rescaling and the loads that check their rows.
+// Finds the path that a loop usually takes. That is the one with the most matmuls, then the most traffic with memory,
+// then the fewest other instructions, so it skips masks, rescaling and the loads that check their rows.
 class UsualStep {
  public:
   explicit UsualStep(const Listing& listing) : listing_(listing), on_stack_(listing.lines.size()) { explore(0); }
@@ -58,7 +58,8 @@ class UsualStep {
     return line.is_prefetch() || line.mnemonic.starts_with("global_atomic") ? 1 << 16 : -1;
   }
 
-  // Depth first, with a stack of its own: a kernel can be tens of thousands of instructions long.
+  // The search is depth first, and keeps a stack of its own because a kernel can be tens of thousands of instructions
+  // long.
   void explore(int start) {
     std::vector<bool> seen(on_stack_.size());
     std::vector<std::pair<int, std::vector<int>>> stack;
@@ -104,12 +105,13 @@ class UsualStep {
 
   const Listing& listing_;
   std::vector<bool> on_stack_;
-  /// Every edge that isn't a back edge goes forward in this.
+  /// The instructions are sorted here so that every edge except a back edge goes forward.
   std::deque<int> sorted_;
   std::vector<std::pair<int, int>> back_edges_;
 };
 
-// Goes round twice, so that a prefetch from the step before counts.
+// Counts the matmuls that run while a prefetch is in flight. It goes round the loop twice, so that a prefetch from the
+// step before counts.
 int matmuls_under_prefetch(const std::vector<Line>& step) {
   constexpr std::string_view counter = "vmcnt(";
   std::deque<bool> running;
@@ -135,7 +137,7 @@ std::optional<InstructionMix> main_loop(const Listing& listing) {
   InstructionMix mix{.matmuls_under_prefetch = matmuls_under_prefetch(step)};
   for (const Line& line : step) {
     if (line.is_matmul()) {
-      // As in v_mfma_f32_16x16x32_bf16.
+      // The shape is part of the mnemonic, as in v_mfma_f32_16x16x32_bf16.
       std::istringstream shape(
           line.mnemonic.substr(line.mnemonic.find_first_of('_', line.mnemonic.find("mfma_") + 5) + 1));
       int m = 0;

@@ -1,4 +1,4 @@
-// What a kernel uses, read from the ISA that LLVM prints.
+// The resources that a kernel uses are read from the assembly that LLVM prints.
 #pragma once
 
 #include <string>

@@ -23,7 +23,7 @@ std::string declaration(const ir::Parameter& parameter) {
   return fmt::format("  .param .{} {}", storage_type(parameter.source.type), parameter.name);
 }
 
-// These are newer than the oldest target that has them.
+// These instructions need a newer version of PTX than the oldest target that has them does.
 constexpr Version version_of_fp8{81, 121};
 constexpr Version version_of_vector_atomics{81, 121};
 constexpr Version version_of_warp_fp8{84, 124};
@@ -52,6 +52,7 @@ class KernelWriter {
     for (const ir::SharedBuffer& buffer : kernel_.buffers) {
       text_ += fmt::format("// {}+{}: {}, {} bytes\n", shared_array, buffer.offset, buffer.name, buffer.bytes);
     }
+    // ptxas only honours setmaxnreg in a kernel that declares both .maxntid and .minnctapersm.
     text_ += fmt::format(".visible .entry {}(\n{})\n.maxntid {}, 1, 1\n.minnctapersm {}\n{{\n", kernel_.name,
                          join(kernel_.parameters, ",\n", declaration), kernel_.threads, kernel_.resident_blocks);
     lines(
@@ -70,7 +71,7 @@ class KernelWriter {
     }
   }
 
-  // Returns how many instructions it wrote.
+  // Writes the first instruction of `rest`, or several that make one line of PTX, and returns how many it consumed.
   std::size_t write_next(std::span<const Instruction> rest) {
     const Instruction& instruction = rest[0];
     if (instruction.op == Op::begin_if && rest[1].op == Op::mbarrier_arrive && rest[2].op == Op::end_if) {
@@ -112,7 +113,7 @@ class KernelWriter {
     regions_.push_back(labels_);
   }
 
-  // The builder has already unrolled what should be.
+  // The builder has already unrolled every loop that should be, so ptxas is told to leave this one rolled.
   void begin_loop() {
     lines(fmt::format("loop{}:\n.pragma \"nounroll\";", ++labels_));
     regions_.push_back(labels_);

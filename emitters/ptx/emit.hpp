@@ -1,4 +1,4 @@
-// IR to PTX text.
+// This emitter turns the IR into PTX text.
 #pragma once
 
 #include <string>
@@ -8,26 +8,26 @@
 namespace attnjit::ptx {
 
 struct EmitOptions {
-  /// Trap when a wait lasts for seconds, so that a kernel under development can't hang the GPU.
+  /// Whether to trap when a wait lasts for seconds, so that a kernel under development can't hang the GPU.
   bool watchdog = false;
 };
 
-/// A version of PTX, and the CUDA release that introduced it, each as 10 · major + minor.
+/// Holds a version of PTX and the CUDA release that introduced it, each written as 10 · major + minor.
 struct Version {
   int ptx = 0;
   int cuda = 0;
 };
 
-/// The oldest that suffices.
+/// Returns the oldest version of PTX that has the program's target and all of its instructions.
 Version version_for(const ir::Program& program);
 
 /// Takes out of the target the features that a compiler of this CUDA release has no instructions for.
 void forgo_after(int cuda, ir::TargetInfo& target);
 
-/// One module with all of the program's kernels.
+/// Writes one PTX module that holds all of the program's kernels.
 std::string emit(const ir::Program& program, const EmitOptions& options = {});
 
-/// A tensor map parameter, as the driver encodes it.
+/// A parameter that is a tensor map has this size and alignment, once the driver has encoded it.
 constexpr int tensor_map_bytes = 128;
 constexpr int tensor_map_alignment = 64;
 

@@ -34,7 +34,7 @@ ProcessResult run_tool(std::string_view tool, std::vector<std::string> arguments
   return result;
 }
 
-// The number that ends just before `words`.
+// Reads the number that ends just before `words` in the line, if the line has those words.
 std::optional<int> number_before(const std::string& line, std::string_view words) {
   const std::size_t end = line.find(words);
   if (end == std::string::npos) return std::nullopt;
@@ -78,7 +78,8 @@ std::vector<KernelResources> parse_report(const std::string& report) {
       if (const auto count = number_before(line, " registers")) kernels.back().registers = *count;
     }
   }
-  // Warnings come before the kernels' own reports. One that names no kernel goes to all.
+  // Warnings come before the kernels' own reports, so they are matched by name afterwards. A warning that names no
+  // kernel is given to all of them.
   for (const std::string& warning : warnings) {
     for (KernelResources& kernel : kernels) {
       if (warning.find('\'' + kernel.name + '\'') != std::string::npos ||

@@ -1,4 +1,5 @@
-// NVIDIA's offline tools, for looking at what becomes of PTX. Running a kernel needs neither.
+// These functions run ptxas and nvdisasm, to show what becomes of PTX. They need no GPU, and running a kernel needs
+// neither tool.
 #pragma once
 
 #include <filesystem>
@@ -12,7 +13,7 @@
 
 namespace attnjit::ptx {
 
-/// Looks on PATH, in $CUDA_HOME/bin and in /usr/local/cuda/bin.
+/// Looks for a tool on PATH, in $CUDA_HOME/bin and in /usr/local/cuda/bin.
 std::optional<std::filesystem::path> find_tool(std::string_view tool);
 
 struct Assembly {
@@ -20,10 +21,10 @@ struct Assembly {
   std::vector<KernelResources> kernels;
 };
 
-/// Runs ptxas.
+/// Runs ptxas on the text, and returns the cubin with the resources that each kernel uses.
 Assembly assemble(std::string_view text, const ir::TargetInfo& target);
 
-/// Runs nvdisasm.
+/// Runs nvdisasm on a cubin, and returns its listing.
 std::string disassemble(std::string_view cubin);
 
 /// Reads what `ptxas -v` printed.

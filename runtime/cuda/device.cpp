@@ -68,7 +68,8 @@ class CudaDevice final : public runtime::Device {
  public:
   CudaDevice(int ordinal, std::optional<Target> target) : Device(describe_gpu(ordinal, target)), gpu_(ordinal) {}
 
-  // Finding this out needs a context, which opening a device must not create.
+  // The usable target is found on first use, since asking the driver needs a context, and opening a device must not
+  // create one.
   const ir::TargetInfo& usable_target() override {
     const std::scoped_lock lock(mutex_);
     if (!usable_) usable_ = without_what_the_driver_lacks(gpu_, ir::describe(info().target));

@@ -10,8 +10,8 @@ using ir::Op;
 constexpr int bank_bytes = 4;
 constexpr int max_banks = 64;
 
-// The lanes that are served together. Usually they are neighbours that would just fill the banks, but AMD's reads of
-// 16 bytes interleave them.
+// Returns the lanes that are served together in one phase. Usually they are as many neighbours as would just fill the
+// banks, but some targets interleave the lanes for reads of 16 bytes.
 LaneMask phase_lanes(const ir::TargetInfo& target, int bytes, bool reads, int phase) {
   if (target.interleaves_wide_reads && bytes == ir::chunk_bytes && reads) {
     constexpr std::array<LaneMask, 4> narrow{0x00f0000f, 0x000f00f0, 0xf0000f00, 0x0f00f000};
@@ -22,7 +22,7 @@ LaneMask phase_lanes(const ir::TargetInfo& target, int bytes, bool reads, int ph
   return ((LaneMask{1} << count) - 1) << phase * count;
 }
 
-// The most distinct words that any one bank has to serve.
+// A phase takes as many cycles as the most distinct words that any one bank has to serve.
 int cycles_for(const Execution& execution, LaneMask lanes, int bytes, int banks) {
   std::array<ir::Word, max_lanes> seen;
   auto* seen_end = seen.begin();

@@ -1,4 +1,4 @@
-// A block's named barriers and mbarriers.
+// This class simulates a block's named barriers and its mbarriers.
 #pragma once
 
 #include <array>
@@ -12,22 +12,24 @@ namespace attnjit::sim {
 
 class Barriers {
  public:
-  /// Moves its bytes as `writer`.
+  /// A transfer writes a TMA load's bytes to shared memory, on behalf of the agent `writer`.
   using Transfer = std::function<void(const Agent& writer)>;
 
   explicit Barriers(int warps) : warps_(warps) {}
 
   void reset(Time start);
-  /// The latest time of any barrier's own clock.
+  /// Returns the latest time that any mbarrier's own clock has reached.
   Time latest() const;
 
   void arrive(Warp& warp, ir::Word id, int threads);
-  /// Returns false while the warp has to wait; it then calls again.
+  /// Arrives at a named barrier and waits for it. It returns false while the warp has to wait, and the warp then calls
+  /// it again.
   bool sync(Warp& warp, ir::Word id, int threads);
 
   void init(Warp& warp, ir::Word address, int arrivals);
   void arrive_at(Warp& warp, ir::Word address, int expected_bytes);
-  /// The transfer happens when a warp waits for it and nothing else is missing.
+  /// Attaches a transfer to an mbarrier. It happens only when a warp waits for that barrier and nothing else is
+  /// missing.
   void add_transfer(const Warp& warp, ir::Word address, int bytes, Transfer transfer);
   bool try_wait(Warp& warp, ir::Word address, ir::Word parity);
 
@@ -43,7 +45,7 @@ class Barriers {
   };
 
   struct Phased {
-    /// Its clock gathers those of the warps that arrive.
+    /// An mbarrier is an agent, whose clock gathers those of the warps that arrive.
     Agent agent{};
     Clock completed{};
     int initialiser = 0;

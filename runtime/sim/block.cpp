@@ -148,7 +148,8 @@ bool Block::execute(const Execution& execution) {
     case Op::break_if:
     case Op::end_loop: branch(instruction, warp); break;
 
-    // These only change how fast a GPU runs, or keep together lanes that are never apart here.
+    // These operations do nothing here. They only change how fast a GPU runs, or keep together lanes that the simulator
+    // never separates.
     case Op::sync_warp:
     case Op::tensor_prefetch:
     case Op::prefetch:

@@ -1,4 +1,5 @@
-// Runs blocks: each warp goes on until it has to wait, then the next takes its turn.
+// The simulator runs a block one warp at a time. Each warp goes on until it has to wait, and then the next takes its
+// turn.
 #pragma once
 
 #include <vector>
@@ -7,21 +8,22 @@
 
 namespace attnjit::sim {
 
-/// One multiprocessor's storage, used for block after block.
+/// A Block holds one multiprocessor's storage, and is reused for block after block of a launch.
 class Block {
  public:
   explicit Block(Launch& launch);
 
-  /// Throws DeviceError, naming the warp and the instruction, at the first fault.
+  /// Runs the block with this index. At the first fault, it throws a DeviceError that names the warp and the
+  /// instruction.
   void run(int index);
 
-  /// Of all the blocks so far.
+  /// Returns the bank cycles of all the blocks that have run here so far.
   const BankCycles& bank_cycles() const { return bank_cycles_; }
 
  private:
-  /// Returns whether the warp got any further.
+  /// Runs a warp until it has to wait, and returns whether it got any further.
   bool take_turn(Warp& warp);
-  /// Returns false if the instruction has to wait.
+  /// Executes one instruction, or returns false if the instruction has to wait.
   bool execute(const Execution& execution);
   void branch(const ir::Instruction& instruction, Warp& warp) const;
   static void retire(Warp& warp);

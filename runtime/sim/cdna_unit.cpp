@@ -1,5 +1,5 @@
-// AMD's MFMA and transposing read. No recording from hardware stands behind these: they follow AMD's documents, in the
-// hardware's own terms rather than the tile layer's.
+// This file simulates AMD's MFMA and transposing read. No recording from hardware stands behind them. They follow AMD's
+// documents, in the hardware's own terms rather than those of the table of matrix instructions.
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -13,7 +13,7 @@ namespace {
 constexpr int width = 16;
 constexpr int max_depth = 32;
 
-// By k, then by A's row or B's column.
+// An operand is indexed by k first, and then by A's row or B's column.
 using MfmaFactor = std::array<std::array<float, width>, max_depth>;
 
 // Some GPUs flush the factors and the sums of a product of 16-bit floats. `held_in` is the type of this number.
@@ -24,7 +24,8 @@ float flushed(const Execution& execution, float number, DType held_in) {
   return std::abs(number) < least_normal ? std::copysign(0.0F, number) : number;
 }
 
-// Lane l holds consecutive elements along k, from (l / 16) times their number on, of row or column l % 16.
+// Lane l holds consecutive elements along k of row or column l % 16. If each lane holds n of them, its first is at k =
+// n · (l / 16).
 MfmaFactor read_factor(const Execution& execution, int first_operand, int words) {
   MfmaFactor factor;
   if (execution.instruction.attributes.dtype == DType::f32) {

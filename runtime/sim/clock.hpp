@@ -1,5 +1,5 @@
-// Vector clocks: how the simulator knows whether one access is ordered before another, however the warps happened to
-// take turns.
+// Vector clocks tell the simulator whether one access is ordered before another, however the warps happened to take
+// turns.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@ using Time = std::uint32_t;
 /// The agents are a block's warps, then its mbarriers, which stand for the TMA loads that complete on them.
 constexpr int max_agents = 96;
 
-/// For each agent, the latest of its times that the holder is ordered after.
+/// A clock records, for each agent, the latest of that agent's times that the clock's holder is ordered after.
 struct Clock {
   std::array<Time, max_agents> seen{};
 
@@ -22,7 +22,7 @@ struct Clock {
   }
 };
 
-/// Who makes an access.
+/// An agent is a warp or an mbarrier that reads or writes shared memory.
 struct Agent {
   int id = 0;
   Clock clock{};

@@ -1,4 +1,4 @@
-// A kernel prepared for interpretation.
+// Code is a kernel that has been prepared for interpretation.
 #pragma once
 
 #include <string>
@@ -11,13 +11,13 @@ namespace attnjit::sim {
 struct Code {
   Code(ir::Kernel source, const ir::TargetInfo& target);
 
-  /// The instruction and the comment that it stands under, for messages.
+  /// Prints the instruction at this index and the comment that it stands under, for use in messages.
   std::string describe(int at) const;
 
   ir::Kernel kernel;
   const ir::TargetInfo* target;
   int lanes;
-  /// For each instruction that can jump, the index of the bracket that it jumps to.
+  /// For each instruction that can jump, this holds the index of the bracket that it jumps to.
   std::vector<int> jumps;
 };
 

@@ -1,4 +1,4 @@
-// Loads, stores, cp.async and TMA.
+// This file simulates loads, stores, atomics, asynchronous copies and TMA.
 #include <atomic>
 #include <cstring>
 
@@ -12,7 +12,7 @@ namespace {
 using Words = std::array<std::int32_t, 4>;
 using Chunk = std::array<std::byte, ir::chunk_bytes>;
 
-// `from` is null for zeros.
+// Fills a lane's results with the bytes at `from`, or with zeros if `from` is null.
 void to_registers(const Execution& execution, int lane, const std::byte* from) {
   Words words{};
   if (from != nullptr) std::memcpy(words.data(), from, execution.instruction.attributes.bytes);
@@ -40,7 +40,7 @@ void add_pair(const Execution& execution, int lane) {
   }
 }
 
-// One lane's TMA request.
+// A box is the part of a tensor that one lane's TMA instruction asks for.
 class Box {
  public:
   Box(const Execution& execution, int lane) : map_(&execution.launch.maps.at(execution.operand(0)[lane])) {
@@ -56,7 +56,8 @@ class Box {
   void for_chunks(Visit visit) const {
     for (int offset = 0; offset < range.bytes; offset += ir::chunk_bytes) {
       const ir::Word column = origin_[0] + offset % row_bytes() / 2;
-      // It may wrap around.
+      // The address is unsigned because TMA's addresses wrap around at 2⁶⁴, which is how a tensor map can step
+      // backwards.
       std::uint64_t address = map_->address + 2 * column;
       ir::Word bytes = column < 0 ? 0 : std::clamp<ir::Word>(2 * (map_->sizes[0] - column), 0, ir::chunk_bytes);
       int rest = offset / row_bytes();
@@ -85,7 +86,8 @@ Chunk read_chunk(const Launch& launch, ir::Word address, int bytes, int alignmen
   return chunk;
 }
 
-// `piece(lane)` gives where a lane's copy goes and what it brings. It arrives with its group of `Queue::copies`.
+// Starts a copy for each active lane, which arrives with its group of `Queue::copies`. `piece(lane)` gives where the
+// lane's copy goes and what it brings.
 template <class Piece>
 void start_copies(const Execution& execution, Piece piece) {
   std::vector<std::pair<SharedMemory::Range, Chunk>> chunks;
@@ -101,7 +103,7 @@ void start_copies(const Execution& execution, Piece piece) {
   });
 }
 
-// `contents` arrive when a warp waits for them on the barrier.
+// Starts a TMA load, whose `contents` reach shared memory when a warp waits for them on the barrier.
 void start_transfer(const Execution& execution, const SharedMemory::Range& range, std::vector<std::byte> contents,
                     ir::Word barrier) {
   execution.shared.begin_write(range, execution.warp, Proxy::async);

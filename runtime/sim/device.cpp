@@ -94,7 +94,8 @@ class Simulator final : public runtime::Device {
     constexpr std::size_t alignment = 256;
     void* memory = nullptr;
     if (posix_memalign(&memory, alignment, bytes) != 0) device_error("{} can't allocate {} bytes", info().name, bytes);
-    // NaN as any type of float, so that a kernel can't get away with assuming zeros. Huge buffers stay unmapped.
+    // These bytes are a NaN in every type of float but e4m3fnuz, so a kernel can't get away with assuming zeros. Only
+    // the first 256 MiB are filled, so that the rest of a huge buffer stays unmapped.
     std::memset(memory, 0xff, std::min<std::size_t>(bytes, 1 << 28));
     return {memory, std::free};
   }

@@ -1,4 +1,4 @@
-// The simulator as a device: it runs the IR on the CPU, and reports what a GPU would let pass in silence.
+// The simulator is a device that runs the IR on the CPU, and reports the faults that a GPU would let pass in silence.
 #pragma once
 
 #include <memory>
@@ -7,7 +7,7 @@
 
 namespace attnjit::sim {
 
-/// Few enough that small problems give a persistent block several tiles.
+/// The default has so few multiprocessors that even small problems give a persistent block several tiles.
 constexpr int default_multiprocessors = 4;
 constexpr int max_multiprocessors = 256;
 

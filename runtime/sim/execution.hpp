@@ -1,4 +1,5 @@
-// One warp executing one instruction, and the units that it can hand the instruction to.
+// An Execution is one warp executing one instruction. This file also declares the units that it can hand the
+// instruction to.
 #pragma once
 
 #include "runtime/sim/barriers.hpp"
@@ -9,7 +10,7 @@
 
 namespace attnjit::sim {
 
-/// Cheap to copy: deferred work keeps one.
+/// An Execution holds only references, so deferred work can keep a copy of it cheaply.
 struct Execution {
   const ir::Instruction& instruction;
   Warp& warp;
@@ -20,7 +21,7 @@ struct Execution {
   Lanes operand(int index) const { return warp.read(instruction.operands[index]); }
   ir::Word address(int lane) const { return operand(0)[lane] + instruction.displacement; }
 
-  /// `bytes` of the instruction's buffer, aligned to their size.
+  /// Describes `bytes` bytes of the instruction's buffer, which must be aligned to their size.
   SharedMemory::Range range(ir::Word address, int bytes) const {
     return {instruction.attributes.buffer, address, bytes, bytes};
   }
@@ -38,7 +39,7 @@ struct Execution {
   }
 };
 
-// copy_unit.cpp
+// These are defined in copy_unit.cpp.
 void load_global(const Execution& execution);
 void store_global(const Execution& execution);
 void atomic_add(const Execution& execution);
@@ -51,13 +52,13 @@ void bulk_load(const Execution& execution);
 void tensor_load(const Execution& execution);
 void tensor_store(const Execution& execution);
 
-// matrix_unit.cpp
+// These are defined in matrix_unit.cpp.
 void load_matrix(const Execution& execution);
 void store_matrix(const Execution& execution);
 void mma(const Execution& execution);
 void wgmma(const Execution& execution);
 
-// cdna_unit.cpp
+// These are defined in cdna_unit.cpp.
 void load_transposed(const Execution& execution);
 void mfma(const Execution& execution);
 

@@ -1,4 +1,4 @@
-// What the simulator throws when a kernel breaks a rule of the hardware.
+// The simulator throws a Fault when a kernel breaks a rule of the hardware.
 #pragma once
 
 #include <stdexcept>
@@ -7,7 +7,7 @@
 
 namespace attnjit::sim {
 
-/// The block catches it and adds the kernel, the warp and the instruction.
+/// The block catches a Fault, and adds the kernel, the warp and the instruction to its message.
 class Fault : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

@@ -9,7 +9,7 @@
 namespace attnjit::sim {
 namespace {
 
-// What the driver demands.
+// Checks a tensor map against the limits that the CUDA driver puts on one.
 bool is_valid(const ir::TensorMap<ir::Word>& map) {
   const auto valid_size = [](ir::Word size) { return size >= 1 && size <= ir::Word{1} << 32; };
   const auto valid_stride = [](ir::Word stride) {

@@ -1,4 +1,4 @@
-// What all the blocks of one launch share: arguments and global memory.
+// A Launch holds what all the blocks of one launch share: the arguments and global memory.
 #pragma once
 
 #include <atomic>
@@ -17,11 +17,11 @@ class Launch {
  public:
   Launch(const Code& code, const ir::RecipeValues& values, std::span<const runtime::Region> regions);
 
-  /// The host's memory at `address`, after checking its bounds and alignment.
+  /// Returns the host's memory at `address`, after checking its bounds and its alignment.
   std::byte* global(ir::Word address, int bytes, int alignment, Access access) const;
 
   const Code& code;
-  /// By parameter. A tensor map's argument is its index in `maps`.
+  /// There is one argument for each parameter. A tensor map's argument is its index in `maps`.
   std::vector<ir::Word> arguments;
   std::vector<ir::TensorMap<ir::Word>> maps;
   std::atomic<bool> failed = false;

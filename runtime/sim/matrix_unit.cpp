@@ -1,4 +1,4 @@
-// ldmatrix, stmatrix, mma and wgmma.
+// This file simulates ldmatrix, stmatrix, mma and wgmma.
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -25,7 +25,7 @@ const ir::MatrixInstruction& half_mma() {
   return *std::ranges::find(ir::matrix_instructions(), "mma.m16n8k16", &ir::MatrixInstruction::name);
 }
 
-// Where half `half` of a lane's register lies in an 8×8 matrix.
+// Finds where one half of a lane's register lies in an 8×8 matrix.
 ir::Offset in_matrix(int lane, int half, bool transpose) {
   const ir::Offset at{lane / 4, 2 * (lane % 4) + half};
   return transpose ? at.transposed() : at;
@@ -33,17 +33,19 @@ ir::Offset in_matrix(int lane, int half, bool transpose) {
 
 std::uint16_t half_of(ir::Word word, int half) { return static_cast<std::uint16_t>(word >> (16 * half)); }
 
-// A TF32 stands where the first of a pair would, and the unit ignores its lowest 13 bits. Two fp8 stand where one
-// 16-bit number would, and `byte` picks one.
+// Reads an element of any type as if the register held a pair of 16-bit numbers. A TF32 stands where the first of the
+// pair would, and the unit ignores its lowest 13 bits. Two fp8 stand where one 16-bit number would, and `byte` picks
+// one of them.
 float element_of(ir::Word word, int half, DType dtype, int byte) {
   if (dtype == DType::f32) return half == 0 ? ir::to_float(word & ir::tf32_bits) : 0;
   return from_word(word, is_fp8(dtype) ? 2 * half + byte : half, dtype);
 }
 
-// How many matrices of depth 16 an operand is.
+// An operand is treated as layers of depth 16. There are two for fp8, one for each byte of a 16-bit place, and
+// otherwise one.
 int layers(const Execution& execution) { return is_fp8(execution.instruction.attributes.dtype) ? 2 : 1; }
 
-// Fragment::position for every lane and element.
+// Caches Fragment::position for every lane and element.
 class Positions {
  public:
   explicit Positions(const ir::Fragment& fragment) {
@@ -58,7 +60,7 @@ class Positions {
   std::array<std::array<ir::Offset, warp_size>, 8> table_{};
 };
 
-// One warp's share of a matmul: 16 rows, a depth of 16, and up to `Width` columns.
+// A matrix holds one layer of a warp's operand or result. It has 16 rows and up to `Width` columns.
 template <int Width>
 using Matrix = std::array<std::array<float, Width>, depth>;
 template <int Width>
@@ -100,7 +102,7 @@ float narrow_sum(const Factor<depth>& a, const Factor<Width>& b, ir::Offset at, 
   return static_cast<float>(whole) / steps;
 }
 
-// results = a · b + addends, where no addends means zeros.
+// Sets the instruction's results to a · b + addends. An empty list of addends stands for zeros.
 template <int Width>
 void multiply(const Execution& execution, const Factor<depth>& a, const Factor<Width>& b, Operands addends) {
   const bool fp8 = layers(execution) == 2;
@@ -129,7 +131,7 @@ void multiply(const Execution& execution, const Factor<depth>& a, const Factor<W
   }
 }
 
-// An operand of wgmma in shared memory: `count` rows of A, or columns of B, from `first` on.
+// Describes an operand of wgmma in shared memory, as `count` rows of A, or columns of B, from `first` on.
 struct SharedOperand {
   ir::MatrixDescriptor descriptor;
   bool transposed;

@@ -1,4 +1,4 @@
-// A block's shared memory, with a record for each word of who last wrote and read it.
+// This class simulates a block's shared memory, and records for each word who last wrote it and who read it.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@ enum class Proxy : std::uint8_t { generic, async };
 /// Every method throws Fault for an access that is out of bounds, misaligned, unordered or of unwritten memory.
 class SharedMemory {
  public:
-  /// Where the kernel's buffers start. As on the hardware, it isn't zero.
+  /// The kernel's buffers start at this address. As on the hardware, it isn't zero.
   static constexpr int base = 1024;
 
   struct Range {
@@ -33,13 +33,13 @@ class SharedMemory {
   const std::byte* read(const Range& range, const Agent& reader, Proxy proxy = Proxy::generic);
   std::byte* write(const Range& range, const Agent& writer);
 
-  /// An asynchronous write. Any access between the two calls is a fault.
+  /// These two calls make one asynchronous write. Any access to the range between them is a fault.
   void begin_write(const Range& range, const Agent& issuer, Proxy proxy = Proxy::generic);
   std::byte* finish_write(const Range& range, const Agent& writer, Proxy proxy);
 
   void proxy_fence(Agent& warp) { fences_[warp.id].push_back(warp.clock.seen[warp.id]++); }
 
-  /// Bounds and alignment only. Returns the offset from `base`.
+  /// Checks only the bounds and the alignment of a range, and returns its offset from `base`.
   int locate(const Range& range) const;
 
  private:
@@ -53,7 +53,7 @@ class SharedMemory {
   };
 
   void check_after_write(const Range& range, int word, const Agent& agent, const char* verb) const;
-  /// The time of the warp's last fence that is ordered before `agent`'s present.
+  /// Returns the time of the warp's last fence that is ordered before what `agent` does now.
   Time last_fence(int warp, const Agent& agent) const;
   void check_fenced_reads(const Range& range, const Agent& issuer) const;
   std::string place(const Range& range, int word) const;
@@ -63,11 +63,12 @@ class SharedMemory {
   Time start_ = 0;
   std::vector<std::byte> data_;
   std::vector<LastWrite> writes_;
-  /// By warp, then word.
+  /// This holds the time of the last read, indexed by warp and then by word.
   std::vector<std::vector<Time>> reads_;
-  /// Likewise for the generic proxy alone. It is empty unless the kernel has TMA loads.
+  /// This holds the time of the last read through the generic proxy, indexed by warp and then by word. It is empty
+  /// unless the kernel has TMA loads.
   std::vector<std::vector<Time>> generic_reads_;
-  /// By warp: when it has fenced, earliest first.
+  /// For each warp, this lists the times of its proxy fences, earliest first.
   std::vector<std::vector<Time>> fences_;
 };
 

@@ -8,7 +8,7 @@
 namespace attnjit::sim {
 namespace {
 
-// A NaN as a float or as either 16-bit type, and a wild address.
+// Registers start with this value, which is a NaN as a float or as either 16-bit type, and is also an invalid address.
 constexpr ir::Word poison = 0x7fff7fff;
 
 }  // namespace

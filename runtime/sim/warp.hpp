@@ -1,4 +1,4 @@
-// One warp's state: where it is, its registers, and the asynchronous work that it has started.
+// A Warp holds one warp's state: where it is, its registers, and the asynchronous work that it has started.
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ namespace attnjit::sim {
 using LaneMask = std::uint64_t;
 constexpr int max_lanes = 64;
 
-/// An operand's value in each lane.
+/// Gives an operand's value in each lane, whether it is a register or a constant.
 class Lanes {
  public:
   Lanes(const ir::Word* values, bool constant) : values_(values), step_(constant ? 0 : 1) {}
@@ -29,7 +29,7 @@ class Lanes {
   std::ptrdiff_t step_;
 };
 
-/// Work that takes effect only when a wait demands it, so that a missing wait shows.
+/// Holds work that takes effect only when a wait demands it, so that a missing wait shows.
 class AsyncQueue {
  public:
   using Work = std::function<void()>;
@@ -59,7 +59,7 @@ class Warp : public Agent {
     return std::span(registers_).subspan(offset(operand), lanes_);
   }
 
-  /// The value that all active lanes must agree on.
+  /// Reads an operand that must have one value in all active lanes, and faults if it doesn't.
   ir::Word uniform(const ir::Operand& operand) const;
 
   template <class Visit>
@@ -77,7 +77,8 @@ class Warp : public Agent {
 
   void run_arithmetic(const ir::Instruction& instruction);
 
-  /// Faults if the instruction touches registers that a wgmma in flight is using, or that one may not use yet.
+  /// Faults if the instruction touches registers that a running wgmma is using, or if it is a wgmma whose registers
+  /// have been written since the last `wgmma_fence`.
   void check_register_hazards(const ir::Instruction& instruction);
   /// Counts a wgmma's registers as in use (+1) or no longer (-1).
   void hold_registers(const ir::Instruction& wgmma, int change);
@@ -87,16 +88,16 @@ class Warp : public Agent {
 
   int position = 0;
   LaneMask active = 0;
-  /// What `active` was outside each divergent region.
+  /// For each open divergent region, this holds what `active` was outside it.
   std::vector<LaneMask> outer_masks;
-  /// Set from arriving at a named barrier until leaving it: how often that barrier had opened.
+  /// While the warp waits at a named barrier, this holds how often that barrier had opened when the warp arrived.
   std::optional<int> barrier_generation;
 
  private:
   struct RegisterUse {
     int wgmma_reads = 0;
     int wgmma_writes = 0;
-    /// How many wgmma fences came before its last ordinary write.
+    /// This counts the wgmma fences that came before the register's last ordinary write.
     int written_at = -1;
   };
 

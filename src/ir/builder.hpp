@@ -1,4 +1,4 @@
-// The builders of kernels and of programs: everything in the IR that isn't arithmetic.
+// These builders make kernels and programs. They emit everything in the IR except arithmetic, which value.hpp covers.
 #pragma once
 
 #include <deque>
@@ -14,7 +14,7 @@
 
 namespace attnjit::ir {
 
-/// A place in shared memory, and the buffer that it belongs to.
+/// An address in shared memory carries the index of the buffer that it must lie in, so that the simulator can check it.
 struct SharedAddress {
   int buffer = 0;
   Value address;
@@ -30,7 +30,8 @@ class Builder : public FunctionBuilder {
  public:
   Builder(Kernel& kernel, const TargetInfo& target, const FunctionBuilder& recipe);
 
-  /// A parameter, declared together with its argument: a value of the recipe.
+  /// Declares a parameter of the kernel and returns its value there. `argument` is the value of the recipe that each
+  /// launch passes for it. A constant needs no parameter, and is returned as it is.
   Value parameter(std::string name, const Value& argument);
   Value tensor_map(std::string name, const TensorMap<Value>& argument);
   void set_blocks(const Value& argument);
@@ -41,16 +42,17 @@ class Builder : public FunctionBuilder {
   Value thread_index();
   Value block_index();
   Value lane();
-  /// Taken through a shuffle, which tells the compiler that it is the same in every lane.
+  /// Returns the warp's index in the block. It comes through a shuffle, which tells the compiler that it is the same in
+  /// every lane. Without that, ptxas would not keep wgmma's descriptors in uniform registers.
   Value warp() const { return warp_; }
 
-  /// A branch that all active lanes take alike.
+  /// Emits a branch on a condition that must be the same in all active lanes.
   void when(const Value& condition, const Body& then, const Body& otherwise = {});
   /// Runs `body` in the lanes where `condition` holds.
   void in_lanes(const Value& condition, const Body& body);
   void loop(const Body& body);
   void break_if(const Value& condition);
-  /// Counts from 0 to `count` - 1.
+  /// Emits a loop that runs `body` with each index from 0 to `count` - 1.
   void repeat(const Value& count, const std::function<void(const Value&)>& body);
   void comment(std::string text);
 
@@ -88,7 +90,8 @@ class Builder : public FunctionBuilder {
   /// Returns a · b + c, computed by one warp's matrix instruction from the registers of its fragments.
   std::vector<Value> multiply(const MatrixInstruction& instruction, DType dtype, std::span<const Value> a,
                               std::span<const Value> b, std::span<const Value> c);
-  /// `a` is a descriptor or four registers, `b` a descriptor.
+  /// Starts a warpgroup's product. `a` is either one descriptor of shared memory or four registers, and `b` is a
+  /// descriptor.
   void wgmma(std::span<const Variable> accumulators, const std::vector<Value>& a, const Value& b,
              const Value& accumulate, const Attributes& attributes);
   void wgmma_fence();
@@ -96,7 +99,7 @@ class Builder : public FunctionBuilder {
   void sync_block();
   void barrier_sync(const Value& id, int warps);
   void barrier_arrive(const Value& id, int warps);
-  /// The first of `count` barrier ids that nothing else uses.
+  /// Reserves `count` consecutive ids of named barriers, and returns the first.
   int reserve_barriers(int count);
   void mbarrier_init(const SharedAddress& barrier, int arrivals);
   void mbarrier_arrive(const SharedAddress& barrier, const Value& condition = true);
@@ -105,9 +108,11 @@ class Builder : public FunctionBuilder {
   void grow_registers(int count);
   void shrink_registers(int count);
 
-  /// Lets the kernel start early, where the target can. It must come before any access to global memory.
+  /// Lets the kernel start before the one ahead of it has ended, if the target can do that, and waits here for that
+  /// end. Call it before emitting any access to global memory.
   void await_earlier();
-  /// The wait can sink below the loads of `body`, which must therefore use them for nothing but prefetches.
+  /// Emits the global loads of `body` so that they may run before the wait of `await_earlier`. They can then read stale
+  /// data, so `body` must use their results for nothing but prefetches.
   void peeking(const Body& body);
 
   void schedule_group(Unit unit, int count);
@@ -129,7 +134,7 @@ class Builder : public FunctionBuilder {
 using Combine = Value (*)(const Value&, const Value&);
 inline Value add(const Value& a, const Value& b) { return a + b; }
 
-/// Combines a value over the lanes whose indices differ only in `lane_bits`, and gives each the result.
+/// Combines a value over the lanes whose indices differ only in `lane_bits`, and gives each of them the result.
 inline Value over_lanes(Builder& builder, Value value, int lane_bits, Combine combine = add) {
   for (; lane_bits != 0; lane_bits &= lane_bits - 1)
     value = combine(value, builder.shuffle_xor(value, lane_bits & -lane_bits));
@@ -140,16 +145,16 @@ inline Value sum_over_lanes(Builder& builder, const Value& value) {
   return over_lanes(builder, value, builder.target().lanes - 1);
 }
 
-/// Builds a program: kernels, and on the host the recipe for their arguments.
+/// Builds a program, which consists of kernels and of the recipe by which the host computes their arguments.
 class ProgramBuilder {
  public:
   ProgramBuilder(const TargetInfo& target, std::string description);
 
   const TargetInfo& target() const { return usable_; }
-  /// Builds as if the target lacked the feature.
+  /// Builds the rest of the program as if the target lacked the feature.
   void forgo(Feature feature) { usable_.forgo(feature); }
 
-  /// A number that each call supplies, as a value of the recipe.
+  /// Returns the recipe's value for a number that each call supplies under this name.
   Value input(const std::string& name, Type type = Type::i64);
 
   /// Reserves an aligned part of the call's workspace, and returns its address.

@@ -26,7 +26,8 @@ Word encode(bool value) { return value ? 1 : 0; }
 Word encode(std::uint32_t value) { return static_cast<std::int32_t>(value); }
 Word encode(std::uint64_t value) { return static_cast<Word>(value); }
 
-// A count that is known to be one spares a launch's recipe the loops.
+// The number of lanes is a template parameter so that a launch's recipe, which has one lane, is evaluated without
+// loops.
 template <std::size_t Count>
 struct Lanes {
   const std::array<const Word*, 3>& in;
@@ -49,7 +50,7 @@ struct Lanes {
   }
 };
 
-// The special-function unit has no subnormal numbers.
+// The special-function unit treats subnormal numbers as zero.
 float flushed(float value) {
   return std::abs(value) < std::numeric_limits<float>::min() ? std::copysign(0.0F, value) : value;
 }

@@ -1,4 +1,5 @@
-// The meaning of the arithmetic operations, shared by constant folding, launch recipes and the simulator.
+// This file defines what the arithmetic operations compute. Constant folding, launch recipes and the simulator all use
+// it.
 #pragma once
 
 #include <array>
@@ -12,18 +13,18 @@ namespace attnjit::ir {
 /// Computes `result[n]` from `operands[…][n]`. Integers wrap. Division, remainder and right shift are unsigned.
 void evaluate(const Instruction& instruction, const std::array<const Word*, 3>& operands, std::span<Word> result);
 
-/// All of an arithmetic instruction but its registers.
+/// Holds everything about an arithmetic instruction except its registers.
 struct Arithmetic {
   explicit Arithmetic(const Instruction& instruction);
 
   Op op;
-  /// Of the first operand.
+  /// This is the type of the first operand.
   Type type;
   DType dtype;
   std::uint8_t index;
 };
 
-/// A program's recipe, packed into a few cache lines because every launch evaluates it.
+/// Holds a program's recipe, packed into a few cache lines because every launch evaluates it.
 class Recipe {
  public:
   /// `place_of_input` says where among a call's inputs the one with this name is.
@@ -32,7 +33,7 @@ class Recipe {
  private:
   friend class RecipeValues;
 
-  /// The registers, then the constants.
+  /// A slot is an index into the recipe's values, where the registers come first and the constants follow.
   using Slot = std::uint16_t;
 
   struct Step {
@@ -47,7 +48,7 @@ class Recipe {
   std::vector<Step> steps_;
 };
 
-/// The values of a recipe's registers for one call. It lives on the stack, since launches must not allocate.
+/// Holds the values of a recipe's registers for one call. It lives on the stack, since launches must not allocate.
 class RecipeValues {
  public:
   static constexpr std::size_t capacity = 2048;

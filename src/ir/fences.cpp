@@ -17,14 +17,15 @@ bool add_all(Buffers& to, const Buffers& more) {
   return to.size() > before;
 }
 
-// One lane arrives, but all have read. And a fence costs least while matmuls still run.
+// Tells whether a fence can move up past this instruction. It must leave the divergent region in which one lane
+// arrives, since all the lanes have read. It also passes waits, since a fence costs least while matmuls still run.
 bool may_follow_fence(const Instruction& instruction) {
   if (instruction.op == Op::begin_if) return !instruction.attributes.uniform;
   const Effect effect = describe(instruction.op).effect;
   return instruction.op == Op::wait || effect == Effect::arithmetic || effect == Effect::invariant;
 }
 
-// The buffers that are given back, by the place where a fence for them would go.
+// Finds the buffers that the kernel gives back to TMA, keyed by the place where a fence for them would go.
 std::map<std::size_t, Buffers> find_releases(const std::vector<Instruction>& body) {
   std::map<int, Buffers> stages_of_barrier;
   int expecting = 0;
@@ -60,7 +61,7 @@ class Unfenced {
   struct Region {
     Op opener;
     std::size_t start;
-    /// What reaches its end by other paths than the present one.
+    /// These are the unfenced buffers that reach the region's end by paths other than the present one.
     Buffers others;
   };
 
@@ -94,7 +95,7 @@ class Unfenced {
   }
 
   std::map<std::size_t, Buffers> releases_;
-  /// By a loop's start.
+  /// For each loop, keyed by its start, these are the unfenced buffers that one iteration carries into the next.
   std::map<std::size_t, Buffers> carried_;
   std::vector<Region> regions_;
   Buffers read_;

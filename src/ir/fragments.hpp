@@ -1,4 +1,4 @@
-// How the matrix units spread their operands over a warp, and how they find them in shared memory.
+// These types describe how matrix units spread an operand over the lanes, and how they find one in shared memory.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,8 @@ struct Offset {
   auto operator<=>(const Offset&) const = default;
 };
 
-/// One digit of a lane's or a warp's index, lowest first: it takes `count` values, and each adds `step`.
+/// A lane's or a warp's index is read as a list of digits, lowest first. A digit takes `count` values, and each unit of
+/// it moves the position by `step`.
 struct Digit {
   int count = 1;
   Offset step{};
@@ -26,7 +27,8 @@ struct Digit {
   bool operator==(const Digit&) const = default;
 };
 
-/// Element `e` of a lane is at the sum of its digits' steps plus `elements[e]`.
+/// A fragment says which elements of a matrix each lane holds. Element `e` of a lane lies at `elements[e]` plus the
+/// steps of the digits of the lane's index.
 struct Fragment {
   std::vector<Digit> lanes;
   std::vector<Offset> elements;
@@ -41,29 +43,30 @@ struct Fragment {
 constexpr int matrix_size = 8;
 constexpr int chunk_bytes = 16;
 
-/// The swizzle of TMA and wgmma for rows of 32, 64 or 128 bytes: a chunk's place in its row is XORed with the number
-/// of its 128-byte line. A larger `granule` keeps that many bytes together. `Address` is an integer or a value of the
-/// IR.
+/// Applies the swizzle that TMA and wgmma use for rows of 32, 64 or 128 bytes: a chunk's place in its row is XORed with
+/// the number of its 128-byte line. A larger `granule` keeps that many bytes together. `Address` is an integer or a
+/// value of the IR.
 template <class Address>
 Address swizzle(const Address& address, int row_bytes, int granule = chunk_bytes) {
   return address ^ ((address >> 3) & (row_bytes - granule));
 }
 
-/// The pattern repeats after this many bytes, so a swizzled tile starts at a multiple of it.
+/// The swizzle's pattern repeats after this many bytes, so a swizzled tile starts at a multiple of it.
 constexpr int swizzle_alignment = 1024;
 
-/// What wgmma is told about an operand in shared memory.
+/// A descriptor tells wgmma where an operand lies in shared memory, and how it is laid out.
 struct MatrixDescriptor {
   static constexpr int address_mask = 0x3ffff;
 
   int address = 0;
-  /// From one slab of columns to the next, in bytes. Only transposed operands use it.
+  /// This is the distance in bytes from one slab of columns to the next. Only transposed operands use it.
   int slab_bytes = 0;
-  /// From one group of eight rows to the next.
+  /// This is the distance in bytes from one group of eight rows to the next.
   int group_bytes = 0;
   int row_bytes = 0;
 
-  /// The address is in the lowest bits, in chunks.
+  /// Packs the descriptor as the hardware reads it. The address is in the lowest bits, counted in chunks, so a kernel
+  /// can move the descriptor by adding to it.
   std::uint64_t encode() const;
   static MatrixDescriptor decode(std::uint64_t bits);
 };

@@ -1,4 +1,4 @@
-// Appending instructions to a function: checked as they come, with common subexpressions reused.
+// A FunctionBuilder appends instructions to a function. It checks each as it comes, and reuses common subexpressions.
 #pragma once
 
 #include <map>
@@ -26,13 +26,14 @@ class FunctionBuilder {
   std::vector<Value> emit(Op op, const std::vector<Type>& results, const std::vector<Value>& operands,
                           const Attributes& attributes = {}, int displacement = 0);
 
-  /// For arithmetic and invariants: returns an earlier result if one is in scope.
+  /// Emits an arithmetic or invariant operation, unless the result of an identical one is in scope, which it then
+  /// returns.
   Value reuse_or_emit(Op op, Type result, const std::vector<Value>& operands, const Attributes& attributes = {});
 
   /// Declares a parameter, unless it has been already, and reads it.
   Value declare(Parameter parameter, Type type);
 
-  /// The operand of a value, which must be a constant or come from this builder.
+  /// Returns the operand of a value, which must be a constant or come from this builder.
   Operand own(const Value& value) const;
 
   const Instruction& definition(const Operand& operand) const { return function_.body[definitions_[operand.id]]; }
@@ -45,7 +46,7 @@ class FunctionBuilder {
   Function& function_;
   const TargetInfo& target_;
   std::vector<std::size_t> definitions_;
-  /// One map for each open region.
+  /// Each open region has a map of the expressions that were computed in it.
   std::vector<std::map<Expression, Operand>> scopes_{1};
 };
 

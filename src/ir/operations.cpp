@@ -24,7 +24,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::shift_left, "shift_left", "I", "Ii", arithmetic},
     {Op::shift_right, "shift_right", "I", "Ii", arithmetic},
     {Op::rotate_left, "rotate_left", "i", "ii", arithmetic},
-    {Op::multiply_wide, "multiply_wide", "l", "ii", arithmetic},  // unsigned
+    // The operands are unsigned, and the result is their whole product.
+    {Op::multiply_wide, "multiply_wide", "l", "ii", arithmetic},
     {Op::less, "less", "p", "NN", arithmetic},
     {Op::less_equal, "less_equal", "p", "NN", arithmetic},
     {Op::below, "below", "p", "II", arithmetic},
@@ -42,35 +43,41 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::bit_cast, "bit_cast", "w", "w", arithmetic},
     {Op::widen, "widen", "l", "i", arithmetic},
     {Op::narrow, "narrow", "i", "l", arithmetic},
-    {Op::concatenate, "concatenate", "l", "ii", arithmetic},  // low, high
-    {Op::pack, "pack", "i", "ff", arithmetic, "dtype"},       // low, high
+    // In these two, the first operand becomes the low half of the result and the second the high half.
+    {Op::concatenate, "concatenate", "l", "ii", arithmetic},
+    {Op::pack, "pack", "i", "ff", arithmetic, "dtype"},
 
-    // Two floats that are within range become the lowest bytes, and the third operand's low half moves up.
-    // Nothing else may use that operand: ptxas 13 overwrites it.
+    // The first two operands, which must be within the range of fp8, become the result's two lowest bytes, and the
+    // third operand's low half becomes its high half. Nothing else may use that operand, because ptxas 13 overwrites
+    // it.
     {Op::push_bytes, "push_bytes", "i", "ffi", arithmetic, "dtype", Feature::fp8},
     {Op::unpack, "unpack", "f", "i", arithmetic, "dtype index"},
-    // Each of the third operand's four lowest hexadecimal digits picks one of the others' eight bytes.
+    // Each of the third operand's four lowest hexadecimal digits picks one of the first two operands' eight bytes.
     {Op::permute, "permute", "i", "iii", arithmetic, "", Feature::byte_permutes},
 
     {Op::thread_index, "thread_index", "i", "", invariant},
     {Op::block_index, "block_index", "i", "", invariant},
-    {Op::parameter, "parameter", "?", "", invariant, "index"},  // of a tensor map, its address
+    // Reading a parameter that is a tensor map gives the map's address.
+    {Op::parameter, "parameter", "?", "", invariant, "index"},
     {Op::shared_base, "shared_base", "i", "", invariant},
 
-    {Op::shuffle, "shuffle", "i", "ii", observes, "", Feature::indexed_shuffles,
-     whole_warp},  // from the lane that it names
+    // Each lane gets the first operand of the lane that its second operand names.
+    {Op::shuffle, "shuffle", "i", "ii", observes, "", Feature::indexed_shuffles, whole_warp},
     {Op::shuffle_xor, "shuffle_xor", "N", "N", observes, "index", Feature::core, whole_warp},
     {Op::broadcast, "broadcast", "N", "N", observes, "index", Feature::core, whole_warp},
     {Op::any, "any", "p", "p", observes, "", Feature::core, whole_warp},
     {Op::elect, "elect", "p", "", observes, "", Feature::election, whole_warp},
     {Op::sync_warp, "sync_warp", "", "", acts, "", Feature::core, whole_warp},
 
-    // The first operand is an address. One or two bytes travel in the low end of a register.
-    {Op::load_global, "load_global", "w*", "lp", observes, "bytes"},  // zeros where the predicate is false
-    // The same, but it may pass `await_earlier` and be out of date. No later load is answered from what it read.
+    // In the operations on memory, the first operand is an address. One or two bytes travel in the low end of a
+    // register. A global load gives zeros where its predicate is false.
+    {Op::load_global, "load_global", "w*", "lp", observes, "bytes"},
+    // A peek is a global load that may run before `await_earlier`, and so may be out of date. No later load is answered
+    // from what it read.
     {Op::peek_global, "peek_global", "w*", "lp", observes, "bytes", Feature::early_start},
     {Op::store_global, "store_global", "", "lpw*", acts, "bytes"},
-    {Op::atomic_add, "atomic_add", "", "lw*", acts, "dtype"},  // to global memory, in no particular order
+    // Atomic adds go to global memory, and reach it in no particular order.
+    {Op::atomic_add, "atomic_add", "", "lw*", acts, "dtype"},
     {Op::fetch_increment, "fetch_increment", "i", "l", acts},
     {Op::load_shared, "load_shared", "w*", "i", observes, "buffer bytes"},
     {Op::store_shared, "store_shared", "", "iw*", acts, "buffer bytes"},
@@ -80,32 +87,36 @@ constexpr auto table = std::to_array<OpInfo>({
     // Each lane names four 16-bit elements. Lane l gets element l % 4 of lanes l / 16 · 16 + l / 4 % 4 + {0, 4, 8, 12}.
     {Op::load_transposed, "load_transposed", "ii", "i", observes, "buffer", Feature::transposing_reads, whole_warp},
 
-    // Shared address, global address, and how many of the 16 bytes to read; the rest become zeros.
+    // The operands are a shared address, a global address, and how many of the 16 bytes to read. The rest become zeros.
     {Op::copy_async, "copy_async", "", "ili", acts, "buffer evict_first", Feature::async_copies},
-    // Shared and global address, both the warp's; the lane's unsigned offset from the second; whether to read or to
-    // give zeros. The lanes' bytes land side by side.
+    // The operands are a shared and a global address, which all lanes have in common; the lane's unsigned offset from
+    // the global one; and whether to read or to give zeros. The lanes' bytes land side by side in shared memory.
     {Op::load_to_shared, "load_to_shared", "", "ilip", acts, "buffer bytes", Feature::warp_loads},
-    // Shared address, global address, barrier.
+    // The operands are a shared address, a global address, and the mbarrier that counts the bytes as they arrive.
     {Op::bulk_load, "bulk_load", "", "ili", acts, "buffer bytes", Feature::tma},
-    // Tensor map, four coordinates, shared address, barrier.
+    // The operands of a TMA load are a tensor map, four coordinates, a shared address and an mbarrier. A store has no
+    // mbarrier, and a prefetch has no shared address either.
     {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer", Feature::tma},
     {Op::tensor_store, "tensor_store", "", "liiiii", acts, "buffer", Feature::tma},
     {Op::tensor_prefetch, "tensor_prefetch", "", "liiii", acts, "", Feature::tma},
-    {Op::prefetch, "prefetch", "", "lp", acts, "", Feature::prefetches},  // a line into L2, if the predicate holds
+    // A prefetch brings the line at its address into L2, if the predicate holds.
+    {Op::prefetch, "prefetch", "", "lp", acts, "", Feature::prefetches},
     {Op::commit, "commit", "", "", acts, "queue"},
-    {Op::wait, "wait", "", "", acts, "queue count"},  // until at most `count` groups remain
-    // A wait only says that tensor stores have read shared memory. This one says that they have written global memory.
+    // A wait lasts until at most `count` of the queue's groups remain. For tensor stores, it only says that they have
+    // read shared memory.
+    {Op::wait, "wait", "", "", acts, "queue count"},
+    // A proxy fence orders the thread's earlier accesses to shared memory before later ones by TMA and wgmma.
     {Op::proxy_fence, "proxy_fence", "", "", acts, "", Feature::proxy_fences},
 
-    // A, B and C in the fragments of `warp_mma`. With f32, a register holds the TF32 of one element instead of a pair.
-    // With fp8 it holds four neighbours along k, which is twice as deep.
+    // The operands are the registers of A, B and C, in the fragments that the table of matrix instructions gives.
     {Op::mma, "mma", "ffff", "iiiiiiffff", observes, "dtype", Feature::mma, whole_warp},
-    // Whether to accumulate, B's descriptor, then A's descriptor or four registers. Updates its results in place.
+    // The operands are whether to accumulate, B's descriptor, and then A's descriptor or A's four registers. The
+    // results are variables, which the instruction updates in place.
     {Op::wgmma, "wgmma", "f*", "pl?*", acts, "dtype transpose_a transpose", Feature::wgmma, whole_warp},
     {Op::wgmma_fence, "wgmma_fence", "", "", acts, "", Feature::wgmma, whole_warp},
 
-    // C, A and B of a 16×16 product. A and B are two registers each for a depth of 16, or four for 32; with f32, one
-    // for a depth of 4; with fp8, two for 32.
+    // The operands are the registers of C, and then those of the hardware's A and B. Their type and their number select
+    // the row in the table of matrix instructions.
     {Op::mfma, "mfma", "ffff", "ffffi*", observes, "dtype", Feature::mfma, whole_warp},
 
     {Op::barrier_sync, "barrier_sync", "", "i", acts, "count", Feature::core, whole_warp},
@@ -113,17 +124,19 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::mbarrier_init, "mbarrier_init", "", "i", acts, "buffer count", Feature::transaction_barriers},
     {Op::mbarrier_arrive, "mbarrier_arrive", "", "i", acts, "buffer", Feature::transaction_barriers},
     {Op::mbarrier_expect, "mbarrier_expect", "", "i", acts, "buffer bytes",
-     Feature::transaction_barriers},                                                                // and arrives
-    {Op::mbarrier_wait, "mbarrier_wait", "", "ii", acts, "buffer", Feature::transaction_barriers},  // for a parity
+     // This adds `bytes` to what the mbarrier waits for, and also arrives at it.
+     Feature::transaction_barriers},
+    // This waits until the phase whose parity is the second operand has completed.
+    {Op::mbarrier_wait, "mbarrier_wait", "", "ii", acts, "buffer", Feature::transaction_barriers},
     {Op::grow_registers, "grow_registers", "", "", acts, "count", Feature::register_reallocation, whole_warp},
     {Op::shrink_registers, "shrink_registers", "", "", acts, "count", Feature::register_reallocation, whole_warp},
 
-    // A kernel with this may start early. It waits here for all that is ahead of it in the stream, and lets the next
-    // start.
+    // A kernel with this instruction may start early. It waits here for all that is ahead of it in the stream, and lets
+    // the next kernel start.
     {Op::await_earlier, "await_earlier", "", "", acts, "", Feature::early_start},
 
-    // The compiler should put `count` instructions of the Unit `index` next. No matmul or access to memory passes a
-    // fence, but arithmetic may.
+    // A group asks the compiler to put `count` instructions of the Unit `index` next. No matmul or access to memory
+    // passes a scheduling fence, but arithmetic may.
     {Op::schedule_group, "schedule_group", "", "", acts, "index count", Feature::scheduling},
     {Op::schedule_fence, "schedule_fence", "", "", acts, "", Feature::scheduling},
     {Op::set_priority, "set_priority", "", "", acts, "index", Feature::scheduling},
@@ -131,7 +144,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::begin_else, "else", "", "", acts},
     {Op::end_if, "end_if", "", "", acts},
     {Op::begin_loop, "loop", "", "", acts},
-    {Op::break_if, "break_if", "", "p", acts},  // the active lanes must agree
+    // All active lanes must agree on whether to leave the loop.
+    {Op::break_if, "break_if", "", "p", acts},
     {Op::end_loop, "end_loop", "", "", acts},
     {Op::comment, "comment", "", "", acts},
 });

@@ -1,4 +1,5 @@
-// The operations of the IR. One table describes them, and drives the builder, the verifier and the printer.
+// This file lists the operations of the IR. One table describes them, and drives the builder, the verifier and the
+// printer.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 namespace attnjit::ir {
 
 enum class Op : std::uint8_t {
-  // Arithmetic, lane by lane. `evaluate` defines it.
+  // Arithmetic works lane by lane, and `evaluate` defines it.
   copy,
   add,
   subtract,
@@ -48,13 +49,13 @@ enum class Op : std::uint8_t {
   unpack,
   permute,
 
-  // Where a lane is, and what the launch gave it.
+  // These tell a lane where it is, and what the launch gave it.
   thread_index,
   block_index,
   parameter,
   shared_base,
 
-  // Across the lanes of a warp.
+  // These work across the lanes of a warp.
   shuffle,
   shuffle_xor,
   broadcast,
@@ -62,7 +63,7 @@ enum class Op : std::uint8_t {
   elect,
   sync_warp,
 
-  // Memory.
+  // These read and write memory.
   load_global,
   peek_global,
   store_global,
@@ -74,7 +75,7 @@ enum class Op : std::uint8_t {
   store_matrix,
   load_transposed,
 
-  // Copies and matmuls that take effect later, and their waits.
+  // These start copies that take effect later, and wait for or fence asynchronous work.
   copy_async,
   load_to_shared,
   bulk_load,
@@ -86,13 +87,13 @@ enum class Op : std::uint8_t {
   wait,
   proxy_fence,
 
-  // Matrix units.
+  // These drive the matrix units.
   mma,
   wgmma,
   wgmma_fence,
   mfma,
 
-  // Between the warps of a block.
+  // These synchronise the warps of a block, or move registers between them.
   barrier_sync,
   barrier_arrive,
   mbarrier_init,
@@ -102,13 +103,13 @@ enum class Op : std::uint8_t {
   grow_registers,
   shrink_registers,
 
-  // Between kernels.
+  // This orders a kernel after those ahead of it in the stream.
   await_earlier,
-  // How fast, never what.
+  // These hints change how fast a kernel runs, and never what it computes.
   schedule_group,
   schedule_fence,
   set_priority,
-  // Structured control flow, as brackets in a flat list.
+  // Control flow is structured, and is written as brackets in a flat list of instructions.
   begin_if,
   begin_else,
   end_if,
@@ -119,26 +120,26 @@ enum class Op : std::uint8_t {
 };
 
 enum class Effect : std::uint8_t {
-  /// A function of its operands: folded, reused and dropped freely.
+  /// The result depends only on the operands, so the instruction can be folded, reused and dropped freely.
   arithmetic,
-  /// The same all through a thread's life: reused and dropped freely.
+  /// The result stays constant all through a thread's life, so the instruction can be reused and dropped freely.
   invariant,
-  /// Depends on memory or on other lanes, but changes nothing: dropped if its results are unused.
+  /// The result depends on memory or on other lanes, but the instruction changes nothing, so it is dropped if unused.
   observes,
-  /// Always kept.
+  /// The instruction has an effect beyond its results, so it is always kept.
   acts,
 };
 
 struct OpInfo {
   Op op;
   std::string_view name;
-  /// A letter for each result and operand. p, i, l and f are pred, i32, i64 and f32; w is i32 or f32; ? is anything.
-  /// All of an instruction's N (number), I (integer), B (integer or pred) and A (any) are one type.
-  /// A last letter followed by * stands for any number of them.
+  /// These two patterns have a letter for the type of each result and operand. The letters p, i, l and f are pred, i32,
+  /// i64 and f32; w is i32 or f32; ? is anything. All of an instruction's N (number), I (integer), B (integer or pred)
+  /// and A (any) are one type. A last letter followed by * stands for one or more of them.
   std::string_view results;
   std::string_view operands;
   Effect effect;
-  /// The fields of Attributes that it reads.
+  /// This names the fields of Attributes that the operation reads.
   std::string_view attributes{};
   Feature feature = Feature::core;
   /// Whether every lane of the warp must execute it.

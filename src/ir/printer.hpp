@@ -1,4 +1,4 @@
-// The IR as text, for people.
+// These functions print the IR as text for people to read. Nothing parses it.
 #pragma once
 
 #include <string>

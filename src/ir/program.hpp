@@ -1,4 +1,4 @@
-// The IR as data: instructions, kernels, and the recipe that launches them.
+// These types hold the IR as data: instructions, kernels, and the recipe that launches them.
 #pragma once
 
 #include <algorithm>
@@ -14,16 +14,16 @@
 
 namespace attnjit::ir {
 
-/// What one lane's register holds. A pair of 16-bit numbers travels as an i32.
+/// A type says what one lane's register holds. A pair of 16-bit numbers travels as an i32.
 enum class Type : std::uint8_t { pred, i32, i64, f32 };
 
-/// Any value: an integer sign-extended, a predicate as 0 or 1, a float as its bits.
+/// A word holds a value of any type: an integer sign-extended, a predicate as 0 or 1, or a float as its bits.
 using Word = std::int64_t;
 
 inline Word to_word(float value) { return std::bit_cast<std::int32_t>(value); }
 inline float to_float(Word word) { return std::bit_cast<float>(static_cast<std::int32_t>(word)); }
 
-/// A register or a constant.
+/// An operand is either a register, named by `id`, or a constant, held in `bits`.
 struct Operand {
   static constexpr int constant = -1;
 
@@ -38,24 +38,25 @@ struct Operand {
 /// Each kind of asynchronous work is committed in groups, and waited for, apart from the others.
 enum class Queue : std::uint8_t { copies, tensor_stores, matmuls };
 
-/// What a scheduling group is made of.
+/// A unit is the kind of instruction that a scheduling group is made of.
 enum class Unit : std::uint8_t { matrix, exponential };
 
-/// What an instruction knows at compile time. The operation table says which fields each one reads.
+/// Attributes are the constants that belong to an instruction. The operation table says which fields each one reads.
 struct Attributes {
   int index = 0;
   int count = 0;
   int bytes = 0;
-  /// The shared buffer that the address must lie in.
+  /// This is the index of the shared buffer that the address must lie in.
   int buffer = 0;
   DType dtype = DType::f32;
   Queue queue = Queue::copies;
-  /// For wgmma these say that k is not the contiguous axis, of A and of B.
+  /// For wgmma, these two say that k is not the contiguous axis of A, and of B. For a matrix load or store, `transpose`
+  /// says that each 8×8 matrix is transposed.
   bool transpose_a = false;
   bool transpose = false;
-  /// All active lanes take the same branch.
+  /// Whether all active lanes take the same branch.
   bool uniform = false;
-  /// What is read should leave L2 before anything else.
+  /// Whether the data that a copy reads should leave L2 before anything else.
   bool evict_first = false;
 
   auto operator<=>(const Attributes&) const = default;
@@ -66,7 +67,7 @@ struct Instruction {
   std::vector<Operand> results{};
   std::vector<Operand> operands{};
   Attributes attributes{};
-  /// Added to the first operand, where that is an address.
+  /// This many bytes are added to the first operand, where that is an address.
   int displacement = 0;
   std::string comment{};
 };
@@ -83,17 +84,19 @@ struct SharedBuffer {
   int bytes = 0;
 };
 
-/// How TMA sees a tensor of 16-bit elements. The first axis is contiguous. `Number` is a register of the recipe
-/// until a launch gives it a value.
+/// A tensor map describes a tensor of 16-bit elements to TMA. The first axis is contiguous. `Number` is a register of
+/// the recipe until a launch gives it a value. The hardware takes strides of zero and strides in any order, and its
+/// addresses wrap around at 2⁶⁴, which lets a map step backwards. It faults if `address` is not real memory, even when
+/// the whole box is out of bounds.
 template <class Number>
 struct TensorMap {
   static constexpr int rank = 4;
 
   Number address{};
   std::array<Number, rank> sizes{};
-  /// In bytes, of the axes after the first.
+  /// These are the strides, in bytes, of the axes after the first.
   std::array<Number, rank - 1> strides{};
-  /// What one copy moves. Its rows, of 32, 64 or 128 bytes, are swizzled over their whole width.
+  /// The box is the extent that one copy moves. Its rows, of 32, 64 or 128 bytes, are swizzled over their whole width.
   std::array<int, rank> box{};
 
   template <class Convert>
@@ -105,7 +108,7 @@ struct TensorMap {
   }
 };
 
-/// A kernel's parameter, and where in the recipe its argument comes from.
+/// A parameter of a kernel records where in the recipe its argument comes from.
 struct Parameter {
   std::string name;
   Operand source{};
@@ -124,18 +127,19 @@ struct Kernel : Function {
   /// The compiler must leave room for this many blocks on a multiprocessor.
   int resident_blocks = 1;
   std::vector<SharedBuffer> buffers{};
-  /// A value of the recipe. The launch is skipped if it is zero.
+  /// The number of blocks is a value of the recipe. The launch is skipped if it is zero.
   Operand blocks{};
 
   bool starts_early() const { return std::ranges::find(body, Op::await_earlier, &Instruction::op) != body.end(); }
   int shared_bytes() const { return buffers.empty() ? 0 : buffers.back().offset + buffers.back().bytes; }
 };
 
-/// Kernels that are launched in order.
+/// A program is a list of kernels that one call launches in order.
 struct Program {
   const TargetInfo* target = nullptr;
   std::string description{};
-  /// Arithmetic that runs on the host: from a call's named inputs to the kernels' arguments and grids.
+  /// The recipe is arithmetic that runs on the host. It turns a call's named inputs into the kernels' arguments and
+  /// grids.
   Function recipe{};
   Operand workspace_bytes{.type = Type::i64};
   std::vector<Kernel> kernels{};

@@ -44,8 +44,8 @@ void drop_dead_code(Function& function, const std::vector<Operand*>& outputs) {
   keep_only(function.body, kept);
 }
 
-// For each register, the last instruction that needs it. A use in a loop that it was made outside lasts to the loop's
-// end.
+// Finds the last instruction that needs each register. A register that is made outside a loop and used inside it is
+// needed until the loop's end.
 std::vector<std::size_t> last_uses(Function& function) {
   std::vector<std::size_t> last(function.registers.size());
   std::vector<std::size_t> depth(function.registers.size());
@@ -66,7 +66,7 @@ std::vector<std::size_t> last_uses(Function& function) {
   return last;
 }
 
-// A snapshot of a variable that isn't written while the snapshot is needed can be the variable itself.
+// Replaces a snapshot of a variable by the variable itself, if the variable isn't written while the snapshot is needed.
 void forward_reads(Function& function) {
   const std::vector<std::size_t> last_use = last_uses(function);
   std::vector<std::size_t> next_write(function.registers.size(), function.body.size());
@@ -87,7 +87,8 @@ void forward_reads(Function& function) {
   }
 }
 
-// An instruction whose result is only copied to a variable, with nothing between that could tell, can write it itself.
+// Lets an instruction write a variable directly, if its result is only copied to that variable and nothing between the
+// two could tell the difference.
 void merge_writes(Function& function) {
   std::vector<int> uses(function.registers.size());
   for (Instruction& instruction : function.body) {
@@ -116,7 +117,8 @@ void merge_writes(Function& function) {
   keep_only(function.body, kept);
 }
 
-// A kernel that starts early does as much as it can before it waits.
+// Moves `await_earlier` down as far as is safe, so that a kernel that starts early does all that it can before it
+// waits.
 void delay_await(Kernel& kernel) {
   const auto await = std::ranges::find(kernel.body, Op::await_earlier, &Instruction::op);
   if (await == kernel.body.end()) return;

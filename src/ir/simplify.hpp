@@ -1,4 +1,4 @@
-// Tidying a finished program.
+// This pass tidies a finished program.
 #pragma once
 
 #include "ir/program.hpp"

@@ -30,7 +30,7 @@ std::pair<Value, Value> unified(const Value& a, const Value& b) {
   return {promoted(a, b.type()), promoted(b, a.type())};
 }
 
-// As `unified`, with a constant on the right.
+// Gives two operands one type, and swaps them if the first is a constant, so that constants end up on the right.
 std::pair<Value, Value> commuted(const Value& a, const Value& b) {
   return a.is_constant() ? unified(b, a) : unified(a, b);
 }
@@ -59,7 +59,7 @@ Value plus_constant(const Value& value, const Value& addend) {
   return addend.is(0) ? value : binary(Op::add, {value, addend});
 }
 
-// An integer's varying part, and its constant as a value of the same type.
+// Splits an integer into its varying part and its constant, which is returned as a value of the same type.
 std::pair<Value, Value> parts(const Value& value) {
   const auto [varying, addend] = split_constant(value);
   return {varying, constant(value.type(), addend)};
@@ -71,7 +71,7 @@ std::optional<int> exact_log2(const Value& value) {
   return std::countr_zero(bits);
 }
 
-// `x + 3 < y + 8` becomes `x - y < 5`: all of a tile's elements then compare one register with a constant.
+// Rewrites `x + 3 < y + 8` as `x - y < 5`, so that all of a tile's elements compare one register with a constant.
 Value comparison(Op op, const Value& left, const Value& right) {
   const auto [a, b] = unified(left, right);
   if (a.type() == Type::i32 && !(a.is_constant() && b.is_constant())) {
@@ -83,7 +83,7 @@ Value comparison(Op op, const Value& left, const Value& right) {
 
 Value all_ones(Type type) { return constant(type, type == Type::pred ? 1 : -1); }
 
-// Looks only a few definitions deep, since each may be reached by many paths.
+// The search goes only a few definitions deep, since each definition may be reached by many paths.
 std::uint32_t possible_bits(const Value& value, int depth) {
   constexpr std::uint32_t unknown = ~0U;
   if (value.is_constant()) return static_cast<std::uint32_t>(value.operand().bits);
@@ -233,7 +233,7 @@ Value sqrt(const Value& a) { return compute(Op::sqrt, Type::f32, {a}); }
 
 Value tanh(const Value& a) {
   if (a.is_constant() || a.builder()->target().has(Feature::tanh)) return compute(Op::tanh, Type::f32, {a});
-  // The quotient cancels near zero, where the series takes over.
+  // Near zero the quotient loses its precision by cancellation, so a Taylor series takes over there.
   const Value square = a * a;
   const Value series = fma(a * square, fma(square, fma(square, -17.0F / 315, 2.0F / 15), -1.0F / 3), a);
   const Value quotient = fma(reciprocal(exp2(a * (2 * std::numbers::log2e_v<float>)) + 1), -2.0F, 1.0F);

@@ -1,4 +1,5 @@
-// Values under construction. Arithmetic on them emits instructions, folding what it can.
+// A Value stands for a number in a function that is being built. Arithmetic on values emits instructions, and folds
+// what it can.
 #pragma once
 
 #include <array>
@@ -12,7 +13,8 @@ namespace attnjit::ir {
 
 class FunctionBuilder;
 
-/// An immutable number in every lane, or a constant. Integers mix as in C; an integer constant also mixes with floats.
+/// A value is a constant, or an immutable number in every lane. Integers mix as in C, and an integer constant also
+/// mixes with floats.
 class Value {
  public:
   Value() = default;
@@ -34,7 +36,7 @@ class Value {
   Operand operand_{};
 };
 
-/// A mutable register. Copies of a Variable name the same register; reading it takes a snapshot.
+/// A variable is a mutable register. Copies of a Variable name the same register, and reading it takes a snapshot.
 class Variable {
  public:
   Variable(FunctionBuilder& builder, Type type);
@@ -56,22 +58,22 @@ Value operator-(const Value& a, const Value& b);
 Value operator-(const Value& a);
 Value operator*(const Value& a, const Value& b);
 
-// These three are for integers that aren't negative.
+// Division, remainder and right shift are only for integers that aren't negative.
 Value operator/(const Value& a, const Value& b);
 Value operator%(const Value& a, const Value& b);
 Value operator>>(const Value& a, const Value& bits);
 
 Value operator<<(const Value& a, const Value& bits);
-/// By 0 to 31 bits.
+/// The rotation must be by 0 to 31 bits.
 Value rotate_left(const Value& a, const Value& bits);
-/// The whole product of two unsigned i32.
+/// Returns the 64-bit product of two i32 that are taken as unsigned.
 Value multiply_wide(const Value& a, const Value& b);
 Value operator&(const Value& a, const Value& b);
 Value operator|(const Value& a, const Value& b);
 Value operator^(const Value& a, const Value& b);
 Value operator!(const Value& a);
 
-// Ordering two i32 assumes that their difference doesn't overflow.
+// A comparison of two i32 assumes that their difference doesn't overflow.
 Value operator<(const Value& a, const Value& b);
 Value operator<=(const Value& a, const Value& b);
 Value operator>(const Value& a, const Value& b);
@@ -79,7 +81,7 @@ Value operator>=(const Value& a, const Value& b);
 Value operator==(const Value& a, const Value& b);
 Value operator!=(const Value& a, const Value& b);
 
-/// 0 <= index < count, in one comparison.
+/// Tests 0 <= index < count with one unsigned comparison.
 Value within(const Value& index, const Value& count);
 
 Value min(const Value& a, const Value& b);
@@ -88,34 +90,34 @@ Value select(const Value& condition, const Value& chosen, const Value& otherwise
 Value fma(const Value& a, const Value& b, const Value& c);
 Value abs(const Value& a);
 
-// The hardware's approximations, which flush subnormal numbers to zero.
+// These four are the hardware's approximations, which flush subnormal numbers to zero.
 Value exp2(const Value& a);
 Value log2(const Value& a);
 Value reciprocal(const Value& a);
 Value sqrt(const Value& a);
-/// One instruction where the target has it; elsewhere a formula that is good to 20 bits.
+/// This is one instruction where the target has `Feature::tanh`. Elsewhere it is a formula that is good to 20 bits.
 Value tanh(const Value& a);
 
 Value as_float(const Value& integer);
-/// Between i32 and f32.
+/// Reinterprets an i32 as an f32, or an f32 as an i32.
 Value bit_cast(const Value& a, Type type);
 Value widen(const Value& a);
 Value narrow(const Value& a);
 Value concatenate(const Value& low, const Value& high);
 
-/// Two floats rounded to a 16-bit type, in one register.
+/// Rounds two floats to a 16-bit type, and puts them in one register.
 Value pack(const Value& low, const Value& high, DType dtype);
-/// Element `index` of a register that is full of 8-bit or 16-bit numbers, lowest first.
+/// Converts to float32 element `index` of a register that is full of 8-bit or 16-bit numbers, counted from the lowest.
 Value unpack(const Value& word, int index, DType dtype);
 Value permute(const Value& low, const Value& high, const Value& picks);
-/// Four floats within range, rounded to the target's own fp8. See also fp8.hpp.
+/// Rounds four floats, which must be within range, to the target's own fp8. fp8.hpp converts to the other format.
 Value pack(const std::array<Value, 4>& numbers, DType dtype);
 
-/// An integer as a varying part plus a constant. Sums keep their constants outermost, so that the addresses of a
-/// tile's elements share one register.
+/// Splits an integer into a varying part plus a constant. Sums keep their constants outermost, so that the addresses of
+/// a tile's elements share one register.
 std::pair<Value, Word> split_constant(const Value& value);
 
-/// The bits of an i32 that aren't known to be zero.
+/// Returns a mask of the bits of an i32 that aren't known to be zero.
 std::uint32_t possible_bits(const Value& value);
 
 }  // namespace attnjit::ir

@@ -9,7 +9,7 @@ namespace {
 
 using ir::Queue;
 
-// What each wait may leave running, in order; -1 if it has nothing to wait for.
+// Lists how many copies each wait may leave running, or -1 for a wait that has nothing to wait for.
 std::vector<int> counts_of(
     const std::function<void(ir::Builder&, const ir::Value& unknown, const ir::Body& copy)>& body) {
   const TestKernel kernel{.body = [&](const Rig& rig) {

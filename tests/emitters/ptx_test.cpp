@@ -13,7 +13,7 @@
 namespace attnjit::test {
 namespace {
 
-// An index into each of the lists in `generate_choice`.
+// A choice holds an index into each of the lists in `generate_choice`.
 using Choice = std::array<int, 8>;
 constexpr Choice choice_counts{7, 6, 2, 3, 2, 2, 2, 3};
 
@@ -63,7 +63,7 @@ std::vector<Choice> pairwise(const std::vector<Choice>& all) {
   return sample;
 }
 
-// What is wrong with the machine code, if anything.
+// Describes what is wrong with the machine code, or returns an empty string if nothing is.
 std::string assess(const std::string& text, const Code& code) {
   std::string problems;
   for (const KernelResources& kernel : code.resources()) {

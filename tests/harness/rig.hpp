@@ -1,4 +1,4 @@
-// Builds a small kernel and runs it on a device, with one buffer in and one out.
+// The rig builds a small kernel and runs it on a device, with one buffer of input and one of output.
 #pragma once
 
 #include <cstdint>
@@ -13,19 +13,19 @@ namespace attnjit::test {
 
 using Words = std::vector<std::uint32_t>;
 
-/// What a test's kernel is built with.
+/// A test's kernel is built with these builders, and with the addresses of its two buffers.
 struct Rig {
   ir::ProgramBuilder& program;
   ir::Builder& builder;
   ir::Value in;
   ir::Value out;
 
-  /// Word `index` of each thread, where word n of all threads lie together.
+  /// These load or store word `index` of each thread. In both buffers, the threads' words of one index lie together.
   ir::Value load(int index, ir::Type type = ir::Type::i32) const;
   void store(int index, const ir::Value& word) const;
   void store_all(const std::vector<ir::Value>& words, int first = 0) const;
 
-  /// A shared buffer that holds the start of the input, ready for any kind of read.
+  /// Copies the start of the input to a new shared buffer, and makes it ready for any kind of read.
   ir::SharedAddress stage_input(int bytes) const;
 };
 
@@ -37,15 +37,15 @@ struct TestKernel {
 
   ir::Program build(std::string_view target = "sm_90a") const;
 
-  /// The output starts as zeros.
+  /// Runs the kernel and returns its output, which starts as zeros.
   Words run(runtime::Device& device) const;
   Words simulate(std::string_view target = "sm_90a") const;
 };
 
-/// Whole numbers from -4 to 3, whose products and sums are exact in any order.
+/// Fills words with random whole numbers from -4 to 3, whose products and sums are exact in any order.
 Words small_numbers(std::size_t words, DType dtype);
 
-/// Pairs of the 16-bit integers 0, 1, 2, …
+/// Fills words with the 16-bit integers 0, 1, 2 and so on, two in each word.
 Words counting(std::size_t words);
 
 }  // namespace attnjit::test

@@ -23,7 +23,7 @@ std::string complaint(const Body& body, std::string_view target = "sm_90a") {
   return message_of<InternalError>([&] { TestKernel{.body = body}.build(target); });
 }
 
-// A value of the IR, and what each lane should get from it.
+// A twin pairs a value of the IR with the number that each lane should get from it.
 struct Twin {
   Value value;
   Words lanes;

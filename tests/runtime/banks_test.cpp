@@ -6,7 +6,7 @@
 namespace attnjit::test {
 namespace {
 
-// The cycles that one read needs, and those that conflicts add, with `stride` bytes from lane to lane.
+// Returns the cycles that one read needs and those that conflicts add, with `stride` bytes from lane to lane.
 std::pair<std::int64_t, std::int64_t> cost(std::string_view target, int bytes, int stride) {
   const TestKernel kernel{1, counting(4096), 256, [&](const Rig& rig) {
                             rig.store_all(rig.builder.load_shared(rig.stage_input(16384) + rig.builder.lane() * stride,

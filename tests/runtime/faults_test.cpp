@@ -1,4 +1,4 @@
-// The runtimes on stand-in drivers, which CTest puts on this group's library path.
+// These tests run the CUDA and HIP runtimes on stand-in drivers, which CTest puts on their library path.
 #include <dlfcn.h>
 
 #include <thread>
@@ -29,7 +29,7 @@ struct Driver {
 
 Driver cuda() { return {"libcuda.so.1", "cuda"}; }
 
-// A configuration that no test has compiled yet, in memory at least.
+// Returns a configuration that is in no device's memory cache yet, though it may be in the cache on disk.
 Config fresh() {
   static std::size_t count = 0;
   return {.head_dim = 32, .mask_function = "kv <= q" + std::string(++count, ' '), .schedule = {.splits = 2}};
@@ -62,7 +62,7 @@ void check_each_failure(const Driver& driver) {
   CHECK(failures > 30);
 }
 
-// Each margin gives a device with a memory cache of its own, here one for four plans.
+// Opens a device whose memory cache holds four plans. Each margin gives a device with a cache of its own.
 Device with_small_cache(const std::string& name, int margin) {
   setenv("ATTNJIT_CACHE_MAX_PLANS", "4", 1);
   const Device device = Device::open(name, {.multiprocessor_margin = margin});

@@ -27,7 +27,7 @@ void store_shared_contents(const Rig& rig, const SharedAddress& buffer, int byte
   }
 }
 
-// Each lane names another 16-byte row.
+// Gives each lane the offset of a different 16-byte row, in a scrambled order.
 Value scrambled_row(const Rig& rig) { return rig.builder.lane() * 5 % 32 * 16; }
 
 TestKernel shuffles() {
@@ -43,7 +43,7 @@ TestKernel shuffles() {
           }};
 }
 
-// Ties, subnormal numbers, overflow and infinities.
+// This probe converts ties, subnormal numbers, numbers that overflow, and infinities.
 TestKernel conversions() {
   Words input;
   for (const float value : {0.0F, 1.0F, 0x1.002p0F, 0x1.006p0F, 0x1.01p0F, 0x1.03p0F, 0x1.0101p0F, 65504.0F, 65519.0F,
@@ -56,7 +56,7 @@ TestKernel conversions() {
           }};
 }
 
-// Every byte to a float, and numbers between those back.
+// This probe converts every fp8 byte to a float, and converts numbers that lie between those floats back to fp8.
 TestKernel bytes() {
   return {2, counting(64), 512, [](const Rig& rig) {
             const Value word = rig.builder.thread_index() * 0x04040404 + 0x03020100;
@@ -112,7 +112,8 @@ struct Wgmma {
   std::optional<float> start{};
 };
 
-// Two steps along k: the first overwrites the accumulators and the second adds to them.
+// This probe takes two steps along k. The first overwrites the accumulators, unless `start` is set, and the second adds
+// to them.
 TestKernel wgmma(const Wgmma& probe) {
   constexpr int bytes = 32768;
   return {4, small_numbers(bytes / 4, probe.dtype), 64U * probe.columns, [=](const Rig& rig) {
@@ -142,7 +143,7 @@ TestKernel wgmma(const Wgmma& probe) {
           }};
 }
 
-// A [2][2][12][72] tensor, and a box of 16 rows that hangs over its edges.
+// Maps a [2][2][12][72] tensor, with a box of 16 rows that hangs over its edges.
 Value tensor_map(const Rig& rig, const char* buffer, int row_bytes) {
   return rig.builder.tensor_map("map", {.address = rig.program.input(buffer),
                                         .sizes = {72, 12, 2, 2},

@@ -1,5 +1,5 @@
-// Kernels that show what each operation with a non-obvious layout does. They bypass the tile layer, so that a
-// misreading of the hardware can't hide by being the same on both sides.
+// Probes are kernels that show what each operation with a non-obvious layout does. They bypass the tile layer, so that
+// a misreading of the hardware can't hide by being the same in that layer and in the simulator.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@
 
 namespace attnjit::test {
 
-/// By the name of their recording.
+/// Returns every probe, keyed by the name of its recording.
 std::map<std::string, TestKernel> probes();
 
 }  // namespace attnjit::test

@@ -1,4 +1,4 @@
-// The proxy fence between reading a stage with ordinary loads and its refill by TMA.
+// These tests cover the proxy fence between reading a stage with ordinary loads and its refill by TMA.
 #include "attnjit/error.hpp"
 #include "harness/catch.hpp"
 #include "harness/rig.hpp"

@@ -35,7 +35,7 @@ std::string outcome(Kernel kernel, std::string_view omitted = "") {
 
 const std::string clean = "(nothing was thrown)";
 
-// Each thread copies a chunk, and reads one that another warp copied; then all of that again.
+// Each thread copies a chunk and reads one that another warp copied, and then does both again.
 void exchange(const Rig& rig, const Steps& step) {
   ir::Builder& builder = rig.builder;
   const SharedAddress buffer = builder.shared_buffer("tile", 2048, 16);

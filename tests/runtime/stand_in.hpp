@@ -1,4 +1,4 @@
-// What a test can see and steer of a stand-in driver that it has loaded.
+// Through this state, a test can observe and steer a stand-in driver that it has loaded.
 #pragma once
 
 #include <atomic>
@@ -6,9 +6,10 @@
 #include <string_view>
 
 struct StandIn {
-  /// The call that takes this from 1 to 0 fails. So does each call of the function that STAND_IN_FAIL names.
+  /// Calls to the driver count this down, and the one that takes it from 1 to 0 fails. Every call of the function that
+  /// STAND_IN_FAIL names fails too.
   std::atomic<int> calls_to_failure = 0;
-  /// Allocations, events and compile jobs that have not been given back.
+  /// This counts the allocations, events and compile jobs that have not been given back.
   std::atomic<int> held = 0;
   std::atomic<int> modules = 0;
   std::atomic<int> compiles = 0;

@@ -164,7 +164,7 @@ Status cuTensorMapEncodeTiled(Handle, int, std::uint32_t rank, void* address, co
   for (std::uint32_t axis = 1; axis < rank && setting("STAND_IN_NESTED_STRIDES", 0) != 0; ++axis) {
     if (strides[axis - 1] < sizes[axis - 1] * (axis == 1 ? 2 : strides[axis - 2])) return invalid_value;
   }
-  // A map of the first page, which is never memory, is for no launch.
+  // The first page is never real memory, so a map of it only probes the driver, and is left out of the trace.
   if (setting("STAND_IN_TRACE", 0) == 0 || reinterpret_cast<std::uintptr_t>(address) < 4096)
     return in_context(__func__);
   std::fputs("launch's map:", stderr);

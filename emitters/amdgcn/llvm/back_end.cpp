@@ -1,4 +1,4 @@
-// Running LLVM and lld, behind the one symbol that this library is for.
+// This file runs LLVM and lld, behind the one symbol that the library exports.
 //
 // LLVM ends the process on an intrinsic that the target lacks, and on too much LDS. The IR's verifier has ruled out
 // both before a program gets here, and a handler collects every other complaint.

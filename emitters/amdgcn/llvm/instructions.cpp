@@ -16,12 +16,12 @@ namespace intrinsic = llvm::Intrinsic;
 constexpr int global_space = 1;
 constexpr int buffer_space = 8;
 
-// The operand of s_waitcnt: how many accesses of global memory, and of LDS, may still be running.
+// Encodes the operand of s_waitcnt, which says how many accesses to global memory, and to LDS, may still be running.
 constexpr int wait_for(int global, int shared) { return global / 16 << 14 | shared << 8 | 7 << 4 | global % 16; }
 constexpr int any_global = 63;
 constexpr int any_shared = 15;
 
-// The masks of the scheduling hints.
+// LLVM's scheduling hints name kinds of instruction by these masks.
 constexpr int matrix_instructions = 0x8;
 constexpr int transcendental_instructions = 0x400;
 constexpr int arithmetic_instructions = 0x6 | transcendental_instructions;
@@ -96,7 +96,7 @@ class Lowering {
     return result;
   }
 
-  // The instruction's results, from a value that holds all their bits.
+  // Splits a value that holds the bits of all the instruction's results into those results.
   Values split(Value* whole) const {
     llvm::Type* type = type_of(builder_, instruction_.results[0].type);
     if (whole->getType()->isIntegerTy()) return {builder_.CreateZExt(whole, type)};
@@ -164,7 +164,8 @@ class Lowering {
     return builder_.CreateBitCast(call(intrinsic::amdgcn_ds_bpermute, {source, word}), in_[0]->getType());
   }
 
-  // The fences only bind the compiler. Those of a workgroup would also wait for the prefetches.
+  // The fences have the scope of a wavefront, so they only restrain the compiler. Fences with the scope of a workgroup
+  // would also wait for the prefetches.
   void barrier(intrinsic::ID id) const {
     const llvm::SyncScope::ID scope = builder_.getContext().getOrInsertSyncScopeID("wavefront");
     builder_.CreateFence(llvm::AtomicOrdering::Release, scope);
@@ -184,7 +185,8 @@ class Lowering {
     return access;
   }
 
-  // The buffer is as long as can be. A lane gets zeros by asking for an offset past its end.
+  // The buffer resource is given nearly the greatest length possible. A lane gets zeros by asking for an offset past
+  // its end.
   void load_to_shared() const {
     constexpr std::uint32_t length = 0xfffffff0;
     constexpr int whole_words = 0x27000;
@@ -230,7 +232,7 @@ class Lowering {
     return builder_.CreateAlignedStore(bits, pointer, llvm::Align(attributes_.bytes));
   }
 
-  // What `access` gives where the condition holds, and zeros elsewhere.
+  // Runs `access` only in the lanes where the condition holds. The result is its value there, and zeros elsewhere.
   Value* guarded(Value* condition, llvm::function_ref<Value*()> access) const {
     if (condition == builder_.getTrue()) return access();
     llvm::BasicBlock* before = builder_.GetInsertBlock();
@@ -248,7 +250,8 @@ class Lowering {
     return merged;
   }
 
-  // Without these promises LLVM would use a compare-and-swap loop. They hold for ordinary device memory.
+  // The metadata promises that the memory isn't fine-grained and that the denormal mode doesn't matter, which holds for
+  // ordinary device memory. Without it, LLVM would use a compare-and-swap loop.
   Value* atomic(llvm::AtomicRMWInst::BinOp operation, Value* addend) const {
     llvm::LLVMContext& context = builder_.getContext();
     llvm::AtomicRMWInst* add =

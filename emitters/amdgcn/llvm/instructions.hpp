@@ -1,4 +1,4 @@
-// The LLVM IR for each operation that isn't control flow.
+// These functions build the LLVM IR for each operation that isn't control flow.
 #pragma once
 
 #include <map>
@@ -16,18 +16,18 @@ struct InstructionContext {
   llvm::IRBuilder<>& builder;
   const ir::Kernel& kernel;
   const ir::TargetInfo& target;
-  /// The LDS global of each shared buffer.
+  /// Each shared buffer is a global variable in LDS.
   Values buffers;
-  /// See `copies_left_by_waits`.
+  /// This says how many copies each wait can leave running, as `copies_left_by_waits` found.
   std::map<const ir::Instruction*, int> waits;
-  /// A list of one alias scope, which loads to LDS are in and all other accesses to LDS are not. LLVM would otherwise
-  /// wait for every prefetch before any read of the same buffer.
+  /// This list holds one alias scope, which contains the loads to LDS and no other access to LDS. Without it, LLVM
+  /// would wait for every prefetch before any read of the same buffer.
   llvm::MDNode* prefetches;
 };
 
 llvm::Type* type_of(llvm::IRBuilder<>& builder, ir::Type type);
 
-/// Returns the results.
+/// Builds the LLVM IR for one instruction, and returns the values of its results.
 Values lower_instruction(const InstructionContext& context, const ir::Instruction& instruction, const Values& operands);
 
 }  // namespace attnjit::amdgcn

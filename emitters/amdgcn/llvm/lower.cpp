@@ -14,7 +14,7 @@ using ir::Op;
 
 constexpr int shared_space = 3;
 constexpr int shared_alignment = 16;
-// One wave on each of a compute unit's SIMDs.
+// This many threads put one wave on each of a compute unit's four SIMDs.
 constexpr int simd_threads = 256;
 
 llvm::MDNode* new_alias_scope(llvm::LLVMContext& context, const char* name) {
@@ -75,19 +75,21 @@ class KernelLowering {
     function->addFnAttr(llvm::Attribute::Convergent);
     function->addFnAttr("amdgpu-flat-work-group-size", fmt::format("{0},{0}", kernel_.threads));
     function->addFnAttr("uniform-work-group-size", "true");
-    // MFMAs in ordinary registers, which the softmax can use with no copies.
+    // Allowing no accumulation registers keeps the MFMAs' results in ordinary ones, where the softmax can use them with
+    // no copies.
     function->addFnAttr("amdgpu-agpr-alloc", "0");
-    // To fit more waves, LLVM would save registers by reading LDS only just before each use.
+    // The number of waves is capped, since LLVM would otherwise save registers for more of them by reading LDS only
+    // just before each use.
     if (std::ranges::count(kernel_.body, Op::schedule_fence, &ir::Instruction::op) > 0) {
       function->addFnAttr("amdgpu-waves-per-eu",
                           fmt::format("1,{}", std::max(ceil_div(kernel_.threads, simd_threads), 2)));
     }
-    // Otherwise each operand of a maximum costs an instruction to quiet a signalling NaN.
+    // In IEEE mode, each operand of a maximum would cost an instruction to quiet a signalling NaN.
     function->addFnAttr("amdgpu-ieee", "false");
     return function;
   }
 
-  // A global for each buffer tells LLVM that they don't alias.
+  // Giving each buffer a global of its own tells LLVM that the buffers don't alias.
   llvm::GlobalVariable* declare(const ir::SharedBuffer& buffer, llvm::Module& module) {
     if (buffer.bytes == 0) return nullptr;
     llvm::Type* type = llvm::ArrayType::get(builder_.getInt8Ty(), buffer.bytes);
@@ -128,7 +130,7 @@ class KernelLowering {
     return branch;
   }
 
-  // The builder has already unrolled what should be.
+  // The builder has already unrolled every loop that should be, so LLVM is told to leave the rest rolled.
   void forbid_unrolling(llvm::BranchInst* back_edge) {
     llvm::LLVMContext& context = builder_.getContext();
     llvm::MDNode* option = llvm::MDNode::get(context, llvm::MDString::get(context, "llvm.loop.unroll.disable"));

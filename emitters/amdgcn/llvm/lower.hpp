@@ -1,4 +1,4 @@
-// attnjit's IR to LLVM's.
+// This pass translates attnjit's IR into LLVM's.
 #pragma once
 
 #include <llvm/IR/Module.h>

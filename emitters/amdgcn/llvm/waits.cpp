@@ -9,10 +9,11 @@ namespace {
 using ir::Op;
 using Rest = std::span<const ir::Instruction>;
 
-// The counter has six bits. This also stands for "no copy is that old".
+// The hardware's counter has six bits. Its largest value also stands for "no copy is that old".
 constexpr int most = 63;
 
-// Entry n is the fewest copies that have started since the last one that is at least n commits old.
+// Entry n of `later_copies` is the fewest copies that can have started since the last one that is at least n commits
+// old.
 struct Ages {
   Ages() { later_copies.fill(most); }
 
@@ -31,7 +32,7 @@ struct Ages {
     return left;
   }
 
-  // Returns whether anything changed.
+  // Takes in the ages from another path to the same place, and returns whether anything changed.
   bool merge(const Ages& other) {
     const auto before = later_copies;
     std::ranges::transform(before, other.later_copies, later_copies.begin(), std::ranges::min);

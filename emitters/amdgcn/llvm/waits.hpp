@@ -1,4 +1,5 @@
-// From the IR's groups of copies to what AMD's hardware has: one counter of instructions, which finish in order.
+// The IR waits for groups of copies, but AMD's hardware has only one counter of instructions, which finish in order.
+// This pass translates the first into the second.
 #pragma once
 
 #include <map>
@@ -7,8 +8,8 @@
 
 namespace attnjit::amdgcn {
 
-/// For each `wait` of the kernel that may find something to wait for: how many copies it can leave running, however
-/// control got there.
+/// Finds how many copies each `wait` of the kernel can leave running, whichever path led to it. A wait that never has
+/// anything to wait for is left out.
 std::map<const ir::Instruction*, int> copies_left_by_waits(const ir::Kernel& kernel);
 
 }  // namespace attnjit::amdgcn

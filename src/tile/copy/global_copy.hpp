@@ -1,4 +1,4 @@
-// Moving tiles to and from global memory with a team's own loads and stores.
+// These functions move tiles to and from global memory with a team's own loads and stores.
 #pragma once
 
 #include <functional>
@@ -9,26 +9,31 @@
 
 namespace attnjit::tile {
 
-/// Rows of a tensor. Copies only ask where each row starts, so the rows can be strided, packed or paged.
+/// A global matrix is a set of rows of a tensor. Copies only ask where each row starts, so the rows can be strided,
+/// packed or paged.
 struct GlobalMatrix {
-  /// The address of row `row + further`. The two come apart so that a lane's rows can share arithmetic.
+  /// Returns the address of row `row + further`. The constant part is separate so that a lane's rows can share
+  /// arithmetic.
   std::function<Value(const Value& row, int further)> row_address;
   /// Rows outside 0 to `rows` - 1 read as zeros and are not written.
   Value rows;
   DType dtype;
-  /// In bytes. A constant promises that rows are contiguous, and start and end at multiples of 16 bytes.
+  /// The column stride is in bytes. If it is a constant, the matrix is called aligned: each row is contiguous, and
+  /// starts and ends at a multiple of 16 bytes.
   Value column_stride;
-  /// In bytes. If the matrix is aligned, it is from 0 to `max_row_stride`. Rows that aren't evenly spaced have none.
+  /// The row stride is in bytes, and is from 0 to `max_row_stride` if the matrix is aligned. It is unset if the rows
+  /// aren't evenly spaced.
   std::optional<Value> row_stride;
-  /// Set if tiles can be wider than the matrix. What is beyond it reads as zeros and is not written.
+  /// The number of columns is set if tiles can be wider than the matrix. Columns beyond it read as zeros and are not
+  /// written.
   std::optional<Value> columns{};
 
-  /// Set if only some of the rows exist. The others are like those outside.
+  /// This test is set if only some of the rows exist. A row that doesn't exist reads as zeros and is not written.
   std::function<Value(const Value& row)> exists{};
-  /// No other block wants these rows, so `start_load` needn't leave them in L2.
+  /// Whether this block is the only one to read these rows, so that `start_load` needn't leave them in L2.
   bool evict_first = false;
 
-  /// AMD's loads to LDS reach up to 16 rows with an offset of 32 bits.
+  /// The row stride is limited because a warp load must reach up to 16 rows with an offset of 32 bits.
   static constexpr std::int64_t max_row_stride = (std::int64_t{1} << 28) - 1;
 
   bool is_aligned() const { return column_stride.is_constant(); }
@@ -41,7 +46,8 @@ struct GlobalMatrix {
 /// Starts to fill `to` with the rows from `first_row` on. They arrive with the next group of `Queue::copies`.
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row);
 
-/// The same for plain bytes, aligned to 16.
+/// Starts to copy `bytes` contiguous bytes, aligned to 16, to shared memory. They arrive with the next group of
+/// `Queue::copies`.
 void start_load(const Team& team, const ir::SharedAddress& to, const Value& from, int bytes);
 
 /// Asks for an aligned matrix's `extent` from `first_row` on to be brought into L2.
@@ -52,12 +58,13 @@ void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_r
 
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from);
 
-/// The dot products of two matrices' rows, within `extent` from `first_row` on. `use` gets each in one lane, with the
-/// row's place in the extent.
+/// Computes the dot product of each row of one matrix with the same row of the other, within `extent` from `first_row`
+/// on. `use` gets each product in one lane, along with the row's place in the extent.
 void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, const Value& first_row,
                       Offset extent, const std::function<void(const Value& row, const Value& product)>& use);
 
-/// The same for each of the rows of `like`, in the four lanes that share it. For NVIDIA's accumulators.
+/// Computes the dot products of two matrices' rows, for the rows of the tile `like`, and gives each to the lanes that
+/// share its row. Four neighbouring lanes must share each row, as they do in NVIDIA's accumulators.
 std::vector<Value> row_dot_products(const RegisterTile& like, const std::array<GlobalMatrix, 2>& matrices,
                                     const Value& first_row, int columns);
 

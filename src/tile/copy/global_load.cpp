@@ -3,7 +3,8 @@
 namespace attnjit::tile {
 namespace {
 
-// Neighbouring threads take neighbouring chunks of a slab's row; the team passes down the tile.
+// A sweep shares a tile out among a team. Neighbouring threads take neighbouring chunks of a slab's row, and the team
+// moves down the tile in passes.
 struct Sweep {
   Sweep(const Team& team, int slab_columns, int chunk_elements)
       : lanes_per_row(slab_columns / chunk_elements),
@@ -15,7 +16,8 @@ struct Sweep {
   Point start;
 };
 
-// AMD's loads put a warp's bytes side by side, which is a few rows of one slab. So it is the source that is swizzled.
+// Fills a tile with warp loads. Each puts a warp's bytes side by side in shared memory, where they make a few rows of
+// one slab, so the swizzle has to be applied to the addresses that the lanes read.
 void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
                      bool checked) {
   ir::Builder& builder = *team.builder;
@@ -25,7 +27,8 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   const bool wide = builder.target().has(ir::Feature::wide_warp_loads) && slab * element_bytes > 2 * ir::chunk_bytes;
   const int lane_elements = (wide ? ir::chunk_bytes : 4) / element_bytes;
   const int rows = builder.target().lanes * lane_elements / slab;
-  // LLVM can see that this has 24 bits. A product of 32 would tie up a pair of registers.
+  // The mask lets LLVM see that this number has only 24 bits. A product of full 32-bit numbers would tie up a pair of
+  // registers.
   const Value row_chunks = narrow(from.row_stride.value_or(0) & GlobalMatrix::max_row_stride) / ir::chunk_bytes;
   const int row_warps = std::gcd(team.warps, extent.row / rows);
   const int slab_warps = std::gcd(team.warps / row_warps, extent.column / slab);
@@ -47,7 +50,8 @@ void load_row_groups(const Team& team, const SharedTile& to, const GlobalMatrix&
   });
 }
 
-// The matrix as `load_chunks` sees it from `first_row` on. The lanes that share rows each look up those of one pass.
+// Returns a matrix whose row addresses, from `first_row` on, are already looked up for `load_chunks`. The lanes that
+// share rows each look up the row of a different pass, and exchange the addresses by shuffles.
 GlobalMatrix looked_up(const Team& team, const SharedTile& to, GlobalMatrix from, const Value& first_row) {
   ir::Builder& builder = *team.builder;
   const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
@@ -84,7 +88,7 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
   }
 }
 
-// As the registers of a tile would hold them.
+// Loads consecutive elements of one row, packed into words as the registers of a tile would hold them.
 std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at, int elements) {
   const int element_bytes = size_of(from.dtype);
   const ir::Type type = from.dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32;
@@ -118,7 +122,7 @@ void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& f
   });
 }
 
-// Of a chunk of one row from `start` on, and of one more every `step` columns.
+// Computes a lane's part of a row's dot product, over the chunk at `start` and one more chunk every `step` columns.
 Value dot_product(ir::Builder& builder, const std::array<GlobalMatrix, 2>& matrices, const Point& start, int step,
                   int columns) {
   const DType dtype = matrices[0].dtype;
@@ -167,7 +171,7 @@ void start_load(const Team& team, const ir::SharedAddress& to, const Value& from
       builder.in_lanes(offset < bytes, [&] { builder.copy_async(to + offset, from + offset); });
       continue;
     }
-    // What the warp shares takes no register from a lane.
+    // An address that the whole warp shares sits in scalar registers, and so takes no register from a lane.
     const Value first = team.warp * warp_bytes + done;
     builder.in_lanes(bytes % warp_bytes == 0 ? first < bytes : offset < bytes, [&] {
       builder.load_to_shared(to + first, from + first, builder.lane() * lane_bytes, lane_bytes);

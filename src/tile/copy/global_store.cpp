@@ -5,7 +5,7 @@
 namespace attnjit::tile {
 namespace {
 
-// Four lanes each hold a quarter of four chunks. Afterwards each holds one whole chunk.
+// Four lanes each start with a quarter of four chunks, and exchange words until each holds one whole chunk.
 void gather_chunks(ir::Builder& builder, std::vector<Value>& words) {
   for (const int bit : {1, 2}) {
     const Value upper = (builder.lane() & bit) != 0;
@@ -35,7 +35,7 @@ void store_chunks(const RegisterTile& from, int row, const Value& address, const
   }
 }
 
-// In pairs where the matrix is aligned, and else one at a time.
+// Stores a lane's elements of one row in pairs if the matrix is aligned, and otherwise one at a time.
 void store_elements(const RegisterTile& from, int row, const Value& address, const GlobalMatrix& to,
                     const Value& exists) {
   const int count = to.is_aligned() ? 2 : 1;

@@ -7,7 +7,8 @@ namespace {
 
 constexpr int widest = 4;
 
-// In global memory a run is as long as one atomic can add.
+// A run is the registers of one thread that lie together in an image. In global memory it is as long as one atomic
+// instruction can add.
 int global_run(const RegisterTile& tile) {
   return tile.team().builder->target().has(ir::Feature::vector_atomics) ? widest : 1;
 }
@@ -65,8 +66,8 @@ std::vector<Value> load_registers(const RegisterTile& like, const Value& from) {
 }
 
 void add_registers_atomically(const Value& to, const RegisterTile& from) {
-  // An address's top bit is 0. Using it keeps LLVM from holding a lane's part of the address all through a loop, in two
-  // registers that backward lacks.
+  // An address's top bit is always 0. Making the thread's offset depend on it keeps LLVM from holding that offset all
+  // through a loop, in two registers that the backward kernel can't spare.
   const Value zero = from.team().builder->target().vendor == ir::Vendor::amd ? narrow(to >> 63) : 0;
   store_runs(from, global_run(from), from.team().thread() ^ zero,
              [&](ir::Builder& builder, const Value& offset, const auto& words) {

@@ -1,5 +1,5 @@
-// Tiles in memory in the order of their registers. Every access is coalesced and free of bank conflicts, but
-// only a tile of the same layout can make sense of them.
+// A register image is a tile stored in memory just as the threads' registers hold it, instead of by rows. Every read
+// and write of it is coalesced and free of bank conflicts, but only a tile of the same layout can make sense of it.
 #pragma once
 
 #include "tile/layout/register_tile.hpp"
@@ -13,7 +13,7 @@ inline int register_image_bytes(Offset extent, DType dtype = DType::f32) {
 void store_registers(const ir::SharedAddress& to, const RegisterTile& from);
 void store_registers(const Value& to, const RegisterTile& from);
 
-/// A value for each register of `like`.
+/// These two read an image, from shared or from global memory, and return a value for each register of `like`.
 std::vector<Value> load_registers(const RegisterTile& like, const ir::SharedAddress& from);
 std::vector<Value> load_registers(const RegisterTile& like, const Value& from);
 

@@ -12,7 +12,7 @@ using ir::matrix_size;
 // Pairs of lanes write to the same rows of two matrices, in an order that has each matrix's rows in different banks.
 Value row_in_square(const Value& pair, const Value& matrix) { return 2 * pair + ((pair / 4) ^ matrix); }
 
-// 32 rows of 16 bytes.
+// Writes the transpose of a piece of 32 rows of 16 bytes, which a transposing ldmatrix has read into `pairs`.
 void transpose_piece(ir::Builder& builder, const SharedTile& to, const Point& corner, const std::vector<Value>& pairs) {
   const Value lane = builder.lane();
   std::vector<Value> words;
@@ -66,7 +66,7 @@ bool needs_transposing(const ir::TargetInfo& target, DType dtype) {
 
 // ldmatrix transposes pairs of bytes, and a permutation then parts the even columns from the odd.
 void transpose(const Team& team, const SharedTile& to, const SharedTile& from) {
-  // More wouldn't fit a producer's registers.
+  // Reading further ahead would need more registers than a producer warp has.
   constexpr std::size_t reads_ahead = 2;
   ir::Builder& builder = *team.builder;
   const int sharing = std::gcd(team.warps, from.extent().column / square);

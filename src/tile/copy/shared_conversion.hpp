@@ -1,18 +1,20 @@
-// Turning a tile of fp8 in shared memory into one that the matrix units can take.
+// These functions turn a tile of fp8 in shared memory into one that the matrix units can take.
 #pragma once
 
 #include "tile/layout/shared_tile.hpp"
 
 namespace attnjit::tile {
 
-/// Into a 16-bit tile of the same extent.
+/// Converts a tile of fp8 into a tile of 16-bit floats with the same extent.
 void widen(const Team& team, const SharedTile& to, const SharedTile& from);
 
-/// Whether a right operand of this type must be stored with k along its rows.
+/// Whether a right operand of this type must be stored with k along its rows. That is so for fp8 on a target with
+/// matrix loads, since those can only transpose 16-bit elements.
 bool needs_transposing(const ir::TargetInfo& target, DType dtype);
 
-/// Stores the transpose in `to`. Within each 16, `from`'s rows take the order in which a lane
-/// holds an accumulator's columns, so the result suits a left operand that was converted from one.
+/// Stores the transpose of `from` in `to`. Within each group of 16, the rows of `from` are permuted into the order in
+/// which a lane holds an accumulator's columns, so the result suits a left operand that was converted from an
+/// accumulator.
 void transpose(const Team& team, const SharedTile& to, const SharedTile& from);
 
 }  // namespace attnjit::tile

@@ -9,7 +9,7 @@ namespace {
 
 using ir::matrix_size;
 
-// How many neighbours along k a lane holds of an operand.
+// Counts the consecutive elements along k that a lane holds of an operand.
 int run_of(const ir::MatrixInstruction& mma) {
   return Layout{.extent = {}, .lanes = mma.a.lanes, .warps = {}, .elements = {}}.run();
 }
@@ -23,8 +23,8 @@ ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const
   return tile.address(position_of(builder.lane(), digits) + corner);
 }
 
-// A lane of an MFMA wants four elements along k. That is one read if k runs along the rows in memory, or if the LDS
-// can transpose; else it is four.
+// Loads an operand without matrix loads, so each lane reads its own four elements along k. That takes one read if k
+// runs along the rows in memory or if the target has transposing reads, and otherwise four.
 std::vector<Value> load_by_lanes(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
   const ir::MatrixInstruction& mma = square_instruction(builder.target());
   const ir::Fragment& fragment = factor == Factor::left ? mma.a : mma.b;
@@ -44,7 +44,8 @@ std::vector<Value> load_by_lanes(ir::Builder& builder, const SharedTile& from, c
   return words;
 }
 
-// No matrix load suits the fragments, so each lane reads its own elements: in runs if k is along the rows in memory.
+// No matrix load gives floats in the order of the fragments, so each lane reads its own elements. It reads them in runs
+// if k is along the rows in memory.
 std::vector<Value> load_floats(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
   const ir::MatrixInstruction& mma = square_instruction(builder.target());
   const ir::Fragment& fragment = factor == Factor::left ? mma.a : mma.b;
@@ -82,7 +83,7 @@ std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, con
   return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (factor == Factor::left));
 }
 
-// To ldmatrix, four floats are a row of eight elements. A lane gets every fourth along k.
+// ldmatrix takes four floats for a row of eight 16-bit elements, so a lane gets every fourth float along k.
 std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner,
                                         Factor factor) {
   // Each read gives the registers of one instruction, or of two on the right, in the order that it takes them.

@@ -1,4 +1,4 @@
-// Moving tiles between shared memory and registers.
+// These functions move tiles between shared memory and registers.
 #pragma once
 
 #include "tile/layout/register_tile.hpp"
@@ -6,24 +6,25 @@
 
 namespace attnjit::tile {
 
+/// A factor says whether an operand stands on the left of a matrix product or on its right.
 enum class Factor : std::uint8_t { left, right };
 
-/// How far along k the operands of one instruction reach at least: a square, or two of fp8.
+/// Returns the least depth along k in which operands are loaded: one square, or two squares of fp8.
 inline int operand_depth(DType dtype) { return is_fp8(dtype) ? 2 * square : square; }
 
-/// A warp's square from `corner` on, as a left operand of the matrix instruction, or as right ones side by side. Of fp8
-/// it takes two squares along k, which on NVIDIA must run along the rows in memory.
+/// Loads a warp's square from `corner` on, as one left operand of the matrix instruction or as right operands side by
+/// side. For fp8 it loads two squares along k, and k must run along the rows in memory if the target has matrix loads.
 std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor);
 
-/// The same for floats whose k runs along the rows in memory, on NVIDIA. It takes fewer reads, but k is in another
-/// order, so both operands must come this way.
+/// Loads a warp's square of floats whose k runs along the rows in memory, with matrix loads. This takes fewer reads
+/// than `load_square` but permutes k, so both operands of a product must be loaded this way.
 std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner,
                                         Factor factor);
 
-/// Two squares along k, which must run along the rows in memory, in the order of `operand_layout`.
+/// Loads two squares along k, which must run along the rows in memory, with k permuted as in `operand_layout`.
 std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner);
 
-/// The registers of the same square or squares in a tile, as a left operand.
+/// Returns the registers that hold a tile's square at `corner`, or its two squares of fp8, as a left operand.
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner);
 
 /// Loads a left operand. Unless it is fp8, its layout is also that of an accumulator.
@@ -32,7 +33,7 @@ void load(const RegisterTile& to, const SharedTile& from);
 /// Stores the part of `from` that starts at `first_column` and is as wide as `to`.
 void store(const SharedTile& to, const RegisterTile& from, int first_column = 0);
 
-/// From an array of floats with one for each row, or each column, those for the tile's `lines`.
+/// Reads an array that has a float for each row, or for each column, and returns those for the tile's `lines`.
 std::vector<Value> load_line_values(const RegisterTile& tile, Axis axis, const ir::SharedAddress& array);
 
 }  // namespace attnjit::tile

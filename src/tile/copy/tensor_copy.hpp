@@ -1,4 +1,4 @@
-// Moving tiles with TMA, which sees two 8-bit elements as one of 16 bits.
+// These functions move tiles with TMA, which is told that two 8-bit elements are one of 16 bits.
 #pragma once
 
 #include "tile/layout/register_tile.hpp"
@@ -6,19 +6,20 @@
 
 namespace attnjit::tile {
 
-/// A tensor map with axes (column, row, and two that pick a matrix), whose box is some rows of one slab.
+/// A tile map is a tensor map whose axes are the column, the row, and two that pick a matrix. Its box is some rows of
+/// one slab.
 struct TileMap {
   Value map;
   Offset box;
-  /// Of the matrix, for each of the map's.
+  /// This many columns of the matrix make one column of the map: two for fp8, and otherwise one.
   int columns = 1;
 };
 
-/// What is outside the matrix reads as zeros and is not written.
+/// A mapped matrix is one matrix of a tile map. What lies outside it reads as zeros and is not written.
 struct MappedMatrix {
   TileMap tensor;
   std::array<Value, 2> plane;
-  /// The map's coordinates of the matrix's first element.
+  /// This is the row and the column, within the mapped tensor, of the matrix's first element.
   Point origin{};
 
   MappedMatrix from_column(const Value& first) const { return {tensor, plane, origin + Point{0, first}}; }
@@ -27,11 +28,11 @@ struct MappedMatrix {
   }
 };
 
-/// The box for loading a shared tile, and for storing through one.
+/// These two give the box that a map needs for loading a shared tile, and for storing through one.
 Offset load_box(const SharedTile& tile);
 Offset store_box(const SharedTile& staging);
 
-// Each of these two is for one thread. `barrier` must be told to expect the tile's bytes.
+// A single thread must run `start_load` or `prefetch`. The caller must tell `barrier` to expect the tile's bytes.
 void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& from, const Value& first_row,
                 const ir::SharedAddress& barrier);
 void prefetch(ir::Builder& builder, Offset extent, const MappedMatrix& from, const Value& first_row);

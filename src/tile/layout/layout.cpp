@@ -54,7 +54,8 @@ Layout by_rows(Layout layout) {
 Layout operand_layout(const Team& team, Offset extent, DType dtype) {
   Layout layout = accumulator_layout(team, extent);
   if (is_fp8(dtype)) {
-    // A lane holds four neighbours. On NVIDIA an accumulator has two pairs instead.
+    // In an operand of fp8, a lane holds four neighbouring columns, where NVIDIA's accumulator holds two separate
+    // pairs.
     layout = by_rows(layout);
     for (std::size_t n = 0; n < layout.elements.size(); ++n)
       layout.elements[n].column = layout.elements[n].column / square * square + static_cast<int>(n % 4);
@@ -63,7 +64,7 @@ Layout operand_layout(const Team& team, Offset extent, DType dtype) {
   }
   if (!reads_deep_operands(team.builder->target()) || dtype == DType::f32 || extent.column % (2 * square) != 0)
     return layout;
-  // The second of two squares moves up beside the first.
+  // A lane's elements from the second of two squares move up beside those from the first.
   for (Offset& element : layout.elements) element.column -= element.column / square % 2 * (square - layout.run());
   layout.lanes = deep_operand_lanes();
   return layout;

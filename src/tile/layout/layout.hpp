@@ -1,4 +1,4 @@
-// Which element of a tile each register of each lane holds.
+// A layout says which element of a tile each register of each lane holds.
 //
 // An element's position is a base, which depends on the lane and the warp, plus a constant for the register. The base
 // is a sum over the digits of the two indices. For a 64×16 accumulator on four NVIDIA warps:
@@ -23,20 +23,20 @@ using ir::Offset;
 using ir::Value;
 using ir::Variable;
 
-/// Matmuls on single warps, and the copies for them, go in squares of this many elements a side.
+/// Matmuls on single warps, and the copies for them, go in squares with this many rows and columns.
 constexpr int square = 16;
 
 enum class Axis : std::uint8_t { row, column };
 
 inline Axis other(Axis axis) { return axis == Axis::row ? Axis::column : Axis::row; }
 
-/// The row or the column of an Offset or a Point.
+/// Picks the row or the column of an Offset or a Point.
 template <class Position>
 auto along(Axis axis, const Position& position) {
   return axis == Axis::row ? position.row : position.column;
 }
 
-/// A position that is only known when the kernel runs.
+/// A point is a position that is only known when the kernel runs.
 struct Point {
   Value row = 0;
   Value column = 0;
@@ -46,7 +46,7 @@ struct Point {
   Point transposed() const { return {column, row}; }
 };
 
-/// The sum of the steps that the digits of `index` select.
+/// Splits `index` into `digits`, and returns the sum of each digit's value times its step.
 Point position_of(const Value& index, const std::vector<Digit>& digits);
 
 /// Selects the target's instruction for one warp and one square of 16-bit floats. Register tiles of every type are laid
@@ -58,10 +58,10 @@ inline const ir::MatrixInstruction& square_instruction(const ir::TargetInfo& tar
 /// Whether each warp multiplies on its own (mma.sync, MFMA), or four together and asynchronously (wgmma).
 enum class MatrixUnit : std::uint8_t { warp, warpgroup };
 
-/// Consecutive warps that hold tiles and move them together.
+/// A team is a set of consecutive warps that hold tiles and move them together.
 struct Team {
   ir::Builder* builder = nullptr;
-  /// From 0, within the team.
+  /// This is the warp's index within the team, counted from 0.
   Value warp;
   int warps = 0;
   MatrixUnit unit = MatrixUnit::warp;
@@ -79,37 +79,38 @@ struct Layout {
   std::vector<Digit> warps;
   std::vector<Offset> elements;
 
-  /// The register that holds this offset from a lane's base.
+  /// Finds the index in `elements` of this offset from a lane's base.
   int index_of(Offset offset) const;
 
-  /// The distinct offsets along an axis, rounded down to multiples of `granule`, in order.
+  /// Lists the elements' distinct offsets along an axis, rounded down to multiples of `granule`, in ascending order.
   std::vector<int> offsets(Axis axis, int granule = 1) const;
 
-  /// How many consecutive columns of a row a lane holds in consecutive elements.
+  /// Counts the consecutive columns of a row that a lane holds in consecutive elements.
   int run() const;
 
   bool operator==(const Layout&) const = default;
 };
 
-/// How a matmul leaves its result. The warps form `column_groups` groups, which share out the columns; the warps of a
-/// group share out the rows.
+/// Returns the layout in which a matmul leaves its result. The warps form `column_groups` groups, which share out the
+/// columns, and the warps of a group share out the rows.
 Layout accumulator_layout(const Team& team, Offset extent, int column_groups = 1);
 
-/// The same elements, but those of each square in the order of their rows, so that four of a row can share a register.
+/// Sorts the elements of each square by row, so that four elements of a row can share a register.
 Layout by_rows(Layout layout);
 
-/// How to hold a left operand whose right one is stored with k along its rows. MFMAs take k in any order that both
-/// operands share, so there a lane takes 16 adjacent bytes of each.
+/// Returns the layout for a left operand whose right one is stored with k along its rows. A matrix instruction takes k
+/// in any order that both operands share, so the layout is deep where `reads_deep_operands` holds.
 Layout operand_layout(const Team& team, Offset extent, DType dtype);
 
 /// Whether 16-bit operands with k along their rows are read two squares at a time. Where no matrix load hands out the
 /// fragments, each lane reads for itself, and a deep operand lets it take 16 adjacent bytes.
 inline bool reads_deep_operands(const ir::TargetInfo& target) { return !target.has(ir::Feature::matrix_loads); }
 
-/// The lanes of such an operand, which reaches over two squares.
+/// Returns the lanes of a deep operand, which reaches over two squares and gives each lane eight adjacent elements.
 const std::vector<Digit>& deep_operand_lanes();
 
-/// The column groups in which `warps` read least shared memory for a matmul of this extent; 0 if they can't share it.
+/// Finds the number of column groups with which `warps` read the least shared memory for a matmul of this extent. It
+/// returns 0 if they can't share the extent out.
 int best_column_groups(MatrixUnit unit, int warps, Offset extent);
 
 }  // namespace attnjit::tile

@@ -7,7 +7,7 @@
 namespace attnjit::tile {
 
 Value Line::reduce(Combine combine) const {
-  // Two chains hide the latency of each step, for one more register.
+  // Two independent chains hide the latency of each step, at the cost of one more register.
   std::vector<Value> chains;
   for (std::size_t n = 0; n < elements.size(); ++n) {
     if (n < 2) {

@@ -1,4 +1,4 @@
-// A matrix spread over a team's registers.
+// A register tile is a matrix that is spread over the registers of a team.
 #pragma once
 
 #include <functional>
@@ -10,9 +10,9 @@ namespace attnjit::tile {
 
 using ir::Combine;
 
-/// A lane's share of one row or one column.
+/// A line is one lane's share of a row or of a column.
 struct Line {
-  /// Which row or column of the tile it is.
+  /// This is the index of the row or the column within the tile.
   Value index;
   std::vector<Variable> elements;
 
@@ -21,10 +21,11 @@ struct Line {
   void update(const std::function<Value(const Value&)>& change) const;
 };
 
-/// A handle: copies name the same registers. Each holds as many consecutive elements of the layout as fit.
+/// A RegisterTile is a handle, so its copies name the same registers. Each register holds as many consecutive elements
+/// of the layout as fit.
 class RegisterTile {
  public:
-  /// Uninitialised.
+  /// Makes a tile whose registers are uninitialised.
   RegisterTile(const Team& team, Layout layout, DType dtype = DType::f32);
 
   const Team& team() const { return team_; }
@@ -32,10 +33,10 @@ class RegisterTile {
   DType dtype() const { return dtype_; }
   const std::vector<Variable>& registers() const { return registers_; }
 
-  /// The register that holds this offset from `origin()`.
+  /// Returns the register that holds the element at this offset from `origin()`.
   const Variable& at(Offset offset) const;
 
-  /// Where the warp's first lane starts, and where this lane does.
+  /// These two give the position in the tile of the first element of the warp's first lane, and of this lane.
   Point warp_origin() const;
   Point origin() const;
 
@@ -46,31 +47,32 @@ class RegisterTile {
     combine(values, [](const Value&, const Value& value) { return value; });
   }
 
-  /// Where each element is.
+  /// Lists the position in the tile of each of this lane's elements.
   std::vector<Point> positions() const;
 
-  // The rest is for float32 tiles.
+  // The remaining methods are only for float32 tiles.
   void fill(const Value& value) const;
   void scale(const Value& factor) const;
 
-  /// A value for each register: its own, or that of its line from one for each of `lines(axis)`.
+  /// Both of these return a value for each register. `values` gives the register's own. `spread` takes one value for
+  /// each of `lines(axis)`, and gives every register that of its line.
   std::vector<Value> values() const { return {registers_.begin(), registers_.end()}; }
   std::vector<Value> spread(Axis axis, const std::vector<Value>& per_line) const;
 
   /// Replaces each register by `change(its value, its entry in others)`.
   void combine(const std::vector<Value>& others, const std::function<Value(const Value&, const Value&)>& change) const;
 
-  /// The rows, or the columns, that this lane has a share of. Tiles from one team's matmuls list them alike.
+  /// Lists the rows, or the columns, that this lane has a share of. Tiles from one team's matmuls list them alike.
   std::vector<Line> lines(Axis axis) const;
 
-  /// Combines a value over the lanes that share a line, and gives each the result.
+  /// Combines a value over the lanes that share a line, and gives each of them the result.
   Value across_lanes(Axis axis, const Value& value, Combine combine) const;
 
-  /// True in one of the lanes that share each line.
+  /// Returns a predicate that is true in exactly one of the lanes that share each line.
   Value leads_line(Axis axis) const;
 
  private:
-  /// The bits of a lane's index that don't change which lines it shares.
+  /// Returns a mask of the bits of a lane's index that don't change which lines it shares.
   int lane_bits_within(Axis axis) const;
 
   Team team_;
@@ -79,15 +81,15 @@ class RegisterTile {
   std::vector<Variable> registers_;
 };
 
-/// An uninitialised float32 tile for a matmul to write.
+/// Makes an uninitialised float32 tile for a matmul to write.
 inline RegisterTile accumulator(const Team& team, Offset extent, int column_groups = 1) {
   return {team, accumulator_layout(team, extent, column_groups)};
 }
 
-/// An uninitialised tile for `assign` to convert `like` into, so that it can be a left operand.
+/// Makes an uninitialised tile that can be a left operand, and that `assign` can convert `like` into.
 RegisterTile operand_like(const RegisterTile& like, DType dtype);
 
-/// The same registers, if the type is the same.
+/// Converts a tile to another type. If it has that type already, the result shares its registers.
 RegisterTile convert(const RegisterTile& source, DType dtype);
 
 }  // namespace attnjit::tile

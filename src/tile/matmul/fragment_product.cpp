@@ -11,7 +11,7 @@ namespace {
 using ir::Value;
 using Values = std::vector<Value>;
 
-// Floats as sums of two TF32 numbers.
+// Splits each float into the sum of two TF32 numbers.
 struct Halves {
   Halves(std::initializer_list<Value> floats) {
     for (const Value& number : floats) {
@@ -24,8 +24,9 @@ struct Halves {
   Values low;
 };
 
-// Three products for each: that of the two low halves is below a float's last bit. The unit truncates its sums, which
-// would add up to a bias along a row, so for a long sum it starts from zero and the result is added outside it.
+// Multiplies floats with three TF32 products in each step, leaving out that of the two low halves, which is below a
+// float's last bit. The unit truncates its sums, which would add up to a bias along a row, so for a long sum it starts
+// from zero and the result is added outside it.
 Values multiply_tf32(ir::Builder& builder, const ir::MatrixInstruction& instruction, std::span<const Value> left,
                      std::span<const Value> right, Values sums, bool long_sum) {
   std::vector<std::pair<Halves, Halves>> steps;

@@ -13,8 +13,9 @@ DType dtype_at(const LongSum::Place& place) {
 
 }  // namespace
 
-// With fp8, a warpgroup's accumulators hold only 14 bits. Otherwise each instruction loses about 2⁻²² of the sum,
-// always towards zero. Products of floats are added outside the matrix unit.
+// A narrow unit's accumulators hold only 14 bits, and a truncating unit loses about 2⁻²² of the sum in each
+// instruction, always towards zero. `multiply_add` adds a single warp's products of floats and of fp8 outside the
+// matrix unit, so only a warpgroup needs the lower limit.
 int LongSum::most_terms(const Team& team, DType operands) {
   const ir::Summation summation = team.instruction(operands).summation;
   if (summation == ir::Summation::rounded || operands == DType::f32) return 0;

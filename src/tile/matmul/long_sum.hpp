@@ -1,4 +1,4 @@
-// Keeping a long sum of products right on NVIDIA's matrix units, which cut off what they add to a large accumulator.
+// A LongSum keeps a long sum of products accurate on matrix units that truncate what they add to a large accumulator.
 //
 // Every so often the bulk of each sum is rounded and moved to memory, and the accumulator goes on from what that
 // rounding left. So nothing is lost, and the accumulator stays small.
@@ -17,20 +17,24 @@ class LongSum {
     GlobalMatrix matrix;
     Value first_row;
   };
-  /// Where the bulk waits. Each warp uses its own rows. A shared tile may also be the staging of TMA stores.
+  /// A place is the memory where the bulk waits, and each warp uses its own rows of it. A shared tile may also serve as
+  /// the staging of TMA stores.
   using Place = std::variant<SharedTile, GlobalRows>;
 
-  /// How many terms an accumulator can take before its error shows in a 16-bit result, or 0 for any number.
+  /// Returns how many terms an accumulator can take before its error shows in a 16-bit result, or 0 if there is no
+  /// limit.
   static int most_terms(const Team& team, DType operands);
 
   explicit LongSum(const RegisterTile& sums);
 
   void reset() const;
-  /// Call it when the accumulators' rows are multiplied by these.
+  /// Multiplies the rows of the stored bulk by `factors`. Call it whenever the accumulators' rows are multiplied by
+  /// them.
   void scale(const std::vector<Variable>& factors) const;
-  /// Each row is stored divided by its entry in `magnitudes`, which must bring it within the range of the place's type.
+  /// Moves the bulk of the sums to `place`. Each row is stored divided by its entry in `magnitudes`, which must bring
+  /// it within the range of the place's type.
   void relieve(const Place& place, const std::vector<Value>& magnitudes) const;
-  /// Leaves the whole sums in the accumulators.
+  /// Adds any stored bulk back, which leaves the whole sums in the accumulators.
   void gather(const Place& place) const;
   /// Whether `relieve` has been called since `reset`.
   Value has_bulk() const { return has_bulk_; }
@@ -41,7 +45,7 @@ class LongSum {
 
   RegisterTile sums_;
   Variable has_bulk_;
-  /// What each row of the stored bulk must be multiplied by.
+  /// Each row of the stored bulk must be multiplied by its factor to give its true value.
   std::vector<Variable> factors_;
 };
 

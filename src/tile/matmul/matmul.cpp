@@ -27,15 +27,15 @@ struct Product {
     return {registers.begin(), registers.end()};
   }
 
-  /// Whether k goes in the order of `operand_layout`.
+  /// Whether the operands are deep, so that k is permuted as in `operand_layout`.
   bool is_deep() const {
     if (const auto* registers = std::get_if<RegisterTile>(&left))
       return registers->layout().lanes == deep_operand_lanes();
     return reads_deep_operands(builder().target()) && size_of(right.dtype()) == 2 && has_k_along_rows();
   }
 
-  /// The operands to multiply in place of this part of the left one. Where k runs down the rows of the right one, it
-  /// holds weights, which may be tiny and still add up to much.
+  /// Returns the terms to multiply in place of this part of the left operand. Where k runs down the rows of the right
+  /// operand, the left one holds softmax weights, which may be subnormal and still add up to much.
   std::vector<std::vector<Value>> left_terms(const std::vector<Value>& words) const {
     return right.is_transposed() ? std::vector<std::vector<Value>>{words}
                                  : unflushed_terms(builder().target(), right.dtype(), words);
@@ -47,7 +47,7 @@ struct Product {
     return left_in_shared() != nullptr && !left_in_shared()->is_transposed() && right.is_transposed();
   }
 
-  /// A warp's operand for `depth` steps of k.
+  /// Loads a warp's part of one operand, from `corner` on and `depth` elements along k.
   std::vector<Value> operand(Factor factor, Offset corner, int depth) const {
     const Point origin = result.warp_origin();
     const SharedTile* shared = factor == Factor::left ? left_in_shared() : &right;
@@ -80,12 +80,12 @@ void multiply_fragments(const Product& product, Offset corner, const std::vector
   for (std::size_t n = 0; n < sums.size(); ++n) product.result.at(corner + elements[n]).set(sums[n]);
 }
 
-// One operand on the right, and all that it is multiplied with.
+// A step is one piece of the right operand, together with the pieces of the left one that it is multiplied with.
 struct Step {
   int k;
   int depth;
   int column;
-  /// For each square of rows. Only the first step of a slice along k has them.
+  /// There is one left piece for each square of rows. Only the first step of a slice along k holds them.
   std::vector<std::vector<Value>> left{};
   std::vector<Value> right{};
 };
@@ -120,17 +120,19 @@ class Interleaving {
         weights_per_slice_(rows_ * square * steps[0].depth / builder_.target().lanes),
         steps_per_slice_(static_cast<int>(std::ranges::count(steps, 0, &Step::k))) {}
 
-  /// How many steps before its use an operand is read. ptxas finds a good order by itself.
+  /// Returns how many steps before its use an operand is read. A compiler without hints, as ptxas is, finds a good
+  /// order by itself.
   std::size_t reads_ahead() const { return enabled_ ? 2 : 0; }
 
-  // A product with no arithmetic of its own goes first, and leaves the gaps to the other warp's softmax.
+  // A product that has no exponentials to interleave gets a higher priority, and leaves the gaps between its
+  // instructions to another warp's softmax.
   void begin() const {
     if (enabled_ && !after_softmax_) builder_.set_priority(1);
     if (enabled_ && after_softmax_ && last_slice_ > 0)
       builder_.schedule_group(ir::Unit::exponential, weights_per_slice_);
   }
 
-  // The exponentials of the next slice go into the shadows of this one's MFMAs.
+  // The exponentials for the next slice along k are placed between this slice's MFMAs, whose latency hides them.
   void after(const Step& step) const {
     if (!enabled_) return;
     for (int row = 0; row < rows_ && after_softmax_ && step.k < last_slice_; ++row) {
@@ -179,8 +181,8 @@ void multiply_on_warps(const Product& product) {
   hints.end();
 }
 
-// One wgmma takes 64 rows and all of a warp's columns; or half of them, since ptxas wants it to fit the registers that
-// a thread has at launch.
+// One wgmma takes 64 rows and all of a warp's columns. ptxas wants it to fit the registers that a thread has at launch,
+// whatever setmaxnreg gives the thread later, so a wider product is done in two halves.
 void multiply_on_warpgroups(const Product& product) {
   ir::Builder& builder = product.builder();
   const RegisterTile& result = product.result;

@@ -1,4 +1,4 @@
-// Matrix products of tiles, on whichever matrix unit the team has.
+// These functions multiply tiles on whichever matrix unit the team has.
 #pragma once
 
 #include <variant>
@@ -11,16 +11,18 @@ namespace attnjit::tile {
 
 using LeftOperand = std::variant<RegisterTile, SharedTile>;
 
-/// Loads a left operand for many products with transposed tiles: into `buffer`, where it arrives with the next group
-/// of `Queue::copies`, or into registers if that has no stages.
+/// Loads a left operand that many products with transposed tiles will use. It goes into `buffer`, where it arrives with
+/// the next group of `Queue::copies`, or into registers if `buffer` has no stages.
 LeftOperand hold(const Team& team, const SharedTile& buffer, const GlobalMatrix& from, const Value& first_row);
 
-// On warpgroups these only start the product: leave all three tiles alone until `wait_for_matmuls`.
+// On warpgroups, `matmul` and `matmul_add` only start the product, so leave all three tiles alone until
+// `wait_for_matmuls`. ptxas sinks arithmetic towards its first use, even past the start of a later wgmma. If that
+// overflows the registers, it serialises all the wgmmas, and the cure is to use the arithmetic's result earlier.
 
-/// result = left · right
+/// Computes result = left · right.
 void matmul(const RegisterTile& result, const LeftOperand& left, const SharedTile& right);
 
-/// result += left · right
+/// Computes result += left · right.
 void matmul_add(const RegisterTile& result, const LeftOperand& left, const SharedTile& right);
 
 /// Waits for all but the team's latest `running` products.

@@ -7,12 +7,12 @@ namespace {
 
 using ir::warps_per_warpgroup;
 
-// Registers are handed out in eights, and to each of a multiprocessor's four schedulers apart.
+// A thread gets its registers in eights, and each of a multiprocessor's four schedulers has its own quarter of them.
 constexpr int register_granule = 8;
 constexpr int schedulers = 4;
 constexpr int fewest_registers = 24;
 
-// What one thread from each warpgroup has in all.
+// Returns the registers that one thread from each of `groups` warpgroups have between them at launch.
 int register_pool(const ir::TargetInfo& target, int groups) {
   return groups * registers_per_thread(target, groups * warps_per_warpgroup);
 }

@@ -1,4 +1,4 @@
-// Giving a block's warps different roles, and keeping them in step.
+// These helpers give a block's warps different roles, and keep them in step.
 #pragma once
 
 #include <functional>
@@ -10,10 +10,10 @@ namespace attnjit::tile {
 
 constexpr int producer_warps = ir::warps_per_warpgroup;
 
-/// The registers that each thread of a block of `warps` can have.
+/// Returns how many registers each thread of a block of `warps` can have at launch.
 int registers_per_thread(const ir::TargetInfo& target, int warps);
 
-/// The same for consumers, once the producers have given up all that they can.
+/// Returns how many registers each consumer thread can have, once the other warps have given up all that they can.
 int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps = producer_warps);
 
 /// Runs each of up to four `producers` on a warp of the first warpgroup, then any `helper` on the second, and
@@ -21,8 +21,8 @@ int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int
 void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
                 const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper = {});
 
-/// Some warps of a block `open` it and all the others `pass` it, which orders what the first wrote before what the
-/// second read. The first only wait for the second on a target that has no other kind of barrier.
+/// Some warps of a block `open` a gate and all the others `pass` it, which orders the writes of those that open it
+/// before the reads of those that pass it. Opening waits for the other warps only on a target without named barriers.
 class Gate {
  public:
   explicit Gate(ir::Builder& builder) : builder_(&builder), barrier_(builder.reserve_barriers(1)) {}
@@ -38,7 +38,7 @@ class Gate {
 /// Makes a team's warpgroups start their matmuls in turn, so that one's products overlap the others' arithmetic.
 class PingPong {
  public:
-  /// Emits nothing unless `enabled`.
+  /// Unless `enabled` is set, neither this constructor nor any method emits an instruction.
   PingPong(const Team& team, bool enabled);
 
   void wait_for_turn() const;

@@ -5,7 +5,8 @@
 namespace attnjit::tile {
 
 void start_group(ir::Builder& builder, const Value& wanted, const ir::Body& load) {
-  // AMD's waits count instructions, so they can only leave a group running if it is never empty while older ones run.
+  // A wait that counts instructions can only leave a group running if that group is never empty while older ones run.
+  // So a group that would be empty waits for the older ones instead.
   const ir::Body drain = [&] { builder.wait(ir::Queue::copies, 0); };
   builder.when(wanted, load, builder.target().waits_count_instructions ? drain : ir::Body());
   builder.commit(ir::Queue::copies);
