@@ -9,6 +9,7 @@
 #include "stored/bundle_file.hpp"
 #include "stored/tuning_file.hpp"
 #include "support/error.hpp"
+#include "call/stored_name.hpp"
 #include "support/parallel.hpp"
 
 namespace attnjit {

@@ -5,7 +5,9 @@
 #include "attnjit/backward.hpp"
 #include "attnjit/block_mask.hpp"
 #include "attnjit/forward.hpp"
+#include "call/classify.hpp"
 #include "call/public_call.hpp"
+#include "call/validate.hpp"
 #include "run/device_state.hpp"
 #include "support/error.hpp"
 
@@ -84,7 +86,7 @@ void find_block_mask(const Device& device, const Config& config, const ForwardTe
     refuse("find_block_mask needs a block mask to fill, and none among the extras");
   const detail::Call all(tensors, block_mask);
   detail::Request request(config, Pass::forward, detail::classify(all));
-  request.job = detail::Job::block_mask;
+  request.variant.job = detail::Job::block_mask;
   call(device, request, all, config, options);
 }
 

@@ -1,7 +1,8 @@
-// One call's tensors, by name, and the checks that every pass makes of them.
+// The tensors of one call, as a list that the rest of the library can go through without knowing the public structs.
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <span>
 #include <string_view>
 
@@ -11,71 +12,47 @@
 
 namespace attnjit::detail {
 
-enum class Role : std::uint8_t { input, output };
-
-/// An optional tensor may come and go between the calls of one plan. An extra one shapes the code, and so does one
-/// that a function indexes.
-enum class Presence : std::uint8_t { required, optional, extra, indexed };
-
-/// What a tensor's axes and type are. The first four are the matrices: those of q, o, k and v.
-enum class Form : std::uint8_t {
-  queries,
-  outputs,
-  keys,
-  values,
-  rows,
-  boundaries,
-  lengths,
-  bias,
-  mask,
-  slopes,
-  heads,
-  number,
-  counter,
-  blocks,
-  pages,
-  descales,
-  any
-};
+using attention::Access;
+using attention::Axes;
+using attention::FunctionTensor;
+using attention::Job;
+using attention::Presence;
+using attention::Side;
+using attention::TensorId;
 
 struct NamedTensor {
+  attention::AnyTensor id;
+  /// The name for messages. A function's tensor and its gradient have the user's name for it.
   std::string_view name;
   ConstTensor view;
-  Form form;
-  Role role = Role::input;
-  Presence presence = Presence::required;
+  attention::Role role;
 
-  bool is_matrix() const { return form <= Form::values; }
+  bool is_built_in() const { return std::holds_alternative<TensorId>(id); }
+  bool is(TensorId built_in) const { return is_built_in() && std::get<TensorId>(id) == built_in; }
+  /// Returns the row of a built-in tensor.
+  const attention::TensorInfo& info() const { return attention::describe(std::get<TensorId>(id)); }
+  bool is_output() const { return role.access == Access::write; }
   bool empty() const { return !view.given() || std::ranges::find(view.shape, 0) != view.shape.end(); }
 
-  // As kernels see it: with four axes, of which those that it lacks come first.
+  /// Kernels see every tensor with four axes. Those that it lacks come first, and have a length of 1.
   std::int64_t length(int axis) const { return own_axis(axis) < 0 ? 1 : view.shape[own_axis(axis)]; }
   /// Frameworks leave any number in a stride that is never used; here it is 0.
   std::int64_t stride(int axis) const { return length(axis) < 2 ? 0 : view.strides[own_axis(axis)]; }
   int own_axis(int axis) const { return axis + view.shape.rank() - 4; }
-
-  /// From its lowest address to its highest.
+  /// Returns the memory from the tensor's lowest address to its highest.
   runtime::Region region() const;
 };
 
-/// q comes first and k second.
+/// Has an entry for each tensor that the job can take, whether it is given or not.
 using CallTensors = std::span<const NamedTensor>;
 
-constexpr std::size_t max_call_tensors = 48;
+constexpr std::size_t max_call_tensors = attention::tensor_table.size() + 2 * FunctionTensor::most;
 /// Kernels count rows in 32 bits, with room for sums of positions.
 constexpr std::int64_t max_length = std::int64_t{1} << 28;
 
-/// Null unless it is given.
-const NamedTensor* find(CallTensors tensors, std::string_view name);
-
-TensorClass classify(const NamedTensor& tensor, CallTensors all);
-ProblemClass classify(CallTensors tensors);
-
-/// Throws UsageError unless code can be built for the variant's tensors. Only the names and forms of `signature`
-/// matter.
-void check_classes(CallTensors signature, const attention::Variant& variant);
-
-/// Throws UsageError unless the tensors suit each other and a plan for this variant.
-void validate(CallTensors tensors, const attention::Variant& variant, const Config& config);
+/// Returns the entry of a tensor that the job takes, given or not.
+const NamedTensor& entry_of(CallTensors tensors, const attention::AnyTensor& id);
+/// Returns null unless the tensor is given.
+const NamedTensor* find(CallTensors tensors, TensorId id);
 
 }  // namespace attnjit::detail

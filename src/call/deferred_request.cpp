@@ -31,7 +31,7 @@ PlanRequest detail::DeferredRequest::make(const detail::Request& request, detail
   for (detail::NamedTensor& tensor : deferred.signature) {
     tensor.view = {};
     // That name is the caller's memory.
-    if (tensor.presence == detail::Presence::indexed) tensor.name = {};
+    if (!tensor.is_built_in()) tensor.name = {};
   }
   return PlanRequest(std::make_shared<const DeferredRequest>(std::move(deferred)));
 }

@@ -1,34 +1,36 @@
-// The public structs of tensors, as lists by name.
+// Turning the public structs of tensors into a list.
 #pragma once
 
 #include <array>
 
-#include "attnjit/backward.hpp"
-#include "attnjit/forward.hpp"
+#include "attention/problem/tensor_fields.hpp"
 #include "call/call.hpp"
 
 namespace attnjit::detail {
 
-/// Calls of one kind list the same names in the same order, and then the indexed tensors, each followed by the place
-/// of its gradient. It is on the stack, and refers to the names in `tensors`.
+/// Calls of one job list the same built-in tensors in the same order, and then those of the functions with their
+/// gradients. A call lives on the stack, and refers to the names in the struct that it was made from.
 class Call {
  public:
   explicit Call(const ForwardTensors& tensors);
   explicit Call(const BackwardTensors& tensors);
-  /// That of `find_block_mask`.
+  explicit Call(const MergeTensors& tensors);
+  explicit Call(const AppendTensors& tensors);
+  /// Makes a call of `find_block_mask`.
   Call(const ForwardTensors& tensors, const Tensor& block_mask);
-
-  /// With no tensors, but with places for so many indexed ones. It stands for any call of its kind.
+  /// Makes a call that has no tensors, but has places for so many of the functions'. It stands for any of its pass.
   static Call signature(Pass pass, std::size_t indexed);
 
   operator CallTensors() const { return {storage_.tensors.data(), size_}; }
 
  private:
-  void add(std::string_view name, const ConstTensor& view, Form form, Role role = Role::input,
-           Presence presence = Presence::required);
-  void add(const Extras& extras, const std::map<std::string, Tensor>& gradients);
+  void add(const NamedTensor& tensor);
+  void add(Job job, TensorId id, const ConstTensor& view);
+  void add_fields(Job job, const auto& tensors);
+  void add_function_tensor(std::size_t index, std::string_view name, const ConstTensor& view, const Tensor& gradient);
+  void add_function_tensors(const Extras& extras, const std::map<std::string, Tensor>& gradients = {});
 
-  // Not initialised, since most of it is never used.
+  // The union keeps the array from being initialised, since most of it is never used.
   union Storage {
     Storage() {}  // NOLINT(modernize-use-equals-default)
     std::array<NamedTensor, max_call_tensors> tensors;

@@ -12,6 +12,9 @@
 namespace attnjit::detail {
 namespace {
 
+using attention::Job;
+using attention::TensorId;
+
 constexpr int max_head_dim = 512;
 constexpr int latent_head_dim = 576;
 
@@ -63,36 +66,43 @@ void check_numbers(const Config& config, Pass pass) {
 }
 
 void check_extras(const Config& config, const attention::Variant& variant) {
-  if (variant.has("scale") && config.scale)
+  if (variant.has(TensorId::scale) && config.scale)
     refuse("there is a scale both in the configuration and in a tensor; give one");
-  if (variant.has("page_table") && variant.pass == Pass::backward)
-    refuse("backward takes no page_table; gather the keys and values first");
-  for (const char* tensor : {"q_descale", "k_descale", "v_descale"}) {
-    if (variant.has(tensor) && variant.pass == Pass::backward) refuse("backward takes no {}", tensor);
+  for (const auto& [id, kind] : variant.tensors) {
+    if (!describe(id).is_in(Job::forward) || describe(id).is_in(variant.job)) continue;
+    refuse("backward takes no {}{}", name_of(id), id == TensorId::page_table ? "; gather the keys and values first" : "");
   }
-  if (variant.has("page_table") && variant.has("cu_seqlens_k"))
+  if (variant.has(TensorId::page_table) && variant.has(TensorId::cu_seqlens_k))
     refuse("keys can't be both paged and packed; with a page_table, give seqlens_k");
-  for (const std::string input : {"bias", "sinks"}) {
-    if (variant.has("d" + input) && !variant.has(input)) refuse("d{0} is given, but there is no {0}", input);
+  for (const auto& [id, kind] : variant.tensors) {
+    const bool is_extra_gradient = !describe(id).is_in(Job::forward) && describe(id).role_in(Job::backward).presence == attention::Presence::extra;
+    if (const auto input = is_extra_gradient ? differentiated(id) : std::nullopt; input && !variant.has(*input))
+      refuse("{} is given, but there is no {}", name_of(id), name_of(*input));
   }
-  for (const char* tensor : {"seed", "offset"}) {
-    if (variant.has(tensor) && !variant.dropout) refuse("a tensor gives the {}, but dropout is 0", tensor);
+  for (const TensorId id : {TensorId::seed, TensorId::offset}) {
+    if (variant.has(id) && !variant.dropout) refuse("a tensor gives the {}, but dropout is 0", name_of(id));
   }
 }
 
-void add_indexed(attention::Variant& variant) {
-  check_indexed_count(variant.indexed.size());
-  std::size_t index = 0;
-  for (const auto& [name, tensor] : variant.indexed) {
-    const std::string alias = attention::Variant::indexed_name(index++);
-    variant.tensors[alias] = {tensor.dtype};
-    if (tensor.has_gradient) variant.tensors["d" + alias] = {tensor.dtype};
+std::map<TensorId, TensorClass> classes_by_id(const TensorClasses& tensors) {
+  std::map<TensorId, TensorClass> classes;
+  for (const auto& [name, kind] : tensors) {
+    const attention::TensorInfo* row = attention::find_tensor(name);
+    if (row == nullptr) refuse_unknown_tensor();
+    classes.emplace(row->id, kind);
   }
+  return classes;
 }
 
 }  // namespace
 
-Request::Request(const Config& config, Pass pass, const ProblemClass& problem) : pass(pass), schedule(config.schedule) {
+Request::Request(Job job, const TensorClasses& tensors) {
+  variant.job = job;
+  variant.tensors = classes_by_id(tensors);
+}
+
+Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
+  schedule = config.schedule;
   check_types(config, pass);
   check_invariance(config, pass);
   if (!config.batch_invariant) length = problem.length;
@@ -104,7 +114,8 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) :
   check_numbers(config, pass);
   const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
   const int widest = std::max(config.head_dim, head_dim_v);
-  variant = {.pass = pass,
+  variant = {.job = pass == Pass::forward ? Job::forward : Job::backward,
+.pass = pass,
              .dtype = config.dtype,
              .kv_dtype = config.kv_dtype.value_or(config.dtype),
              .out_dtype = config.out_dtype.value_or(natural_output(config.dtype)),
@@ -119,21 +130,25 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) :
              .chunk = config.mask.chunk > 0,
              .softcap = config.softcap != 0,
              .dropout = config.dropout != 0,
-             .ordinary_scale = is_ordinary(scale_of(config)) && !problem.tensors.contains("scale"),
+             .ordinary_scale = is_ordinary(scale_of(config)) && !problem.tensors.contains(name_of(TensorId::scale)),
              .deterministic = config.deterministic && pass == Pass::backward,
              .batch_invariant = config.batch_invariant,
              .score_function = config.score_function,
              .mask_function = config.mask_function,
              .strides = problem.strides,
-             .tensors = problem.tensors,
+             .tensors = classes_by_id(problem.tensors),
              .indexed = problem.indexed};
-  add_indexed(variant);
+  check_indexed_count(variant.indexed.size());
   if (!variant.tensors.empty()) check_extras(config, variant);
 }
 
+void refuse_unknown_tensor() {
+  refuse("the problem's class names a tensor that this pass doesn't take; use classify(tensors)");
+}
+
 void check_indexed_count(std::size_t count) {
-  if (count > attention::Variant::max_indexed)
-    refuse("the functions are given {} tensors; they can have at most {}", count, attention::Variant::max_indexed);
+  if (count > attention::FunctionTensor::most)
+    refuse("the functions are given {} tensors; they can have at most {}", count, attention::FunctionTensor::most);
 }
 
 void Request::read_functions() {
@@ -152,49 +167,6 @@ void Request::read_functions() {
 
 float scale_of(const Config& config) {
   return config.scale.value_or(static_cast<float>(1 / std::sqrt(config.head_dim)));
-}
-
-std::string stored_name(const Request& request) {
-  constexpr std::array jobs{"", "block-mask", "merge", "append"};
-  const attention::Variant& variant = request.variant;
-  std::string text(request.job == Job::attention ? name(request.pass) : jobs.at(static_cast<int>(request.job)));
-  if (request.job <= Job::block_mask) text += fmt::format(" {} head_dim={}", name(variant.q_dtype), variant.head_dim);
-  text += describe_features(variant);
-  if (request.length == Length::short_rows) text += " short-rows";
-  if (const Decode& decode = request.decode; decode != Decode{})
-    text += fmt::format(" decode={}/{}{}", decode.heads, decode.rows, decode.few_keys ? ",few-keys" : "");
-  for (const auto& [tensor, kind] : variant.indexed) text += fmt::format(" {}[{}]", tensor, kind.rank);
-  if (!variant.score_function.empty()) text += fmt::format(" score={{{}}}", variant.score_function);
-  if (!variant.mask_function.empty()) text += fmt::format(" mask={{{}}}", variant.mask_function);
-  return text;
-}
-
-std::string describe_features(const attention::Variant& variant) {
-  std::string text;
-  if (variant.kv_dtype != variant.q_dtype) text += fmt::format(" kv={}", name(variant.kv_dtype));
-  if (variant.head_dim_v != variant.head_dim) text += fmt::format(" head_dim_v={}", variant.head_dim_v);
-  for (const auto& [on, word] : {std::pair{variant.causal, "causal"},
-                                 {variant.window_left, "window-left"},
-                                 {variant.window_right, "window-right"},
-                                 {variant.chunk, "chunk"},
-                                 {variant.align == Align::top_left, "top-left"},
-                                 {variant.softcap, "softcap"},
-                                 {variant.dropout, "dropout"},
-                                 {variant.out_dtype != natural_output(variant.q_dtype), "f32-output"},
-                                 {!variant.score_function.empty(), "score-function"},
-                                 {!variant.mask_function.empty(), "mask-function"},
-                                 {variant.deterministic, "deterministic"},
-                                 {variant.batch_invariant, "batch-invariant"},
-                                 {variant.interleaved, "interleaved"},
-                                 {!variant.ordinary_scale, "any-scale"},
-                                 {variant.strides == Strides::any, "any-strides"}}) {
-    if (on) text.append(" ").append(word);
-  }
-  for (const auto& [tensor, kind] : variant.tensors) {
-    text += fmt::format(" {}={}{}{}", tensor, name(kind.dtype), kind.strides == Strides::aligned ? ",aligned" : "",
-                        kind.one_row ? ",one-row" : "");
-  }
-  return text;
 }
 
 }  // namespace attnjit::detail

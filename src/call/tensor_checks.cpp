@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "call/request.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -22,6 +23,30 @@ bool is_row_major(const ConstTensor& view) {
     covered += (view.shape[axis] - 1) * view.strides[axis];
   }
   return true;
+}
+
+// A few types. The list ends at its first gap.
+using TypeList = std::array<std::optional<DType>, 5>;
+
+TypeList allowed_types(const attention::TensorInfo& tensor, const attention::Variant& variant) {
+  using enum DType;
+  using attention::Types;
+  if (tensor.is_matrix() && variant.has_configuration()) return {variant.dtype_of(tensor.id)};
+  if (tensor.id == TensorId::dbias) return {variant.element_type(TensorId::bias)};
+  switch (tensor.types) {
+    case Types::of_kv: return {f16, bf16, f32, e4m3, e4m3fnuz};
+    case Types::of_q:
+    case Types::of_o:
+    case Types::floats: return {f16, bf16, f32};
+    case Types::of_bias: return variant.q_dtype == f32 ? TypeList{f32} : TypeList{natural_output(variant.q_dtype), f32};
+    case Types::integers: return {i32, i64};
+    case Types::states: return {i32, boolean};
+    case Types::f32: return {f32};
+    case Types::i32: return {i32};
+    case Types::i64: return {i64};
+    case Types::boolean: return {boolean};
+  }
+  return {};
 }
 
 }  // namespace
@@ -61,6 +86,21 @@ void check_no_overlap(const NamedTensor& tensor) {
     refuse("{} has shape [{}] and strides [{}]; an output's elements must not overlap or interleave", tensor.name,
            join(view.shape), join(view.strides));
   }
+}
+
+void check_gradient_rows(const NamedTensor& tensor) {
+  if (tensor.length(0) * tensor.length(1) <= max_rows / std::max<std::int64_t>(tensor.length(2), 1)) return;
+  refuse("{} has shape [{}]; a gradient can have at most 2^30 rows", tensor.name, join(tensor.view.shape));
+}
+
+void check_type(const attention::TensorInfo& tensor, DType dtype, const attention::Variant& variant) {
+  const TypeList allowed = allowed_types(tensor, variant);
+  if (std::ranges::count(allowed, dtype) > 0) return;
+  std::vector<std::string_view> names;
+  for (const std::optional<DType>& each : allowed) {
+    if (each) names.push_back(name(*each));
+  }
+  refuse("{} is {}; it must be {}", tensor.name, name(dtype), join(names, " or "));
 }
 
 void check_broadcast(const NamedTensor& tensor, const Dims& whole) {

@@ -1,14 +1,23 @@
-// Checks of one tensor. Each throws UsageError unless what its name says holds.
+// Checks of one tensor. Each throws UsageError if it fails.
 #pragma once
 
 #include "call/call.hpp"
 
 namespace attnjit::detail {
 
-void check_memory(const NamedTensor& tensor);
-void check_no_overlap(const NamedTensor& tensor);
+/// Kernels that give each row a block or a warp of its own count those rows in 32 bits.
+constexpr std::int64_t max_rows = std::int64_t{1} << 30;
 
-// A length of -1 stands for any.
+/// Checks that the tensor's shape, strides and address describe memory that could exist.
+void check_memory(const NamedTensor& tensor);
+/// Checks that no two elements of an output share an address.
+void check_no_overlap(const NamedTensor& tensor);
+/// Checks that a gradient which is added up in the workspace has at most `max_rows` rows.
+void check_gradient_rows(const NamedTensor& tensor);
+/// Checks that a built-in tensor may have this type.
+void check_type(const attention::TensorInfo& tensor, DType dtype, const attention::Variant& variant);
+
+// In the shapes that these two are given, a length of -1 stands for any.
 void check_broadcast(const NamedTensor& tensor, const Dims& whole);
 void check_shape(const NamedTensor& tensor, const Dims& shape);
 

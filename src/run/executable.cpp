@@ -5,6 +5,7 @@
 
 #include "attention/addressing/arguments.hpp"
 #include "call/deferred_request.hpp"
+#include "call/validate.hpp"
 #include "ir/fragments.hpp"
 #include "run/device_state.hpp"
 #include "schedule/generated.hpp"
@@ -17,9 +18,9 @@ namespace attnjit::detail {
 namespace {
 
 // A call's inputs to its recipe are these, then for each tensor its address, its shape and its strides.
-constexpr auto number_names =
-    std::to_array<std::string_view>({"multiprocessors", "workspace", "scale", "softcap", "window_left", "window_right",
-                                     "chunk", "block_size", "dropout_scale", "dropout_threshold", "seed", "offset"});
+constexpr auto number_names = std::to_array<std::string_view>(
+    {"multiprocessors", "workspace", name_of(TensorId::scale), "softcap", "window_left", "window_right", "chunk",
+     "block_size", "dropout_scale", "dropout_threshold", name_of(TensorId::seed), name_of(TensorId::offset)});
 constexpr int first_tensor_input = number_names.size();
 constexpr int axes = attention::tensor_axes;
 constexpr int inputs_per_tensor = 1 + 2 * axes;
@@ -45,13 +46,8 @@ std::array<ir::Word, number_names.size()> numbers(const DeviceInfo& device, cons
 int place_of_input(const std::string& input, CallTensors signature) {
   if (const auto* number = std::ranges::find(number_names, input); number != number_names.end())
     return static_cast<int>(number - number_names.begin());
-  std::size_t indexed = 0;
   for (int tensor = 0; tensor < std::ssize(signature); ++tensor) {
-    std::string name(signature[tensor].name);
-    if (signature[tensor].presence == Presence::indexed) {
-      const bool is_gradient = signature[tensor].role == Role::output;
-      name = (is_gradient ? "d" : "") + attention::Variant::indexed_name(indexed++ / 2);
-    }
+    const std::string name(name_of(signature[tensor].id));
     const int first = first_tensor_input + tensor * inputs_per_tensor;
     if (input == name + ".data") return first;
     for (int axis = 0; axis < axes && input.starts_with(name); ++axis) {
@@ -74,11 +70,18 @@ void write_inputs(const NamedTensor& tensor, CallTensors all, std::span<ir::Word
   }
 }
 
+bool has_tensor_maps(const ir::Program& program) {
+  return std::ranges::any_of(program.kernels, [](const ir::Kernel& kernel) {
+    return std::ranges::any_of(kernel.parameters,
+                               [](const ir::Parameter& parameter) { return parameter.map.has_value(); });
+  });
+}
+
 // Null if the request has to be compiled. Throws UsageError if that is forbidden.
 std::shared_ptr<const BundledPlan> from_bundle(const Device& device, const Request& request) {
   auto bundled = find_bundled(request, device.info().target);
-  const bool needs_maps = bundled && bundled->schedule.kind == ScheduleKind::specialised;
-  if (needs_maps && !usable_target(device).has(ir::Feature::tma)) bundled = nullptr;
+  if (bundled && has_tensor_maps(bundled->program) && !usable_target(device).has(ir::Feature::tma))
+    bundled = nullptr;
   if (!bundled) check_may_compile(request, device.info().target);
   // The simulator can't run a bundle's binaries, but it misses where a GPU of its target would.
   return device.info().simulated ? nullptr : bundled;
@@ -116,6 +119,8 @@ std::shared_ptr<Executable> Executable::compile(const Device& device, const Requ
   const Stopwatch stopwatch;
   const Generated generated(request, usable_target(device));
   log(fmt::format("generated in {:.1f} ms: {}", stopwatch.milliseconds(), generated.program.description));
+  if (request.has_schedule() && request.schedule == Schedule{})
+    log(fmt::format("the default tiles are as they are because {}", generated.default_reason));
   runtime::Device& on = *DeviceState::of(device).device;
   return std::make_shared<Executable>(on, request.variant, generated.program, on.compile(generated.program),
                                       generated.schedule, signature);
@@ -150,7 +155,7 @@ ir::RecipeValues Executable::evaluate(CallTensors tensors, const Config& config,
   std::ranges::copy(numbers(device_.info(), config, options), inputs.begin());
   for (std::size_t n = 0; n < tensors.size(); ++n) {
     // The recipe doesn't read the extras that it wasn't built for.
-    if (tensors[n].presence >= Presence::extra && !tensors[n].view.given()) continue;
+    if (tensors[n].role.presence == Presence::extra && !tensors[n].view.given()) continue;
     write_inputs(tensors[n], tensors, std::span(inputs).subspan(first_tensor_input + n * inputs_per_tensor));
   }
   return {recipe_, inputs};

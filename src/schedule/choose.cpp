@@ -3,68 +3,61 @@
 #include <algorithm>
 
 #include "attention/scores/staged_bias.hpp"
+#include "schedule/families.hpp"
 #include "schedule/search.hpp"
-#include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
 namespace attnjit::detail {
 namespace {
 
-// Enough to keep the memory busy.
-constexpr int decode_warps = 8;
+using attention::KernelFamily;
+using attention::Objection;
+using attention::TensorId;
 
-// Those of these tensors that move one element at a time.
-std::vector<std::string_view> unaligned(const Request& request, std::vector<std::string_view> tensors) {
-  std::erase_if(tensors, [&](std::string_view tensor) {
-    return request.variant.is_aligned(tensor) || (request.pass == Pass::forward && tensor.starts_with('d'));
-  });
-  return tensors;
+const KernelFamily& choose_family(const Request& request, const ir::TargetInfo& target,
+                                  std::vector<std::string>& reasons) {
+  const std::optional<ScheduleKind>& wanted = request.schedule.kind;
+  std::vector<const KernelFamily*> candidates;
+  std::ranges::copy_if(families, std::back_inserter(candidates),
+                       [&](const KernelFamily* family) { return family->pass == request.variant.pass; });
+
+  Objection passed_over;
+  for (const KernelFamily* family : candidates) {
+    if (wanted && family->kind != *wanted) continue;
+    Objection objection = family->obstacle != nullptr ? family->obstacle(request, target) : std::nullopt;
+    if (objection && wanted)
+      refuse("the {} schedule is impossible: {}. Try --schedule {}.", name(*wanted), *objection,
+             name(candidates.back()->kind));
+    if (!objection && !wanted && family->reservation != nullptr) objection = family->reservation(request);
+    if (!objection) {
+      const std::string reason = passed_over.value_or(fmt::format("{} {}", target.name, family->advantage));
+      reasons.push_back(fmt::format("{}: {}", name(family->kind), wanted ? "as asked" : reason));
+      return *family;
+    }
+    passed_over = objection;
+  }
+  refuse("{} has no {} schedule", name(request.variant.pass), name(wanted.value_or(candidates.back()->kind)));
 }
 
-ScheduleKind choose_kind(const Request& request, const ir::TargetInfo& target, std::vector<std::string>& reasons) {
-  std::string obstacle;
-  if (const auto awkward = unaligned(request, {"q", "k", "v", "do"}); !awkward.empty()) {
-    obstacle = fmt::format(
-        "TMA can't load {}: it needs contiguous rows that start and end at multiples of 16 bytes, and no negative "
-        "stride",
-        join(awkward));
-  }
-  if (request.variant.has("page_table") && request.variant.tensors.at("page_table").strides != Strides::aligned) {
-    obstacle = "TMA needs pages that are multiples of 16 keys, in pools under 16 GiB";
-  }
-  if (request.variant.kv_dtype != request.variant.dtype)
-    obstacle = "k and v have to be widened, which the warps that compute do";
-  if (request.schedule.block_h.value_or(1) > 1) obstacle = "TMA can't load the queries of several heads into one tile";
-  if (request.variant.dtype == DType::f32) obstacle = "wgmma can't transpose floats, as V would need";
-  if (!target.has(ir::Feature::tma))
-    obstacle = fmt::format("{} has no wgmma, which the specialised schedule is built on", target.name);
-  if (request.schedule.kind == ScheduleKind::specialised && !obstacle.empty()) {
-    refuse("the specialised schedule is impossible: {}. Try --schedule cooperative.", obstacle);
-  }
-  if (obstacle.empty() && request.decode != Decode{}) obstacle = "decode needs smaller tiles than wgmma has";
-  const ScheduleKind kind =
-      request.schedule.kind.value_or(obstacle.empty() ? ScheduleKind::specialised : ScheduleKind::cooperative);
-  if (obstacle.empty()) obstacle = fmt::format("{} has TMA and wgmma, and the strides suit them", target.name);
-  reasons.push_back(fmt::format("{}: {}", name(kind), request.schedule.kind ? "as asked" : obstacle));
-  return kind;
-}
-
-void explain_variant(const Request& request, const Tiling& tiling, std::vector<std::string>& reasons) {
-  const attention::Variant& variant = request.variant;
+void explain_variant(const attention::Variant& variant, Choice& choice) {
+  const attention::Tiling& tiling = choice.tiling;
+  std::vector<std::string>& reasons = choice.reasons;
   if (variant.dtype != variant.q_dtype)
     reasons.push_back(fmt::format("the target has no matmul for {}, so it is widened to bf16", name(variant.q_dtype)));
   if (tiling.block_h > 1)
     reasons.push_back(fmt::format("up to {} query heads of a KV head share each tile", tiling.block_h));
   if (tiling.splits == 0) reasons.emplace_back("each call splits the keys among as many blocks as fill the device");
   if (variant.deterministic) reasons.emplace_back("split, because atomic adds to dQ would come in any order");
-  if (const auto awkward = unaligned(request, {"q", "k", "v", "o", "do", "dq", "dk", "dv"}); !awkward.empty()) {
+  if (const auto awkward = variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::o, TensorId::dout,
+                                              TensorId::dq, TensorId::dk, TensorId::dv});
+      !awkward.empty()) {
     reasons.push_back(
         fmt::format("single elements are moved of {}, whose rows aren't contiguous and aligned to 16 bytes; of the "
                     "other tensors, 16 bytes",
                     join(awkward)));
   }
-  if (variant.has("bias")) {
-    reasons.emplace_back(attention::StagedBias::suits(variant, tiling.kind)
+  if (variant.has(TensorId::bias)) {
+    reasons.emplace_back(choice.family->stages_bias && attention::StagedBias::suits(variant)
                              ? "TMA brings the bias through shared memory"
                              : "the bias is read by single elements; TMA needs the specialised schedule, q's type and "
                                "an aligned row for each query");
@@ -85,26 +78,22 @@ void explain_variant(const Request& request, const Tiling& tiling, std::vector<s
 
 Choice choose(const Request& request, const ir::TargetInfo& target) {
   Choice choice;
-  const ScheduleKind kind = choose_kind(request, target, choice.reasons);
-  choice.family = request.pass == Pass::forward ? &forward_family(kind) : &backward_family(kind);
+  choice.family = &choose_family(request, target, choice.reasons);
   const Search search(request, target, *choice.family);
   const Schedule& wanted = request.schedule;
   search.check_ranges(wanted);
 
   const std::optional<std::string> problem = search.problem(search.overlay(wanted));
-  const std::optional<Tiling> tiling = search.complete(wanted);
+  const std::optional<attention::Tiling> tiling = search.complete(wanted);
   if (!tiling) refuse("{}. {}", problem.value_or(""), search.suggestion(wanted));
   choice.tiling = *tiling;
-  const int bytes = choice.family->budget(request.variant, *tiling, target).shared_bytes + kibibyte;
-  if (kind == ScheduleKind::cooperative)
-    choice.tiling.resident_blocks = std::max(std::min(target.shared_bytes / bytes, decode_warps / tiling->warps), 1);
-
-  const Tiling& preferred = search.preferred();
+  const attention::Tiling& preferred = search.preferred().tiling;
+  choice.default_reason = search.preferred().reason;
   choice.reasons.push_back(fmt::format("the default for head_dim {} and {} rows is {}x{} on {} warps with {} stage(s)",
                                        request.variant.head_dim, request.length == Length::long_rows ? "long" : "short",
                                        preferred.block_m, preferred.block_n, preferred.warps, preferred.stages));
   if (problem) choice.reasons.push_back("changed to the nearest that works, because " + *problem);
-  explain_variant(request, choice.tiling, choice.reasons);
+  explain_variant(request.variant, choice);
   return choice;
 }
 

@@ -4,13 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "schedule/kernel_family.hpp"
+#include "attention/problem/kernel_family.hpp"
+#include "call/request.hpp"
 
 namespace attnjit::detail {
 
 struct Choice {
-  const KernelFamily* family = nullptr;
-  Tiling tiling;
+  const attention::KernelFamily* family = nullptr;
+  attention::Tiling tiling;
+  /// Why the family's default has the tiles that it has.
+  std::string_view default_reason;
   std::vector<std::string> reasons;
 };
 

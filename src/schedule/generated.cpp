@@ -2,59 +2,62 @@
 
 #include "attention/blocks/block_search.hpp"
 #include "attention/serving/serving_kernels.hpp"
-#include "call/public_call.hpp"
+#include "call/stored_name.hpp"
+#include "call/validate.hpp"
 #include "runtime/parameters.hpp"
 #include "schedule/choose.hpp"
 #include "support/text.hpp"
 
-namespace attnjit {
+namespace attnjit::detail {
 namespace {
 
-// In the order of `Job`.
-constexpr std::array small_jobs{std::pair{"block mask", &attention::build_block_mask},
-                                std::pair{"merge", &attention::build_merge},
-                                std::pair{"append", &attention::build_append}};
+// The jobs that have no schedule.
+struct SmallJob {
+  Job job;
+  std::string_view name;
+  void (*build)(ir::ProgramBuilder&, const attention::Variant&);
+};
 
-detail::Call signature_of(const detail::Request& request) {
-  if (request.job == detail::Job::block_mask) return {ForwardTensors{}, Tensor{}};
-  return detail::Call::signature(request.pass, 0);
+constexpr std::array small_jobs{SmallJob{Job::block_mask, "block mask", attention::build_block_mask},
+                                SmallJob{Job::merge, "merge", attention::build_merge},
+                                SmallJob{Job::append, "append", attention::build_append}};
+
+Schedule schedule_of(const Choice& choice) {
+  const attention::Tiling& tiling = choice.tiling;
+  Schedule schedule{choice.family->kind, tiling.block_m, tiling.block_n, tiling.block_d,
+                    tiling.block_h,      tiling.warps,   tiling.stages,  tiling.splits};
+  for (const attention::Switch id : tiling.switches.offered())
+    schedule.switches.emplace(describe(id).name, tiling.uses(id));
+  return schedule;
 }
 
-std::string describe(const detail::Request& request, const detail::Tiling& tiling, const ir::TargetInfo& target) {
-  const attention::Variant& variant = request.variant;
+std::string description_of(const attention::Variant& variant, const Choice& choice, const ir::TargetInfo& target) {
+  const attention::Tiling& tiling = choice.tiling;
   std::string text =
-      fmt::format("{} {} {} head_dim={}", name(request.pass), target.name, name(variant.q_dtype), variant.head_dim);
-  text += detail::describe_features(variant);
-  text += fmt::format(" {} {}x{} warps={} stages={}", name(tiling.kind), tiling.block_m, tiling.block_n, tiling.warps,
-                      tiling.stages);
+      fmt::format("{} {} {} head_dim={}", name(variant.pass), target.name, name(variant.q_dtype), variant.head_dim);
+  text += describe_features(variant);
+  text += fmt::format(" {} {}x{} warps={} stages={}", name(choice.family->kind), tiling.block_m, tiling.block_n,
+                      tiling.warps, tiling.stages);
   if (tiling.block_d < variant.value_width) text += fmt::format(" block_d={}", tiling.block_d);
   if (tiling.block_h > 1) text += fmt::format(" block_h={}", tiling.block_h);
   if (tiling.splits != 1) text += fmt::format(" splits={}", tiling.splits);
-  for (const auto& [option, on] : tiling.switches) text += on ? " " + option : "";
+  for (const attention::Switch id : tiling.switches.offered()) {
+    if (tiling.uses(id)) text.append(" ").append(describe(id).name);
+  }
   return text;
 }
 
-// Widens the request's fp8 queries if the target has no matmul for them on the schedule that they would get.
-detail::Choice choose_and_widen(detail::Request& request, const ir::TargetInfo& target) {
-  DType& dtype = request.variant.dtype;
-  if (target.has_fp8(dtype)) {
-    detail::Choice choice = detail::choose(request, target);
-    if (choice.tiling.kind == ScheduleKind::specialised || target.has(ir::Feature::warp_fp8)) return choice;
-  }
-  dtype = detail::natural_output(dtype);
-  return detail::choose(request, target);
-}
-
-// Blames the driver, and not the GPU, for what the target lacks of its architecture's features.
-detail::Choice choose_within(detail::Request& request, const ir::TargetInfo& target) {
-  const ir::TargetInfo& whole = ir::describe(Target::parse(target.name));
-  const bool refuses_maps = whole.has(ir::Feature::tma) && !target.has(ir::Feature::tma);
-  if (refuses_maps && request.schedule.kind == ScheduleKind::specialised)
-    refuse("the specialised schedule is impossible: the driver refuses its tensor maps. Try --schedule cooperative.");
+// Widens the request's fp8 queries if the target has no matmul for them in the family that they would get.
+Choice choose_and_widen(Request& request, const ir::TargetInfo& target) {
   const DType asked = request.variant.dtype;
-  detail::Choice choice = choose_and_widen(request, target);
-  if (refuses_maps) choice.reasons.front() = "cooperative: the driver refuses the specialised schedule's tensor maps";
-  if (whole.has_fp8(asked) && request.variant.dtype != asked)
+  if (target.has_fp8(asked)) {
+    Choice choice = choose(request, target);
+    if (target.has(choice.family->fp8_matmul)) return choice;
+  }
+  request.variant.dtype = natural_output(asked);
+  Choice choice = choose(request, target);
+  // The driver is to blame for what the target lacks of its architecture's features.
+  if (ir::describe(Target::parse(target.name)).has_fp8(asked))
     choice.reasons.emplace_back("with a driver for CUDA 12.4, the target has a matmul for these queries");
   return choice;
 }
@@ -70,30 +73,32 @@ void check_parameters(const ir::Program& program) {
 
 }  // namespace
 
-detail::Generated::Generated(detail::Request request, const ir::TargetInfo& target) {
-  if (request.job <= detail::Job::block_mask) detail::check_classes(signature_of(request), request.variant);
+Generated::Generated(Request request, const ir::TargetInfo& target) {
+  const attention::Variant& variant = request.variant;
+  if (variant.has_configuration()) check_classes(variant);
   request.read_functions();
-  if (request.job != detail::Job::attention) {
-    const auto [job, build] = small_jobs.at(static_cast<int>(request.job) - 1);
-    ir::ProgramBuilder builder(target,
-                               fmt::format("{} {}{}", job, target.name, detail::describe_features(request.variant)));
-    build(builder, request.variant);
+  if (!request.has_schedule()) {
+    const SmallJob& job = *std::ranges::find(small_jobs, variant.job, &SmallJob::job);
+    ir::ProgramBuilder builder(target, fmt::format("{} {}{}", job.name, target.name, describe_features(variant)));
+    job.build(builder, variant);
     program = std::move(builder).finish();
     return;
   }
-  detail::Choice choice = choose_within(request, target);
-  const detail::Tiling& tiling = choice.tiling;
-  ir::ProgramBuilder builder(target, describe(request, tiling, target));
-  for (const auto& [option, feature] : detail::feature_switches) {
-    if (!tiling.uses(option)) builder.forgo(feature);
+
+  Choice choice = choose_and_widen(request, target);
+  const attention::Switches& switches = choice.tiling.switches;
+  ir::ProgramBuilder builder(target, description_of(variant, choice, target));
+  for (const attention::SwitchInfo& row : attention::switch_table) {
+    if (row.gates_feature && !(switches.offers(row.id) && switches.is_on(row.id))) builder.forgo(row.feature);
   }
-  if (request.variant.dtype == DType::f32) builder.forgo(ir::Feature::tanh);
-  choice.family->build(builder, request.variant, tiling);
+  // The hardware's tanh is too coarse for a float32 result.
+  if (variant.dtype == DType::f32) builder.forgo(ir::Feature::tanh);
+  choice.family->build(builder, variant, choice.tiling);
   program = std::move(builder).finish();
   check_parameters(program);
-  schedule = {tiling.kind,  tiling.block_m, tiling.block_n, tiling.block_d, tiling.block_h,
-              tiling.warps, tiling.stages,  tiling.splits,  tiling.switches};
+  schedule = schedule_of(choice);
   reasons = std::move(choice.reasons);
+  default_reason = choice.default_reason;
 }
 
-}  // namespace attnjit
+}  // namespace attnjit::detail

@@ -17,6 +17,8 @@ struct Generated {
   ir::Program program;
   Schedule schedule;
   std::vector<std::string> reasons;
+  /// The reason in the row of the family's defaults that applied. It is empty for a job that has no schedule.
+  std::string_view default_reason;
 };
 
 }  // namespace attnjit::detail

@@ -13,6 +13,8 @@ namespace attnjit::detail {
 namespace {
 
 using attention::max_splits;
+using attention::Switch;
+using attention::Tiling;
 constexpr int max_block_h = 64;
 
 // One of a schedule's four numbers, which may be any multiple of `step` up to `most`.
@@ -34,10 +36,9 @@ struct Field {
 };
 
 // The search gives up the default of a later field sooner than that of an earlier one.
-std::array<Field, 4> fields(ScheduleKind kind) {
-  const int warp_step = kind == ScheduleKind::specialised ? ir::warps_per_warpgroup : 1;
+std::array<Field, 4> fields(const attention::KernelFamily& family) {
   return {{{"block_m", "--block-m", &Schedule::block_m, &Tiling::block_m, 16, 512},
-           {"warps", "--warps", &Schedule::warps, &Tiling::warps, warp_step, 16},
+           {"warps", "--warps", &Schedule::warps, &Tiling::warps, family.warp_step, 16},
            {"block_n", "--block-n", &Schedule::block_n, &Tiling::block_n, 16, 256},
            {"stages", "--stages", &Schedule::stages, &Tiling::stages, 1, 8}}};
 }
@@ -45,21 +46,16 @@ std::array<Field, 4> fields(ScheduleKind kind) {
 }  // namespace
 
 Search::Search(const Request& request, const ir::TargetInfo& target, const KernelFamily& family)
-    : request_(request), target_(target), family_(family), preferred_(family.preferred(request, target)) {
-  for (const auto& [option, feature] : feature_switches) {
-    const bool idle = feature == ir::Feature::early_start && request.pass == Pass::backward;
-    if (target.has(feature) && !idle) preferred_.switches[option] = true;
-  }
-}
+    : request_(request), target_(target), family_(family), preferred_(family.preferred(request, target)) {}
 
 void Search::check_ranges(const Schedule& wanted) const {
-  for (const Field& field : fields(preferred_.kind)) {
+  for (const Field& field : fields(family_)) {
     const int value = (wanted.*field.wanted).value_or(field.step);
     if (value >= field.step && value <= field.most && value % field.step == 0) continue;
-    refuse("{} is {}; the {} schedule takes {} to {}{}", field.name, value, name(preferred_.kind), field.step,
-           field.most, field.step > 1 ? fmt::format(" in steps of {}", field.step) : "");
+    refuse("{} is {}; the {} schedule takes {} to {}{}", field.name, value, name(family_.kind), field.step, field.most,
+           field.step > 1 ? fmt::format(" in steps of {}", field.step) : "");
   }
-  const bool forward = request_.pass == Pass::forward;
+  const bool forward = family_.pass == Pass::forward;
   if (const int splits = wanted.splits.value_or(1); splits != 1 && (!forward || splits < 0 || splits > max_splits)) {
     refuse("splits is {}; forward takes 1 to {} or 0 for automatic, and backward 1", splits, max_splits);
   }
@@ -68,27 +64,28 @@ void Search::check_ranges(const Schedule& wanted) const {
     refuse("block_h is {}; forward takes a power of two up to {}, and backward 1", heads, max_block_h);
   }
   const int width = request_.variant.value_width;
-  if (const int columns = wanted.block_d.value_or(preferred_.block_d); !is_slice(request_.variant, columns)) {
+  if (const int columns = wanted.block_d.value_or(preferred_.tiling.block_d); !is_slice(request_.variant, columns)) {
     refuse("block_d is {}; it must be at most 256, and be the padded head dim {} or divide it in multiples of {}",
            columns, width, tile::SharedTile::slab_columns(width, request_.variant.dtype));
   }
+  const attention::Switches& switches = preferred_.tiling.switches;
   for (const auto& [option, on] : wanted.switches) {
-    if (preferred_.switches.contains(option)) continue;
-    refuse("the {} {} schedule has no switch '{}'; it has {}", name(preferred_.kind), name(request_.pass), option,
-           preferred_.switches.empty() ? "none" : join(preferred_.switches, ", ", [](const auto& entry) {
-             return entry.first;
-           }));
+    const attention::SwitchInfo* row = attention::find_switch(option);
+    if (row != nullptr && switches.offers(row->id)) continue;
+    const auto name_of = [](Switch id) { return describe(id).name; };
+    refuse("the {} {} schedule has no switch '{}'; it has {}", name(family_.kind), name(family_.pass), option,
+           join(switches.offered(), ", ", name_of));
   }
 }
 
 Tiling Search::overlay(const Schedule& wanted) const {
-  Tiling tiling = preferred_;
-  for (const Field& field : fields(preferred_.kind))
+  Tiling tiling = preferred_.tiling;
+  for (const Field& field : fields(family_))
     tiling.*field.chosen = (wanted.*field.wanted).value_or(tiling.*field.chosen);
   tiling.block_d = wanted.block_d.value_or(tiling.block_d);
   tiling.splits = wanted.splits.value_or(tiling.splits);
   tiling.block_h = wanted.block_h.value_or(std::gcd(tiling.block_h, tiling.block_m));
-  for (const auto& [option, on] : wanted.switches) tiling.switches[option] = on;
+  for (const auto& [option, on] : wanted.switches) tiling.switches.set(attention::find_switch(option)->id, on);
   return tiling;
 }
 
@@ -116,7 +113,7 @@ std::optional<Tiling> Search::complete(const Schedule& wanted) const {
 }
 
 std::string Search::suggestion(const Schedule& wanted) const {
-  const auto all = fields(preferred_.kind);
+  const auto all = fields(family_);
   for (const Field& field : {all[2], all[3], all[0], all[1]}) {
     if (!(wanted.*field.wanted)) continue;
     for (const int value : field.values_around((wanted.*field.wanted).value_or(0))) {
@@ -129,26 +126,29 @@ std::string Search::suggestion(const Schedule& wanted) const {
 }
 
 bool Search::vary_fields(const Schedule& wanted, Tiling& tiling, std::size_t index) const {
-  const auto all = fields(preferred_.kind);
-  if (index == all.size()) return vary_switches(wanted, tiling, tiling.switches.begin());
+  const auto all = fields(family_);
+  if (index == all.size()) {
+    std::vector<Switch> open = tiling.switches.offered();
+    std::erase_if(open, [&](Switch id) { return wanted.switches.contains(std::string(describe(id).name)); });
+    return vary_switches(tiling, open);
+  }
   const Field& field = all[index];
   if (wanted.*field.wanted) return vary_fields(wanted, tiling, index + 1);
-  for (const int value : field.values_around(preferred_.*field.chosen)) {
+  for (const int value : field.values_around(preferred_.tiling.*field.chosen)) {
     // More stages only take more memory.
-    if (field.chosen == &Tiling::stages && value > preferred_.stages) continue;
+    if (field.chosen == &Tiling::stages && value > preferred_.tiling.stages) continue;
     tiling.*field.chosen = value;
     if (vary_fields(wanted, tiling, index + 1)) return true;
   }
   return false;
 }
 
-bool Search::vary_switches(const Schedule& wanted, Tiling& tiling, std::map<std::string, bool>::iterator option) const {
-  if (option == tiling.switches.end()) return !problem(tiling);
-  if (vary_switches(wanted, tiling, std::next(option))) return true;
-  if (wanted.switches.contains(option->first)) return false;
-  option->second = !option->second;
-  if (vary_switches(wanted, tiling, std::next(option))) return true;
-  option->second = !option->second;
+bool Search::vary_switches(Tiling& tiling, std::span<const Switch> open) const {
+  if (open.empty()) return !problem(tiling);
+  for (int tries = 0; tries < 2; ++tries) {
+    if (vary_switches(tiling, open.subspan(1))) return true;
+    tiling.switches.set(open.front(), !tiling.uses(open.front()));
+  }
   return false;
 }
 

@@ -1,15 +1,21 @@
 // Looking for the tiling nearest to a family's default that has what the caller wants, and that fits.
 #pragma once
 
-#include "schedule/kernel_family.hpp"
+#include <span>
+
+#include "attention/problem/kernel_family.hpp"
+#include "call/request.hpp"
 
 namespace attnjit::detail {
 
 class Search {
  public:
+  using KernelFamily = attention::KernelFamily;
+  using Tiling = attention::Tiling;
+
   Search(const Request& request, const ir::TargetInfo& target, const KernelFamily& family);
 
-  const Tiling& preferred() const { return preferred_; }
+  const attention::Preference& preferred() const { return preferred_; }
 
   /// Throws UsageError for a number or a switch that the family never takes.
   void check_ranges(const Schedule& wanted) const;
@@ -23,12 +29,12 @@ class Search {
 
  private:
   bool vary_fields(const Schedule& wanted, Tiling& tiling, std::size_t index) const;
-  bool vary_switches(const Schedule& wanted, Tiling& tiling, std::map<std::string, bool>::iterator option) const;
+  bool vary_switches(Tiling& tiling, std::span<const attention::Switch> open) const;
 
   const Request& request_;
   const ir::TargetInfo& target_;
   const KernelFamily& family_;
-  Tiling preferred_;
+  attention::Preference preferred_;
 };
 
 }  // namespace attnjit::detail

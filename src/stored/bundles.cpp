@@ -7,6 +7,7 @@
 
 #include "attnjit/bundle.hpp"
 #include "support/log.hpp"
+#include "call/stored_name.hpp"
 #include "support/text.hpp"
 
 namespace attnjit {

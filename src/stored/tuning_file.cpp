@@ -7,6 +7,7 @@
 #include "stored/stored.hpp"
 #include "support/log.hpp"
 #include "support/system.hpp"
+#include "call/stored_name.hpp"
 #include "support/text.hpp"
 
 namespace attnjit {
@@ -79,7 +80,7 @@ void save_tuning(const Tuning& tuning, const std::optional<fs::path>& file) {
 }
 
 detail::Request detail::tuned(const Request& request, const ir::TargetInfo& target, std::string_view model) {
-  if (request.job != Job::attention || request.schedule != Schedule{}) return request;
+  if (!request.has_schedule() || request.schedule != Schedule{}) return request;
   const std::vector<Tuning> tunings = read_tunings();
   const auto found = std::ranges::find_if(tunings, is_for(model, target.name, stored_name(request)));
   if (found == tunings.end()) return request;

@@ -1,5 +1,6 @@
 #include "tuning/neighbours.hpp"
 
+#include "schedule/families.hpp"
 #include "schedule/generated.hpp"
 #include "support/error.hpp"
 #include "support/parallel.hpp"
@@ -25,8 +26,7 @@ std::vector<Schedule> changes(const Request& request, const Schedule& centre) {
     for (const int value : {now * 2, now / 2}) all.emplace_back().*field = value;
   };
   for (const auto& [option, on] : centre.switches) {
-    // That one trades accuracy, which is the user's choice.
-    if (option != attention::switches::bf16_atomics) all.emplace_back().switches[option] = !on;
+    if (!attention::find_switch(option)->costs_accuracy) all.emplace_back().switches[option] = !on;
   }
   vary(&Schedule::block_n, {-16, 16, -32, 32, 48, 64});
   vary(&Schedule::block_m, {-64, 64});
@@ -36,7 +36,9 @@ std::vector<Schedule> changes(const Request& request, const Schedule& centre) {
   vary(&Schedule::block_d, {});
   // Splits that follow the call can't be batch-invariant, and a fixed number would only suit this shape.
   if (!request.variant.batch_invariant) all.emplace_back().splits = centre.splits == 0 ? 1 : 0;
-  for (const auto kind : {ScheduleKind::cooperative, ScheduleKind::specialised}) all.emplace_back().kind = kind;
+  for (const attention::KernelFamily* family : families) {
+    if (family->pass == request.variant.pass) all.emplace_back().kind = family->kind;
+  }
   return all;
 }
 

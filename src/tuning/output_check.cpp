@@ -95,7 +95,7 @@ void for_each_element(const NamedTensor& tensor, Visit visit) {
 OutputCheck::OutputCheck(const Device& device, CallTensors tensors, DType dtype, Stream stream)
     : device_(device), stream_(stream), dtype_(dtype) {
   for (const NamedTensor& tensor : tensors) {
-    if (tensor.role != Role::output || tensor.empty()) continue;
+    if (!tensor.is_output() || tensor.empty()) continue;
     Bytes bytes = download(tensor);
     for_each_element(tensor, [&](std::int64_t at) { std::memset(&bytes[at], 0xff, size_of(tensor.view.dtype)); });
     outputs_.push_back({tensor, std::move(bytes), {}});
@@ -128,13 +128,13 @@ std::string OutputCheck::difference() const {
     const DType dtype = output.tensor.view.dtype;
     Distance distance(output.tensor);
     // What rounding took from lse changes wholly with lse's last bit, so it only has to be written.
-    const bool is_residual = output.tensor.name == "lse_residual";
+    const bool is_residual = output.tensor.is(TensorId::lse_residual);
     for_each_element(output.tensor, [&](std::int64_t at) {
       const double got = read_element(&now[at], dtype);
       const double right = read_element(&output.right[at], dtype);
       distance.add(is_residual && !std::isnan(got) ? right : got, right);
     });
-    const bool is_lse = output.tensor.form == Form::rows;
+    const bool is_lse = output.tensor.is(TensorId::lse) || is_residual;
     const double tolerance = is_lse ? lse_tolerance_of(dtype_) : tolerance_of(dtype_);
     const double error = is_lse ? distance.pointwise() : distance.relative(tolerance);
     if (error <= tolerance) continue;

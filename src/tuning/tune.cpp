@@ -12,6 +12,8 @@
 #include "support/parallel.hpp"
 #include "support/text.hpp"
 #include "tuning/neighbours.hpp"
+#include "call/stored_name.hpp"
+#include "call/classify.hpp"
 #include "tuning/output_check.hpp"
 
 namespace attnjit {
@@ -65,7 +67,7 @@ class Tuner {
     return {device_.info().model,
             std::string(target.name()),
             detail::stored_name(request_),
-            fmt::format("q [{}], k [{}]", join(tensors_[0].view.shape), join(tensors_[1].view.shape)),
+            fmt::format("q [{}], k [{}]", join(entry_of(tensors_, detail::TensorId::q).view.shape), join(entry_of(tensors_, detail::TensorId::k).view.shape)),
             best.trial.schedule,
             best.executable == first.executable ? default_seconds : time(best),
             default_seconds};

@@ -21,9 +21,9 @@ GlobalMatrix dense(const Value& address, Offset extent) {
 
 float element(const Words& words, int index) { return from_f16(words[index / 2] >> index % 2 * 16); }
 
-SharedTile load_input(const Rig& rig, const Team& team, Offset extent, bool transposed) {
+SharedTile load_input(const Rig& rig, SharedLayout& layout, const Team& team, Offset extent, bool transposed) {
   const Offset stored = transposed ? extent.transposed() : extent;
-  const SharedTile tile(rig.builder, "input", stored, DType::f16);
+  const SharedTile tile(rig.builder, {layout, "input", stored, DType::f16});
   start_load(team, tile, dense(rig.in, stored), 0);
   rig.builder.commit(ir::Queue::copies);
   rig.builder.wait(ir::Queue::copies, 0);
@@ -66,8 +66,9 @@ TEST_CASE("Matmuls are right on every unit, with either operand transposed, and 
   const TestKernel kernel{8, input, m * n / 2, [&](const Rig& rig) {
                             const Team team{&rig.builder, rig.builder.warp(), 8, unit};
                             const RegisterTile result = accumulator(team, {m, n}, groups);
-                            const SharedTile left = load_input(rig, team, {m, k}, left_transposed);
-                            matmul(result, left, load_input(rig, team, {k, n}, right_transposed));
+                            SharedLayout layout;
+                            const SharedTile left = load_input(rig, layout, team, {m, k}, left_transposed);
+                            matmul(result, left, load_input(rig, layout, team, {k, n}, right_transposed));
                             wait_for_matmuls(team);
                             store(dense(rig.out, {m, n}), 0, convert(result, DType::f16));
                           }};
@@ -108,7 +109,8 @@ TEST_CASE("Rows and columns reduce over the right registers and lanes", "[tile]"
 TEST_CASE("The eight rows of every ldmatrix lie in different banks", "[tile]") {
   const int columns = GENERATE(32, 48, 64, 96, 128);
   const TestKernel kernel{1, {}, 32, [&](const Rig& rig) {
-                            const SharedTile tile(rig.builder, "tile", {32, columns}, DType::f16);
+                            SharedLayout layout;
+                            const SharedTile tile(rig.builder, {layout, "tile", {32, columns}, DType::f16});
                             rig.store(0, tile.address({rig.builder.lane(), columns - 8}).address);
                           }};
   const Words addresses = kernel.simulate();

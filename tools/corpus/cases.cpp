@@ -84,14 +84,14 @@ void add_schedules(Cases& all, const Case& family, const std::set<std::string>& 
 }
 
 void add_small_jobs(Cases& all, Target target) {
-  const auto job = [&](detail::Job which, const char* label) {
+  const auto job = [&](attention::Job which, const char* label) {
     return Case{.name = fmt::format("{} {}", target.name(), label), .target = target, .job = which};
   };
-  const Case merge = with_tensors({"lse_a", "lse_b", "lse"}, {f32})(job(detail::Job::merge, "merge"));
+  const Case merge = with_tensors({"lse_a", "lse_b", "lse"}, {f32})(job(attention::Job::merge, "merge"));
   for (const DType dtype : {bf16, f16, f32}) all.push_back(with_tensors({"o_a", "o_b", "o"}, {dtype})(merge));
 
   const Case append =
-      with_tensors({"seqlens_k"}, {i32})(with_tensors({"new_k", "new_v"}, {bf16})(job(detail::Job::append, "append")));
+      with_tensors({"seqlens_k"}, {i32})(with_tensors({"new_k", "new_v"}, {bf16})(job(attention::Job::append, "append")));
   for (const DType cache : {bf16, e4m3}) {
     const Case base = with_tensors({"k", "v"}, {cache})(append);
     Case rotated = with_tensors({"q", "rotated_q"}, {bf16})(with_tensors({"cos", "sin"}, {f32})(base));
@@ -103,7 +103,7 @@ void add_small_jobs(Cases& all, Target target) {
   }
 
   const Case search =
-      with_tensors({"found_block_mask"}, {i32})(with_head_dim(1)(job(detail::Job::block_mask, "search")));
+      with_tensors({"found_block_mask"}, {i32})(with_head_dim(1)(job(attention::Job::block_mask, "search")));
   for (const Change& feature : features()) {
     const Case each = feature(search);
     if (!each.config.mask_function.empty() || each.config.mask != Mask{}) all.push_back(each);
@@ -113,11 +113,10 @@ void add_small_jobs(Cases& all, Target target) {
 }  // namespace
 
 detail::Request Case::request() const {
-  const bool configured = job == detail::Job::attention || job == detail::Job::block_mask;
-  detail::Request result = configured ? detail::Request(config, pass, problem) : detail::Request(job);
-  result.job = job;
+  const bool configured = job != attention::Job::merge && job != attention::Job::append;
+  detail::Request result = configured ? detail::Request(config, pass, problem) : detail::Request(job.value_or(attention::Job::merge), problem.tensors);
+  result.variant.job = job.value_or(result.variant.job);
   result.variant.interleaved = interleaved;
-  if (!configured) result.variant.tensors = problem.tensors;
   return result;
 }
 

@@ -13,7 +13,8 @@ struct Case {
   /// It is unique, and stays the same as other cases are added.
   std::string name;
   Target target;
-  detail::Job job = detail::Job::attention;
+  /// Unset for forward and backward.
+  std::optional<attention::Job> job{};
   Pass pass = Pass::forward;
   Config config{};
   ProblemClass problem{};

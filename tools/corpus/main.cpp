@@ -12,6 +12,7 @@
 #include "stored/stored_program.hpp"
 #include "support/hash.hpp"
 #include "support/parallel.hpp"
+#include "call/stored_name.hpp"
 #include "support/text.hpp"
 
 namespace attnjit::corpus {

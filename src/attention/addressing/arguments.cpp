@@ -6,16 +6,18 @@
 
 namespace attnjit::attention {
 
-TensorArguments::TensorArguments(ir::ProgramBuilder& program, const std::string& name)
-    : data(program.input(name + ".data")) {
+TensorArguments::TensorArguments(ir::ProgramBuilder& program, const AnyTensor& tensor) {
+  const std::string name(name_of(tensor));
+  data = program.input(name + ".data");
   for (int axis = 0; axis < tensor_axes; ++axis) {
     shape[axis] = program.input(fmt::format("{}.shape.{}", name, axis), ir::Type::i32);
     strides[axis] = program.input(fmt::format("{}.stride.{}", name, axis));
   }
 }
 
-TensorArguments::TensorArguments(const KernelContext& context, const std::string& name)
-    : TensorArguments(context.program, name) {
+TensorArguments::TensorArguments(const KernelContext& context, const AnyTensor& tensor)
+    : TensorArguments(context.program, tensor) {
+  const std::string name(name_of(tensor));
   ir::Builder& builder = context.builder;
   has_elements = builder.parameter(name + "_shortest", min(min(shape[0], shape[1]), min(shape[2], shape[3]))) > 0;
   data = builder.parameter(name + "_data", data);
@@ -55,7 +57,7 @@ void store_element(ir::Builder& builder, const Value& address, const Value& numb
   builder.store_global(address, {bits}, size_of(dtype), condition);
 }
 
-Value Lookup::operator()(const std::string& tensor, const std::vector<Value>& indices) {
+Value Lookup::operator()(const AnyTensor& tensor, const std::vector<Value>& indices) {
   const TensorArguments& arguments = tensors_.try_emplace(tensor, context_, tensor).first->second;
   const Value address = arguments.address(arguments.clamped(indices));
   if (const auto found = elements_.find(address.operand()); found != elements_.end()) return found->second;
@@ -63,21 +65,21 @@ Value Lookup::operator()(const std::string& tensor, const std::vector<Value>& in
   return elements_[address.operand()] = load(tensor, address, arguments.has_elements);
 }
 
-Value Lookup::load(const std::string& tensor, const Value& address, const Value& has_elements) const {
+Value Lookup::load(const AnyTensor& tensor, const Value& address, const Value& has_elements) const {
   const Variant& variant = context_.variant;
-  const DType dtype = variant.tensors.at(tensor).dtype;
+  const DType dtype = variant.element_type(tensor);
   const auto load_if = [&](const Value& condition) {
     return load_element(context_.builder, address, dtype, condition);
   };
   if (dtype != DType::i64) return load_if(has_elements);
-  if (!tensor.starts_with("user")) return expr::converted(load_if(has_elements), expr::Type::integer);
+  if (std::holds_alternative<TensorId>(tensor)) return expr::converted(load_if(has_elements), expr::Type::integer);
   // A tile's conditional loads of two words each would spill registers. An empty tensor borrows the address of q or k,
   // where such a load is safe if they are aligned.
-  return variant.is_aligned("q") && variant.is_aligned("k") ? select(has_elements, load_if(true), 0)
+  return variant.is_aligned(TensorId::q) && variant.is_aligned(TensorId::k) ? select(has_elements, load_if(true), 0)
                                                             : load_if(has_elements);
 }
 
-Value Lookup::uniform(const std::string& tensor, const std::vector<Value>& indices) {
+Value Lookup::uniform(const AnyTensor& tensor, const std::vector<Value>& indices) {
   const Value element = (*this)(tensor, indices);
   return element.type() == ir::Type::pred ? context_.builder.any(element) : context_.builder.broadcast(element);
 }

@@ -9,6 +9,7 @@
 #include <map>
 #include <string>
 
+#include "attention/problem/tiling.hpp"
 #include "attention/problem/variant.hpp"
 #include "expr/evaluate.hpp"
 #include "ir/builder.hpp"
@@ -26,8 +27,8 @@ struct KernelContext {
   Tiling tiling;
 
   /// A number of the call, as a parameter.
-  Value number(const std::string& name, ir::Type type) const {
-    return builder.parameter(name, program.input(name, type));
+  Value number(std::string_view name, ir::Type type) const {
+    return builder.parameter(std::string(name), program.input(std::string(name), type));
   }
 };
 
@@ -35,8 +36,8 @@ constexpr int tensor_axes = 4;
 
 /// A tensor's address, shape and strides, as values of the recipe or as parameters of a kernel.
 struct TensorArguments {
-  TensorArguments(ir::ProgramBuilder& program, const std::string& name);
-  TensorArguments(const KernelContext& context, const std::string& name);
+  TensorArguments(ir::ProgramBuilder& program, const AnyTensor& tensor);
+  TensorArguments(const KernelContext& context, const AnyTensor& tensor);
 
   /// Indices count from the last axis back, and are not checked.
   Value address(const std::vector<Value>& indices) const;
@@ -61,15 +62,19 @@ class Lookup {
   explicit Lookup(const KernelContext& context) : context_(context) {}
 
   /// Indices are clamped, and an empty tensor reads as zero. Lengths and page numbers of 64 bits saturate to an i32.
-  Value operator()(const std::string& tensor, const std::vector<Value>& indices);
+  Value operator()(const AnyTensor& tensor, const std::vector<Value>& indices);
+  /// Reads the element that an expression loads.
+  Value operator()(const expr::Node& load, const std::vector<Value>& indices) {
+    return (*this)(tensor_named(load.name), indices);
+  }
   /// The same for indices that all lanes agree on, which it tells the compiler.
-  Value uniform(const std::string& tensor, const std::vector<Value>& indices);
+  Value uniform(const AnyTensor& tensor, const std::vector<Value>& indices);
 
  private:
-  Value load(const std::string& tensor, const Value& address, const Value& has_elements) const;
+  Value load(const AnyTensor& tensor, const Value& address, const Value& has_elements) const;
 
   const KernelContext& context_;
-  std::map<std::string, TensorArguments> tensors_;
+  std::map<AnyTensor, TensorArguments> tensors_;
   std::map<ir::Operand, Value> elements_;
 };
 

@@ -12,13 +12,14 @@ Value clamp(const Value& value, const Value& low, const Value& high) { return mi
 }  // namespace
 
 Sizes Sizes::on_host(ir::ProgramBuilder& program, const Variant& variant) {
-  const TensorArguments q(program, "q");
-  const TensorArguments k(program, "k");
+  const TensorArguments q(program, TensorId::q);
+  const TensorArguments k(program, TensorId::k);
   const Value batch = is_packed(variant, Side::queries)
                           ? TensorArguments(program, boundaries_of(Side::queries)).shape[3] - 1
                           : q.shape[0];
-  const Value pages =
-      variant.has("page_table") ? select(k.shape[0] > 0, TensorArguments(program, "page_table").shape[3], 0) : 1;
+  const Value pages = variant.has(TensorId::page_table)
+                          ? select(k.shape[0] > 0, TensorArguments(program, TensorId::page_table).shape[3], 0)
+                          : 1;
   return {.batch = batch,
           .slots = batch + Sequences::spare_slots(variant),
           .heads = q.shape[2],
@@ -45,9 +46,9 @@ int Sequences::spare_slots(const Variant& variant) {
   return is_packed(variant, Side::queries) || is_packed(variant, Side::keys) ? 2 : 0;
 }
 
-int Sequences::word_count() const {
-  int count = context.variant.has("seqlens_k") ? 2 : 1;
-  for (const Side side : sides) count += is_packed(context.variant, side) ? 2 : 0;
+int Sequences::word_count(const Variant& variant) {
+  int count = variant.has(TensorId::seqlens_k) ? 2 : 1;
+  for (const Side side : sides) count += is_packed(variant, side) ? 2 : 0;
   return count;
 }
 
@@ -62,7 +63,7 @@ std::vector<Value> Sequences::read_words(const Value& slot) const {
     const Value end = select(batch < sizes.batch, clamp(lookup(boundaries_of(side), {batch + 1}), begin, rows), rows);
     words.insert(words.end(), {begin, end - begin});
   }
-  if (context.variant.has("seqlens_k")) words.push_back(max(lookup("seqlens_k", {batch}), 0));
+  if (context.variant.has(TensorId::seqlens_k)) words.push_back(max(lookup(TensorId::seqlens_k, {batch}), 0));
   return words;
 }
 
@@ -90,8 +91,8 @@ Sequence Sequences::from_words(std::span<const Value> words) const {
   };
   const Rows queries = rows_of(Side::queries);
   Rows keys = rows_of(Side::keys);
-  if (variant.has("seqlens_k")) keys.count = min(keys.count, words[next++]);
-  return {.words = {words.begin(), words.begin() + word_count()},
+  if (variant.has(TensorId::seqlens_k)) keys.count = min(keys.count, words[next++]);
+  return {.words = {words.begin(), words.begin() + word_count(variant)},
           .batch = select(is_real, batch, 0),
           .is_real = is_real,
           .queries = queries,

@@ -10,12 +10,10 @@
 
 namespace attnjit::attention {
 
-enum class Side : std::uint8_t { queries, keys };
-
-inline Side other(Side side) { return side == Side::queries ? Side::keys : Side::queries; }
-
-/// The name of the tensor that packs this side.
-inline const char* boundaries_of(Side side) { return side == Side::queries ? "cu_seqlens_q" : "cu_seqlens_k"; }
+/// Returns the tensor that packs this side.
+inline TensorId boundaries_of(Side side) {
+  return side == Side::queries ? TensorId::cu_seqlens_q : TensorId::cu_seqlens_k;
+}
 inline bool is_packed(const Variant& variant, Side side) { return variant.has(boundaries_of(side)); }
 
 struct Sizes {
@@ -93,7 +91,7 @@ class Sequences {
 
   /// Takes a sequence's `words` from the start of these.
   Sequence from_words(std::span<const Value> words) const;
-  int word_count() const;
+  static int word_count(const Variant& variant);
 
   static int spare_slots(const Variant& variant);
 

@@ -11,10 +11,6 @@ enum TensorAxis : std::uint8_t { batch_axis, row_axis, head_axis, column_axis };
 constexpr int ragged_rows = 1 << 30;
 constexpr std::int64_t wrapping_stride = std::int64_t{1} << (64 - 30);
 
-Side side_of(std::string_view tensor) {
-  return tensor.ends_with('k') || tensor.ends_with('v') ? Side::keys : Side::queries;
-}
-
 Value accessible(const Rows& rows, Access access) { return access == Access::read ? rows.count : rows.extent; }
 
 // A server frees the pages that lie behind the window or the chunk of a sequence's first query. They may then hold
@@ -34,18 +30,18 @@ std::pair<Value, Value> page_of(const KernelContext& context, const TensorArgume
                                 const Value& key) {
   const Value size = max(pool.shape[row_axis], 1);
   // Dividing by the size takes too long for decode. Multiplying by its inverse comes out at most one short.
-  const Value on_host = max(TensorArguments(context.program, "k").shape[row_axis], 1);
+  const Value on_host = max(TensorArguments(context.program, TensorId::k).shape[row_axis], 1);
   const Value inverse = context.builder.parameter("page_inverse", narrow(std::int64_t{0xffffffff} / on_host));
   const Value guess = narrow(multiply_wide(key, inverse) >> 32);
   const Value number = guess + select(key - guess * size < size, 0, 1);
-  const Value page = Lookup(context)("page_table", {sequence.batch, number});
+  const Value page = Lookup(context)(TensorId::page_table, {sequence.batch, number});
   return {max(min(page, pool.shape[batch_axis] - 1), 0), key - number * size};
 }
 
 // Whether this tensor's sequences can end before its rows do.
-bool is_ragged(const Variant& variant, std::string_view tensor) {
-  const Side side = side_of(tensor);
-  return is_packed(variant, side) || (side == Side::keys && (variant.has("seqlens_k") || variant.has("page_table") ||
+bool is_ragged(const Variant& variant, TensorId tensor) {
+  const Side side = describe(tensor).side;
+  return is_packed(variant, side) || (side == Side::keys && (variant.has(TensorId::seqlens_k) || variant.has(TensorId::page_table) ||
                                                              is_packed(variant, Side::queries)));
 }
 
@@ -63,12 +59,12 @@ tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::Glob
   return matrix;
 }
 
-StridedTensor::StridedTensor(const KernelContext& context, const std::string& name, Access access)
-    : arguments_(context, name), side_(side_of(name)), access_(access), dtype_(context.variant.dtype_of(name)) {
+StridedTensor::StridedTensor(const KernelContext& context, TensorId tensor, Access access)
+    : arguments_(context, tensor), side_(describe(tensor).side), access_(access), dtype_(context.variant.dtype_of(tensor)) {
   const Variant& variant = context.variant;
-  if (side_ == Side::keys && variant.has("page_table")) pool_context_.emplace(context);
-  if (variant.is_aligned(name)) arguments_.strides[column_axis] = std::int64_t{size_of(dtype_)};
-  if (variant.columns(name) < variant.width(name)) columns_ = variant.columns(name);
+  if (side_ == Side::keys && variant.has(TensorId::page_table)) pool_context_.emplace(context);
+  if (variant.is_aligned(tensor)) arguments_.strides[column_axis] = std::int64_t{size_of(dtype_)};
+  if (variant.columns(tensor) < variant.width(tensor)) columns_ = variant.columns(tensor);
 }
 
 tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
@@ -97,15 +93,15 @@ tile::GlobalMatrix StridedTensor::single(const Head& head) const {
   return matrix;
 }
 
-MappedTensor::MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box, Access access)
-    : arguments_(context, name), side_(side_of(name)), access_(access), ragged_(is_ragged(context.variant, name)) {
-  const TensorArguments host(context.program, name);
+MappedTensor::MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access)
+    : arguments_(context, tensor), side_(describe(tensor).side), access_(access), ragged_(is_ragged(context.variant, tensor)) {
+  const TensorArguments host(context.program, tensor);
   // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `BlockLists`.
   const auto size = [&](int axis) { return max(host.shape[axis], 1); };
-  const int paired = 2 / size_of(context.variant.dtype_of(name));
+  const int paired = 2 / size_of(context.variant.dtype_of(tensor));
   ir::TensorMap<Value> map{
       .address = host.data,
-      .sizes = {context.variant.columns(name) / paired, size(row_axis), size(head_axis), size(batch_axis)},
+      .sizes = {context.variant.columns(tensor) / paired, size(row_axis), size(head_axis), size(batch_axis)},
       .strides = {host.strides[row_axis], host.strides[head_axis], host.strides[batch_axis]},
       .box = {box.column / paired, box.row, 1, 1}};
   if (ragged_) {
@@ -113,7 +109,7 @@ MappedTensor::MappedTensor(const KernelContext& context, const std::string& name
     map.sizes = {map.sizes[0], ragged_rows, longest, longest};
     map.strides = {map.strides[0], ir::chunk_bytes, wrapping_stride - map.strides[0]};
   }
-  map_ = {.map = context.builder.tensor_map(name + "_map", map), .box = box, .columns = paired};
+  map_ = {.map = context.builder.tensor_map(fmt::format("{}_map", name_of(tensor)), map), .box = box, .columns = paired};
 }
 
 tile::MappedMatrix MappedTensor::operator[](const Head& head) const {

@@ -7,8 +7,6 @@
 
 namespace attnjit::attention {
 
-enum class Access : std::uint8_t { read, write };
-
 /// TMA takes pages whose size is a multiple of this.
 constexpr int page_granule = 16;
 
@@ -18,7 +16,7 @@ tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::Glob
 /// For a kernel's own loads and stores.
 class StridedTensor {
  public:
-  StridedTensor(const KernelContext& context, const std::string& name, Access access = Access::read);
+  StridedTensor(const KernelContext& context, TensorId tensor, Access access = Access::read);
 
   tile::GlobalMatrix operator[](const Head& head) const;
 
@@ -40,7 +38,7 @@ class MappedTensor {
   /// A ragged tensor must lie within this many bytes.
   static constexpr std::int64_t max_ragged_bytes = std::int64_t{1} << 34;
 
-  MappedTensor(const KernelContext& context, const std::string& name, tile::Offset box, Access access = Access::read);
+  MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access = Access::read);
 
   tile::MappedMatrix operator[](const Head& head) const;
   /// For a pool: the `page_granule` rows from this key on.
@@ -65,8 +63,8 @@ inline std::vector<Value> row_indices(const Head& head, const Value& row) {
 /// An optional tensor with a float for each query of each head.
 class RowTensor {
  public:
-  RowTensor(const KernelContext& context, const std::string& name)
-      : builder_(&context.builder), arguments_(context, name) {}
+  RowTensor(const KernelContext& context, TensorId tensor)
+      : builder_(&context.builder), arguments_(context, tensor) {}
 
   Value given() const { return arguments_.data != 0; }
   /// Gives 0 if the tensor isn't given or the condition fails.

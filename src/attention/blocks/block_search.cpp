@@ -56,7 +56,7 @@ void look_at_block_mask(const KernelContext& context, const Visibility& visibili
   const Value unhindered = visibility.verdict(head, first, last, Visibility::Part::outside_block_mask).all;
   const Value unasked = visibility.verdict(head, first, last, Visibility::Part::within_block_mask).all;
   sweep(context.builder, findings, block(first), block(last), {1, 1}, [&](const std::vector<Position>& blocks) {
-    Value state = Lookup(context)("block_mask", {head.sequence.batch, head.index, blocks[0].query, blocks[0].key});
+    Value state = Lookup(context)(TensorId::block_mask, {head.sequence.batch, head.index, blocks[0].query, blocks[0].key});
     if (state.type() == ir::Type::pred) state = select(state, 1, 0);
     findings.note(state != 0, unhindered & (state != 0) & (unasked | (state == 2)));
   });
@@ -96,7 +96,7 @@ Value state_of(const KernelContext& context, const Visibility& visibility, const
     builder.when(
         verdict.some & !verdict.all,
         [&] {
-          (context.variant.has("block_mask") ? look_at_block_mask : look_at_elements)(context, visibility, head, first,
+          (context.variant.has(TensorId::block_mask) ? look_at_block_mask : look_at_elements)(context, visibility, head, first,
                                                                                       last, findings);
         },
         [&] { findings.note(verdict.some, verdict.all); });
@@ -108,9 +108,9 @@ Value state_of(const KernelContext& context, const Visibility& visibility, const
 void build_block_mask(ir::ProgramBuilder& program, const Variant& variant) {
   const KernelContext context{program, program.add_kernel("attnjit_block_mask", 1), variant, {}};
   ir::Builder& builder = context.builder;
-  const auto host = TensorArguments(program, "found_block_mask").shape;
+  const auto host = TensorArguments(program, TensorId::found_block_mask).shape;
   builder.set_blocks(host[0] * host[1] * host[2] * host[3]);
-  const TensorArguments output(context, "found_block_mask");
+  const TensorArguments output(context, TensorId::found_block_mask);
   std::vector<Value> indices(tensor_axes);
   Value rest = builder.block_index();
   for (int axis = tensor_axes - 1; axis >= 0; rest = rest / output.shape[axis--])

@@ -69,7 +69,7 @@ Visibility::Bounds measure_terms(const KernelContext& context, const Visibility&
     for (int n = 0; n < rows_per_lane; ++n) {
       const Value row = min(from + (round * rows_per_lane + n) * lanes + builder.lane(), to);
       expr::Evaluator evaluate(variables_of(head, {row, row}),
-                               [&](const expr::Node& load, const auto& indices) { return lookup(load.name, indices); });
+                               [&](const expr::Node& load, const auto& indices) { return lookup(load, indices); });
       for (std::size_t term = 0; term < terms.size(); ++term)
         extremes[term].note(evaluate(terms[term]), evaluate(terms[term]));
     }

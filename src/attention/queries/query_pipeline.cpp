@@ -1,6 +1,7 @@
 #include "attention/queries/query_pipeline.hpp"
 
 #include "support/arithmetic.hpp"
+#include "support/text.hpp"
 #include "tile/copy/shared_conversion.hpp"
 #include "tile/pipeline/roles.hpp"
 
@@ -11,13 +12,9 @@ using tile::SharedTile;
 
 constexpr int loader_warps = 3;
 
-std::vector<std::string> resident_in(Pass pass) {
-  if (pass == Pass::forward) return {"q"};
-  return {"q", "do"};
-}
-
-int value_columns(const Variant& variant, const Tiling& tiling, Pass pass) {
-  return pass == Pass::forward ? tiling.block_d : variant.value_width;
+std::vector<TensorId> resident_in(Pass pass) {
+  if (pass == Pass::forward) return {TensorId::q};
+  return {TensorId::q, TensorId::dout};
 }
 
 int transposing_warps(const Variant& variant) { return is_fp8(variant.dtype) ? ir::warps_per_warpgroup : 0; }
@@ -28,47 +25,69 @@ int loaded_stages(const Variant& variant, const Tiling& tiling) {
   return tiling.block_n * tiling.block_d > 16 * kibibyte ? 1 : 2;
 }
 
-tile::Offset value_extent(const KernelContext& context, Pass pass) {
-  const tile::Offset extent{context.tiling.block_n, value_columns(context.variant, context.tiling, pass)};
-  return is_fp8(context.variant.dtype) ? extent.transposed() : extent;
+// Forward computes a slice of o from the same slice of V, and backward needs all of V.
+tile::Offset value_extent(const Variant& variant, const Tiling& tiling) {
+  const tile::Offset extent{tiling.block_n, variant.pass == Pass::forward ? tiling.block_d : variant.value_width};
+  return is_fp8(variant.dtype) ? extent.transposed() : extent;
 }
 
 }  // namespace
 
-QueryPipeline::QueryPipeline(const KernelContext& context, Pass pass, int resident_stages)
-    : tiles(context, context.variant.value_width, Grid::persistent),
-      resident_names(resident_in(pass)),
-      resident_tiles(context.builder, resident_names.size() == 1 ? "Q" : "Q and dO",
-                     {context.tiling.block_m, context.variant.key_width}, context.variant.dtype,
-                     resident_stages * static_cast<int>(resident_names.size())),
-      keys(context.builder, "K", {context.tiling.block_n, context.variant.key_width}, context.variant.dtype,
-           context.tiling.stages),
-      values(context.builder, "V", value_extent(context, pass), keys.dtype(), context.tiling.stages),
-      bias(context),
-      resident_ring(context.builder, "Q", resident_stages, 1, context.tiling.warps),
-      key_ring(context.builder, "K", context.tiling.stages, 1, context.tiling.warps),
-      value_ring(context.builder, "V", context.tiling.stages, std::max(transposing_warps(context.variant), 1),
+QueryPipeline::Buffers::Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling,
+                                const Options& options)
+    : options(options),
+      resident(layout, variant.pass == Pass::forward ? "Q" : "Q and dO", {tiling.block_m, variant.key_width},
+               variant.dtype, options.resident_stages * (variant.pass == Pass::forward ? 1 : 2)),
+      keys(layout, "K", {tiling.block_n, variant.key_width}, variant.dtype, tiling.stages),
+      values(layout, "V", value_extent(variant, tiling), variant.dtype, tiling.stages),
+      bias(StagedBias::declare(layout, variant, tiling)),
+      resident_ring(layout, "Q barriers", options.resident_stages),
+      key_ring(layout, "K barriers", tiling.stages),
+      value_ring(layout, "V barriers", tiling.stages),
+      work(layout, QueryTiles::word_count(variant, tiling), tiles_ahead(variant, Side::queries, options.grid)),
+      loaded_values(layout, "loaded V", {tiling.block_n, tiling.block_d}, variant.dtype,
+                    loaded_stages(variant, tiling)),
+      loaded_ring(layout, "loaded V barriers", loaded_values.stages) {
+  layout.reserve(round_up(layout.bytes(), ir::swizzle_alignment));
+}
+
+QueryPipeline::QueryPipeline(const KernelContext& context, const Buffers& buffers)
+    : tiles(context, buffers.options.grid),
+      resident_tensors(resident_in(context.variant.pass)),
+      resident_tiles(context.builder, buffers.resident),
+      keys(context.builder, buffers.keys),
+      values(context.builder, buffers.values),
+      bias(context, buffers.bias),
+      resident_ring(context.builder, buffers.resident_ring, 1, context.tiling.warps),
+      key_ring(context.builder, buffers.key_ring, 1, context.tiling.warps),
+      value_ring(context.builder, buffers.value_ring, std::max(transposing_warps(context.variant), 1),
                  context.tiling.warps),
-      work(context.builder, loader_warps + transposing_warps(context.variant) + context.tiling.warps,
-           tiles.word_count(), tiles_ahead(context, Side::queries)),
-      loaded_values_(context.builder, "loaded V", {context.tiling.block_n, context.tiling.block_d}, keys.dtype(),
-                     loaded_stages(context.variant, context.tiling)),
-      loaded_ring_(context.builder, "loaded V", loaded_values_.stages(), 1, transposing_warps(context.variant)) {}
+      work(context.builder, buffers.work, loader_warps + transposing_warps(context.variant) + context.tiling.warps),
+      options_(buffers.options),
+      loaded_values_(context.builder, buffers.loaded_values),
+      loaded_ring_(context.builder, buffers.loaded_ring, 1, transposing_warps(context.variant)) {}
+
+Objection QueryPipeline::obstacle(const Problem& problem, const ir::TargetInfo& target) {
+  const Variant& variant = problem.variant;
+  if (!ir::describe(Target::parse(target.name)).has(ir::Feature::wgmma))
+    return fmt::format("{} has no wgmma, which the specialised schedule is built on", target.name);
+  if (!target.has(ir::Feature::tma)) return "the driver refuses the specialised schedule's tensor maps";
+  if (variant.dtype == DType::f32) return "wgmma can't transpose floats, as V would need";
+  if (problem.schedule.block_h.value_or(1) > 1) return "TMA can't load the queries of several heads into one tile";
+  if (variant.kv_dtype != variant.dtype) return "k and v have to be widened, which the warps that compute do";
+  if (variant.has(TensorId::page_table) && variant.tensors.at(TensorId::page_table).strides != Strides::aligned)
+    return "TMA needs pages that are multiples of 16 keys, in pools under 16 GiB";
+  const auto awkward = variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::dout});
+  if (awkward.empty()) return std::nullopt;
+  return fmt::format(
+      "TMA can't load {}: it needs contiguous rows that start and end at multiples of 16 bytes, and no negative stride",
+      join(awkward));
+}
 
 int QueryPipeline::producer_warps(const Variant& variant) { return tile::producer_warps + transposing_warps(variant); }
 
-int QueryPipeline::shared_bytes(const Variant& variant, const Tiling& tiling, Pass pass, int resident_stages) {
-  const int resident_rows = (pass == Pass::forward ? 1 : 2) * resident_stages * tiling.block_m;
-  const int stage =
-      SharedTile::bytes({tiling.block_n, variant.key_width + value_columns(variant, tiling, pass)}, variant.dtype) +
-      StagedBias::bytes(variant, tiling);
-  return SharedTile::bytes({resident_rows, variant.key_width}, variant.dtype) + tiling.stages * stage +
-         loaded_stages(variant, tiling) * SharedTile::bytes({tiling.block_n, tiling.block_d}, variant.dtype) +
-         (is_fp8(variant.dtype) ? 2 : 1) * ir::swizzle_alignment;
-}
-
 SharedTile QueryPipeline::resident(int index, const Value& stage) const {
-  return resident_tiles.stage(stage * static_cast<int>(resident_names.size()) + index);
+  return resident_tiles.stage(stage * static_cast<int>(resident_tensors.size()) + index);
 }
 
 SharedTile QueryPipeline::value_operand(const Value& stage) const {
@@ -78,15 +97,15 @@ SharedTile QueryPipeline::value_operand(const Value& stage) const {
 void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) const {
   const bool transposes = loaded_values_.stages() > 0;
   const auto load_values = [&] {
-    load_key_blocks("v", transposes ? loaded_ring_ : value_ring, transposes ? loaded_values_ : values);
+    load_key_blocks(TensorId::v, transposes ? loaded_ring_ : value_ring, transposes ? loaded_values_ : values);
   };
   std::function<void(const tile::Team&)> helper;
   if (transposes) helper = [&](const tile::Team& team) { transpose_values(team); };
   tiles.context.builder.sync_block();
-  tile::specialise(
-      tiles.context.builder,
-      {[&] { pick_tiles(); }, [&] { load_resident(); }, [&] { load_key_blocks("k", key_ring, keys); }, load_values},
-      consumer, helper);
+  tile::specialise(tiles.context.builder,
+                   {[&] { pick_tiles(); }, [&] { load_resident(); },
+                    [&] { load_key_blocks(TensorId::k, key_ring, keys); }, load_values},
+                   consumer, helper);
 }
 
 void QueryPipeline::transpose_values(const tile::Team& team) const {
@@ -116,17 +135,15 @@ void QueryPipeline::load_resident() const {
   ir::Builder& builder = tiles.context.builder;
   builder.comment("Producer: load the tile's own rows");
   std::vector<MappedTensor> tensors;
-  tensors.reserve(resident_names.size());
-  for (const std::string& name : resident_names) tensors.emplace_back(tiles.context, name, load_box(resident_tiles));
+  tensors.reserve(resident_tensors.size());
+  for (const TensorId id : resident_tensors) tensors.emplace_back(tiles.context, id, load_box(resident_tiles));
   const int count = static_cast<int>(tensors.size());
-  // The consumers read this one themselves.
-  if (tiles.context.tiling.uses(switches::fused_prepare) && tiles.context.variant.is_aligned("o"))
-    tensors.emplace_back(tiles.context, "o", load_box(resident_tiles));
+  if (options_.prefetches_output && tiles.context.variant.is_aligned(TensorId::o))
+    tensors.emplace_back(tiles.context, TensorId::o, load_box(resident_tiles));
   const tile::RingWriter writer(resident_ring);
   tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
     const QueryTile tile = tiles.from_words(message);
-    // Without overlap the consumers wait for this load, so it had better come from L2.
-    builder.in_lanes(tiles.context.tiling.uses(switches::overlap_tiles) ? Value(false) : builder.elect(), [&] {
+    builder.in_lanes(options_.prefetches ? builder.elect() : Value(false), [&] {
       for (const MappedTensor& tensor : tensors)
         prefetch(builder, resident_tiles.extent(), tensor[tile.head], tile.first_query);
     });
@@ -137,11 +154,11 @@ void QueryPipeline::load_resident() const {
   });
 }
 
-void QueryPipeline::load_key_blocks(const std::string& name, const tile::Ring& ring, const SharedTile& stages) const {
+void QueryPipeline::load_key_blocks(TensorId id, const tile::Ring& ring, const SharedTile& stages) const {
   ir::Builder& builder = tiles.context.builder;
-  builder.comment("Producer: load " + name);
-  const bool paged = tiles.context.variant.has("page_table");
-  const MappedTensor tensor(tiles.context, name, load_box(paged ? stages.rows(0, page_granule) : stages));
+  builder.comment(fmt::format("Producer: load {}", name_of(id)));
+  const bool paged = tiles.context.variant.has(TensorId::page_table);
+  const MappedTensor tensor(tiles.context, id, load_box(paged ? stages.rows(0, page_granule) : stages));
   const tile::RingWriter writer(ring);
   tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
     const QueryTile tile = tiles.from_words(message);

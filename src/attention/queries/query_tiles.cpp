@@ -4,12 +4,12 @@
 
 namespace attnjit::attention {
 
-QueryTiles::QueryTiles(const KernelContext& context, int width, Grid grid)
+QueryTiles::QueryTiles(const KernelContext& context, Grid grid)
     : context(context),
       sequences(context),
       features(context),
       lists_(context, Side::queries),
-      slices_(width / context.tiling.block_d) {
+      slices_(context.variant.value_width / context.tiling.block_d) {
   const Value tiles = head_tiles() * slices_;
   if (context.tiling.splits != 1) split_results.emplace(context, tiles);
   order_ = order_work(sequences,
@@ -55,13 +55,14 @@ std::vector<Value> QueryTiles::to_words(const QueryTile& tile) const {
   std::vector<Value> words = tile.head.sequence.words;
   words.insert(words.end(), {tile.head.index, tile.kv_head_index, tile.first_query,
                              tile.split * slices_ + tile.first_column / context.tiling.block_d});
-  words.resize(word_count());
+  words.resize(word_count(context.variant, context.tiling));
   return words;
 }
 
 QueryTile QueryTiles::from_words(std::span<const Value> words) const {
-  const std::span<const Value> own = words.subspan(sequences.word_count());
-  return with_piece({sequences.from_words(words), own[0]}, own[1], own[2], has_pieces() ? own[3] : 0);
+  const std::span<const Value> own = words.subspan(Sequences::word_count(context.variant));
+  return with_piece({sequences.from_words(words), own[0]}, own[1], own[2],
+                    has_pieces(context.variant, context.tiling) ? own[3] : 0);
 }
 
 }  // namespace attnjit::attention

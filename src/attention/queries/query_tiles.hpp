@@ -25,14 +25,15 @@ struct QueryTile {
 /// The arguments and features that every warp of such a kernel shares.
 class QueryTiles {
  public:
-  /// `width` is that of the output, which the tiling may cut into slices.
-  QueryTiles(const KernelContext& context, int width, Grid grid);
+  QueryTiles(const KernelContext& context, Grid grid);
 
   void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
   Blocks key_blocks(const QueryTile& tile) const;
 
   // A tile as words, for one warp to tell others.
-  int word_count() const { return sequences.word_count() + (has_pieces() ? 4 : 3); }
+  static int word_count(const Variant& variant, const Tiling& tiling) {
+    return Sequences::word_count(variant) + (has_pieces(variant, tiling) ? 4 : 3);
+  }
   std::vector<Value> to_words(const QueryTile& tile) const;
   QueryTile from_words(std::span<const Value> words) const;
 
@@ -44,7 +45,9 @@ class QueryTiles {
 
  private:
   /// Each slice of each split is a piece of work.
-  bool has_pieces() const { return slices_ > 1 || split_results; }
+  static bool has_pieces(const Variant& variant, const Tiling& tiling) {
+    return tiling.block_d < variant.value_width || tiling.splits != 1;
+  }
   /// Tiles side by side in a sequence, as a value of the recipe.
   Value head_tiles() const;
   QueryTile with_piece(const Head& head, const Value& kv_head_index, const Value& first_query,

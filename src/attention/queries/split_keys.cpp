@@ -153,7 +153,7 @@ void SplitResults::build_combine() const {
 
   const Partial result = merge_splits(context, head, index, column, sharing);
   for (int n = 0; n < columns_per_thread; ++n) {
-    store_element(builder, TensorArguments(context, "o").address({batch, row, head, column + n}), result.columns[n],
+    store_element(builder, TensorArguments(context, TensorId::o).address({batch, row, head, column + n}), result.columns[n],
                   variant.out_dtype, stores & (column + n < variant.head_dim_v));
   }
   LseTensors(context).store({batch, head, row}, result.lse, stores & (column == 0));

@@ -33,11 +33,11 @@ Value bits_of(const Value& coordinate, int mask) {
 }
 
 // The number of the call, plus the tensor of the same name if there is one.
-std::array<Value, 2> read_number(const KernelContext& context, const std::string& name) {
-  Value number = context.number(name, ir::Type::i64);
+std::array<Value, 2> read_number(const KernelContext& context, TensorId tensor) {
+  Value number = context.number(name_of(tensor), ir::Type::i64);
   ir::Builder& builder = context.builder;
-  if (context.variant.has(name))
-    number = number + builder.broadcast(load_element(builder, TensorArguments(context, name).data, DType::i64, true));
+  if (context.variant.has(tensor))
+    number = number + builder.broadcast(load_element(builder, TensorArguments(context, tensor).data, DType::i64, true));
   return {narrow(number), narrow(number >> 32)};
 }
 
@@ -47,8 +47,8 @@ Dropout::Dropout(const KernelContext& context) : on_(context.variant.dropout) {
   if (!on_) return;
   scale_ = context.number("dropout_scale", ir::Type::f32);
   threshold_ = context.number("dropout_threshold", ir::Type::i32);
-  seed_ = read_number(context, "seed");
-  offset_ = read_number(context, "offset");
+  seed_ = read_number(context, TensorId::seed);
+  offset_ = read_number(context, TensorId::offset);
 }
 
 std::vector<Value> Dropout::kept(const ScoreBlock& scores) const {

@@ -30,7 +30,7 @@ Shares shares_of(const std::vector<LogSum>& parts);
 
 /// The two tensors that carry each query's log-sum from forward to backward.
 struct LseTensors {
-  explicit LseTensors(const KernelContext& context) : lse(context, "lse"), residual(context, "lse_residual") {}
+  explicit LseTensors(const KernelContext& context) : lse(context, TensorId::lse), residual(context, TensorId::lse_residual) {}
 
   void store(const std::vector<Value>& indices, const LogSum& sum, const Value& condition) const;
 

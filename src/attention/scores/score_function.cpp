@@ -20,7 +20,7 @@ std::vector<Value> read_staged(const ScoreBlock& scores, const tile::SharedTile&
 ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
   const Variant& variant = context.variant;
   ir::Builder& builder = context.builder;
-  const Value scale = variant.has("scale") ? Lookup(context)("scale", {}) : context.number("scale", ir::Type::f32);
+  const Value scale = variant.has(TensorId::scale) ? Lookup(context)(TensorId::scale, {}) : context.number(name_of(TensorId::scale), ir::Type::f32);
 
   // In the recipe. The last multiplication is left to the softmax, which has one to do anyway.
   Value factor = 1.0F;
@@ -28,20 +28,20 @@ ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
     factor = context.program.input("softcap", ir::Type::f32);
     score_ = tanh(score_ * Expression(scale * builder.parameter("inverse_softcap", reciprocal(factor))));
   } else if (variant.ordinary_scale) {
-    factor = context.program.input("scale", ir::Type::f32);
+    factor = context.program.input(std::string(name_of(TensorId::scale)), ir::Type::f32);
   } else {
     score_ = score_ * scale;
   }
   // A very low bias would overflow if it were divided by the factor.
-  if (variant.has("bias") || !variant.score_function.empty())
+  if (variant.has(TensorId::bias) || !variant.score_function.empty())
     score_ = score_ * builder.parameter("early_factor", std::exchange(factor, 1.0F));
   score_ = user_score(variant, score_);
   inverse_factor_ = builder.parameter("inverse_factor", reciprocal(factor));
-  if (variant.has("alibi_slopes")) {
-    const Expression slope = Expression::load("alibi_slopes", expr::Type::real, {terms_.b, terms_.h});
+  if (variant.has(TensorId::alibi_slopes)) {
+    const Expression slope = load_from(TensorId::alibi_slopes, expr::Type::real, {terms_.b, terms_.h});
     score_ = score_ - slope * inverse_factor_ * abs(terms_.q - terms_.kv);
   }
-  if (variant.has("bias")) score_ = score_ + terms_.element(variant, "bias", expr::Type::real);
+  if (variant.has(TensorId::bias)) score_ = score_ + terms_.element(variant, TensorId::bias, expr::Type::real);
 
   factor_ = builder.parameter("factor", factor);
   log2_factor_ = builder.parameter("log2_factor", factor * std::numbers::log2e_v<float>);
@@ -60,7 +60,7 @@ void ScoreFunction::apply(const ScoreBlock& scores, const std::function<void(exp
     expr::Variables variables = variables_of(heads[n], positions[n]);
     variables.emplace(terms_.dot->name, score);
     expr::Evaluator evaluate(std::move(variables), [&](const expr::Node& load, const std::vector<Value>& indices) {
-      return scores.bias && load.name == "bias" ? staged[n] : lookup(load.name, indices);
+      return scores.bias && load.name == name_of(TensorId::bias) ? staged[n] : lookup(load, indices);
     });
     const Value result = evaluate(score_);
     if (also) also(evaluate);
@@ -73,7 +73,7 @@ Value ScoreFunction::uniform_slope() const { return expr::Evaluator({}, {})(slop
 std::vector<std::pair<Expression, Expression>> ScoreFunction::tensor_slopes() const {
   std::vector<std::pair<Expression, Expression>> slopes;
   for (const Expression& load : loads_in(score_)) {
-    if (context_.variant.has("d" + load->name)) slopes.emplace_back(load, derivative(score_, load) * factor_);
+    if (context_.variant.has_gradient_of(tensor_named(load->name))) slopes.emplace_back(load, derivative(score_, load) * factor_);
   }
   return slopes;
 }

@@ -2,12 +2,10 @@
 
 namespace attnjit::attention {
 
-StagedBias::StagedBias(const KernelContext& context) : context_(context) {
-  const Tiling& tiling = context.tiling;
-  if (!suits(context.variant, tiling.kind)) return;
-  map_.box = load_box(stages_.emplace(context.builder, "bias", tile::Offset{tiling.block_m, tiling.block_n},
-                                      context.variant.dtype, tiling.stages));
-  const TensorArguments host(context.program, "bias");
+StagedBias::StagedBias(const KernelContext& context, const Buffer& buffer) : context_(context) {
+  if (!buffer) return;
+  map_.box = load_box(stages_.emplace(context.builder, *buffer));
+  const TensorArguments host(context.program, TensorId::bias);
   ir::TensorMap<Value> map{.address = host.data,
                            .strides = {host.strides[2], host.strides[1], host.strides[0]},
                            .box = {map_.box.column, map_.box.row, 1, 1}};
@@ -15,20 +13,22 @@ StagedBias::StagedBias(const KernelContext& context) : context_(context) {
   map_.map = context.builder.tensor_map("bias_map", map);
 }
 
-bool StagedBias::suits(const Variant& variant, ScheduleKind kind) {
-  if (kind != ScheduleKind::specialised || !variant.has("bias")) return false;
-  return variant.tensors.at("bias") ==
-         TensorClass{.dtype = variant.dtype, .strides = Strides::aligned, .one_row = false};
+bool StagedBias::suits(const Variant& variant) {
+  return variant.has(TensorId::bias) &&
+         variant.tensors.at(TensorId::bias) ==
+             TensorClass{.dtype = variant.dtype, .strides = Strides::aligned, .one_row = false};
 }
 
-int StagedBias::bytes(const Variant& variant, const Tiling& tiling) {
-  return suits(variant, tiling.kind) ? tile::SharedTile::bytes({tiling.block_m, tiling.block_n}, variant.dtype) : 0;
+StagedBias::Buffer StagedBias::declare(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling) {
+  if (!suits(variant)) return std::nullopt;
+  return {{layout, name_of(TensorId::bias), {tiling.block_m, tiling.block_n}, variant.dtype, tiling.stages}};
 }
 
 void StagedBias::start_load(const Value& stage, const Head& head, const Position& corner,
                             const ir::SharedAddress& barrier) const {
   if (!stages_) return;
-  const std::vector<Value> plane = TensorArguments(context_, "bias").clamped({head.sequence.batch, head.index, 0, 0});
+  const std::vector<Value> plane =
+      TensorArguments(context_, TensorId::bias).clamped({head.sequence.batch, head.index, 0, 0});
   const tile::MappedMatrix matrix{map_, {plane[1], plane[0]}};
   tile::start_load(context_.builder, stages_->stage(stage), matrix.from_column(corner.key), corner.query, barrier);
 }

@@ -6,14 +6,19 @@
 
 namespace attnjit::attention {
 
-/// Emits nothing unless the schedule has TMA and the bias suits it. The score function then reads single elements.
 class StagedBias {
  public:
-  explicit StagedBias(const KernelContext& context);
+  /// Empty where the bias is not staged. The score function then reads single elements.
+  using Buffer = std::optional<tile::SharedTile::Buffer>;
 
-  static bool suits(const Variant& variant, ScheduleKind kind);
-  /// Of one stage.
-  static int bytes(const Variant& variant, const Tiling& tiling);
+  /// Whether the variant has a bias that TMA can load.
+  static bool suits(const Variant& variant);
+  /// Declares a stage for each of the tiling's, if the bias suits. Only kernels that have TMA may call it.
+  static Buffer declare(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling);
+
+  StagedBias(const KernelContext& context, const Buffer& buffer);
+
+  /// Returns the size of one stage.
   int bytes() const { return stages_ ? stages_->bytes() : 0; }
 
   /// For one thread.

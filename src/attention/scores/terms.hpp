@@ -8,6 +8,10 @@ namespace attnjit::attention {
 
 using expr::Expression;
 
+inline Expression load_from(TensorId tensor, expr::Type type, std::vector<Expression> indices) {
+  return Expression::load(std::string(name_of(tensor)), type, std::move(indices));
+}
+
 struct Terms {
   static Expression integer(const char* name) { return Expression::variable(name, expr::Type::integer); }
 
@@ -24,8 +28,8 @@ struct Terms {
   Expression keys = integer("keys");
 
   /// The bias's or the mask tensor's element for a score.
-  Expression element(const Variant& variant, const std::string& tensor, expr::Type type) const {
-    return Expression::load(tensor, type, {b, h, variant.tensors.at(tensor).one_row ? 0 : row, kv});
+  Expression element(const Variant& variant, TensorId tensor, expr::Type type) const {
+    return load_from(tensor, type, {b, h, variant.tensors.at(tensor).one_row ? 0 : row, kv});
   }
 };
 

@@ -12,7 +12,7 @@ namespace {
 Expression parse(const Variant& variant, const std::string& text, const std::optional<Expression>& score) {
   expr::Vocabulary vocabulary{score ? "the score function" : "the mask function", score, variant.indexed};
   for (const auto& [name, tensor] : variant.indexed)
-    vocabulary.aliases.emplace(name, Variant::indexed_name(vocabulary.aliases.size()));
+    vocabulary.aliases.emplace(name, name_of(FunctionTensor{vocabulary.aliases.size()}));
   return expr::parse(text, vocabulary);
 }
 
@@ -46,7 +46,7 @@ Expression user_score(const Variant& variant, const Expression& score) {
 Expression user_mask(const Variant& variant) {
   const Expression function =
       variant.mask_function.empty() ? Expression(true) : parse(variant, variant.mask_function, std::nullopt);
-  return variant.has("mask") ? function && Terms().element(variant, "mask", expr::Type::boolean) : function;
+  return variant.has(TensorId::mask) ? function && Terms().element(variant, TensorId::mask, expr::Type::boolean) : function;
 }
 
 std::vector<Expression> one_sided_terms(const Expression& mask, Side side) {
@@ -64,7 +64,7 @@ std::vector<Expression> one_sided_terms(const Expression& mask, Side side) {
 
 Value mask_head_step(ir::ProgramBuilder& program, const Variant& variant) {
   Value differs = variant.traits.mask_by_head;
-  for (const char* tensor : {"mask", "block_mask"}) {
+  for (const TensorId tensor : {TensorId::mask, TensorId::block_mask}) {
     if (variant.has(tensor)) differs = differs | (TensorArguments(program, tensor).shape[1] > 1);
   }
   return select(differs, 1, 0);
@@ -77,7 +77,7 @@ Traits traits_of(const Variant& variant) {
   const bool by_head = !variant.mask_function.empty() && parse(variant, variant.mask_function, std::nullopt).uses("h");
   return {.nonlinear = variant.softcap || !factorise(derivative(score, terms.dot)).varying.is(1),
           .gathers = reads_by_position(score) || reads_by_position(mask),
-          .listed = !is_solvable(mask) || variant.has("block_mask") || (by_head && variant.pass == Pass::backward),
+          .listed = !is_solvable(mask) || variant.has(TensorId::block_mask) || (by_head && variant.pass == Pass::backward),
           .mask_by_head = by_head};
 }
 

@@ -1,6 +1,4 @@
 // The user's score and mask functions, and what choosing a schedule must know about them.
-//
-// No name of the user's gets into the code: the n-th of their tensors, by name, is "user" and n.
 #pragma once
 
 #include "attention/scores/terms.hpp"

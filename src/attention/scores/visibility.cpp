@@ -36,12 +36,12 @@ Expression built_in_mask(const KernelContext& context) {
 }
 
 Expression with_block_mask(const KernelContext& context, const Expression& mask) {
-  if (!context.variant.has("block_mask")) return mask;
+  if (!context.variant.has(TensorId::block_mask)) return mask;
   const Terms at;
   const Expression size = context.number("block_size", ir::Type::i32);
-  const expr::Type type = expr::type_of(context.variant.tensors.at("block_mask").dtype);
+  const expr::Type type = expr::type_of(context.variant.element_type(TensorId::block_mask));
   const Expression state =
-      Expression::load("block_mask", type, {at.b, at.h, floor_divide(at.row, size), floor_divide(at.kv, size)});
+      load_from(TensorId::block_mask, type, {at.b, at.h, floor_divide(at.row, size), floor_divide(at.kv, size)});
   return type == expr::Type::boolean ? state && mask : state == 2 || (state && mask);
 }
 
@@ -55,7 +55,7 @@ Visibility::Visibility(const KernelContext& context)
 
 expr::RangeAnalysis Visibility::analyse(const Head& head, Intervals intervals) const {
   const auto load = [lookup = Lookup(context_)](const expr::Node& node, const std::vector<Value>& indices) mutable {
-    return lookup.uniform(node.name, indices);
+    return lookup.uniform(tensor_named(node.name), indices);
   };
   return {{variables_of(head), load}, std::move(intervals)};
 }
@@ -88,7 +88,7 @@ Visibility::Verdict Visibility::verdict(const Head& head, const Position& first,
 }
 
 std::vector<Expression> Visibility::terms_of(Side side) const {
-  return context_.variant.has("block_mask") ? std::vector<Expression>() : one_sided_terms(of_user_, side);
+  return context_.variant.has(TensorId::block_mask) ? std::vector<Expression>() : one_sided_terms(of_user_, side);
 }
 
 Value Visibility::may_hide(const ScoreBlock& scores) const {
@@ -107,7 +107,7 @@ std::vector<Value> Visibility::visible(const Head& head, const std::vector<Posit
   const std::string unknown = across == Side::keys ? "kv" : "q";
   Lookup lookup(context_);
   const expr::Load load = [&](const expr::Node& node, const std::vector<Value>& indices) {
-    return lookup(node.name, indices);
+    return lookup(node, indices);
   };
   std::vector<Value> result;
   for (const Position& at : positions) {

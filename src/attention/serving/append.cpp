@@ -13,18 +13,18 @@ class Append {
       : context_(context),
         builder_(context.builder),
         variant_(context.variant),
-        at_(context, variant_.has("q") ? "q" : "new_k", warps) {}
+        at_(context, variant_.has(TensorId::q) ? TensorId::q : TensorId::new_k, warps) {}
 
   void emit() const {
     builder_.await_earlier();
     builder_.when(at_.exists, [&] {
       const Token token = find_token();
-      if (variant_.has("q")) copy_row("q", "rotated_q", {at_.batch, at_.row}, token, true);
-      builder_.when(token.is_real & (at_.head < TensorArguments(context_, "k").shape[2]), [&] {
+      if (variant_.has(TensorId::q)) copy_row(TensorId::q, TensorId::rotated_q, {at_.batch, at_.row}, token, true);
+      builder_.when(token.is_real & (at_.head < TensorArguments(context_, TensorId::k).shape[2]), [&] {
         const Slot slot = find_slot(token);
         builder_.when(slot.exists, [&] {
-          copy_row("new_k", "k", slot.place, token, true);
-          copy_row("new_v", "v", slot.place, token, false);
+          copy_row(TensorId::new_k, TensorId::k, slot.place, token, true, TensorId::k_descale);
+          copy_row(TensorId::new_v, TensorId::v, slot.place, token, false, TensorId::v_descale);
         });
       });
     });
@@ -42,51 +42,50 @@ class Append {
     Value exists;
   };
 
-  Value read(const char* tensor, const std::vector<Value>& indices) const {
+  Value read(TensorId tensor, const std::vector<Value>& indices) const {
     return Lookup(context_).uniform(tensor, indices);
   }
 
   // A sequence's new rows are its last ones.
   Token find_token() const {
-    if (!variant_.has("cu_seqlens_q")) {
-      const Value position = read("seqlens_k", {at_.batch}) - TensorArguments(context_, "new_k").shape[1] + at_.row;
+    if (!variant_.has(TensorId::cu_seqlens_q)) {
+      const Value position = read(TensorId::seqlens_k, {at_.batch}) - TensorArguments(context_, TensorId::new_k).shape[1] + at_.row;
       return {at_.batch, position, position >= 0};
     }
-    const Value count = TensorArguments(context_, "cu_seqlens_q").shape[3] - 1;
+    const Value count = TensorArguments(context_, TensorId::cu_seqlens_q).shape[3] - 1;
     const Variable low(builder_, Value(0));
     const Variable high(builder_, count);
     builder_.loop([&] {
       builder_.break_if(high - low <= 1);
       const Value middle = (low + high) / 2;
-      const Value earlier = at_.row < read("cu_seqlens_q", {middle});
+      const Value earlier = at_.row < read(TensorId::cu_seqlens_q, {middle});
       low.set(select(earlier, low, middle));
       high.set(select(earlier, middle, high));
     });
-    const Value end = read("cu_seqlens_q", {low + 1});
-    const Value position = read("seqlens_k", {low}) - (end - at_.row);
-    return {low, position, (read("cu_seqlens_q", {low}) <= at_.row) & (at_.row < end) & (position >= 0)};
+    const Value end = read(TensorId::cu_seqlens_q, {low + 1});
+    const Value position = read(TensorId::seqlens_k, {low}) - (end - at_.row);
+    return {low, position, (read(TensorId::cu_seqlens_q, {low}) <= at_.row) & (at_.row < end) & (position >= 0)};
   }
 
   // To clamp a place that is out of range would overwrite another key.
   Slot find_slot(const Token& token) const {
-    const TensorArguments cache(context_, "k");
-    if (!variant_.has("page_table")) return {{token.sequence, token.position}, within(token.position, cache.shape[1])};
+    const TensorArguments cache(context_, TensorId::k);
+    if (!variant_.has(TensorId::page_table)) return {{token.sequence, token.position}, within(token.position, cache.shape[1])};
     const Value size = max(cache.shape[1], 1);
-    const Value page = read("page_table", {token.sequence, token.position / size});
+    const Value page = read(TensorId::page_table, {token.sequence, token.position / size});
     return {{page, token.position % size},
-            within(token.position / size, TensorArguments(context_, "page_table").shape[3]) &
+            within(token.position / size, TensorArguments(context_, TensorId::page_table).shape[3]) &
                 within(page, cache.shape[0]) & (cache.shape[1] > 0)};
   }
 
   // A lane takes both columns of a pair, so that the destination may be the source.
-  void copy_row(const char* source, const std::string& destination, const std::array<Value, 2>& place,
-                const Token& token, bool rotates) const {
+  void copy_row(TensorId source, TensorId destination, const std::array<Value, 2>& place,
+                const Token& token, bool rotates, std::optional<TensorId> descale = {}) const {
     const TensorArguments from(context_, source);
     const TensorArguments to(context_, destination);
     const int lanes = builder_.target().lanes;
-    const Value pairs = rotates && variant_.has("cos") ? TensorArguments(context_, "cos").shape[3] : 0;
-    const std::string descale = destination + "_descale";
-    const Value factor = variant_.has(descale) ? inverse(read(descale.c_str(), {token.sequence, at_.head})) : 1.0F;
+    const Value pairs = rotates && variant_.has(TensorId::cos) ? TensorArguments(context_, TensorId::cos).shape[3] : 0;
+    const Value factor = descale && variant_.has(*descale) ? inverse(read(*descale, {token.sequence, at_.head})) : 1.0F;
     builder_.repeat(ceil_div(from.shape[3], 2 * lanes), [&](const Value& round) {
       const Value pair = round * lanes + builder_.lane();
       const Value apart = Value(!variant_.interleaved) & (pair < pairs);
@@ -94,12 +93,12 @@ class Append {
       std::array<Value, 2> numbers;
       for (const int n : {0, 1}) {
         numbers[n] = load_element(builder_, from.address({at_.batch, at_.row, at_.head, columns[n]}),
-                                  variant_.tensors.at(source).dtype, columns[n] < from.shape[3]);
+                                  variant_.element_type(source), columns[n] < from.shape[3]);
       }
       if (!pairs.is(0)) numbers = rotated(numbers, token.position, pair, pair < pairs);
       for (const int n : {0, 1}) {
         store_element(builder_, to.address({place[0], place[1], at_.head, columns[n]}), numbers[n] * factor,
-                      variant_.tensors.at(destination).dtype, columns[n] < from.shape[3]);
+                      variant_.element_type(destination), columns[n] < from.shape[3]);
       }
     });
   }
@@ -107,8 +106,8 @@ class Append {
   std::array<Value, 2> rotated(const std::array<Value, 2>& numbers, const Value& position, const Value& pair,
                                const Value& turns) const {
     Lookup lookup(context_);
-    const Value cos = lookup("cos", {position, pair});
-    const Value sin = lookup("sin", {position, pair});
+    const Value cos = lookup(TensorId::cos, {position, pair});
+    const Value sin = lookup(TensorId::sin, {position, pair});
     const auto& [x, y] = numbers;
     return {select(turns, fma(x, cos, -(y * sin)), x), select(turns, fma(x, sin, y * cos), y)};
   }

@@ -7,7 +7,7 @@ namespace attnjit::attention {
 
 /// Gives each warp of the kernel one row of one head of a tensor, and sets the grid.
 struct RowNumber {
-  RowNumber(const KernelContext& context, const std::string& tensor, int warps) {
+  RowNumber(const KernelContext& context, TensorId tensor, int warps) {
     const TensorArguments host(context.program, tensor);
     const Value count = host.shape[0] * host.shape[1] * host.shape[2];
     context.builder.set_blocks((count + (warps - 1)) / warps);
@@ -22,10 +22,11 @@ struct RowNumber {
   Value exists, batch, row, head;
 };
 
-/// From "o_a", "lse_a", "o_b" and "lse_b" to "o" and "lse". The variant's tensors give the types.
-void build_merge(ir::ProgramBuilder& program, const Variant& variant);
+// These take each tensor's type from the variant's `tensors`.
 
-/// From "new_k" and "new_v" into "k" and "v", and from "q" to "rotated_q". Likewise.
+/// Builds the kernel that merges two results, each an o with its lse.
+void build_merge(ir::ProgramBuilder& program, const Variant& variant);
+/// Builds the kernel that writes new keys and values into a cache, and rotates the keys and the queries if asked.
 void build_append(ir::ProgramBuilder& program, const Variant& variant);
 
 }  // namespace attnjit::attention

@@ -137,7 +137,7 @@ class DynamicOrder {
       : sequences_(sequences),
         builder_(sequences.context.builder),
         shape_(shape),
-        persistent_(grid == Grid::persistent) {
+        persistent_(grid != Grid::one_per_tile) {
     const KernelContext& context = sequences.context;
     const Sizes sizes = Sizes::on_host(context.program, context.variant);
     const Value capacity = TileNumbers(context.variant, sizes, shape.side, shape.tile_rows).count();

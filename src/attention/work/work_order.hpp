@@ -39,7 +39,13 @@ inline Value first_row_of(const Variant& variant, Side side, int tile_rows, cons
   return round_up(item.head.sequence.queries.extent, multiple) - (item.rank + 1) * tile_rows;
 }
 
-enum class Grid : std::uint8_t { one_per_tile, persistent };
+enum class Grid : std::uint8_t {
+  one_per_tile,
+  /// There is a block for each multiprocessor, which takes its tiles from a fixed list if the host can make one.
+  persistent,
+  /// The same, but the blocks always draw their tiles from a counter in memory.
+  drawing,
+};
 
 using VisitItem = std::function<void(const WorkItem&)>;
 /// Emits its argument for each item of this block.
@@ -49,16 +55,17 @@ using WorkOrder = std::function<void(const VisitItem&)>;
 WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Grid grid);
 WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Grid grid);
 
-inline bool is_dynamic(const KernelContext& context, Side side) {
-  return is_packed(context.variant, side) || (context.tiling.uses(switches::dynamic_order) &&
-                                              (side == Side::keys || context.variant.pass == Pass::forward));
+/// Whether the tiles are listed on the device.
+inline bool is_dynamic(const Variant& variant, Side side, Grid grid) {
+  return is_packed(variant, side) || grid == Grid::drawing;
 }
 
 inline WorkOrder order_work(const Sequences& sequences, const WorkShape& shape, Grid grid = Grid::one_per_tile) {
-  return (is_dynamic(sequences.context, shape.side) ? dynamic_order : static_order)(sequences, shape, grid);
+  return (is_dynamic(sequences.context.variant, shape.side, grid) ? dynamic_order : static_order)(sequences, shape,
+                                                                                                  grid);
 }
 
-/// How far a persistent block should pick ahead. A tile that is drawn early is one that an idle block can't take.
-inline int tiles_ahead(const KernelContext& context, Side side) { return is_dynamic(context, side) ? 1 : 2; }
+/// Says how far a persistent block should pick ahead. A tile that is drawn early is one that an idle block can't take.
+inline int tiles_ahead(const Variant& variant, Side side, Grid grid) { return is_dynamic(variant, side, grid) ? 1 : 2; }
 
 }  // namespace attnjit::attention

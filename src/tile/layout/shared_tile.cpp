@@ -13,17 +13,16 @@ std::pair<Value, int> split_periods(const Value& coordinate, int period) {
 
 }  // namespace
 
-SharedTile::SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages,
-                       int column_groups)
-    : start_(builder.shared_buffer(std::move(name), stages * bytes(extent, dtype), ir::swizzle_alignment)),
-      dtype_(dtype),
-      stages_(stages),
-      slab_columns_(slab_columns(extent.column / column_groups, dtype)),
+SharedTile::SharedTile(ir::Builder& builder, const Buffer& buffer)
+    : start_(buffer.slot.allocate(builder)),
+      dtype_(buffer.dtype),
+      stages_(buffer.stages),
+      slab_columns_(slab_columns(buffer.extent.column / buffer.column_groups, dtype_)),
       granule_bytes_(ir::chunk_bytes * builder.target().banks / 32),
-      whole_(extent),
-      extent_(extent) {
-  ensure(extent.row % ir::matrix_size == 0 && slab_columns_ >= 16, "a shared tile can't be {}x{}", extent.row,
-         extent.column);
+      whole_(buffer.extent),
+      extent_(buffer.extent) {
+  ensure(whole_.row % ir::matrix_size == 0 && slab_columns_ >= 16, "a shared tile can't be {}x{}", whole_.row,
+         whole_.column);
 }
 
 SharedTile SharedTile::stage(const Value& index) const {

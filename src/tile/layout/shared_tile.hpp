@@ -9,14 +9,32 @@
 #include <string>
 
 #include "tile/layout/layout.hpp"
+#include "tile/layout/shared_layout.hpp"
 
 namespace attnjit::tile {
 
 class SharedTile {
  public:
-  /// Declares a buffer for `stages` tiles, and views the first. If warpgroups will share out its columns in a matmul,
+  /// The declaration of a buffer for `stages` tiles. If warpgroups will share out its columns in a matmul,
   /// `column_groups` makes each share start a slab.
-  SharedTile(ir::Builder& builder, std::string name, Offset extent, DType dtype, int stages = 1, int column_groups = 1);
+  struct Buffer {
+    Buffer(SharedLayout& layout, std::string_view name, Offset extent, DType dtype, int stages = 1,
+           int column_groups = 1)
+        : slot(layout.add(name, stages * bytes(extent, dtype), ir::swizzle_alignment)),
+          extent(extent),
+          dtype(dtype),
+          stages(stages),
+          column_groups(column_groups) {}
+
+    SharedSlot slot;
+    Offset extent;
+    DType dtype;
+    int stages;
+    int column_groups;
+  };
+
+  /// Allocates the buffer, and views its first tile.
+  SharedTile(ir::Builder& builder, const Buffer& buffer);
 
   static int bytes(Offset extent, DType dtype) { return extent.row * extent.column * size_of(dtype); }
   static int slab_columns(int columns, DType dtype) { return std::gcd(columns, 128 / size_of(dtype)); }

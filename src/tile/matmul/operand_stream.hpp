@@ -10,35 +10,40 @@ namespace attnjit::tile {
 class OperandStream {
  public:
   struct Shape {
+    /// The names of the buffers that the operand is loaded into and converted into.
+    std::array<std::string_view, 2> names;
     Offset extent;
-    /// As it is loaded, and as matmuls take it.
+    /// The type that is loaded, and the type that matmuls take.
     DType stored;
     DType used;
     int stages = 1;
     /// Whether k runs down the rows that are loaded.
     bool down_rows = false;
-
-    bool is_transposed(const ir::TargetInfo& target) const;
-    int loaded_bytes() const { return stages * SharedTile::bytes(extent, stored); }
-    int converted_bytes(const ir::TargetInfo& target) const {
-      return stored != used || is_transposed(target) ? SharedTile::bytes(extent, used) : 0;
-    }
   };
 
-  /// It converts into the memory of `other` if `can_share` says so. Only one of the two can then be ready at a time.
-  OperandStream(ir::Builder& builder, const std::string& name, const Shape& shape,
-                const OperandStream* other = nullptr);
-  static bool can_share(const Shape& a, const Shape& b) {
-    return a.stored != a.used && b.stored != b.used && a.extent == b.extent;
-  }
+  /// The declaration of a stream's memory. Two streams that are widened into tiles of one shape can share that tile, if
+  /// the later is given the `earlier`. Only one of the two can then be ready at a time.
+  struct Buffers {
+    Buffers(SharedLayout& layout, const Shape& shape, const ir::TargetInfo& target, const Buffers* earlier = nullptr);
 
-  /// Where to load.
+    Shape shape;
+    bool transposes;
+    bool borrows;
+    SharedTile::Buffer loaded;
+    std::optional<SharedTile::Buffer> converted;
+  };
+
+  /// `earlier` is the stream of the buffers that these were declared with, if any.
+  OperandStream(ir::Builder& builder, const Buffers& buffers, const OperandStream* earlier = nullptr);
+
+  /// Returns the stages to load into.
   const SharedTile& buffers() const { return loaded_; }
-  /// For a whole block, which must have synchronised since the stage arrived and since the last one was used.
+  /// Returns a stage as matmuls take it. The whole block must call this, and must have synchronised since the stage
+  /// arrived and since the last one was used.
   SharedTile ready(const Team& team, const Value& stage) const;
 
  private:
-  Shape shape_;
+  bool transposes_;
   SharedTile loaded_;
   std::optional<SharedTile> converted_;
 };

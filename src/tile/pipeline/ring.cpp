@@ -11,10 +11,11 @@ bool wraps_by_itself(int stages) { return std::has_single_bit(static_cast<unsign
 
 }  // namespace
 
-Ring::Ring(ir::Builder& builder, const std::string& name, int stages, int writers, int readers)
-    : builder(&builder),
-      stages(stages),
-      barriers(builder.shared_buffer(name + " barriers", 2 * stages * barrier_bytes, barrier_bytes)) {
+Ring::Barriers::Barriers(SharedLayout& layout, std::string_view name, int stages)
+    : slot(layout.add(name, 2 * stages * barrier_bytes, barrier_bytes)), stages(stages) {}
+
+Ring::Ring(ir::Builder& builder, const Barriers& declared, int writers, int readers)
+    : builder(&builder), stages(declared.stages), barriers(declared.slot.allocate(builder)) {
   builder.in_lanes(Value(stages > 0) & (builder.thread_index() == 0), [&] {
     for (int stage = 0; stage < stages; ++stage) {
       builder.mbarrier_init(full(stage), writers);

@@ -4,13 +4,22 @@
 #include <string>
 
 #include "tile/layout/layout.hpp"
+#include "tile/layout/shared_layout.hpp"
 
 namespace attnjit::tile {
 
 /// Two mbarriers for each stage. The block must synchronise between making a ring and using it.
 struct Ring {
+  /// The declaration of a ring's barriers.
+  struct Barriers {
+    Barriers(SharedLayout& layout, std::string_view name, int stages);
+
+    SharedSlot slot;
+    int stages;
+  };
+
   /// `writers` and `readers` count warps. A ring with no stages emits nothing.
-  Ring(ir::Builder& builder, const std::string& name, int stages, int writers, int readers);
+  Ring(ir::Builder& builder, const Barriers& declared, int writers, int readers);
 
   ir::SharedAddress full(const Value& stage) const;
   ir::SharedAddress empty(const Value& stage) const;

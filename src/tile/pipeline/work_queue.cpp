@@ -10,10 +10,15 @@ constexpr int chunk_words = ir::chunk_bytes / 4;
 
 }  // namespace
 
-WorkQueue::WorkQueue(ir::Builder& builder, int reader_warps, int words, int stages)
-    : words_(round_up(words, chunk_words)),
-      messages_(builder.shared_buffer("work", stages * words_ * 4, ir::chunk_bytes)),
-      ring_(builder, "work", stages, 1, reader_warps) {}
+WorkQueue::Buffer::Buffer(SharedLayout& layout, int words, int stages)
+    : words(round_up(words, chunk_words)),
+      messages(layout.add("work", stages * this->words * 4, ir::chunk_bytes)),
+      barriers(layout, "work barriers", stages) {}
+
+WorkQueue::WorkQueue(ir::Builder& builder, const Buffer& buffer, int reader_warps)
+    : words_(buffer.words),
+      messages_(buffer.messages.allocate(builder)),
+      ring_(builder, buffer.barriers, 1, reader_warps) {}
 
 void WorkQueue::Writer::push(Message message) const {
   message.resize(queue_.words_, 0);

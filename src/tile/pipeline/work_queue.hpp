@@ -12,8 +12,16 @@ class WorkQueue {
   /// The first word is never negative.
   using Message = std::vector<Value>;
 
-  /// The writer runs up to `stages` messages ahead.
-  WorkQueue(ir::Builder& builder, int reader_warps, int words, int stages);
+  /// The declaration of a queue for messages of `words`, whose writer runs up to `stages` messages ahead.
+  struct Buffer {
+    Buffer(SharedLayout& layout, int words, int stages);
+
+    int words;
+    SharedSlot messages;
+    Ring::Barriers barriers;
+  };
+
+  WorkQueue(ir::Builder& builder, const Buffer& buffer, int reader_warps);
 
   class Writer {
    public:

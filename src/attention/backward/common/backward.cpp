@@ -1,38 +1,59 @@
 #include "attention/backward/common/backward.hpp"
 
-#include "attention/backward/common/backward_kernels.hpp"
-#include "attention/backward/common/key_state.hpp"
+#include "attention/backward/common/backward_helpers.hpp"
 #include "attention/backward/common/sink_gradient.hpp"
 #include "attention/backward/common/tensor_gradients.hpp"
-#include "tile/pipeline/roles.hpp"
 
 namespace attnjit::attention {
 
-int query_gradient_groups(const Variant& variant, const Tiling& tiling) {
-  return best_column_groups(matrix_unit(tiling), tiling.warps, {tiling.block_m, variant.key_width});
-}
-
-Budget backward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
-  const bool specialised = tiling.kind == ScheduleKind::specialised;
-  int bytes = KeyBuffers::Plan(variant, tiling, target).bytes;
-  if (tiling.uses(switches::split) && bytes <= target.shared_bytes)
-    bytes = std::max(bytes, query_kernel_bytes(variant, tiling, target));
-  return {.shared_bytes = bytes,
-          .registers = KeyState::registers(variant, tiling, target),
-          .register_limit = specialised ? tile::registers_per_consumer(target, tiling.warps)
-                                        : tile::registers_per_thread(target, tiling.warps)};
-}
-
-void build_backward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
-  const BackwardPass pass(program, variant, tiling);
-  if (!tiling.uses(switches::fused_prepare)) build_prepare(pass);
+void build_backward(const BackwardPass& pass, void (*build_queries)(const BackwardPass&),
+                    void (*build_keys)(const BackwardPass&)) {
+  const bool split = pass.tiling.uses(Switch::split);
+  if (!pass.design.queries_prepare) build_prepare(pass);
   build_clear_tensor_sums(pass);
-  if (tiling.uses(switches::split)) build_queries(pass);
-  tiling.kind == ScheduleKind::specialised ? build_specialised_keys(pass) : build_cooperative_keys(pass);
-  if (!tiling.uses(switches::split)) build_convert_queries(pass);
+  if (split) build_queries(pass);
+  build_keys(pass);
+  if (!split) build_convert_queries(pass);
   if (!pass.parts.is(1)) build_sum_parts(pass);
   build_convert_tensor_sums(pass);
-  if (variant.has("dsinks")) build_sink_gradient(pass);
+  if (pass.variant.has(TensorId::dsinks)) build_sink_gradient(pass);
+}
+
+// The kernel for dQ is also the one for the gradients of the score function's tensors.
+Objection why_split(const Variant& variant, int block_d) {
+  if (variant.deterministic) return "a deterministic backward";
+  if (variant.has_tensor_gradients()) return "the gradient of a bias or of a function's tensor";
+  if (block_d < variant.key_width) return "cutting the head dim into slices";
+  return std::nullopt;
+}
+
+bool saves_workspace(const Problem& problem) {
+  return problem.short_sequences && problem.schedule == Schedule{.kind = problem.schedule.kind};
+}
+
+int queries_per_block(const Problem& problem, int usual) {
+  return saves_workspace(problem) ? std::min(usual, 32) : usual;
+}
+
+Objection backward_objection(const Variant& variant, const Tiling& tiling, tile::MatrixUnit unit,
+                             const Objection& of_family) {
+  if (const Objection reason = why_split(variant, tiling.block_d); reason && !tiling.uses(Switch::split))
+    return *reason + " needs split=on";
+  if (of_family) return of_family;
+  const int together = unit == tile::MatrixUnit::warpgroup ? ir::warps_per_warpgroup : 1;
+  const int halves = tiling.uses(Switch::paired_warps) ? 2 : 1;
+  if (tiling.warps % (halves * together) != 0)
+    return fmt::format("paired-warps needs a multiple of {} warps", 2 * together);
+  if (tiling.block_n % (tile::square * tiling.warps / halves) != 0) {
+    return fmt::format("block_n {} is no multiple of {} keys for each of {} warps", tiling.block_n, tile::square,
+                       tiling.warps / halves);
+  }
+  if (tiling.block_m > 256) return fmt::format("block_m is {}; backward takes at most 256", tiling.block_m);
+  if (!tiling.uses(Switch::split) && query_gradient_groups(variant, tiling, unit) == 0) {
+    return fmt::format("{} warps can't share out the {}x{} tile of dQ", tiling.warps, tiling.block_m,
+                       variant.key_width);
+  }
+  return std::nullopt;
 }
 
 }  // namespace attnjit::attention

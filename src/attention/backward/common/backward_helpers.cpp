@@ -1,7 +1,6 @@
-// The small kernels before and after backward's matmuls. Memory bandwidth is all that they need.
+#include "attention/backward/common/backward_helpers.hpp"
+
 #include "attention/addressing/tensors.hpp"
-#include "attention/backward/common/backward.hpp"
-#include "attention/backward/common/backward_kernels.hpp"
 #include "attention/backward/common/statistics.hpp"
 #include "attention/scores/score_function.hpp"
 #include "attention/work/work_order.hpp"
@@ -30,15 +29,15 @@ void clear(const tile::Team& team, const Value& address, int bytes) {
 void prepare_block(const KernelContext& context, const BackwardPass& pass, const WorkItem& item) {
   ir::Builder& builder = context.builder;
   const QueryBlocks blocks(context, pass);
-  const StridedTensor o(context, "o");
-  const StridedTensor dout(context, "do");
+  const StridedTensor o(context, TensorId::o);
+  const StridedTensor dout(context, TensorId::dout);
   const QueryStatistics statistics(context, pass);
 
   const Head& head = item.head;
   const Value id = blocks.id(head, item.rank);
   const Value first_query = item.rank * blocks.rows();
   const tile::Offset extent{blocks.rows(), pass.variant.value_width};
-  clear(whole_block(builder), blocks.sums(id), QueryBlocks::sum_bytes(pass.variant, pass.tiling));
+  clear(whole_block(builder), blocks.sums(id), QueryBlocks::sum_bytes(pass));
 
   builder.comment("Each query's bias and delta");
   row_dot_products(whole_block(builder), {o[head], dout[head]}, first_query, extent,
@@ -60,12 +59,12 @@ void build_convert_queries(const BackwardPass& pass) {
   ir::Builder& builder = context.builder;
   const QueryBlocks blocks(context, pass);
   const ScoreFunction function(context);
-  const StridedTensor dq(context, "dq", Access::write);
+  const StridedTensor dq(context, TensorId::dq, Access::write);
   for_query_blocks(context, pass, [&](const WorkItem& item) {
     builder.comment("Scale and round dQ");
     const tile::RegisterTile gradient = accumulator(whole_block(builder), {blocks.rows(), pass.variant.key_width},
-                                                    query_gradient_groups(pass.variant, pass.tiling));
-    const tile::RegisterTile sums(gradient.team(), gradient.layout(), query_sum_type(pass.tiling));
+                                                    query_gradient_groups(pass.variant, pass.tiling, pass.design.unit));
+    const tile::RegisterTile sums(gradient.team(), gradient.layout(), pass.design.query_sum_type);
     sums.assign(load_registers(sums, blocks.sums(blocks.id(item.head, item.rank))));
     gradient.assign(sums);
     gradient.scale(function.uniform_slope());
@@ -74,22 +73,21 @@ void build_convert_queries(const BackwardPass& pass) {
 }
 
 void build_sum_parts(const BackwardPass& pass) {
-  KernelContext context = pass.add_kernel("sum", key_team_warps(pass.tiling));
-  context.tiling.switches.erase(switches::dynamic_order);
+  const KernelContext context = pass.add_kernel("sum", key_team_warps(pass.tiling));
   ir::Builder& builder = context.builder;
   const PartSums sums(context, pass);
   const WorkShape shape{Side::keys, pass.tiling.block_n, select(pass.parts > 1, pass.sizes.kv_heads, 0)};
   order_work(Sequences(context), shape)([&](const WorkItem& item) {
     for (const PartSums::Gradient which : {PartSums::dk, PartSums::dv}) {
-      const std::string name = which == PartSums::dk ? "dk" : "dv";
-      builder.comment("Add up the parts of " + name);
+      const TensorId tensor = which == PartSums::dk ? TensorId::dk : TensorId::dv;
+      builder.comment(fmt::format("Add up the parts of {}", name_of(tensor)));
       const tile::RegisterTile gradient =
           accumulator(whole_block(builder), {pass.tiling.block_n, pass.variant.key_width});
       gradient.fill(0.0F);
       builder.repeat(sums.parts, [&](const Value& part) {
         gradient.combine(load_registers(gradient, sums.address(item.head, item.rank, part, which)), std::plus{});
       });
-      store(StridedTensor(context, name, Access::write)[item.head], item.rank * pass.tiling.block_n,
+      store(StridedTensor(context, tensor, Access::write)[item.head], item.rank * pass.tiling.block_n,
             convert(gradient, pass.variant.dtype));
     }
   });

@@ -12,8 +12,9 @@ constexpr int tiles_per_multiprocessor = 3;
 
 }  // namespace
 
-BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling)
-    : program(program), variant(variant), tiling(tiling), sizes(Sizes::on_host(program, variant)) {
+BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling,
+                           const BackwardDesign& design)
+    : program(program), variant(variant), tiling(tiling), design(design), sizes(Sizes::on_host(program, variant)) {
   const Value tiles = sizes.kv_heads * TileNumbers(variant, sizes, Side::keys, tiling.block_n).count();
   const Value enough = tiles_per_multiprocessor * program.input("multiprocessors", ir::Type::i32);
   const bool sliced = tiling.block_d < variant.key_width;
@@ -22,33 +23,35 @@ BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, 
 
   const Value blocks = widen(sizes.heads * TileNumbers(variant, sizes, Side::queries, tiling.block_m).count());
   statistics = program.workspace(blocks * QueryBlocks::statistics_bytes(tiling.block_m));
-  query_sums = program.workspace(blocks * QueryBlocks::sum_bytes(variant, tiling));
+  query_sums = program.workspace(blocks * QueryBlocks::sum_bytes(*this));
   part_sums = program.workspace(widen(select(parts > 1, tiles * parts, 0)) * 2 *
                                 tile::register_image_bytes({tiling.block_n, variant.key_width}));
-  if (variant.has("dsinks")) sink_terms = program.workspace(sizes.all_queries(variant) * sizes.heads * 4);
-  for (const auto& [name, tensor] : variant.tensors) {
-    if (!variant.has("d" + name) || (name != "bias" && !name.starts_with("user"))) continue;
-    const auto shape = TensorArguments(program, name).shape;
-    tensor_sums[name] = program.workspace(widen(shape[0]) * shape[1] * shape[2] * shape[3] * 4);
+  if (variant.has(TensorId::dsinks)) sink_terms = program.workspace(sizes.all_queries(variant) * sizes.heads * 4);
+  std::vector<AnyTensor> in_scores{TensorId::bias};
+  for (std::size_t index = 0; index < variant.indexed.size(); ++index) in_scores.emplace_back(FunctionTensor{index});
+  for (const AnyTensor& tensor : in_scores) {
+    if (!variant.has_gradient_of(tensor)) continue;
+    const auto shape = TensorArguments(program, tensor).shape;
+    tensor_sums[tensor] = program.workspace(widen(shape[0]) * shape[1] * shape[2] * shape[3] * 4);
   }
 }
 
-KernelContext BackwardPass::add_kernel(const std::string& name, int warps) const {
-  return {program, program.add_kernel("attnjit_backward_" + name, warps), variant, tiling};
+KernelContext BackwardPass::add_kernel(std::string_view name, int warps) const {
+  return {program, program.add_kernel(fmt::format("attnjit_backward_{}", name), warps), variant, tiling};
 }
 
 QueryBlocks::QueryBlocks(const KernelContext& context, const BackwardPass& pass)
     : rows_(pass.tiling.block_m),
-      sum_bytes_(sum_bytes(pass.variant, pass.tiling)),
+      sum_bytes_(sum_bytes(pass)),
       numbers_(pass.variant, Sizes::in_kernel(context), Side::queries, rows_),
       statistics_(context.builder.parameter("statistics", pass.statistics)),
       sums_(context.builder.parameter("query_sums", pass.query_sums)) {}
 
 int QueryBlocks::statistics_bytes(int rows) { return static_cast<int>(Statistics::fields.size()) * rows * 4; }
 
-int QueryBlocks::sum_bytes(const Variant& variant, const Tiling& tiling) {
-  if (tiling.uses(switches::split)) return 0;
-  return tile::register_image_bytes({tiling.block_m, variant.key_width}, query_sum_type(tiling));
+int QueryBlocks::sum_bytes(const BackwardPass& pass) {
+  if (pass.tiling.uses(Switch::split)) return 0;
+  return tile::register_image_bytes({pass.tiling.block_m, pass.variant.key_width}, pass.design.query_sum_type);
 }
 
 PartSums::PartSums(const KernelContext& context, const BackwardPass& pass)

@@ -8,28 +8,35 @@
 
 namespace attnjit::attention {
 
-inline tile::MatrixUnit matrix_unit(const Tiling& tiling) {
-  return tiling.kind == ScheduleKind::specialised ? tile::MatrixUnit::warpgroup : tile::MatrixUnit::warp;
+/// What a family has decided beyond its tiling, as far as the parts that all families share need to know.
+struct BackwardDesign {
+  tile::MatrixUnit unit = tile::MatrixUnit::warp;
+  /// The type in which the fused kernel adds up dQ.
+  DType query_sum_type = DType::f32;
+  /// Whether the kernel for dQ works out each query's statistics, so that no other kernel has to.
+  bool queries_prepare = false;
+};
+
+/// Says into how many groups the fused kernel's warps share out the columns of dQ. It is 0 if they can't.
+inline int query_gradient_groups(const Variant& variant, const Tiling& tiling, tile::MatrixUnit unit) {
+  return best_column_groups(unit, tiling.warps, {tiling.block_m, variant.key_width});
 }
 
 /// The warps that hold one tile of dK or dV.
 inline int key_team_warps(const Tiling& tiling) {
-  return tiling.uses(switches::paired_warps) ? tiling.warps / 2 : tiling.warps;
-}
-
-inline DType query_sum_type(const Tiling& tiling) {
-  return tiling.uses(switches::bf16_atomics) ? DType::bf16 : DType::f32;
+  return tiling.uses(Switch::paired_warps) ? tiling.warps / 2 : tiling.warps;
 }
 
 /// On the host: all values are the recipe's.
 struct BackwardPass {
-  BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling);
+  BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling, const BackwardDesign& design);
 
-  KernelContext add_kernel(const std::string& name, int warps) const;
+  KernelContext add_kernel(std::string_view name, int warps) const;
 
   ir::ProgramBuilder& program;
   Variant variant;
   Tiling tiling;
+  BackwardDesign design;
   Sizes sizes;
 
   /// A block sums dK and dV over the query heads of a group. Where that leaves too few tiles to fill the GPU, the
@@ -42,8 +49,8 @@ struct BackwardPass {
   Value query_sums;
   Value part_sums;
   Value sink_terms;
-  /// By the name of the tensor that they are the gradient of.
-  std::map<std::string, Value> tensor_sums;
+  /// The float32 sums for the gradient of each tensor that the score function reads.
+  std::map<AnyTensor, Value> tensor_sums;
 };
 
 /// In a kernel: the workspace's entries for each block of queries.
@@ -62,7 +69,7 @@ class QueryBlocks {
 
   /// dQ without its scale, in register order.
   Value sums(const Value& id) const { return sums_ + widen(id) * sum_bytes_; }
-  static int sum_bytes(const Variant& variant, const Tiling& tiling);
+  static int sum_bytes(const BackwardPass& pass);
 
  private:
   int rows_;

@@ -8,31 +8,50 @@ namespace attnjit::attention {
 
 class KeyBuffers {
  public:
-  struct Plan {
-    Plan(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
+  /// How many stages each buffer has, where the tiling doesn't say.
+  struct Options {
+    /// The stages of K and V, and whether those hold V at all.
+    int owned_stages = 1;
+    bool holds_values = true;
+    /// The stages for dSᵀ on its way to dQ, and for P on its way between paired warps. Each may be 0.
+    int gradient_stages = 0;
+    int weight_stages = 0;
+    /// Warpgroups that share out dQ's columns each take whole slabs of K.
+    int key_column_groups = 1;
+    bool may_stage_bias = false;
 
-    int owned_stages;
-    /// K and V, or K alone.
-    int owned_sides;
-    /// For dSᵀ on its way to dQ, and for P on its way between paired warps; 0 if there is no such thing.
-    int gradient_stages;
-    int weight_stages;
-    int bytes;
+    /// Returns the fewest stages that a tiling needs.
+    static Options least_for(const Tiling& tiling) {
+      return {.gradient_stages = tiling.uses(Switch::split) ? 0 : 2,
+              .weight_stages = tiling.uses(Switch::paired_warps) ? 1 : 0};
+    }
   };
 
-  /// K goes with Q in one product and V with dO in the other. A side of 0 picks the first two, and 1 the others.
-  static constexpr int score_side = 0;
-  static constexpr int gradient_side = 1;
+  struct Declaration {
+    Declaration(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling, const Options& options);
 
-  explicit KeyBuffers(const KernelContext& context);
+    Options options;
+    StagedBias::Buffer bias;
+    tile::SharedTile::Buffer owned, streamed, score_gradients;
+    tile::SharedSlot weights, statistics;
+  };
 
-  tile::SharedTile owned(const Value& stage, const Value& side) const { return owned_.stage(2 * stage + side); }
-  tile::SharedTile streamed(const Value& stage, const Value& side) const { return streamed_.stage(2 * stage + side); }
+  /// A step has two products. That for the scores takes K and Q, and that for their gradients takes V and dO.
+  static constexpr int score_product = 0;
+  static constexpr int gradient_product = 1;
+
+  KeyBuffers(const KernelContext& context, const Declaration& declared);
+
+  /// Returns K or V, which stay for the whole tile.
+  tile::SharedTile owned(const Value& stage, const Value& product) const { return owned_.stage(2 * stage + product); }
+  /// Returns Q or dO, which change at each step.
+  tile::SharedTile streamed(const Value& stage, const Value& product) const {
+    return streamed_.stage(2 * stage + product);
+  }
   ir::SharedAddress statistics(const Value& stage) const;
   tile::SharedTile score_gradients(const Value& stage) const;
   ir::SharedAddress weights(const Value& stage) const;
 
-  Plan plan;
   StagedBias bias;
 
  private:

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "attention/backward/common/backward.hpp"
 #include "attention/backward/common/score_gradient.hpp"
 #include "support/arithmetic.hpp"
 #include "tile/copy/register_image.hpp"
@@ -24,16 +23,16 @@ KeyState::KeyState(const KeyTiles& tiles, const KeyBuffers& buffers, const tile:
       context_(tiles.context),
       buffers_(buffers),
       handover_(std::move(handover)),
-      paired_(context_.tiling.uses(switches::paired_warps)),
+      paired_(context_.tiling.uses(Switch::paired_warps)),
       all_(all),
       team_(paired_ ? tile::Team{all.builder, all.warp % (all.warps / 2), all.warps / 2, all.unit} : all),
-      side_(paired_ ? all.warp / team_.warps : 0),
+      product_(paired_ ? all.warp / team_.warps : 0),
       factor_(team_, accumulator_layout(team_, {context_.tiling.block_n, context_.tiling.block_m}),
               context_.variant.dtype),
       dk_(accumulator(team_, {context_.tiling.block_n, context_.tiling.block_d})),
       dv_(paired_ ? dk_ : RegisterTile(team_, dk_.layout())),
-      dk_tensor_(context_, "dk", Access::write),
-      dv_tensor_(context_, "dv", Access::write) {}
+      dk_tensor_(context_, TensorId::dk, Access::write),
+      dv_tensor_(context_, TensorId::dv, Access::write) {}
 
 void KeyState::reset() const {
   dk_.fill(0.0F);
@@ -50,8 +49,8 @@ void KeyState::compute_unpaired(const KeyStep& step) const {
   // after.
   std::optional<Value> coarse;
   if (context_.variant.key_width <= 64) coarse = has_coarse_rows(step);
-  const RegisterTile scores = start_product(step, KeyBuffers::score_side);
-  const RegisterTile gradient = start_product(step, KeyBuffers::gradient_side);
+  const RegisterTile scores = start_product(step, KeyBuffers::score_product);
+  const RegisterTile gradient = start_product(step, KeyBuffers::gradient_product);
   wait_for_matmuls(team_, 1);
   const RegisterTile weights = to_weights(scores, step, coarse ? *coarse : has_coarse_rows(step));
   wait_for_matmuls(team_);
@@ -59,35 +58,35 @@ void KeyState::compute_unpaired(const KeyStep& step) const {
   gradient.combine(scores.values(), std::multiplies{});
   factor_.assign(gradient);
   context_.builder.comment("dV += P^T dO");
-  matmul_add(dv_, convert(weights, factor_.dtype()), streamed_slice(step, KeyBuffers::gradient_side));
+  matmul_add(dv_, convert(weights, factor_.dtype()), streamed_slice(step, KeyBuffers::gradient_product));
 }
 
 void KeyState::compute_paired(const KeyStep& step) const {
-  const RegisterTile product = start_product(step, side_);
+  const RegisterTile result = start_product(step, product_);
   const Value coarse = has_coarse_rows(step);
   wait_for_matmuls(team_);
   context_.builder.when(
       holds_score_gradients(),
       [&] {
-        subtract_deltas(product, step);
+        subtract_deltas(result, step);
         handover_.receive([&](const Value& stage) {
-          product.combine(load_registers(product, buffers_.weights(stage)), std::multiplies{});
+          result.combine(load_registers(result, buffers_.weights(stage)), std::multiplies{});
         });
-        factor_.assign(product);
+        factor_.assign(result);
       },
       [&] {
-        const RegisterTile weights = to_weights(product, step, coarse);
-        handover_.send([&](const Value& stage) { store_registers(buffers_.weights(stage), product); });
+        const RegisterTile weights = to_weights(result, step, coarse);
+        handover_.send([&](const Value& stage) { store_registers(buffers_.weights(stage), result); });
         factor_.assign(weights);
       });
 }
 
-RegisterTile KeyState::start_product(const KeyStep& step, const Value& side) const {
-  RegisterTile product(team_, factor_.layout());
-  const bool held = step.values && side.is(KeyBuffers::gradient_side);
-  matmul(product, held ? tile::LeftOperand(*step.values) : buffers_.owned(step.owned_stage, side),
-         buffers_.streamed(step.stage, side).transposed());
-  return product;
+RegisterTile KeyState::start_product(const KeyStep& step, const Value& product) const {
+  RegisterTile result(team_, factor_.layout());
+  const bool held = step.values && product.is(KeyBuffers::gradient_product);
+  matmul(result, held ? tile::LeftOperand(*step.values) : buffers_.owned(step.owned_stage, product),
+         buffers_.streamed(step.stage, product).transposed());
+  return result;
 }
 
 ScoreBlock KeyState::block(const RegisterTile& tile, const KeyStep& step) const {
@@ -139,13 +138,13 @@ void KeyState::subtract_deltas(const RegisterTile& gradient, const KeyStep& step
                  load_line_values(gradient, transposed_query_axis, statistics(step, &Statistics::delta)));
 }
 
-tile::SharedTile KeyState::streamed_slice(const KeyStep& step, const Value& side) const {
-  return buffers_.streamed(step.stage, side).columns(step.tile.first_column, context_.tiling.block_d);
+tile::SharedTile KeyState::streamed_slice(const KeyStep& step, const Value& product) const {
+  return buffers_.streamed(step.stage, product).columns(step.tile.first_column, context_.tiling.block_d);
 }
 
 void KeyState::accumulate(const KeyStep& step) const {
   context_.builder.comment(paired_ ? "dV += P^T dO, or dK += dS^T Q" : "dK += dS^T Q");
-  matmul_add(dk_, factor_, streamed_slice(step, paired_ ? side_ ^ 1 : KeyBuffers::score_side));
+  matmul_add(dk_, factor_, streamed_slice(step, paired_ ? product_ ^ 1 : KeyBuffers::score_product));
 }
 
 void KeyState::publish(const Value& gradient_stage) const {
@@ -155,9 +154,9 @@ void KeyState::publish(const Value& gradient_stage) const {
 RegisterTile KeyState::start_query_gradient(const Value& owned_stage, const Value& gradient_stage) const {
   context_.builder.comment("dQ = dS K");
   RegisterTile gradient = accumulator(all_, {context_.tiling.block_m, context_.variant.key_width},
-                                      query_gradient_groups(context_.variant, context_.tiling));
+                                      query_gradient_groups(context_.variant, context_.tiling, all_.unit));
   matmul(gradient, buffers_.score_gradients(gradient_stage).transposed(),
-         buffers_.owned(owned_stage, KeyBuffers::score_side));
+         buffers_.owned(owned_stage, KeyBuffers::score_product));
   return gradient;
 }
 
@@ -192,15 +191,13 @@ void KeyState::store(const KeyTile& tile, const RegisterTile& gradient, PartSums
       });
 }
 
-int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target, bool holds_values) {
   constexpr int addresses_and_counters = 24;
   // Paired or not, the block holds two tiles of each size.
   const int scores = tiling.block_n * tiling.block_m;
   const int while_weighing = 2 * scores;
-  const int while_adding = scores + (tiling.uses(switches::split) ? 0 : tiling.block_m * variant.key_width);
-  const int values = tiling.uses(switches::values_in_registers)
-                         ? tiling.block_n * variant.value_width * size_of(variant.dtype) / 4
-                         : 0;
+  const int while_adding = scores + (tiling.uses(Switch::split) ? 0 : tiling.block_m * variant.key_width);
+  const int values = holds_values ? tiling.block_n * variant.value_width * size_of(variant.dtype) / 4 : 0;
   return (2 * tiling.block_n * tiling.block_d + values + std::max(while_weighing, while_adding)) /
              (tiling.warps * target.lanes) +
          addresses_and_counters;

@@ -43,20 +43,20 @@ class KeyState {
 
   /// Between those two, in the warps that `hold_score_gradients`: writes dSᵀ for `start_query_gradient`.
   void publish(const Value& gradient_stage) const;
-  Value holds_score_gradients() const { return paired_ ? side_ == KeyBuffers::gradient_side : Value(true); }
+  Value holds_score_gradients() const { return paired_ ? product_ == KeyBuffers::gradient_product : Value(true); }
 
   /// This tile's share of a block's dQ. All warps take part.
   tile::RegisterTile start_query_gradient(const Value& owned_stage, const Value& gradient_stage) const;
 
   void store(const KeyTile& tile) const;
 
-  /// An estimate of the registers that a thread needs.
-  static int registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
+  /// Estimates the registers that a thread needs. A kernel that `holds_values` keeps V in them.
+  static int registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target, bool holds_values);
 
  private:
   void compute_unpaired(const KeyStep& step) const;
   void compute_paired(const KeyStep& step) const;
-  tile::RegisterTile start_product(const KeyStep& step, const Value& side) const;
+  tile::RegisterTile start_product(const KeyStep& step, const Value& product) const;
   ScoreBlock block(const tile::RegisterTile& tile, const KeyStep& step) const;
   ir::SharedAddress statistics(const KeyStep& step, Statistics::Field field) const;
   Value has_coarse_rows(const KeyStep& step) const;
@@ -64,7 +64,7 @@ class KeyState {
   tile::RegisterTile to_weights(const tile::RegisterTile& scores, const KeyStep& step, const Value& coarse) const;
   void subtract_deltas(const tile::RegisterTile& gradient, const KeyStep& step) const;
   /// The columns of Q or dO that this tile's gradients have.
-  tile::SharedTile streamed_slice(const KeyStep& step, const Value& side) const;
+  tile::SharedTile streamed_slice(const KeyStep& step, const Value& product) const;
   void store(const KeyTile& tile, const tile::RegisterTile& gradient, PartSums::Gradient which) const;
 
   const KeyTiles& tiles_;
@@ -73,10 +73,10 @@ class KeyState {
   Handover handover_;
   bool paired_;
   tile::Team all_;
-  /// The warps that share one tile, and which side of `KeyBuffers` they take if paired.
+  /// The warps that share one tile, and which of the two products they compute if they are paired.
   tile::Team team_;
-  Value side_;
-  /// dSᵀ. In paired warps of the score side, Pᵀ.
+  Value product_;
+  /// dSᵀ. In the paired warps that compute the scores, it is Pᵀ.
   tile::RegisterTile factor_;
   /// If paired, these two are the same registers.
   tile::RegisterTile dk_;

@@ -10,10 +10,11 @@ KeyTiles::KeyTiles(const KernelContext& context, const BackwardPass& pass, Grid 
       query_blocks(context, pass),
       part_sums(context, pass),
       heads_per_part(context.builder.parameter("heads_per_part", pass.heads_per_part)),
+      grid_(grid),
       slices_(context.variant.key_width / context.tiling.block_d),
       order_(order_work(sequences,
                         {Side::keys, context.tiling.block_n, pass.sizes.kv_heads * pass.parts * slices_,
-                         context.variant.is_uneven() && !context.tiling.uses(switches::dynamic_order)},
+                         context.variant.is_uneven() && grid != Grid::drawing},
                         grid)) {}
 
 KeyTile KeyTiles::tile_of(const Head& kv_head, const Value& piece, const Value& first_key, const Value& ascends) const {
@@ -33,13 +34,14 @@ std::vector<Value> KeyTiles::to_words(const KeyTile& tile) const {
   std::vector<Value> words = tile.kv_head.sequence.words;
   words.insert(words.end(), {tile.kv_head.index, tile.part + tile.first_column / context.tiling.block_d, tile.first_key,
                              tile.ascends});
-  words.resize(word_count());
+  words.resize(word_count(context.variant, grid_));
   return words;
 }
 
 KeyTile KeyTiles::from_words(std::span<const Value> words) const {
-  const std::span<const Value> own = words.subspan(sequences.word_count());
-  return tile_of({sequences.from_words(words), own[0]}, own[1], own[2], is_dynamic(context, Side::keys) ? 0 : own[3]);
+  const std::span<const Value> own = words.subspan(Sequences::word_count(context.variant));
+  return tile_of({sequences.from_words(words), own[0]}, own[1], own[2],
+                 is_dynamic(context.variant, Side::keys, grid_) ? 0 : own[3]);
 }
 
 QueryWalk::QueryWalk(const KeyTiles& tiles, const KeyTile& tile)

@@ -27,7 +27,9 @@ class KeyTiles {
   void for_each_tile(const std::function<void(const KeyTile&)>& body) const;
 
   // A tile as words, for one warp to tell others.
-  int word_count() const { return sequences.word_count() + (is_dynamic(context, Side::keys) ? 3 : 4); }
+  static int word_count(const Variant& variant, Grid grid) {
+    return Sequences::word_count(variant) + (is_dynamic(variant, Side::keys, grid) ? 3 : 4);
+  }
   std::vector<Value> to_words(const KeyTile& tile) const;
   KeyTile from_words(std::span<const Value> words) const;
 
@@ -43,6 +45,7 @@ class KeyTiles {
   /// A tile is cut into parts or into slices, never both. `piece` counts whichever it is.
   KeyTile tile_of(const Head& kv_head, const Value& piece, const Value& first_key, const Value& ascends) const;
 
+  Grid grid_;
   int slices_;
   WorkOrder order_;
 };

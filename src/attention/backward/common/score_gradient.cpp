@@ -52,7 +52,7 @@ Slopes apply_with_slopes(const ScoreBlock& scores, const ScoreFunction& function
     for (const auto& [load, slope] : tensor_slopes) {
       if (!tensors) break;
       slopes.of_tensors.push_back(
-          {slopes.of_scores.size(), tensors->gradients.address(load->name, evaluate.operands(load)), evaluate(slope)});
+          {slopes.of_scores.size(), tensors->gradients.address(tensor_named(load->name), evaluate.operands(load)), evaluate(slope)});
     }
     slopes.of_scores.push_back(evaluate(function.varying_slope()));
   });

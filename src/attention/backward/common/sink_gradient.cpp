@@ -19,10 +19,10 @@ Value term_address(const KernelContext& context, const BackwardPass& pass, const
 
 void store_sink_term(const KernelContext& context, const BackwardPass& pass, const Head& head, const Value& row,
                      const Statistics& statistics) {
-  if (!context.variant.has("dsinks")) return;
+  if (!context.variant.has(TensorId::dsinks)) return;
   const Rows& rows = head.sequence.queries;
   const Value first = head.sequence.first_of_all_queries(context.variant);
-  const Value logit = statistics.shift(Lookup(context)("sinks", {head.index}), 1.0F);
+  const Value logit = statistics.shift(Lookup(context)(TensorId::sinks, {head.index}), 1.0F);
   const Value weight = select(statistics.bias == -infinity, 0.0F, exp2(fma(logit, log2e, statistics.bias)));
   context.builder.store_global(term_address(context, pass, head.index, first + row), {-weight * statistics.delta}, 4,
                                row < rows.extent);
@@ -31,7 +31,7 @@ void store_sink_term(const KernelContext& context, const BackwardPass& pass, con
 void build_sink_gradient(const BackwardPass& pass) {
   constexpr int warps = 16;
   constexpr int loads_in_flight = 8;
-  const KernelContext context = pass.add_kernel("sinks", warps);
+  const KernelContext context = pass.add_kernel(name_of(TensorId::sinks), warps);
   ir::Builder& builder = context.builder;
   builder.set_blocks(pass.sizes.heads);
   const int threads = warps * builder.target().lanes;
@@ -51,7 +51,7 @@ void build_sink_gradient(const BackwardPass& pass) {
   builder.in_lanes(builder.lane() == 0, [&] { builder.store_shared(sums + builder.warp() * 4, {warp_sum}); });
   builder.sync_block();
   const Value share = builder.load_shared(sums + builder.lane() % warps * 4, ir::Type::f32, 4)[0];
-  builder.store_global(TensorArguments(context, "dsinks").address({builder.block_index()}),
+  builder.store_global(TensorArguments(context, TensorId::dsinks).address({builder.block_index()}),
                        {sum_over_lanes(builder, select(builder.lane() < warps, share, 0.0F))}, 4,
                        builder.thread_index() == 0);
 }

@@ -34,7 +34,7 @@ Value Statistics::shift(const Value& score, const Value& factor) const {
 }
 
 QueryStatistics::QueryStatistics(const KernelContext& context, const BackwardPass& pass)
-    : context_(context), pass_(pass), blocks_(context, pass), forward_(context), dlse_(context, "dlse") {}
+    : context_(context), pass_(pass), blocks_(context, pass), forward_(context), dlse_(context, TensorId::dlse) {}
 
 QueryStatistics::Given QueryStatistics::read(const Head& head, const Value& query) const {
   const Value exists = within(query, head.sequence.queries.count);

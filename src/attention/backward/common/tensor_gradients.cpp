@@ -1,24 +1,26 @@
 #include "attention/backward/common/tensor_gradients.hpp"
 
+#include <fmt/format.h>
+
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 namespace {
 
-Value sum_address(const KernelContext& context, const Value& sums, const std::string& tensor,
+Value sum_address(const KernelContext& context, const Value& sums, const AnyTensor& tensor,
                   const std::vector<Value>& indices) {
   const TensorArguments arguments(context, tensor);
   const Value row = (indices[0] * arguments.shape[1] + indices[1]) * arguments.shape[2] + indices[2];
-  return context.builder.parameter(tensor + "_sums", sums) + widen(row) * arguments.shape[3] * 4 +
-         widen(indices[3]) * 4;
+  return context.builder.parameter(fmt::format("{}_sums", name_of(tensor)), sums) +
+         widen(row) * arguments.shape[3] * 4 + widen(indices[3]) * 4;
 }
 
 // A kernel for each tensor, with a block for each row. `visit` gets an element's indices, and the address of its sum.
 template <class Visit>
 void for_elements(const BackwardPass& pass, const std::string& verb, Visit visit) {
   for (const auto& entry : pass.tensor_sums) {
-    const std::string& tensor = entry.first;
-    const KernelContext context = pass.add_kernel(std::string(verb).append("_d").append(tensor), 4);
+    const AnyTensor& tensor = entry.first;
+    const KernelContext context = pass.add_kernel(fmt::format("{}_{}", verb, name_of(gradient_of(tensor))), 4);
     ir::Builder& builder = context.builder;
     const TensorArguments host(pass.program, tensor);
     builder.set_blocks(host.shape[0] * host.shape[1] * host.shape[2]);
@@ -36,7 +38,7 @@ void for_elements(const BackwardPass& pass, const std::string& verb, Visit visit
 
 }  // namespace
 
-Value TensorGradients::address(const std::string& tensor, const std::vector<Value>& indices) const {
+Value TensorGradients::address(const AnyTensor& tensor, const std::vector<Value>& indices) const {
   return sum_address(context_, pass_.tensor_sums.at(tensor), tensor,
                      TensorArguments(context_, tensor).clamped(indices));
 }
@@ -72,7 +74,7 @@ void TensorGradients::add(const std::vector<std::pair<Value, Value>>& terms) con
 
 void build_clear_tensor_sums(const BackwardPass& pass) {
   for_elements(pass, "clear",
-               [](const KernelContext& context, const std::string&, const std::vector<Value>&, const Value& sum) {
+               [](const KernelContext& context, const AnyTensor&, const std::vector<Value>&, const Value& sum) {
                  context.builder.store_global(sum, {0}, 4);
                });
 }
@@ -80,10 +82,10 @@ void build_clear_tensor_sums(const BackwardPass& pass) {
 void build_convert_tensor_sums(const BackwardPass& pass) {
   for_elements(
       pass, "convert",
-      [](const KernelContext& context, const std::string& tensor, const std::vector<Value>& indices, const Value& sum) {
-        const DType dtype = context.variant.tensors.at(tensor).dtype;
+      [](const KernelContext& context, const AnyTensor& tensor, const std::vector<Value>& indices, const Value& sum) {
+        const DType dtype = context.variant.element_type(tensor);
         const Value total = context.builder.load_global(sum, ir::Type::f32, 4)[0];
-        context.builder.store_global(TensorArguments(context, "d" + tensor).address(indices),
+        context.builder.store_global(TensorArguments(context, gradient_of(tensor)).address(indices),
                                      {dtype == DType::f32 ? total : pack(total, total, dtype)}, size_of(dtype));
       });
 }

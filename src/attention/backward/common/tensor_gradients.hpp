@@ -15,7 +15,7 @@ class TensorGradients {
       : context_(context), pass_(pass), enabled_(enabled) {}
 
   /// Where the sum for this element is.
-  Value address(const std::string& tensor, const std::vector<Value>& indices) const;
+  Value address(const AnyTensor& tensor, const std::vector<Value>& indices) const;
   /// Each term is an address and what to add there.
   void add(const std::vector<std::pair<Value, Value>>& terms) const;
 

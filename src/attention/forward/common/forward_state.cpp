@@ -12,16 +12,17 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std:
       lse_(tiles.context),
       spare_(spare) {
   const Variant& variant = tiles.context.variant;
-  if (variant.has("q_descale") || variant.has("k_descale")) descale_.emplace(tiles.context.builder, ir::Type::f32);
+  if (variant.has(TensorId::q_descale) || variant.has(TensorId::k_descale))
+    descale_.emplace(tiles.context.builder, ir::Type::f32);
   if (descale_ && tiles.features.score_function.is_plain()) softmax.allow_stretching();
   // Automatic splits keep rows short.
   if (tile::LongSum::most_terms(team, variant.dtype) > 0 && (spare_ || tiles.context.tiling.splits != 0))
     long_sum_.emplace(output);
 }
 
-Value ForwardState::descale(const QueryTile& tile, std::initializer_list<const char*> tensors) const {
+Value ForwardState::descale(const QueryTile& tile, std::initializer_list<TensorId> tensors) const {
   Value product = 1.0F;
-  for (const char* tensor : tensors) {
+  for (const TensorId tensor : tensors) {
     if (tiles_.context.variant.has(tensor))
       product = product * Lookup(tiles_.context).uniform(tensor, {tile.head.sequence.batch, tile.kv_head_index});
   }
@@ -31,7 +32,7 @@ Value ForwardState::descale(const QueryTile& tile, std::initializer_list<const c
 // The softmax applies a descale for free, if that is positive and of ordinary size.
 void ForwardState::begin(const QueryTile& tile) const {
   if (!descale_) return;
-  const Value factor = descale(tile, {"q_descale", "k_descale"});
+  const Value factor = descale(tile, {TensorId::q_descale, TensorId::k_descale});
   if (!tiles_.features.score_function.is_plain()) return descale_->set(factor);
   const Value ordinary = (factor >= 0x1p-60F) & (factor <= 0x1p60F);
   softmax.stretch(select(ordinary, factor, 1.0F));
@@ -116,15 +117,16 @@ std::vector<Value> ForwardState::magnitudes() const {
 
 tile::LongSum::Place ForwardState::place_of_bulk(const QueryTile& tile) const {
   if (spare_) return *spare_;
-  const tile::GlobalMatrix result = tiles_.split_results ? tiles_.split_results->output(tile.head, tile.split)
-                                                         : StridedTensor(tiles_.context, "o", Access::write)[tile.head];
+  const tile::GlobalMatrix result = tiles_.split_results
+                                        ? tiles_.split_results->output(tile.head, tile.split)
+                                        : StridedTensor(tiles_.context, TensorId::o, Access::write)[tile.head];
   return tile::LongSum::GlobalRows{result.from_column(tile.first_column), tile.first_row()};
 }
 
 std::vector<LogSum> ForwardState::normalise(const QueryTile& tile,
                                             const std::vector<OnlineSoftmax::Total>& totals) const {
   const std::vector<tile::Line> lines = output.lines(query_axis);
-  const Value common = tiles_.features.dropout.scale() * descale(tile, {"v_descale"});
+  const Value common = tiles_.features.dropout.scale() * descale(tile, {TensorId::v_descale});
   std::vector<LogSum> lses;
   for (std::size_t n = 0; n < lines.size(); ++n) {
     const Normaliser normaliser =
@@ -171,16 +173,17 @@ void ForwardState::finish(const QueryTile& tile, const std::vector<OnlineSoftmax
     const Value bulk_in_place = long_sum_ && !spare_ ? long_sum_->has_bulk() : false;
     const Value direct = store ? bulk_in_place : true;
     context.builder.when(
-        direct, [&] { store_output(StridedTensor(context, "o", Access::write)[tile.head]); },
+        direct, [&] { store_output(StridedTensor(context, TensorId::o, Access::write)[tile.head]); },
         [&] { store(tile, convert(output, context.variant.out_dtype)); });
   });
 }
 
-int ForwardState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+int ForwardState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target,
+                            bool holds_weights) {
   constexpr int addresses_and_counters = 24;
-  // In halves of a register for each query. Only the specialised schedule holds the last weights beside new scores.
-  const int weights = tiling.kind == ScheduleKind::specialised ? tiling.block_n * size_of(variant.dtype) / 2 : 0;
-  const int query = tiling.uses(switches::query_in_registers) ? variant.key_width * size_of(variant.dtype) / 2 : 0;
+  // These count halves of a register, for each query.
+  const int weights = holds_weights ? tiling.block_n * size_of(variant.dtype) / 2 : 0;
+  const int query = tiling.uses(Switch::query_in_registers) ? variant.key_width * size_of(variant.dtype) / 2 : 0;
   const int halves = 2 * (tiling.block_d + tiling.block_n) + weights + query;
   return tiling.block_m * halves / (2 * tiling.warps * target.lanes) + addresses_and_counters;
 }

@@ -41,8 +41,9 @@ class ForwardState {
   /// Writes lse and the normalised output, the second with `store` if that is given.
   void finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals, const Store& store = {}) const;
 
-  /// An estimate of the registers that a thread needs.
-  static int registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
+  /// Estimates the registers that a thread needs. A kernel that `holds_weights` keeps one block's weights while it
+  /// computes the next one's scores.
+  static int registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target, bool holds_weights);
 
   static constexpr tile::Axis query_axis = tile::Axis::row;
 
@@ -52,7 +53,7 @@ class ForwardState {
 
  private:
   /// The product of those of these tensors that the variant has.
-  Value descale(const QueryTile& tile, std::initializer_list<const char*> tensors) const;
+  Value descale(const QueryTile& tile, std::initializer_list<TensorId> tensors) const;
   /// Returns each line's log-sum.
   std::vector<LogSum> normalise(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals) const;
   /// What each row of the output is divided by while its bulk is stored.

@@ -2,8 +2,8 @@
 //
 // If fused, a step's dQ is computed at the start of the next. The barrier that the loads need anyway then also covers
 // dS.
-#include "attention/backward/common/backward_kernels.hpp"
 #include "attention/backward/common/key_state.hpp"
+#include "attention/backward/cooperative/kernels.hpp"
 #include "tile/copy/register_image.hpp"
 #include "tile/pipeline/roles.hpp"
 #include "tile/pipeline/staged_loop.hpp"
@@ -11,16 +11,30 @@
 namespace attnjit::attention {
 namespace {
 
+struct KeysMemory {
+  KeysMemory(const Variant& variant, const Tiling& tiling) : buffers(layout, variant, tiling, options_for(tiling)) {}
+
+  static KeyBuffers::Options options_for(const Tiling& tiling) {
+    KeyBuffers::Options options = KeyBuffers::Options::least_for(tiling);
+    options.holds_values = !tiling.uses(Switch::values_in_registers);
+    return options;
+  }
+
+  tile::SharedLayout layout;
+  KeyBuffers::Declaration buffers;
+};
+
 class CooperativeKeys {
  public:
   CooperativeKeys(const KernelContext& context, const BackwardPass& pass)
       : builder_(context.builder),
+        sum_type_(pass.design.query_sum_type),
         team_{&builder_, builder_.warp(), context.tiling.warps, tile::MatrixUnit::warp},
         tiles_(context, pass, Grid::one_per_tile),
-        buffers_(context),
+        buffers_(context, KeysMemory(context.variant, context.tiling).buffers),
         state_(tiles_, buffers_, team_, handover(builder_)),
-        owned_{{{context, "k"}, {context, "v"}}},
-        streamed_{{{context, "q"}, {context, "do"}}} {}
+        owned_{{{context, TensorId::k}, {context, TensorId::v}}},
+        streamed_{{{context, TensorId::q}, {context, TensorId::dout}}} {}
 
   void emit() const {
     tiles_.for_each_tile([&](const KeyTile& tile) {
@@ -49,15 +63,15 @@ class CooperativeKeys {
 
   void walk_queries(const KeyTile& tile, const QueryWalk& walk) const {
     const Tiling& tiling = tiles_.context.tiling;
-    const bool fused = !tiling.uses(switches::split);
+    const bool fused = !tiling.uses(Switch::split);
     builder_.comment("Load K and V, and the first queries");
-    for (int side = 0; side < buffers_.plan.owned_sides; ++side)
-      start_load(team_, buffers_.owned(0, side), owned_[side][tile.kv_head], tile.first_key);
+    for (int product = 0; product < (tiling.uses(Switch::values_in_registers) ? 1 : 2); ++product)
+      start_load(team_, buffers_.owned(0, product), owned_[product][tile.kv_head], tile.first_key);
     std::optional<tile::RegisterTile> values;
-    if (tiling.uses(switches::values_in_registers)) {
+    if (tiling.uses(Switch::values_in_registers)) {
       const tile::SharedTile shape = buffers_.owned(0, 0);
       values.emplace(team_, operand_layout(team_, shape.extent(), shape.dtype()), shape.dtype());
-      load(*values, owned_[KeyBuffers::gradient_side][tile.kv_head], tile.first_key);
+      load(*values, owned_[KeyBuffers::gradient_product][tile.kv_head], tile.first_key);
     }
     const QueryWalk ahead(tiles_, tile);
     const Variable previous(builder_, Value(0));
@@ -80,8 +94,8 @@ class CooperativeKeys {
   void load_queries(const QueryWalk& walk, const Value& stage) const {
     const Head head = walk.head();
     const Block block = walk.block();
-    for (const int side : {0, 1})
-      start_load(team_, buffers_.streamed(stage, side), streamed_[side][head], block.first_row);
+    for (const int product : {0, 1})
+      start_load(team_, buffers_.streamed(stage, product), streamed_[product][head], block.first_row);
     start_load(team_, buffers_.statistics(stage),
                tiles_.query_blocks.statistics(tiles_.query_blocks.id(head, block.index)),
                QueryBlocks::statistics_bytes(tiles_.query_blocks.rows()));
@@ -90,10 +104,11 @@ class CooperativeKeys {
 
   void add_query_gradient(const Value& block_id, const Value& step) const {
     add_registers_atomically(tiles_.query_blocks.sums(block_id),
-                             convert(state_.start_query_gradient(0, step & 1), query_sum_type(tiles_.context.tiling)));
+                             convert(state_.start_query_gradient(0, step & 1), sum_type_));
   }
 
   ir::Builder& builder_;
+  DType sum_type_;
   tile::Team team_;
   KeyTiles tiles_;
   KeyBuffers buffers_;
@@ -103,6 +118,10 @@ class CooperativeKeys {
 };
 
 }  // namespace
+
+int cooperative_keys_bytes(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& /*target*/) {
+  return KeysMemory(variant, tiling).layout.budget();
+}
 
 void build_cooperative_keys(const BackwardPass& pass) {
   CooperativeKeys(pass.add_kernel("keys", pass.tiling.warps), pass).emit();

@@ -3,8 +3,8 @@
 // If fused, a step's dQ is computed during the next, by when the other warpgroups have written their part of dS.
 #include <optional>
 
-#include "attention/backward/common/backward_kernels.hpp"
 #include "attention/backward/common/key_state.hpp"
+#include "attention/backward/specialised/kernels.hpp"
 #include "tile/copy/register_image.hpp"
 #include "tile/matmul/matmul.hpp"
 #include "tile/pipeline/roles.hpp"
@@ -20,19 +20,55 @@ using tile::SharedTile;
 
 constexpr int key_loader_warps = 2;
 
+// The budget allows this much for the barriers and the queue of work, which is more than they ever take.
+constexpr int signalling_bytes = 512;
+
+Grid grid_of(const Tiling& tiling) { return tiling.uses(Switch::dynamic_order) ? Grid::drawing : Grid::persistent; }
+
+struct KeysMemory {
+  KeysMemory(const Variant& variant, const Tiling& tiling, const KeyBuffers::Options& options)
+      : buffers(layout, variant, tiling, options),
+        owned_ring(layout, "K and V barriers", options.owned_stages),
+        streamed_ring(layout, "Q and dO barriers", tiling.stages),
+        gradient_ring(layout, "dS barriers", options.gradient_stages),
+        weight_ring(layout, "P barriers", options.weight_stages),
+        work(layout, KeyTiles::word_count(variant, grid_of(tiling)),
+             tiles_ahead(variant, Side::keys, grid_of(tiling))) {
+    layout.reserve(owned_ring.slot.offset + signalling_bytes);
+  }
+
+  tile::SharedLayout layout;
+  KeyBuffers::Declaration buffers;
+  Ring::Barriers owned_ring, streamed_ring, gradient_ring, weight_ring;
+  tile::WorkQueue::Buffer work;
+};
+
+KeysMemory memory_for(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  KeyBuffers::Options options = KeyBuffers::Options::least_for(tiling);
+  options.owned_stages = tiling.uses(Switch::overlap_tiles) ? 2 : 1;
+  options.may_stage_bias = true;
+  if (!tiling.uses(Switch::split))
+    options.key_column_groups = query_gradient_groups(variant, tiling, tile::MatrixUnit::warpgroup);
+  // One more stage lets warpgroups drift further apart, and so fill each other's gaps.
+  for (int* stages : {&options.gradient_stages, &options.weight_stages}) {
+    if (*stages == 0) continue;
+    ++*stages;
+    if (KeysMemory(variant, tiling, options).layout.budget() > target.shared_bytes) --*stages;
+  }
+  return {variant, tiling, options};
+}
+
 // What the producers and the consumers share.
 struct Pipeline {
-  Pipeline(const KernelContext& context, const BackwardPass& pass)
-      : tiles(context, pass, Grid::persistent),
-        buffers(context),
-        owned_ring(context.builder, "K and V", buffers.plan.owned_stages, 1, context.tiling.warps),
-        streamed_ring(context.builder, "Q and dO", context.tiling.stages, 1, context.tiling.warps),
-        gradient_ring(context.builder, "dS", buffers.plan.gradient_stages, key_team_warps(context.tiling),
-                      context.tiling.warps),
-        weight_ring(context.builder, "P", buffers.plan.weight_stages, key_team_warps(context.tiling),
+  Pipeline(const KernelContext& context, const BackwardPass& pass, const KeysMemory& memory)
+      : tiles(context, pass, grid_of(context.tiling)),
+        buffers(context, memory.buffers),
+        owned_ring(context.builder, memory.owned_ring, 1, context.tiling.warps),
+        streamed_ring(context.builder, memory.streamed_ring, 1, context.tiling.warps),
+        gradient_ring(context.builder, memory.gradient_ring, key_team_warps(context.tiling), context.tiling.warps),
+        weight_ring(context.builder, memory.weight_ring, key_team_warps(context.tiling),
                     key_team_warps(context.tiling)),
-        work(context.builder, key_loader_warps + context.tiling.warps, tiles.word_count(),
-             tiles_ahead(context, Side::keys)) {}
+        work(context.builder, memory.work, key_loader_warps + context.tiling.warps) {}
 
   KeyTiles tiles;
   KeyBuffers buffers;
@@ -52,17 +88,19 @@ void load_keys(const Pipeline& pipeline) {
   ir::Builder& builder = context.builder;
   builder.comment("Producer: load K and V");
   const SharedTile shape = pipeline.buffers.owned(0, 0);
-  const std::array<MappedTensor, 2> tensors{{{context, "k", load_box(shape)}, {context, "v", load_box(shape)}}};
+  const std::array<MappedTensor, 2> tensors{
+      {{context, TensorId::k, load_box(shape)}, {context, TensorId::v, load_box(shape)}}};
   const RingWriter writer(pipeline.owned_ring);
   tile::WorkQueue::Reader(pipeline.work).for_each([&](const tile::WorkQueue::Message& message) {
     const KeyTile tile = pipeline.tiles.from_words(message);
-    builder.in_lanes(context.tiling.uses(switches::overlap_tiles) ? Value(false) : builder.elect(), [&] {
+    builder.in_lanes(context.tiling.uses(Switch::overlap_tiles) ? Value(false) : builder.elect(), [&] {
       for (const MappedTensor& tensor : tensors)
         prefetch(builder, shape.extent(), tensor[tile.kv_head], tile.first_key);
     });
     writer.fill(2 * shape.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
-      for (const int side : {0, 1})
-        start_load(builder, pipeline.buffers.owned(stage, side), tensors[side][tile.kv_head], tile.first_key, full);
+      for (const int product : {0, 1})
+        start_load(builder, pipeline.buffers.owned(stage, product), tensors[product][tile.kv_head], tile.first_key,
+                   full);
     });
   });
 }
@@ -72,7 +110,8 @@ void load_queries(const Pipeline& pipeline) {
   ir::Builder& builder = context.builder;
   builder.comment("Producer: load Q, dO and their statistics");
   const SharedTile shape = pipeline.buffers.streamed(0, 0);
-  const std::array<MappedTensor, 2> tensors{{{context, "q", load_box(shape)}, {context, "do", load_box(shape)}}};
+  const std::array<MappedTensor, 2> tensors{
+      {{context, TensorId::q, load_box(shape)}, {context, TensorId::dout, load_box(shape)}}};
   const int statistics_bytes = QueryBlocks::statistics_bytes(context.tiling.block_m);
   const RingWriter writer(pipeline.streamed_ring);
   tile::WorkQueue::Reader(pipeline.work).for_each([&](const tile::WorkQueue::Message& message) {
@@ -84,9 +123,9 @@ void load_queries(const Pipeline& pipeline) {
       const QueryBlocks& blocks = pipeline.tiles.query_blocks;
       writer.fill(2 * shape.bytes() + statistics_bytes + pipeline.buffers.bias.bytes(),
                   [&](const Value& stage, const ir::SharedAddress& full) {
-                    for (const int side : {0, 1}) {
-                      start_load(builder, pipeline.buffers.streamed(stage, side), tensors[side][head], block.first_row,
-                                 full);
+                    for (const int product : {0, 1}) {
+                      start_load(builder, pipeline.buffers.streamed(stage, product), tensors[product][head],
+                                 block.first_row, full);
                     }
                     builder.bulk_load(pipeline.buffers.statistics(stage),
                                       blocks.statistics(blocks.id(head, block.index)), statistics_bytes, full);
@@ -103,7 +142,7 @@ class KeyConsumer {
       : pipeline_(pipeline),
         builder_(*team.builder),
         team_(team),
-        fused_(!pipeline.tiles.context.tiling.uses(switches::split)),
+        fused_(!pipeline.tiles.context.tiling.uses(Switch::split)),
         state_(pipeline.tiles, pipeline.buffers, team, handover(pipeline.weight_ring)),
         owned_(pipeline.owned_ring),
         streamed_(pipeline.streamed_ring),
@@ -192,9 +231,13 @@ class KeyConsumer {
 
 }  // namespace
 
+int specialised_keys_bytes(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  return memory_for(variant, tiling, target).layout.budget();
+}
+
 void build_specialised_keys(const BackwardPass& pass) {
   const KernelContext context = pass.add_kernel("keys", tile::producer_warps + pass.tiling.warps);
-  const Pipeline pipeline(context, pass);
+  const Pipeline pipeline(context, pass, memory_for(pass.variant, pass.tiling, pass.program.target()));
   context.builder.sync_block();
   tile::specialise(context.builder,
                    {[&] { pick_tiles(pipeline); }, [&] { load_keys(pipeline); }, [&] { load_queries(pipeline); }},

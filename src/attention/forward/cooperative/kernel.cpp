@@ -2,7 +2,8 @@
 //
 // K and V tiles form one stream, K0 V0 K1 V1 …, through 2·stages buffers. Before each matmul the block waits for the
 // oldest load and synchronises, which also frees the buffer of the matmul before for the next load in the stream.
-#include "attention/forward/common/forward.hpp"
+#include "attention/forward/cooperative/kernel.hpp"
+
 #include "attention/forward/common/forward_state.hpp"
 #include "support/arithmetic.hpp"
 #include "tile/copy/shared_copy.hpp"
@@ -16,36 +17,55 @@ namespace {
 
 using tile::OperandStream;
 
-struct Shapes {
-  Shapes(const Variant& variant, const Tiling& tiling)
-      : queries{{tiling.block_m, variant.key_width},
-                variant.q_dtype,
-                variant.dtype,
-                tiling.uses(switches::query_in_registers) ? 0 : 1},
-        keys{{tiling.block_n, variant.key_width}, variant.kv_dtype, variant.dtype, tiling.stages},
-        values{{tiling.block_n, tiling.block_d}, variant.kv_dtype, variant.dtype, tiling.stages, true} {}
+// So many warps on a multiprocessor are enough to keep its memory busy.
+constexpr int streaming_warps = 8;
 
-  OperandStream::Shape queries, keys, values;
+struct Buffers {
+  Buffers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
+      : queries(layout,
+                {{"Q", "converted Q"},
+                 {tiling.block_m, variant.key_width},
+                 variant.q_dtype,
+                 variant.dtype,
+                 tiling.uses(Switch::query_in_registers) ? 0 : 1},
+                target),
+        keys(
+            layout,
+            {{"K", "converted K"}, {tiling.block_n, variant.key_width}, variant.kv_dtype, variant.dtype, tiling.stages},
+            target),
+        values(layout,
+               {{"V", "converted V"},
+                {tiling.block_n, tiling.block_d},
+                variant.kv_dtype,
+                variant.dtype,
+                tiling.stages,
+                true},
+               target, &keys) {
+    layout.reserve(round_up(layout.bytes(), ir::swizzle_alignment));
+  }
+
+  tile::SharedLayout layout;
+  OperandStream::Buffers queries, keys, values;
 };
 
 class CooperativeForward {
  public:
-  CooperativeForward(const KernelContext& context, const Shapes& shapes)
+  CooperativeForward(const KernelContext& context, const Buffers& buffers)
       : builder_(context.builder),
         tiling_(context.tiling),
         dtype_(context.variant.dtype),
         team_{&builder_, builder_.warp(), tiling_.warps, tile::MatrixUnit::warp},
-        tiles_(context, context.variant.value_width, Grid::one_per_tile),
+        tiles_(context, Grid::one_per_tile),
         state_(tiles_, team_),
-        q_(context, "q"),
-        k_(context, "k"),
-        v_(context, "v"),
-        queries_(builder_, "Q", shapes.queries),
-        keys_(builder_, "K", shapes.keys),
-        values_(builder_, "V", shapes.values, &keys_) {}
+        q_(context, TensorId::q),
+        k_(context, TensorId::k),
+        v_(context, TensorId::v),
+        queries_(builder_, buffers.queries),
+        keys_(builder_, buffers.keys),
+        values_(builder_, buffers.values, &keys_) {}
 
   void emit() const {
-    if (tiling_.uses(switches::prefetch_early))
+    if (tiling_.uses(Switch::prefetch_early))
       builder_.peeking([&] { tiles_.for_each_tile([&](const QueryTile& tile) { prefetch_tile(tile); }); });
     tiles_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
     if (tiles_.split_results) tiles_.split_results->build_combine();
@@ -71,7 +91,7 @@ class CooperativeForward {
     const Blocks blocks = tiles_.key_blocks(tile);
     tile::GlobalMatrix k = k_[tile.kv_head()];
     tile::GlobalMatrix v = values_of(tile);
-    k.evict_first = v.evict_first = tiling_.uses(switches::evict_first);
+    k.evict_first = v.evict_first = tiling_.uses(Switch::evict_first);
     const auto load = [&](const OperandStream& stream, const tile::GlobalMatrix& from, const Value& step) {
       tile::start_group(builder_, step < blocks.count, [&] {
         start_load(team_, stream.buffers().stage(step % stages), from, blocks.at(step).first_row);
@@ -131,21 +151,19 @@ class CooperativeForward {
 }  // namespace
 
 Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
-  const Shapes shapes(variant, tiling);
-  int bytes = OperandStream::can_share(shapes.keys, shapes.values) ? -shapes.keys.converted_bytes(target) : 0;
-  for (const auto& shape : {shapes.queries, shapes.keys, shapes.values}) {
-    bytes += round_up(shape.loaded_bytes(), ir::swizzle_alignment) +
-             round_up(shape.converted_bytes(target), ir::swizzle_alignment);
-  }
-  return {.shared_bytes = bytes,
-          .registers = ForwardState::registers(variant, tiling, target),
+  return {.shared_bytes = Buffers(variant, tiling, target).layout.budget(),
+          .registers = ForwardState::registers(variant, tiling, target, false),
           .register_limit = tile::registers_per_thread(target, tiling.warps)};
 }
 
 void build_cooperative_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
-  ir::Builder& builder = program.add_kernel("attnjit_forward", tiling.warps);
-  builder.await_earlier();
-  CooperativeForward({program, builder, variant, tiling}, {variant, tiling}).emit();
+  const Buffers buffers(variant, tiling, program.target());
+  KernelContext context{program, program.add_kernel("attnjit_forward", tiling.warps), variant, tiling};
+  // The hardware keeps a kibibyte of shared memory for each block.
+  const int blocks_that_fit = program.target().shared_bytes / (buffers.layout.budget() + kibibyte);
+  context.tiling.resident_blocks = std::max(std::min(blocks_that_fit, streaming_warps / tiling.warps), 1);
+  context.builder.await_earlier();
+  CooperativeForward(context, buffers).emit();
 }
 
 }  // namespace attnjit::attention

@@ -1,0 +1,131 @@
+#include "attention/backward/common/query_gradient.hpp"
+
+#include "attention/backward/common/score_gradient.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+using tile::RegisterTile;
+using tile::SharedTile;
+
+constexpr tile::Axis query_axis = tile::Axis::row;
+
+}  // namespace
+
+Tiling fit_query_tiling(Tiling tiling, int fewest_warps, const ir::TargetInfo& target,
+                        const std::function<int(const Tiling&)>& bytes) {
+  while (bytes(tiling) > target.shared_bytes) {
+    if (tiling.block_n > tile::square) {
+      tiling.block_n -= tile::square;
+    } else if (tiling.warps > fewest_warps) {
+      tiling.block_m /= 2;
+      tiling.warps /= 2;
+    } else if (tiling.stages > 1) {
+      --tiling.stages;
+    } else {
+      break;
+    }
+  }
+  return tiling;
+}
+
+QueryGradient::QueryGradient(const QueryTiles& tiles, const Outputs& outputs, const tile::Team& team,
+                             const QueryTile& tile)
+    : tiles_(tiles),
+      outputs_(outputs),
+      tile_(tile),
+      sum_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_d})),
+      weights_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_n})),
+      gradient_(team, weights_.layout()),
+      rows_(outputs.pass.design.queries_prepare ? prepare() : load_statistics()) {
+  for (const Statistics& row : rows_) any_coarse_ = any_coarse_ | (row.lse != 0);
+  any_coarse_ = tiles.context.builder.any(any_coarse_);
+  sum_.fill(0.0F);
+}
+
+void QueryGradient::start_scores(const tile::LeftOperand& queries, const SharedTile& keys) const {
+  tiles_.context.builder.comment("S = Q K^T and dP = dO V^T");
+  matmul(weights_, queries, keys.transposed());
+}
+
+void QueryGradient::start_weight_gradients(const tile::LeftOperand& dout, const SharedTile& values) const {
+  matmul(gradient_, dout, values.transposed());
+}
+
+void QueryGradient::accumulate(const SharedTile& keys, const Block& place, const std::optional<SharedTile>& bias,
+                               const ir::Body& release_values) const {
+  const KernelContext& context = tiles_.context;
+  const auto block = [&](const RegisterTile& tile) {
+    return ScoreBlock{tile, tile_.head, {tile_.first_query, place.first_row}, query_axis, bias, place.partial};
+  };
+  const BlockStatistics statistics{.any_coarse_or = [&](const Value& other) { return any_coarse_ | other; },
+                                   .read = [&](Statistics::Field field) { return each(field); }};
+  const auto weigh = [&](const std::optional<TensorTerms>& tensors) {
+    recompute_weights(block(weights_), tiles_.features, keys.dtype(), statistics, tensors);
+  };
+  // Tensors' gradients need dP at once, so then the weights can't be computed while it runs.
+  const bool with_tensors = context.variant.has_tensor_gradients();
+  wait_for_matmuls(sum_.team(), 1);
+  if (!with_tensors) weigh({});
+  wait_for_matmuls(sum_.team());
+  release_values();
+  to_differences(block(gradient_), tiles_.features.dropout, each(&Statistics::delta));
+  if (with_tensors) weigh(TensorTerms{{context, outputs_.pass, tile_.first_column == 0}, gradient_});
+  gradient_.combine(weights_.values(), std::multiplies{});
+  context.builder.comment("dQ += dS K");
+  matmul_add(sum_, convert(gradient_, keys.dtype()), keys.columns(tile_.first_column, context.tiling.block_d));
+}
+
+void QueryGradient::store() const {
+  tiles_.context.builder.comment("Store dQ");
+  sum_.scale(tiles_.features.score_function.uniform_slope());
+  tile::store(outputs_.dq[tile_.head].from_column(tile_.first_column), tile_.first_query,
+              convert(sum_, tiles_.context.variant.dtype));
+}
+
+std::vector<Value> QueryGradient::each(Statistics::Field field) const {
+  std::vector<Value> values;
+  values.reserve(rows_.size());
+  for (const Statistics& row : rows_) values.push_back(row.*field);
+  return values;
+}
+
+std::vector<Statistics> QueryGradient::load_statistics() const {
+  std::vector<Statistics> rows;
+  for (const tile::Line& line : sum_.lines(query_axis))
+    rows.push_back(outputs_.statistics.load(tile_.head, tile_.first_query + line.index));
+  return rows;
+}
+
+// This also leaves the statistics for the kernel for dK and dV, whose last block of queries may reach further than any
+// tile here.
+std::vector<Statistics> QueryGradient::prepare() const {
+  const KernelContext& context = tiles_.context;
+  context.builder.comment("Each query's bias and delta");
+  const Head& head = tile_.head;
+  const std::vector<tile::Line> lines = sum_.lines(query_axis);
+  std::vector<QueryStatistics::Given> given;
+  given.reserve(lines.size());
+  for (const tile::Line& line : lines) given.push_back(outputs_.statistics.read(head, tile_.first_query + line.index));
+  const std::vector<Value> products =
+      row_dot_products(sum_, {StridedTensor(context, TensorId::o)[head], StridedTensor(context, TensorId::dout)[head]},
+                       tile_.first_query, context.variant.value_width);
+  std::vector<Statistics> rows;
+  rows.reserve(lines.size());
+  for (std::size_t n = 0; n < lines.size(); ++n) rows.push_back(outputs_.statistics.compute(given[n], products[n]));
+
+  const int block_rows = outputs_.pass.tiling.block_m;
+  const Value extent = head.sequence.queries.extent;
+  const auto store = [&](const Value& query, const Value& end, const Statistics& row) {
+    context.builder.in_lanes(sum_.leads_line(query_axis) & (tile_.first_column == 0) & within(query, end),
+                             [&] { outputs_.statistics.store(head, query, row); });
+  };
+  for (std::size_t n = 0; n < lines.size(); ++n) {
+    store(tile_.first_query + lines[n].index, extent, rows[n]);
+    for (int down = 0; down < block_rows; down += context.tiling.block_m)
+      store(extent + down + lines[n].index, round_up(extent, block_rows), Statistics::weightless());
+  }
+  return rows;
+}
+
+}  // namespace attnjit::attention

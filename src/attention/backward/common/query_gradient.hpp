@@ -1,0 +1,55 @@
+// What the split backward does with a tile of queries, apart from how a schedule feeds it.
+//
+// As in forward, a block takes a tile of queries and walks their keys, so each row of dQ is summed by one warp in a
+// fixed order.
+#pragma once
+
+#include "attention/backward/common/statistics.hpp"
+#include "attention/queries/query_tiles.hpp"
+#include "tile/matmul/matmul.hpp"
+
+namespace attnjit::attention {
+
+/// The user's schedule tiles the kernel for dK and dV. The kernel for dQ takes its family's preferred `tiling`, with
+/// fewer keys, then fewer warps, then fewer stages, until its `bytes` of shared memory fit the target.
+Tiling fit_query_tiling(Tiling tiling, int fewest_warps, const ir::TargetInfo& target,
+                        const std::function<int(const Tiling&)>& bytes);
+
+/// A tile's registers, from its first block of keys to the store.
+class QueryGradient {
+ public:
+  struct Outputs {
+    Outputs(const KernelContext& context, const BackwardPass& pass)
+        : pass(pass), statistics(context, pass), dq(context, TensorId::dq, Access::write) {}
+
+    const BackwardPass& pass;
+    QueryStatistics statistics;
+    StridedTensor dq;
+  };
+
+  QueryGradient(const QueryTiles& tiles, const Outputs& outputs, const tile::Team& team, const QueryTile& tile);
+
+  // A step calls these three in order.
+  void start_scores(const tile::LeftOperand& queries, const tile::SharedTile& keys) const;
+  void start_weight_gradients(const tile::LeftOperand& dout, const tile::SharedTile& values) const;
+  /// Calls `release_values` once V has been read. The last product is still running when this returns.
+  void accumulate(const tile::SharedTile& keys, const Block& place, const std::optional<tile::SharedTile>& bias,
+                  const ir::Body& release_values) const;
+
+  void store() const;
+
+ private:
+  std::vector<Value> each(Statistics::Field field) const;
+  std::vector<Statistics> load_statistics() const;
+  std::vector<Statistics> prepare() const;
+
+  const QueryTiles& tiles_;
+  const Outputs& outputs_;
+  QueryTile tile_;
+  tile::RegisterTile sum_, weights_, gradient_;
+  /// Those of the queries that the lane has a share of.
+  std::vector<Statistics> rows_;
+  Value any_coarse_ = false;
+};
+
+}  // namespace attnjit::attention

@@ -1,0 +1,113 @@
+// The defaults of the cooperative backward, and the tilings that it can take.
+#include "attention/backward/cooperative/family.hpp"
+
+#include "attention/backward/common/backward.hpp"
+#include "attention/backward/common/key_state.hpp"
+#include "attention/backward/cooperative/kernels.hpp"
+#include "support/arithmetic.hpp"
+#include "tile/pipeline/roles.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+struct Tiles {
+  int block_m;
+  int block_n;
+  int warps;
+  int stages;
+  bool paired;
+};
+
+DefaultRow<Tiles> tiles_on_amd(const Variant& variant, const ir::TargetInfo& target) {
+  const bool roomy = target.shared_bytes >= 128 * kibibyte;
+  const bool lean = !variant.has_heavy_scores() && !variant.traits.nonlinear;
+  const int row_bytes = variant.key_width * size_of(variant.dtype);
+  // clang-format off
+  return first_that_applies<Tiles>({
+    {row_bytes > 512,            {16, 64, 4, 1, false},  "the widest rows fill the LDS"},
+    {row_bytes > 256 && roomy,   {32, 64, 8, 2, true},   "dK and dV of wide rows don't fit one warp"},
+    {row_bytes > 256,            {16, 32, 4, 1, true},   "dK and dV of wide rows don't fit one warp"},
+    {!roomy && row_bytes <= 128, {32, 128, 4, 2, false}, "the LDS has room for two squares of keys for each warp"},
+    {!roomy,                     {32, 64, 4, 2, false},  "the LDS has room for one square of keys for each warp"},
+    {!lean,                      {32, 128, 8, 2, false}, "the score function takes registers of its own"},
+    {row_bytes < 256,            {64, 256, 8, 2, false}, "narrow rows leave room for many keys and queries"},
+    {true,                       {32, 256, 8, 2, false}, "a large LDS has room for many keys"},
+  });
+  // clang-format on
+}
+
+DefaultRow<Tiles> tiles_on_nvidia(const Variant& variant, const ir::TargetInfo& target) {
+  const int width = variant.key_width;
+  const bool floats = variant.dtype == DType::f32;
+  const bool lean = !floats && !variant.has_heavy_scores() && !variant.traits.nonlinear &&
+                    variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::dout}).empty();
+  const bool modest = target.shared_bytes < 128 * kibibyte || !lean || width > 256;
+  // The largest tiles fit the registers with none to spare, and only with the code that ptxas makes for Hopper.
+  const int queries = target.capability == 90 || width <= 96 ? 64 : 32;
+  // clang-format off
+  return first_that_applies<Tiles>({
+    {width <= 64 && lean,                {32, 128, 4, 2, false}, "narrow rows leave registers for many keys"},
+    {width <= 64,                        {32, 64, 4, 2, false},  "the scores take registers of their own"},
+    {modest && width <= 128 && floats,   {32, 64, 8, 2, true},   "floats take twice the registers"},
+    {modest && width <= 128,             {32, 64, 4, 2, true},   "registers or shared memory are short"},
+    {modest && (width >= 256 || floats), {16, 32, 4, 2, true},   "the widest rows fill the shared memory"},
+    {modest,                             {32, 32, 4, 2, true},   "registers or shared memory are short for wide rows"},
+    {width <= 128,                       {queries, 128, 8, 2, true}, "a large shared memory has room for many keys"},
+    {true,                               {queries, 64, 8, 2, true},  "wide rows take more registers"},
+  });
+  // clang-format on
+}
+
+Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
+  const Variant& variant = problem.variant;
+  const bool amd = target.vendor == ir::Vendor::amd;
+  const auto [applies, tiles, reason] = (amd ? tiles_on_amd : tiles_on_nvidia)(variant, target);
+  const int block_d = widest_slice(variant, amd && variant.key_width * size_of(variant.dtype) > 512 ? 128 : 256);
+  Tiling tiling{queries_per_block(problem, tiles.block_m), tiles.block_n, tiles.warps, tiles.stages, block_d};
+  tiling.switches = {Pass::backward,
+                     ScheduleKind::cooperative,
+                     target,
+                     {{Switch::split, why_split(variant, block_d) || saves_workspace(problem)},
+                      {Switch::paired_warps, tiles.paired},
+                      {Switch::values_in_registers, !tiles.paired}}};
+  return {tiling, reason};
+}
+
+Objection switch_objection(const Variant& variant, const Tiling& tiling) {
+  if (tiling.uses(Switch::bf16_atomics) && (tiling.uses(Switch::split) || variant.dtype != DType::bf16))
+    return "bf16-atomics needs bf16 tensors and split=off";
+  if (tiling.uses(Switch::values_in_registers) && tiling.uses(Switch::paired_warps))
+    return "values-in-registers needs paired-warps=off";
+  return std::nullopt;
+}
+
+Objection objection(const Variant& variant, const Tiling& tiling) {
+  return backward_objection(variant, tiling, tile::MatrixUnit::warp, switch_objection(variant, tiling));
+}
+
+Budget budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  int bytes = cooperative_keys_bytes(variant, tiling, target);
+  if (tiling.uses(Switch::split) && bytes <= target.shared_bytes)
+    bytes = std::max(bytes, cooperative_queries_bytes(variant, tiling, target));
+  return {.shared_bytes = bytes,
+          .registers = KeyState::registers(variant, tiling, target, tiling.uses(Switch::values_in_registers)),
+          .register_limit = tile::registers_per_thread(target, tiling.warps)};
+}
+
+void build(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
+  const BackwardDesign design{.query_sum_type = tiling.uses(Switch::bf16_atomics) ? DType::bf16 : DType::f32};
+  build_backward({program, variant, tiling, design}, build_cooperative_queries, build_cooperative_keys);
+}
+
+}  // namespace
+
+constinit const KernelFamily cooperative_backward{
+    .pass = Pass::backward,
+    .kind = ScheduleKind::cooperative,
+    .preferred = preferred,
+    .objection = objection,
+    .budget = budget,
+    .build = build,
+};
+
+}  // namespace attnjit::attention

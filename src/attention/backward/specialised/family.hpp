@@ -1,0 +1,10 @@
+// The specialised backward, in which some warps load with TMA while the others compute with wgmma.
+#pragma once
+
+#include "attention/problem/kernel_family.hpp"
+
+namespace attnjit::attention {
+
+extern const KernelFamily specialised_backward;
+
+}  // namespace attnjit::attention

@@ -1,0 +1,92 @@
+// The defaults of the cooperative forward, and the tilings that it can take.
+#include "attention/forward/cooperative/family.hpp"
+
+#include "attention/forward/common/forward_tiles.hpp"
+#include "attention/forward/cooperative/kernel.hpp"
+#include "support/arithmetic.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+bool streams_aligned(const Variant& variant) {
+  return variant.is_aligned(TensorId::k) && variant.is_aligned(TensorId::v);
+}
+
+// Lists of blocks and tables of tiles come from the kernel before, and aren't clamped, so they can't be read early.
+bool can_prefetch_early(const Variant& variant) {
+  return streams_aligned(variant) && variant.is_aligned(TensorId::q) && !variant.traits.listed &&
+         !variant.has(TensorId::cu_seqlens_q);
+}
+
+DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetInfo& target) {
+  const Variant& variant = problem.variant;
+  const int width = std::max(variant.key_width, variant.value_width);
+  const int row_bytes = width * size_of(variant.dtype);
+  const bool heavy = variant.has_heavy_scores();
+  const bool amd = target.vendor == ir::Vendor::amd;
+  const bool floats = variant.dtype == DType::f32;
+  const bool tight = target.extra_registers > 0;
+  const bool aligned = variant.is_aligned(TensorId::q) && streams_aligned(variant);
+  const int rows = problem.decode.rows;
+  const bool waits_for_loads = rows > tile::square || (problem.decode.few_keys && !is_fp8(variant.kv_dtype));
+  // clang-format off
+  return first_that_applies<ForwardTiles>({
+    {rows > 0 && waits_for_loads,       {rows, 32, rows / 16, 2}, "this decode has too few blocks to hide its loads"},
+    {rows > 0,                          {rows, 32, rows / 16, 1}, "many small blocks stream the keys of decode"},
+    {amd && row_bytes <= 256 && !heavy, {256, 64, 8, 2}, "narrow rows leave registers for 32 queries in each warp"},
+    {amd && row_bytes <= 512,           {128, 32, 8, 2}, "wide rows or heavy scores take more registers"},
+    {amd,                               {128, 16, 8, 2}, "the widest rows fill the LDS"},
+    {floats && width <= 128,            {128, 32, 4, 1}, "floats take twice the memory"},
+    {floats,                            {64, 32, 4, 1},  "wide rows of floats take the most memory"},
+    {heavy && width <= 128,             {64, 32, 4, 2},  "heavy scores take registers of their own"},
+    {heavy || width > 256,              {64, 32, 4, 1},  "wide rows leave few registers for the scores"},
+    {width > 128 || !aligned,           {64, 64, 4, 1},  "wide or unaligned rows take more registers"},
+    {width <= 64,                       {128, 96, 4, 1}, "with more keys ptxas would spill registers"},
+    {width == 128 || tight,             {128, 32, 4, 2}, "with more keys ptxas would spill registers"},
+    {true,                              {128, 64, 4, 2}, "64 keys take every register"},
+  });
+  // clang-format on
+}
+
+Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
+  const Variant& variant = problem.variant;
+  const Decode& decode = problem.decode;
+  const bool is_decode = decode != Decode{};
+  const auto [applies, tiles, reason] = default_tiles(problem, target);
+  const bool cramped = target.shared_bytes < 128 * kibibyte && variant.key_width * size_of(variant.dtype) > kibibyte;
+  Tiling tiling{tiles.block_m, tiles.block_n, tiles.warps, tiles.stages, widest_slice(variant, cramped ? 128 : 256)};
+  if (is_decode) tiling.splits = 0;
+  if (is_decode && !variant.keeps_heads_apart()) tiling.block_h = decode.heads;
+
+  const bool narrow = std::max(variant.key_width, variant.value_width) <= 128;
+  const bool reads_keys_once =
+      decode.rows == tile::square && tiling.block_h == decode.heads && tiling.block_d == variant.value_width;
+  tiling.switches = {Pass::forward,
+                     ScheduleKind::cooperative,
+                     target,
+                     {{Switch::query_in_registers, is_decode ? narrow : target.vendor == ir::Vendor::amd},
+                      {Switch::evict_first, reads_keys_once && streams_aligned(variant)},
+                      {Switch::prefetch_early, reads_keys_once && can_prefetch_early(variant)}}};
+  return {tiling, reason};
+}
+
+Objection objection(const Variant& variant, const Tiling& tiling) {
+  if (Objection common = forward_objection(variant, tiling)) return common;
+  if (tiling.uses(Switch::evict_first) && !streams_aligned(variant)) return "evict-first needs aligned k and v";
+  if (tiling.uses(Switch::prefetch_early) && (!can_prefetch_early(variant) || !tiling.uses(Switch::start_early)))
+    return "prefetch-early needs start-early and aligned inputs, and can't have packed queries or a list of blocks";
+  return std::nullopt;
+}
+
+}  // namespace
+
+constinit const KernelFamily cooperative_forward{
+    .pass = Pass::forward,
+    .kind = ScheduleKind::cooperative,
+    .preferred = preferred,
+    .objection = objection,
+    .budget = cooperative_forward_budget,
+    .build = build_cooperative_forward,
+};
+
+}  // namespace attnjit::attention

@@ -1,0 +1,98 @@
+// The defaults of the specialised forward, as measured on an H100, and the tilings that it can take.
+#include "attention/forward/specialised/family.hpp"
+
+#include "attention/forward/common/forward_tiles.hpp"
+#include "attention/forward/specialised/kernel.hpp"
+#include "attention/queries/query_pipeline.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+bool can_fix_references(const Variant& variant) { return !is_fp8(variant.dtype) && !variant.batch_invariant; }
+
+DefaultRow<ForwardTiles> default_tiles(const Variant& variant, int block_d) {
+  const int width = std::max(variant.key_width, variant.value_width);
+  const bool heavy = variant.has_heavy_scores();
+  const bool gathers = variant.has(TensorId::mask) || (variant.has(TensorId::bias) && !StagedBias::suits(variant));
+  const bool fp8 = is_fp8(variant.dtype);
+  // clang-format off
+  return first_that_applies<ForwardTiles>({
+    {width > 256 || (block_d > 192 && gathers), {128, 32, 8, 2},   "the output leaves few registers for the scores"},
+    {fp8 && !heavy && width == 128,             {128, 192, 8, 2},  "fp8 leaves room for more keys"},
+    {fp8 && !heavy && width > 128,              {128, 96, 8, 2},   "fp8 leaves room for more keys"},
+    {variant.value_width > 128 || width > 192,  {128, 64, 8, 2},   "wide rows take more registers and memory"},
+    {gathers,                                   {128, 64, 8, 2},   "loading an element for each score takes registers"},
+    {heavy || width > 96,                       {128, 128, 8, 2},  "two warpgroups take all the registers"},
+    {width == 96,                               {192, 96, 12, 2},  "narrow rows leave registers for three warpgroups"},
+    {width == 64 && variant.causal && !fp8,     {192, 128, 12, 3}, "a third stage lets causal warpgroups drift apart"},
+    {true,                                      {192, 128, 12, 2}, "narrow rows leave registers for three warpgroups"},
+  });
+  // clang-format on
+}
+
+Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
+  const Variant& variant = problem.variant;
+  const int block_d = widest_slice(variant, 256);
+  const auto [applies, tiles, reason] = default_tiles(variant, block_d);
+  Tiling tiling{tiles.block_m, tiles.block_n, tiles.warps, tiles.stages, block_d};
+
+  const int width = std::max(variant.key_width, variant.value_width);
+  const bool long_rows = problem.length == Length::long_rows;
+  const bool heavy = variant.has_heavy_scores();
+  const bool plain =
+      !heavy && !variant.softcap && !variant.has(TensorId::alibi_slopes) && variant.score_function.empty();
+  const bool guesses = can_fix_references(variant) && width < 256 && plain && !variant.traits.listed;
+  // With fp8 at this width the exponentials take as long as the matmuls, so it is they that the warpgroups queue for.
+  const bool softmax_bound = is_fp8(variant.dtype) && width == 128;
+  tiling.switches = {Pass::forward,
+                     ScheduleKind::specialised,
+                     target,
+                     {{Switch::query_in_registers, width == 128 && !heavy},
+                      {Switch::overlap_tiles, width <= 192 && !variant.has(TensorId::bias) && !softmax_bound},
+                      {Switch::ping_pong, (width != 128 || !long_rows || !plain) && !softmax_bound},
+                      {Switch::softmax_turns, (guesses && width == 128 && long_rows) || softmax_bound},
+                      {Switch::overlap_softmax, !is_fp8(variant.dtype) || softmax_bound},
+                      {Switch::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},
+                      {Switch::fixed_reference, guesses},
+                      {Switch::dynamic_order, variant.traits.listed}}};
+  return {tiling, reason};
+}
+
+Objection reservation(const Problem& problem) {
+  return problem.decode == Decode{} ? Objection() : "decode needs smaller tiles than wgmma has";
+}
+
+Objection objection(const Variant& variant, const Tiling& tiling) {
+  if (Objection common = forward_objection(variant, tiling)) return common;
+  if (tiling.uses(Switch::softmax_turns) && !tiling.uses(Switch::overlap_softmax) &&
+      !tiling.uses(Switch::fixed_reference))
+    return "softmax-turns needs overlap-softmax=on";
+  if (tiling.uses(Switch::fixed_reference) && !can_fix_references(variant))
+    return "fixed-reference can't be used with fp8 or batch_invariant";
+  if (tiling.uses(Switch::skip_hidden) && (tiling.stages < 2 || tiling.block_m != tile::square * tiling.warps))
+    return "skip-hidden needs at least 2 stages, and 16 rows for each warp";
+  for (const Switch turns : {Switch::ping_pong, Switch::softmax_turns}) {
+    if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)
+      return fmt::format("{} needs at least 8 warps", describe(turns).name);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+constinit const KernelFamily specialised_forward{
+    .pass = Pass::forward,
+    .kind = ScheduleKind::specialised,
+    .warp_step = ir::warps_per_warpgroup,
+    .fp8_matmul = ir::Feature::fp8,
+    .stages_bias = true,
+    .advantage = QueryPipeline::advantage,
+    .obstacle = QueryPipeline::obstacle,
+    .reservation = reservation,
+    .preferred = preferred,
+    .objection = objection,
+    .budget = specialised_forward_budget,
+    .build = build_specialised_forward,
+};
+
+}  // namespace attnjit::attention

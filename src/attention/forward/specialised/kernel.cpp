@@ -1,0 +1,214 @@
+// Forward on Hopper, in persistent blocks. Each consumer warpgroup starts a block's Q·Kᵀ together with the P·V of the
+// block before, and does the new softmax while that runs.
+#include "attention/forward/specialised/kernel.hpp"
+
+#include <algorithm>
+
+#include "attention/forward/specialised/epilogue.hpp"
+#include "attention/forward/specialised/softmax_policy.hpp"
+#include "attention/queries/query_pipeline.hpp"
+#include "tile/copy/shared_copy.hpp"
+#include "tile/matmul/matmul.hpp"
+#include "tile/pipeline/roles.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+using tile::RegisterTile;
+using tile::RingReader;
+using tile::SharedTile;
+
+QueryPipeline::Options pipeline_options(const Tiling& tiling) {
+  const bool overlaps = tiling.uses(Switch::overlap_tiles);
+  return {.grid = tiling.uses(Switch::dynamic_order) ? Grid::drawing : Grid::persistent,
+          .resident_stages = overlaps && !tiling.uses(Switch::query_in_registers) ? 2 : 1,
+          .prefetches = !overlaps};
+}
+
+struct Buffers {
+  Buffers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
+      : pipeline(layout, variant, tiling, pipeline_options(tiling)), staging(layout, variant, tiling, target) {}
+
+  tile::SharedLayout layout;
+  QueryPipeline::Buffers pipeline;
+  OutputStaging staging;
+};
+
+class ForwardConsumer {
+ public:
+  ForwardConsumer(const QueryPipeline& pipeline, const std::optional<SharedTile>& staging, bool stages_output,
+                  const tile::Team& team)
+      : pipeline_(pipeline),
+        context_(pipeline.tiles.context),
+        builder_(context_.builder),
+        team_(team),
+        state_(pipeline.tiles, team, is_fp8(context_.variant.dtype) ? staging : std::nullopt),
+        weights_(operand_like(state_.scores, context_.variant.dtype)),
+        query_(team, operand_layout(team, pipeline.resident_tiles.extent(), context_.variant.dtype),
+               context_.variant.dtype),
+        queries_(pipeline.resident_ring),
+        keys_(pipeline.key_ring),
+        values_(pipeline.value_ring),
+        turns_(team, context_.tiling),
+        work_(pipeline.work),
+        softmax_(context_.tiling, context_.variant, state_, weights_, turns_, [this] { finish_product(); }),
+        epilogue_(context_, state_, stages_output ? staging : std::nullopt) {}
+
+  void emit() const {
+    context_.tiling.uses(Switch::overlap_tiles) ? overlapping_tiles() : separate_tiles();
+    epilogue_.drain();
+  }
+
+ private:
+  struct Step {
+    Value index;
+    bool first = false;
+    /// O += P·V for the block before starts with its scores, and is still running when they are ready.
+    bool with_product = true;
+  };
+
+  using Totals = std::vector<OnlineSoftmax::Total>;
+
+  void separate_tiles() const {
+    work_.for_each([&](const tile::WorkQueue::Message& message) {
+      const QueryTile tile = pipeline_.tiles.from_words(message);
+      first_block(tile, false);
+      later_blocks(tile);
+      last_product();
+      epilogue_.store(tile, state_.softmax.totals());
+    });
+  }
+
+  void overlapping_tiles() const {
+    builder_.when(!work_.closed(), [&] {
+      first_block(current_tile(), false);
+      builder_.loop([&] {
+        const QueryTile tile = current_tile();
+        later_blocks(tile);
+        const Totals totals = state_.softmax.totals();
+        work_.next();
+        builder_.when(work_.closed(), [&] { last_product(); }, [&] { first_block(current_tile(), true); });
+        epilogue_.store(tile, totals);
+        builder_.break_if(work_.closed());
+      });
+    });
+  }
+
+  // 1 if this warpgroup sees nothing of the tile's first block, and there is another.
+  Value skipped_blocks(const QueryTile& tile, const Blocks& blocks) const {
+    if (!context_.tiling.uses(Switch::skip_hidden)) return 0;
+    constexpr int rows = ir::warps_per_warpgroup * tile::square;
+    const Position first{tile.first_query + team_.warp / ir::warps_per_warpgroup * rows, blocks.at(0).first_row};
+    const Position last{first.query + (rows - 1), first.key + (context_.tiling.block_n - 1)};
+    return select(pipeline_.tiles.features.visibility.verdict(tile.head, first, last).some | (blocks.count == 1), 0, 1);
+  }
+
+  void first_block(const QueryTile& tile, bool with_last_product) const {
+    builder_.comment("A new tile: its first block of keys");
+    state_.begin(tile);
+    const SharedTile queries = pipeline_.resident(0, queries_.wait());
+    if (query_in_registers()) load(query_, queries);
+    const Blocks blocks = pipeline_.tiles.key_blocks(tile);
+    const Value skipped = skipped_blocks(tile, blocks);
+    builder_.when(skipped > 0, [&] { keys_.skip(); });
+    const ScoreBlock block =
+        compute_scores(tile, blocks, {.index = skipped, .first = true, .with_product = with_last_product});
+    state_.softmax.start();
+    state_.weigh(block);
+    if (with_last_product) finish_product();
+    weights_.assign(state_.scores);
+    builder_.when(skipped > 0, [&] {
+      turns_.skip();
+      values_.skip();
+    });
+  }
+
+  void later_blocks(const QueryTile& tile) const {
+    state_.clear_output();
+    const Blocks blocks = pipeline_.tiles.key_blocks(tile);
+    const Value done = skipped_blocks(tile, blocks) + 1;
+    const Value steps = blocks.count - done;
+    state_.repeat(tile, steps, [&](const Value& step, const Correction& correction) {
+      builder_.comment("The main loop: a later block of keys");
+      const ScoreBlock block = compute_scores(tile, blocks, {.index = done + step});
+      softmax_.weigh(block, correction, step, steps);
+    });
+    softmax_.end_tile(steps);
+    queries_.advance();
+  }
+
+  // S = Q·Kᵀ, masked.
+  ScoreBlock compute_scores(const QueryTile& tile, const Blocks& blocks, const Step& step) const {
+    const SharedTile keys = pipeline_.keys.stage(keys_.wait());
+    if (step.with_product) turns_.matmuls.wait_for_turn();
+    matmul(state_.scores, query_in_registers() ? tile::LeftOperand(query_) : pipeline_.resident(0, queries_.stage()),
+           keys.transposed());
+    if (step.with_product) {
+      start_product();
+      turns_.matmuls.pass_turn();
+    }
+
+    ScoreBlock block = state_.block(tile, blocks.at(step.index));
+    wait_for_matmuls(team_, step.with_product ? 1 : 0);
+    block.bias = pipeline_.bias[keys_.stage()];
+    if (!block.bias) keys_.release();
+    if (!query_in_registers()) queries_.give_back(step.index == blocks.count - 1);
+    if (query_in_registers() && step.first) queries_.give_back();
+    state_.prepare_scores(block, softmax_.needs_measuring() || step.first);
+    if (block.bias) keys_.release();
+    return block;
+  }
+
+  void start_product() const { matmul_add(state_.output, weights_, pipeline_.value_operand(values_.wait())); }
+
+  // ptxas moves this wait up among the exponentials. That is faster than holding it back.
+  void finish_product() const {
+    wait_for_matmuls(team_);
+    values_.release();
+  }
+
+  void last_product() const {
+    builder_.comment("The tile's last P V");
+    start_product();
+    finish_product();
+  }
+
+  QueryTile current_tile() const { return pipeline_.tiles.from_words(work_.current()); }
+  bool query_in_registers() const { return context_.tiling.uses(Switch::query_in_registers); }
+
+  const QueryPipeline& pipeline_;
+
+  const KernelContext& context_;
+  ir::Builder& builder_;
+  tile::Team team_;
+  ForwardState state_;
+  RegisterTile weights_;
+  RegisterTile query_;
+  RingReader queries_, keys_, values_;
+  Turns turns_;
+  tile::WorkQueue::Reader work_;
+  SoftmaxPolicy softmax_;
+  Epilogue epilogue_;
+};
+
+}  // namespace
+
+Budget specialised_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  return {.shared_bytes = Buffers(variant, tiling, target).layout.budget(),
+          .registers = ForwardState::registers(variant, tiling, target, true),
+          .register_limit = tile::registers_per_consumer(target, tiling.warps, QueryPipeline::producer_warps(variant))};
+}
+
+void build_specialised_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
+  ir::Builder& builder = program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant) + tiling.warps);
+  builder.await_earlier();
+  const Buffers buffers(variant, tiling, program.target());
+  const QueryPipeline pipeline({program, builder, variant, tiling}, buffers.pipeline);
+  std::optional<SharedTile> staging;
+  if (buffers.staging.buffer) staging.emplace(builder, *buffers.staging.buffer);
+  pipeline.run(
+      [&](const tile::Team& team) { ForwardConsumer(pipeline, staging, buffers.staging.carries_output, team).emit(); });
+  if (pipeline.tiles.split_results) pipeline.tiles.split_results->build_combine();
+}
+
+}  // namespace attnjit::attention

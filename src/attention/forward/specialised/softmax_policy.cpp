@@ -1,0 +1,86 @@
+#include "attention/forward/specialised/softmax_policy.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+// A warp that misses its guess repeats half a step while all others wait. So each miss puts it in debt for this many
+// steps, in later tiles too, and in debt it measures the scores first. It can save up for one miss, since even noise
+// causes a few. No scores can then make guessing much slower than measuring.
+constexpr int steps_for_a_miss = 128;
+
+}  // namespace
+
+SoftmaxPolicy::SoftmaxPolicy(const Tiling& tiling, const Variant& variant, const ForwardState& state,
+                             const tile::RegisterTile& weights, const Turns& turns, ir::Body finish_product)
+    : builder_(*weights.team().builder),
+      state_(state),
+      weights_(weights),
+      turns_(turns.exponentials),
+      finish_product_(std::move(finish_product)),
+      guesses_(tiling.uses(Switch::fixed_reference)),
+      overlaps_(tiling.uses(Switch::overlap_softmax)),
+      uneven_(variant.is_uneven()),
+      debt_(builder_, Value(-steps_for_a_miss)) {}
+
+void SoftmaxPolicy::weigh(const ScoreBlock& block, const Correction& correction, const Value& step,
+                          const Value& steps) const {
+  if (guesses_) return weigh_by_guessing(block, correction, step, steps);
+  state_.softmax.follow(correction);
+  weigh_measured(block, correction);
+}
+
+void SoftmaxPolicy::end_tile(const Value& steps) const {
+  if (guesses_) debt_.set(max(debt_ - steps, -steps_for_a_miss));
+}
+
+void SoftmaxPolicy::weigh_measured(const ScoreBlock& block, const Correction& correction) const {
+  if (!overlaps_) {
+    finish_product_();
+    state_.correct_output(correction);
+    state_.weigh(block);
+    return weights_.assign(state_.scores);
+  }
+  turns_.wait_for_turn();
+  state_.weigh(block);
+  finish_product_();
+  weights_.assign(state_.scores);
+  state_.correct_output(correction);
+  // Only the branch above keeps ptxas from passing the turn before the exponentials.
+  turns_.pass_turn();
+}
+
+// Most steps guess that the references still suit, and so save measuring the scores. The weights get registers of
+// their own, so that after a miss they can be made again from the scores.
+void SoftmaxPolicy::weigh_by_guessing(const ScoreBlock& block, const Correction& correction, const Value& step,
+                                      const Value& steps) const {
+  const OnlineSoftmax& softmax = state_.softmax;
+  const auto follow = [&](const Value& anyway) {
+    softmax.measure();
+    softmax.follow(correction, anyway);
+  };
+  // A tile's first block may be mostly hidden, and then its references are too low to guess with.
+  const Value renews = uneven_ ? step == 0 : false;
+  // Its last block holds the sequence's first keys, to which many models give much of the weight.
+  const Value wary = renews | (step == steps - 1) | (step < debt_) | softmax.must_follow();
+  builder_.when(wary, [&] { follow(renews); });
+  if (!overlaps_) finish_product_();
+  turns_.wait_for_turn();
+  const OnlineSoftmax::Weights tried = state_.weigh(block, tile::RegisterTile(weights_.team(), state_.scores.layout()));
+  if (overlaps_) finish_product_();
+  weights_.assign(tried.tile);
+  const Value missed = softmax.are_too_large(tried) & !wary;
+  builder_.when(missed | correction.needed, [&] {
+    builder_.when(missed, [&] {
+      follow(true);
+      const OnlineSoftmax::Weights again = state_.weigh(block, state_.scores);
+      weights_.assign(again.tile);
+      for (std::size_t n = 0; n < again.sums.size(); ++n) tried.sums[n].set(again.sums[n]);
+      debt_.set(max(debt_, step - steps_for_a_miss) + steps_for_a_miss);
+    });
+    state_.correct_output(correction);
+  });
+  turns_.pass_turn();
+  softmax.add(tried);
+}
+
+}  // namespace attnjit::attention

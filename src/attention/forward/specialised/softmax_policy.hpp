@@ -1,0 +1,40 @@
+// When the specialised forward measures its scores, and how its softmax overlaps the product that is still running.
+#pragma once
+
+#include "attention/forward/common/forward_state.hpp"
+#include "attention/forward/specialised/turns.hpp"
+
+namespace attnjit::attention {
+
+class SoftmaxPolicy {
+ public:
+  /// Each block's weights end up in `weights`, as the left operand of P·V. `finish_product` waits for the P·V of the
+  /// block before, which reads those registers until then.
+  SoftmaxPolicy(const Tiling& tiling, const Variant& variant, const ForwardState& state,
+                const tile::RegisterTile& weights, const Turns& turns, ir::Body finish_product);
+
+  /// Whether the blocks after a tile's first must be measured before they get here.
+  bool needs_measuring() const { return !guesses_; }
+  /// Weighs one of the `steps` blocks that follow a tile's first, and leaves no product running.
+  void weigh(const ScoreBlock& block, const Correction& correction, const Value& step, const Value& steps) const;
+  /// Must be called after those `steps` blocks.
+  void end_tile(const Value& steps) const;
+
+ private:
+  void weigh_measured(const ScoreBlock& block, const Correction& correction) const;
+  void weigh_by_guessing(const ScoreBlock& block, const Correction& correction, const Value& step,
+                         const Value& steps) const;
+
+  ir::Builder& builder_;
+  const ForwardState& state_;
+  tile::RegisterTile weights_;
+  const tile::PingPong& turns_;
+  ir::Body finish_product_;
+  bool guesses_;
+  bool overlaps_;
+  bool uneven_;
+  /// The step of the current tile at which this warp will have paid for its misses.
+  Variable debt_;
+};
+
+}  // namespace attnjit::attention

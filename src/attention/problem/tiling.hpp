@@ -1,0 +1,52 @@
+// A schedule with nothing left open.
+#pragma once
+
+#include <bitset>
+#include <initializer_list>
+#include <utility>
+#include <vector>
+
+#include "attention/problem/switch_table.hpp"
+
+namespace attnjit::attention {
+
+/// The switches of one kernel family on one target.
+class Switches {
+ public:
+  /// Makes the empty set, for kernels that belong to no family.
+  Switches() = default;
+  /// Those that gate a feature start on, and the others as `defaults` says, or else off. A switch that the target
+  /// lacks stays off.
+  Switches(Pass pass, ScheduleKind kind, const ir::TargetInfo& target,
+           std::initializer_list<std::pair<Switch, bool>> defaults);
+
+  /// Whether the family has this switch on this target.
+  bool offers(Switch id) const { return offered_[static_cast<std::size_t>(id)]; }
+  /// Lists those that it has, in the order of the table.
+  std::vector<Switch> offered() const;
+  /// It is an internal error to ask about a switch that the family has on no target.
+  bool is_on(Switch id) const;
+  void set(Switch id, bool on);
+
+ private:
+  std::bitset<switch_table.size()> owned_, offered_, on_;
+};
+
+/// `Schedule` says what each number means.
+struct Tiling {
+  int block_m = 0;
+  int block_n = 0;
+  int warps = 0;
+  int stages = 0;
+  int block_d = 0;
+  int splits = 1;
+  int block_h = 1;
+  Switches switches{};
+  /// How many blocks should share a multiprocessor, where a call chooses its own splits.
+  int resident_blocks = 1;
+
+  int queries() const { return block_m / block_h; }
+  bool uses(Switch id) const { return switches.is_on(id); }
+};
+
+}  // namespace attnjit::attention

@@ -1,0 +1,118 @@
+#include "call/classify.hpp"
+
+#include <bit>
+
+#include "attention/addressing/tensors.hpp"
+#include "support/arithmetic.hpp"
+
+namespace attnjit::detail {
+namespace {
+
+constexpr std::int64_t short_row_keys = 2048;
+constexpr std::int64_t short_sequence_queries = 32;
+constexpr std::int64_t short_sequence_keys = 512;
+constexpr std::int64_t max_tma_stride = std::int64_t{1} << 39;
+
+bool has_lengths(CallTensors tensors) {
+  return std::ranges::any_of(tensors, [](const NamedTensor& tensor) {
+    return tensor.view.given() && tensor.is_built_in() && tensor.info().locates_sequences();
+  });
+}
+
+bool is_beyond_tma(const NamedTensor& tensor) {
+  double span = 0;
+  for (int axis = 0; axis < 3; ++axis)
+    span += static_cast<double>(tensor.stride(axis)) * static_cast<double>(tensor.length(axis) - 1);
+  return span * size_of(tensor.view.dtype) >= attention::MappedTensor::max_ragged_bytes;
+}
+
+bool has_aligned_pages(CallTensors all) {
+  const NamedTensor* values = find(all, TensorId::v);
+  const NamedTensor& keys = entry_of(all, TensorId::k);
+  return keys.length(1) % attention::page_granule == 0 && !is_beyond_tma(keys) &&
+         (values == nullptr || !is_beyond_tma(*values));
+}
+
+std::int64_t batch_of(CallTensors tensors) {
+  const NamedTensor* boundaries = find(tensors, TensorId::cu_seqlens_q);
+  return boundaries == nullptr ? entry_of(tensors, TensorId::q).length(0)
+                               : std::clamp<std::int64_t>(boundaries->length(3), 2, max_length) - 1;
+}
+
+std::int64_t average_queries(CallTensors tensors) {
+  return ceil_div(std::min(entry_of(tensors, TensorId::q).length(1), max_length),
+                  find(tensors, TensorId::cu_seqlens_q) == nullptr ? 1 : batch_of(tensors));
+}
+
+// `keys` is that of one sequence.
+Decode classify_decode(CallTensors tensors, std::int64_t keys) {
+  constexpr double few_keys = 0x1p17;
+  constexpr std::int64_t most_queries = 16;
+  constexpr int few_rows = 16;
+  constexpr int many_rows = 64;
+  const std::int64_t batch = batch_of(tensors);
+  const std::int64_t kv_heads = entry_of(tensors, TensorId::k).length(2);
+  const std::int64_t queries = average_queries(tensors);
+  if (queries > most_queries || queries < 0) return {};
+  const auto group =
+      std::clamp<std::int64_t>(entry_of(tensors, TensorId::q).length(2) / std::max<std::int64_t>(kv_heads, 1), 1, many_rows);
+  const int heads = static_cast<int>(std::bit_ceil<std::uint64_t>(group));
+  return {
+      heads, heads * std::max<std::int64_t>(queries, 1) <= few_rows ? few_rows : many_rows,
+      static_cast<double>(keys) * static_cast<double>(batch) * static_cast<double>(kv_heads) <= few_keys};
+}
+
+bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
+  const ConstTensor& view = tensor.view;
+  if (tensor.empty()) return true;
+  const int bytes = size_of(view.dtype);
+  const int chunk = ir::chunk_bytes / bytes;
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::int64_t stride = tensor.stride(axis);
+    const std::int64_t most =
+        axis == 1 && tensor.info().is_matrix() ? tile::GlobalMatrix::max_row_stride / bytes : max_tma_stride - 1;
+    if (stride < 0 || stride > most || (stride & (chunk - 1)) != 0) return false;
+  }
+  // For a pool, it is the page table's class that says so.
+  const auto is_pool = [&] { return tensor.info().side == Side::keys && find(all, TensorId::page_table) != nullptr; };
+  if (tensor.info().is_matrix() && is_beyond_tma(tensor) && has_lengths(all) && !is_pool()) return false;
+  return tensor.stride(3) == 1 && reinterpret_cast<std::uintptr_t>(view.data) % ir::chunk_bytes == 0;
+}
+
+}  // namespace
+
+TensorClass classify(const NamedTensor& tensor, CallTensors all) {
+  const DType dtype = tensor.view.dtype;
+  if (tensor.is(TensorId::page_table)) return {dtype, has_aligned_pages(all) ? Strides::aligned : Strides::any};
+  const bool one_row = tensor.info().axes == Axes::scores && !tensor.is_output() && tensor.length(2) == 1;
+  const bool may_be_wide = tensor.info().is_matrix() || (tensor.is(TensorId::bias) && !one_row);
+  return {dtype, may_be_wide && has_aligned_strides(tensor, all) ? Strides::aligned : Strides::any, one_row};
+}
+
+ProblemClass classify(CallTensors tensors) {
+  ProblemClass problem;
+  std::int64_t keys = entry_of(tensors, TensorId::k).length(1);
+  bool is_forward = false;
+  for (const NamedTensor& tensor : tensors) {
+    if (tensor.is(TensorId::o)) is_forward = tensor.is_output();
+    if (!tensor.view.given()) continue;
+    if (!tensor.is_built_in()) {
+      IndexedClass& indexed =
+          problem.indexed.emplace(tensor.name, IndexedClass{tensor.view.dtype, tensor.view.shape.rank()}).first->second;
+      indexed.has_gradient |= tensor.is_output();
+      continue;
+    }
+    const TensorClass kind = classify(tensor, tensors);
+    if (tensor.info().is_matrix() ? kind.strides == Strides::any : tensor.role.presence == Presence::extra)
+      problem.tensors.emplace(tensor.name, kind);
+    if (tensor.is(TensorId::page_table)) keys = std::min(keys, max_length) * std::min(tensor.length(3), max_length);
+    if (tensor.is(TensorId::cu_seqlens_k)) keys /= std::max<std::int64_t>(tensor.length(3) - 1, 1);
+  }
+  problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
+  if (is_forward) problem.decode = classify_decode(tensors, keys);
+  if (find(tensors, TensorId::dout) != nullptr)
+    problem.short_sequences = keys <= short_sequence_keys && average_queries(tensors) <= short_sequence_queries;
+  return problem;
+}
+
+}  // namespace attnjit::detail

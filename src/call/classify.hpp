@@ -1,0 +1,13 @@
+// Finding the little that generated code may assume about a call's tensors.
+#pragma once
+
+#include "call/call.hpp"
+
+namespace attnjit::detail {
+
+/// Classifies one built-in tensor among all those of its call.
+TensorClass classify(const NamedTensor& tensor, CallTensors all);
+/// Classifies a call of forward, of backward or of `find_block_mask`. Its tensors need not be valid.
+ProblemClass classify(CallTensors tensors);
+
+}  // namespace attnjit::detail

@@ -1,0 +1,21 @@
+// The list of kernel families.
+#pragma once
+
+#include <array>
+
+#include "attention/backward/cooperative/family.hpp"
+#include "attention/backward/specialised/family.hpp"
+#include "attention/forward/cooperative/family.hpp"
+#include "attention/forward/specialised/family.hpp"
+
+namespace attnjit::detail {
+
+/// A problem's default is the first family of its pass that has nothing against it. The last takes every problem.
+inline constexpr std::array families{
+    &attention::specialised_forward,
+    &attention::cooperative_forward,
+    &attention::specialised_backward,
+    &attention::cooperative_backward,
+};
+
+}  // namespace attnjit::detail
