@@ -58,6 +58,7 @@ add_test(NAME client COMMAND compatibility_client)
 add_test(NAME example COMMAND example_forward)
 add_test(NAME decode-example COMMAND example_decode)
 add_test(NAME c-example COMMAND example_c)
+add_subdirectory(tour)
 
 # These use the built programs from outside, as a user does.
 foreach(suite commands driver deployment compatibility amd install)

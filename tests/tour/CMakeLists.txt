@@ -1,0 +1,15 @@
+# The test "tour" compiles and runs the blocks of docs/tour.md whose fence is a plain "cpp".
+set(page "${PROJECT_SOURCE_DIR}/docs/tour.md")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${page}")
+file(READ "${page}" rest)
+set(tour_steps "")
+while(rest MATCHES "\n```cpp\n([^`]*)```(.*)")
+  string(APPEND tour_steps "${CMAKE_MATCH_1}")
+  set(rest "${CMAKE_MATCH_2}")
+endwhile()
+configure_file(tour.cpp.in tour.cpp @ONLY)
+
+add_executable(attnjit_tour "${CMAKE_CURRENT_BINARY_DIR}/tour.cpp")
+target_link_libraries(attnjit_tour PRIVATE attnjit::attnjit)
+target_compile_options(attnjit_tour PRIVATE -O0)
+add_test(NAME tour COMMAND attnjit_tour WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
