@@ -1,4 +1,4 @@
-// The public face of both passes.
+// The public functions and plans of the forward and backward passes.
 #include <array>
 #include <type_traits>
 
@@ -23,7 +23,8 @@ void call(const Device& device, const detail::Request& request, const detail::Ca
   executable->validate(all, config);
   executable->record(request, all);
   executable->run_allocating(all, config, options);
-  // Only now is it known that this call is not being captured.
+  // Plans must not be unloaded while this thread is capturing a graph, and only after the launch is it known that it
+  // isn't.
   if (executable->is_temporary()) detail::DeviceState::of(device).plans.trim();
 }
 

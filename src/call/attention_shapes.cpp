@@ -11,15 +11,15 @@
 namespace attnjit::detail {
 namespace {
 
-// Kernels count tiles in 32 bits, with room for slices and for the tiles that hang over an edge.
+// Kernels count tiles in 32 bits. This limit leaves room for slices, and for the tiles that hang over an edge.
 constexpr std::int64_t max_tiles = std::int64_t{1} << 27;
-// The sizes that q, k and the boundaries of sequences give a call, and what they demand of each tensor.
+// Works out a call's sizes from q, k and the boundaries of its sequences, and checks each tensor against them.
 class Checker {
  public:
   Checker(CallTensors tensors, const attention::Variant& variant, const Config& config)
       : tensors_(tensors),
-q_(entry_of(tensors, TensorId::q)),
-k_(entry_of(tensors, TensorId::k)),
+        q_(entry_of(tensors, TensorId::q)),
+        k_(entry_of(tensors, TensorId::k)),
         variant_(variant),
         page_table_(variant.has(TensorId::page_table) ? find(tensors, TensorId::page_table) : nullptr),
         block_size_(config.mask.block_size),
@@ -37,9 +37,9 @@ k_(entry_of(tensors, TensorId::k)),
     if (!tensor.info().is_matrix() || tensor.view.shape.rank() == shape_for(tensor).rank()) return;
     const bool of_keys = tensor.info().side == Side::keys;
     const bool packed = of_keys ? packed_keys_ : packed_queries_;
-    refuse("{} has shape [{}]; {} {} it needs {} axes: [{}{}, head_dim]", tensor.name,
-           join(tensor.view.shape), packed ? "with" : "without", name_of(of_keys ? TensorId::cu_seqlens_k : TensorId::cu_seqlens_q), packed ? 3 : 4,
-           packed ? "" : "batch, ", of_keys ? "keys, kv_heads" : "queries, heads");
+    refuse("{} has shape [{}]; {} {} it needs {} axes: [{}{}, head_dim]", tensor.name, join(tensor.view.shape),
+           packed ? "with" : "without", name_of(of_keys ? TensorId::cu_seqlens_k : TensorId::cu_seqlens_q),
+           packed ? 3 : 4, packed ? "" : "batch, ", of_keys ? "keys, kv_heads" : "queries, heads");
   }
 
   void check_sizes() const {
@@ -64,8 +64,8 @@ k_(entry_of(tensors, TensorId::k)),
     if (const Dims whole = broadcast_shape(tensor); whole.rank() > 0) return check_broadcast(tensor, whole);
     if (const Dims shape = shape_for(tensor); tensor.view.shape != shape) {
       refuse("{} has shape [{}]; with q [{}], k [{}] and head dims {} and {} it must be [{}]", tensor.name,
-             join(tensor.view.shape), join(q_.view.shape), join(k_.view.shape), variant_.head_dim,
-             variant_.head_dim_v, join(shape));
+             join(tensor.view.shape), join(q_.view.shape), join(k_.view.shape), variant_.head_dim, variant_.head_dim_v,
+             join(shape));
     }
     if (tensor.is(TensorId::dbias)) check_bias_gradient(tensor);
   }
@@ -75,7 +75,8 @@ k_(entry_of(tensors, TensorId::k)),
 
   Dims blocks() const { return {batch_, heads_, ceil_div(queries_, block_size_), ceil_div(keys_, block_size_)}; }
 
-  // The host doesn't know the lengths of packed sequences.
+  // Returns whether an axis of the scores may have any length, because the host doesn't know the lengths of packed
+  // sequences.
   bool is_open(int axis) const { return (axis == 2 && packed_queries_) || (axis == 3 && packed_keys_); }
 
   void check_found_blocks(const NamedTensor& tensor) const {

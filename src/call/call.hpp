@@ -36,7 +36,8 @@ struct NamedTensor {
 
   /// Kernels see every tensor with four axes. Those that it lacks come first, and have a length of 1.
   std::int64_t length(int axis) const { return own_axis(axis) < 0 ? 1 : view.shape[own_axis(axis)]; }
-  /// Frameworks leave any number in a stride that is never used; here it is 0.
+  /// The stride of an axis with fewer than two elements is never used, and frameworks leave any number there, so it is
+  /// given as 0.
   std::int64_t stride(int axis) const { return length(axis) < 2 ? 0 : view.strides[own_axis(axis)]; }
   int own_axis(int axis) const { return axis + view.shape.rank() - 4; }
   /// Returns the memory from the tensor's lowest address to its highest.
@@ -47,7 +48,7 @@ struct NamedTensor {
 using CallTensors = std::span<const NamedTensor>;
 
 constexpr std::size_t max_call_tensors = attention::tensor_table.size() + 2 * FunctionTensor::most;
-/// Kernels count rows in 32 bits, with room for sums of positions.
+/// The longest that any axis may be. Kernels count rows in 32 bits, and this leaves room for sums of positions.
 constexpr std::int64_t max_length = std::int64_t{1} << 28;
 
 /// Returns the entry of a tensor that the job takes, given or not.

@@ -44,7 +44,7 @@ std::int64_t average_queries(CallTensors tensors) {
                   find(tensors, TensorId::cu_seqlens_q) == nullptr ? 1 : batch_of(tensors));
 }
 
-// `keys` is that of one sequence.
+// Classifies a forward call by how few queries it has. `keys` is the number of keys in one sequence.
 Decode classify_decode(CallTensors tensors, std::int64_t keys) {
   constexpr double few_keys = 0x1p17;
   constexpr std::int64_t most_queries = 16;
@@ -54,12 +54,11 @@ Decode classify_decode(CallTensors tensors, std::int64_t keys) {
   const std::int64_t kv_heads = entry_of(tensors, TensorId::k).length(2);
   const std::int64_t queries = average_queries(tensors);
   if (queries > most_queries || queries < 0) return {};
-  const auto group =
-      std::clamp<std::int64_t>(entry_of(tensors, TensorId::q).length(2) / std::max<std::int64_t>(kv_heads, 1), 1, many_rows);
+  const auto group = std::clamp<std::int64_t>(
+      entry_of(tensors, TensorId::q).length(2) / std::max<std::int64_t>(kv_heads, 1), 1, many_rows);
   const int heads = static_cast<int>(std::bit_ceil<std::uint64_t>(group));
-  return {
-      heads, heads * std::max<std::int64_t>(queries, 1) <= few_rows ? few_rows : many_rows,
-      static_cast<double>(keys) * static_cast<double>(batch) * static_cast<double>(kv_heads) <= few_keys};
+  return {heads, heads * std::max<std::int64_t>(queries, 1) <= few_rows ? few_rows : many_rows,
+          static_cast<double>(keys) * static_cast<double>(batch) * static_cast<double>(kv_heads) <= few_keys};
 }
 
 bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
@@ -73,7 +72,7 @@ bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
         axis == 1 && tensor.info().is_matrix() ? tile::GlobalMatrix::max_row_stride / bytes : max_tma_stride - 1;
     if (stride < 0 || stride > most || (stride & (chunk - 1)) != 0) return false;
   }
-  // For a pool, it is the page table's class that says so.
+  // A pool that is too large for TMA still counts as aligned here, because the page table's class records that instead.
   const auto is_pool = [&] { return tensor.info().side == Side::keys && find(all, TensorId::page_table) != nullptr; };
   if (tensor.info().is_matrix() && is_beyond_tma(tensor) && has_lengths(all) && !is_pool()) return false;
   return tensor.stride(3) == 1 && reinterpret_cast<std::uintptr_t>(view.data) % ir::chunk_bytes == 0;

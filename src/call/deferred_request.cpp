@@ -9,13 +9,13 @@
 namespace attnjit {
 namespace {
 
-// Enough for several bundles.
+// The record is bounded so that it can't grow for ever, but has room for the plans of several bundles.
 constexpr std::size_t max_recorded = 16384;
 
 struct Record {
   std::mutex mutex;
   std::map<detail::Request, PlanRequest> requests;
-  /// It then holds nothing, since a part would make a bundle that lacks plans.
+  /// After an overflow the record is left empty, since an incomplete one would make a bundle that lacks plans.
   bool overflowed = false;
 };
 
@@ -30,7 +30,7 @@ PlanRequest detail::DeferredRequest::make(const detail::Request& request, detail
   DeferredRequest deferred{request, {signature.begin(), signature.end()}};
   for (detail::NamedTensor& tensor : deferred.signature) {
     tensor.view = {};
-    // That name is the caller's memory.
+    // An indexed tensor's name points into the caller's memory, which may not outlive the call.
     if (!tensor.is_built_in()) tensor.name = {};
   }
   return PlanRequest(std::make_shared<const DeferredRequest>(std::move(deferred)));

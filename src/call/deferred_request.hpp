@@ -12,7 +12,7 @@ namespace attnjit::detail {
 struct DeferredRequest {
   static const DeferredRequest& of(const PlanRequest& request) { return *request.deferred_; }
   static PlanRequest make(const Request& request, CallTensors signature);
-  /// Adds it to `plans_requested`.
+  /// Adds a request to those that `plans_requested` returns.
   static void record(const Request& request, CallTensors signature);
 
   Request request;

@@ -18,10 +18,12 @@ using attention::TensorId;
 constexpr int max_head_dim = 512;
 constexpr int latent_head_dim = 576;
 
-// Tiles that are cut into slices need whole slabs in each.
+// Returns a head dim as tiles hold it. One over 256 is cut into slices, each of which needs whole slabs, so it is
+// padded further.
 int padded(int head_dim) { return std::min(round_up(head_dim, head_dim <= 256 ? 32 : 128), latent_head_dim); }
 
-// It and its inverse can be multiplied with a score.
+// Returns whether a factor is positive, and of such a size that a score can safely be multiplied by it or by its
+// inverse.
 bool is_ordinary(float factor) { return factor >= 0x1p-60F && factor <= 0x1p60F; }
 
 void check_types(const Config& config, Pass pass) {
@@ -70,12 +72,14 @@ void check_extras(const Config& config, const attention::Variant& variant) {
     refuse("there is a scale both in the configuration and in a tensor; give one");
   for (const auto& [id, kind] : variant.tensors) {
     if (!describe(id).is_in(Job::forward) || describe(id).is_in(variant.job)) continue;
-    refuse("backward takes no {}{}", name_of(id), id == TensorId::page_table ? "; gather the keys and values first" : "");
+    refuse("backward takes no {}{}", name_of(id),
+           id == TensorId::page_table ? "; gather the keys and values first" : "");
   }
   if (variant.has(TensorId::page_table) && variant.has(TensorId::cu_seqlens_k))
     refuse("keys can't be both paged and packed; with a page_table, give seqlens_k");
   for (const auto& [id, kind] : variant.tensors) {
-    const bool is_extra_gradient = !describe(id).is_in(Job::forward) && describe(id).role_in(Job::backward).presence == attention::Presence::extra;
+    const bool is_extra_gradient =
+        !describe(id).is_in(Job::forward) && describe(id).role_in(Job::backward).presence == attention::Presence::extra;
     if (const auto input = is_extra_gradient ? differentiated(id) : std::nullopt; input && !variant.has(*input))
       refuse("{} is given, but there is no {}", name_of(id), name_of(*input));
   }
@@ -115,7 +119,7 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
   const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
   const int widest = std::max(config.head_dim, head_dim_v);
   variant = {.job = pass == Pass::forward ? Job::forward : Job::backward,
-.pass = pass,
+             .pass = pass,
              .dtype = config.dtype,
              .kv_dtype = config.kv_dtype.value_or(config.dtype),
              .out_dtype = config.out_dtype.value_or(natural_output(config.dtype)),

@@ -12,14 +12,17 @@ struct Request : attention::Problem {
   Request(const Config& config, Pass pass, const ProblemClass& problem);
 
   /// Whether it is for forward or backward, which alone have schedules.
-  bool has_schedule() const { return variant.job == attention::Job::forward || variant.job == attention::Job::backward; }
-  /// Parses the user's functions, and sets the variant's traits. A call that finds its plan in memory is spared this.
+  bool has_schedule() const {
+    return variant.job == attention::Job::forward || variant.job == attention::Job::backward;
+  }
+  /// Parses the user's functions, and sets the variant's traits. It is separate from the constructor so that a call
+  /// whose plan is in memory doesn't have to parse.
   void read_functions();
 
   auto operator<=>(const Request&) const = default;
 };
 
-/// That of o and of a bias, unless they are float32.
+/// Returns the type of o and of a bias for queries of this type, unless the caller chooses float32 for them.
 inline DType natural_output(DType queries) { return is_fp8(queries) ? DType::bf16 : queries; }
 
 float scale_of(const Config& config);

@@ -15,7 +15,8 @@ std::string describe(const Dims& shape) {
   return join(shape, ", ", [](std::int64_t length) { return length < 0 ? "any" : std::to_string(length); });
 }
 
-// The usual case, and a quick one to see.
+// Returns whether each axis steps over all that the later axes cover. That is the usual layout, and a quick proof that
+// no elements overlap.
 bool is_row_major(const ConstTensor& view) {
   std::int64_t covered = 0;
   for (int axis = view.shape.rank() - 1; axis >= 0; --axis) {
@@ -70,7 +71,7 @@ void check_memory(const NamedTensor& tensor) {
   }
 }
 
-// Each axis must step over all that the axes with smaller strides cover.
+// Elements can't overlap if each axis steps over all that the axes with smaller strides cover.
 void check_no_overlap(const NamedTensor& tensor) {
   const ConstTensor& view = tensor.view;
   if (is_row_major(view)) return;

@@ -73,7 +73,7 @@ void leave_margin(runtime::Device& device, const DeviceOptions& options) {
 }  // namespace
 
 Device Device::open(std::string_view name, const DeviceOptions& options) {
-  // Never destroyed: at exit the driver may be gone before us.
+  // The devices' states are never destroyed, since at exit the driver may already have been unloaded.
   static auto& states = *new runtime::MemoryCache<std::tuple<std::string, Target, int>, detail::DeviceState>;
   std::unique_ptr<runtime::Device> device = open_by_name(name, options);
   leave_margin(*device, options);

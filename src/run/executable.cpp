@@ -17,7 +17,7 @@
 namespace attnjit::detail {
 namespace {
 
-// A call's inputs to its recipe are these, then for each tensor its address, its shape and its strides.
+// A call's inputs to the recipe start with these numbers. Each tensor's address, shape and strides follow them.
 constexpr auto number_names = std::to_array<std::string_view>(
     {"multiprocessors", "workspace", name_of(TensorId::scale), "softcap", "window_left", "window_right", "chunk",
      "block_size", "dropout_scale", "dropout_threshold", name_of(TensorId::seed), name_of(TensorId::offset)});
@@ -27,7 +27,8 @@ constexpr int inputs_per_tensor = 1 + 2 * axes;
 
 std::array<ir::Word, number_names.size()> numbers(const DeviceInfo& device, const Config& config,
                                                   const RunOptions& options) {
-  // Anything further reaches no key, and could overflow.
+  // A window, chunk or block that is longer than any sequence acts the same as one of `max_length`, and could overflow
+  // in the kernel.
   const auto distance = [](int rows) { return std::min<ir::Word>(rows, max_length); };
   return {device.multiprocessors,
           reinterpret_cast<ir::Word>(options.workspace.data),
@@ -77,13 +78,14 @@ bool has_tensor_maps(const ir::Program& program) {
   });
 }
 
-// Null if the request has to be compiled. Throws UsageError if that is forbidden.
+// Returns the request's plan from a bundle, or null if it has to be compiled. Throws UsageError if it has to be, but
+// compiling is forbidden.
 std::shared_ptr<const BundledPlan> from_bundle(const Device& device, const Request& request) {
   auto bundled = find_bundled(request, device.info().target);
-  if (bundled && has_tensor_maps(bundled->program) && !usable_target(device).has(ir::Feature::tma))
-    bundled = nullptr;
+  if (bundled && has_tensor_maps(bundled->program) && !usable_target(device).has(ir::Feature::tma)) bundled = nullptr;
   if (!bundled) check_may_compile(request, device.info().target);
-  // The simulator can't run a bundle's binaries, but it misses where a GPU of its target would.
+  // The simulator can't run a bundle's binaries, so it generates the program anyway. It still refuses whatever a GPU of
+  // its target would.
   return device.info().simulated ? nullptr : bundled;
 }
 
@@ -154,7 +156,7 @@ ir::RecipeValues Executable::evaluate(CallTensors tensors, const Config& config,
   std::array<ir::Word, first_tensor_input + max_call_tensors * inputs_per_tensor> inputs;
   std::ranges::copy(numbers(device_.info(), config, options), inputs.begin());
   for (std::size_t n = 0; n < tensors.size(); ++n) {
-    // The recipe doesn't read the extras that it wasn't built for.
+    // The recipe doesn't read the extras that the plan was built without, so their inputs are left unset.
     if (tensors[n].role.presence == Presence::extra && !tensors[n].view.given()) continue;
     write_inputs(tensors[n], tensors, std::span(inputs).subspan(first_tensor_input + n * inputs_per_tensor));
   }
@@ -188,7 +190,7 @@ void Executable::run(CallTensors tensors, const Config& config, const RunOptions
     refuse("the workspace has {} bytes at {}; this call needs {} bytes at a multiple of 16", workspace.size,
            workspace.data, needed);
   }
-  // Only the simulator checks accesses.
+  // Only the simulator checks accesses, so a GPU needs no list of the call's memory.
   if (!device_.info().simulated) return launch(values, {}, options.stream);
   std::array<runtime::Region, max_call_tensors + 1> regions;
   for (std::size_t n = 0; n < tensors.size(); ++n) regions[n] = tensors[n].region();

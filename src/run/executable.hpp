@@ -14,33 +14,40 @@ namespace attnjit::detail {
 
 class Executable {
  public:
-  /// Only the names and the order of `signature` matter. Every call must have the same.
+  /// Only the names and the order of the tensors in `signature` matter. Every later call must list its tensors in the
+  /// same way.
   Executable(runtime::Device& device, const attention::Variant& variant, const ir::Program& program, std::string binary,
              Schedule schedule, CallTensors signature);
 
-  /// With the request's own schedule, or else the default.
+  /// Generates and compiles a request, with its own schedule or else the default. It consults neither the cache of
+  /// plans, nor bundles, nor the tuning file.
   static std::shared_ptr<Executable> compile(const Device& device, const Request& request, CallTensors signature);
-  /// From the device's memory cache, or a bundle, or else compiled: with a tuned schedule if there is one.
+  /// Returns the request's executable from the device's memory cache or from a bundle. Failing those it compiles one,
+  /// with a tuned schedule if there is any.
   static std::shared_ptr<const Executable> prepare(const Device& device, const Request& request, CallTensors signature);
-  /// Adds the request that it was prepared for to `plans_requested`.
+  /// Adds the request that this executable was prepared for to `plans_requested`.
   void record(const Request& request, CallTensors signature) const;
-  /// Both of those.
+  /// Prepares the request's executable, and records the request.
   static std::shared_ptr<const Executable> find(const Device& device, const Request& request, CallTensors signature);
-  /// Throws the UsageError that `prepare` would, and compiles nothing.
+  /// Throws the UsageError, if any, that `prepare` would throw, but compiles nothing.
   static void check(const Device& device, const Request& request);
 
-  /// For attention and its block mask. The methods below take tensors that have passed this, or their job's own checks.
+  /// Checks the tensors of a forward, backward or block-mask call. The methods below take only tensors that have passed
+  /// this check, or that of their own job.
   void validate(CallTensors tensors, const Config& config) const;
   void run(CallTensors tensors, const Config& config, const RunOptions& options) const;
-  /// The same, but if the options have no workspace, takes what it needs from the stream's memory pool.
+  /// Works as `run` does, but if the options have no workspace, it takes one from `RunOptions::allocate` or from the
+  /// stream's memory pool.
   void run_allocating(CallTensors tensors, const Config& config, const RunOptions& options) const;
   std::size_t workspace_size(CallTensors tensors, const Config& config) const;
   const Schedule& schedule() const { return schedule_; }
 
-  /// Unless this is called before the first launch, it can never be unloaded.
+  /// Starts to keep track of which launches have finished. An executable can be unloaded only if this is called before
+  /// its first launch.
   void follow_launches() { launches_ = std::make_unique<LaunchLog>(); }
   bool can_unload() const { return launches_ && launches_->is_over(); }
-  /// Whether its launches are followed, and no graph has captured one.
+  /// Returns whether the executable may be unloaded some day, because its launches are followed and no graph has
+  /// captured one.
   bool is_temporary() const { return launches_ && !launches_->is_endless(); }
 
  private:

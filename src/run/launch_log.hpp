@@ -11,7 +11,7 @@ namespace attnjit::detail {
 
 class LaunchLog {
  public:
-  /// Calls `launch`, which puts work on the stream, and follows that work.
+  /// Calls `launch`, which puts work on the stream, and keeps track of when that work finishes.
   template <class Launch>
   void add(runtime::Device& device, Stream stream, Launch launch) try {
     launch();
@@ -21,13 +21,13 @@ class LaunchLog {
     if (!progress) endless_ = true;
     if (!endless_) unfinished_.push_back(std::move(progress));
   } catch (const DeviceError&) {
-    // Some of the kernels may have been launched.
+    // Some of the kernels may have been launched before the error, and there is no way to tell when they finish.
     const std::scoped_lock lock(mutex_);
     endless_ = true;
     throw;
   }
 
-  /// Whether some launch can never be known to be over, as when a graph has captured it.
+  /// Returns whether some launch can never be known to be over, as when a graph has captured it.
   bool is_endless() {
     const std::scoped_lock lock(mutex_);
     return endless_;

@@ -1,8 +1,9 @@
 // The plans that one device keeps in memory.
 //
-// A plan's code can't be unloaded while one of its kernels waits on a stream, or once a graph has captured one. Knowing
-// that costs an event at each launch. So the first half of the cache is filled with plans that stay for good and whose
-// launches are not followed, and most programs never have any other. Later plans take turns in the second half.
+// A plan's code can't be unloaded while one of its kernels waits on a stream, or once a graph has captured one. Keeping
+// track of that costs an event at each launch. So the first half of the cache is filled with plans that stay for good
+// and whose launches are not followed, and most programs never have any others. Later plans share the second half, from
+// which the least recently used are unloaded.
 #pragma once
 
 #include <atomic>
@@ -18,7 +19,7 @@ class PlanCache {
  public:
   using Pointer = std::shared_ptr<const Executable>;
 
-  /// `make` returns a new Executable.
+  /// Returns the request's plan. If the cache has none, it calls `make`, which must return a new Executable.
   template <class Make>
   Pointer get(const Request& request, Make make) {
     return plans_.get(request, [&] {
@@ -30,18 +31,18 @@ class PlanCache {
 
   bool contains(const Request& request) { return plans_.contains(request); }
 
-  /// It stays for good, however full the cache is.
+  /// Keeps a plan loaded for good, however full the cache becomes.
   void keep(Pointer plan) {
     const std::scoped_lock lock(mutex_);
     kept_.insert(std::move(plan));
   }
 
-  /// Unloads what is over the limit. This thread must not be capturing a graph.
+  /// Unloads the plans that are over the limit. The calling thread must not be capturing a graph.
   void trim() {
     plans_.trim(capacity_ - capacity_ / 2, [](const Executable& plan) { return plan.can_unload(); });
   }
 
-  /// Calls `check` unless it has lately returned for this request.
+  /// Calls `check`, unless a recent call for the same request has already passed.
   template <class Check>
   void check_once(const Request& request, Check check) {
     checked_.get(request, [&] {

@@ -17,7 +17,8 @@ struct Choice {
   std::vector<std::string> reasons;
 };
 
-/// Throws UsageError, with a change that would work, if what the caller did set can't be built.
+/// Chooses a family and a tiling for a request. If what the caller did set can't be built, it throws a UsageError that
+/// suggests a change that would work.
 Choice choose(const Request& request, const ir::TargetInfo& target);
 
 }  // namespace attnjit::detail

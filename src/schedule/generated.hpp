@@ -10,7 +10,7 @@
 namespace attnjit::detail {
 
 struct Generated {
-  /// The target must outlive the program.
+  /// Chooses a schedule for the request, and builds its program. The program points to `target`, which must outlive it.
   Generated(Request request, const ir::TargetInfo& target);
   Generated(Request request, Target target) : Generated(std::move(request), ir::describe(target)) {}
 

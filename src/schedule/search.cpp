@@ -17,7 +17,7 @@ using attention::Switch;
 using attention::Tiling;
 constexpr int max_block_h = 64;
 
-// One of a schedule's four numbers, which may be any multiple of `step` up to `most`.
+// One of the four numbers of a schedule that the search varies. It may be any multiple of `step` up to `most`.
 struct Field {
   std::string_view name;
   std::string_view flag;
@@ -26,7 +26,8 @@ struct Field {
   int step;
   int most;
 
-  // The nearest to `centre` first, and of two as near the smaller.
+  // Returns the field's values in order of their distance from `centre`. Of two that are equally near, the smaller
+  // comes first.
   std::vector<int> values_around(int centre) const {
     std::vector<int> values;
     for (int value = step; value <= most; value += step) values.push_back(value);
@@ -35,7 +36,7 @@ struct Field {
   }
 };
 
-// The search gives up the default of a later field sooner than that of an earlier one.
+// The search gives up the default of a later field in this list sooner than that of an earlier one.
 std::array<Field, 4> fields(const attention::KernelFamily& family) {
   return {{{"block_m", "--block-m", &Schedule::block_m, &Tiling::block_m, 16, 512},
            {"warps", "--warps", &Schedule::warps, &Tiling::warps, family.warp_step, 16},
@@ -135,7 +136,7 @@ bool Search::vary_fields(const Schedule& wanted, Tiling& tiling, std::size_t ind
   const Field& field = all[index];
   if (wanted.*field.wanted) return vary_fields(wanted, tiling, index + 1);
   for (const int value : field.values_around(preferred_.tiling.*field.chosen)) {
-    // More stages only take more memory.
+    // More stages than the default would only take more memory, so they can't make a tiling fit.
     if (field.chosen == &Tiling::stages && value > preferred_.tiling.stages) continue;
     tiling.*field.chosen = value;
     if (vary_fields(wanted, tiling, index + 1)) return true;

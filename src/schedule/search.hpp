@@ -19,12 +19,12 @@ class Search {
 
   /// Throws UsageError for a number or a switch that the family never takes.
   void check_ranges(const Schedule& wanted) const;
-  /// The defaults, overridden by what is wanted.
+  /// Returns the default tiling, with whatever `wanted` sets in place of the defaults.
   Tiling overlay(const Schedule& wanted) const;
-  /// Why a tiling can't be built.
+  /// Returns why a tiling can't be built, or nothing if it can.
   std::optional<std::string> problem(const Tiling& tiling) const;
   std::optional<Tiling> complete(const Schedule& wanted) const;
-  /// The smallest change to one of the wanted numbers that works.
+  /// Returns a sentence for an error message, with the smallest change to one of the wanted numbers that would work.
   std::string suggestion(const Schedule& wanted) const;
 
  private:

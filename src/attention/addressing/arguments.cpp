@@ -73,10 +73,11 @@ Value Lookup::load(const AnyTensor& tensor, const Value& address, const Value& h
   };
   if (dtype != DType::i64) return load_if(has_elements);
   if (std::holds_alternative<TensorId>(tensor)) return expr::converted(load_if(has_elements), expr::Type::integer);
-  // A tile's conditional loads of two words each would spill registers. An empty tensor borrows the address of q or k,
-  // where such a load is safe if they are aligned.
+  // A conditional load of two words for each score of a tile would spill registers, so this loads unconditionally where
+  // it can. An empty tensor borrows the address of q or k, and eight bytes can safely be read there if those are
+  // aligned.
   return variant.is_aligned(TensorId::q) && variant.is_aligned(TensorId::k) ? select(has_elements, load_if(true), 0)
-                                                            : load_if(has_elements);
+                                                                            : load_if(has_elements);
 }
 
 Value Lookup::uniform(const AnyTensor& tensor, const std::vector<Value>& indices) {

@@ -1,8 +1,8 @@
 // A call's numbers and small tensors, carried from the host's recipe into a kernel.
 //
-// The recipe's inputs are named "TENSOR.data", "TENSOR.shape.AXIS" and "TENSOR.stride.AXIS" (in bytes), or after a
-// number of the call, such as "scale". Every tensor has four axes, the first ones of length 1 if it was given with
-// fewer. An axis of length 1 has a stride of 0, and a tensor that isn't given has a null address.
+// The recipe's inputs are named "TENSOR.data", "TENSOR.shape.AXIS" and "TENSOR.stride.AXIS", or after a number of the
+// call, such as "scale". Strides are in bytes. Every tensor has four axes: one that was given with fewer gets leading
+// axes of length 1. An axis of length 1 has a stride of 0, and a tensor that isn't given has a null address.
 #pragma once
 
 #include <array>
@@ -26,7 +26,7 @@ struct KernelContext {
   Variant variant;
   Tiling tiling;
 
-  /// A number of the call, as a parameter.
+  /// Passes a number of the call, such as "scale", to the kernel, and returns that parameter.
   Value number(std::string_view name, ir::Type type) const {
     return builder.parameter(std::string(name), program.input(std::string(name), type));
   }
@@ -39,9 +39,9 @@ struct TensorArguments {
   TensorArguments(ir::ProgramBuilder& program, const AnyTensor& tensor);
   TensorArguments(const KernelContext& context, const AnyTensor& tensor);
 
-  /// Indices count from the last axis back, and are not checked.
+  /// Returns an element's address. The indices are those of the tensor's last axes, and are not checked.
   Value address(const std::vector<Value>& indices) const;
-  /// One for each axis, each the nearest that the tensor has.
+  /// Returns an index for each of the four axes, clamped to the tensor's shape. Missing leading indices become 0.
   std::vector<Value> clamped(const std::vector<Value>& indices) const;
 
   Value data;
@@ -50,24 +50,27 @@ struct TensorArguments {
   Value has_elements = true;
 };
 
-/// Gives a float, a predicate, or an integer of the element's width; zero where the condition fails.
+/// Loads one element as a float, a predicate, or an integer of the element's width. Lanes in which `condition` is false
+/// get zero.
 Value load_element(ir::Builder& builder, const Value& address, DType dtype, const Value& condition);
-/// For a floating type.
+/// Rounds a float to a floating type and stores it, in the lanes where `condition` is true.
 void store_element(ir::Builder& builder, const Value& address, const Value& number, DType dtype,
                    const Value& condition);
 
-/// Reads elements of the call's optional tensors, each once. It must not outlive the region that it is used in.
+/// Reads elements of the call's optional tensors, and loads each element only once. It remembers the values, so it must
+/// not outlive the region of the IR (such as a loop's body) that it is used in.
 class Lookup {
  public:
   explicit Lookup(const KernelContext& context) : context_(context) {}
 
-  /// Indices are clamped, and an empty tensor reads as zero. Lengths and page numbers of 64 bits saturate to an i32.
+  /// Reads one element. Indices are clamped, and an empty tensor reads as zero. An i64 of a built-in tensor, such as a
+  /// length or a page number, saturates to an i32.
   Value operator()(const AnyTensor& tensor, const std::vector<Value>& indices);
   /// Reads the element that an expression loads.
   Value operator()(const expr::Node& load, const std::vector<Value>& indices) {
     return (*this)(tensor_named(load.name), indices);
   }
-  /// The same for indices that all lanes agree on, which it tells the compiler.
+  /// Reads an element whose indices all lanes agree on, and tells the compiler that the result is uniform.
   Value uniform(const AnyTensor& tensor, const std::vector<Value>& indices);
 
  private:

@@ -1,7 +1,8 @@
 // Where each sequence's queries and keys are: dense, packed, paged, or cut short by a length.
 //
-// A packed tensor may have rows before its first sequence and after its last. Each lot gets a slot, like a sequence,
-// in which nothing is read and everything is written. Lengths from device memory are clamped to their tensors.
+// Kernels number the sequences by slots. A packed tensor may have rows before its first sequence and after its last,
+// and each of those two runs gets a spare slot. In a spare slot no input is read, but the outputs are still written,
+// which clears them. Lengths that are read from device memory are clamped to their tensors.
 #pragma once
 
 #include <span>
@@ -10,7 +11,7 @@
 
 namespace attnjit::attention {
 
-/// Returns the tensor that packs this side.
+/// Returns the tensor that says where this side's packed sequences start.
 inline TensorId boundaries_of(Side side) {
   return side == Side::queries ? TensorId::cu_seqlens_q : TensorId::cu_seqlens_k;
 }
@@ -21,19 +22,19 @@ struct Sizes {
   Value slots;
   Value heads;
   Value kv_heads;
-  /// The rows that the tensors have: for each sequence, or in all if packed. Paged keys are those that the table has
-  /// room for.
+  /// The rows that the tensors have for each sequence, or in all if they are packed. For paged keys, this is how many
+  /// the page table has room for.
   Value queries;
   Value keys;
-  /// Query heads for each KV head.
+  /// The number of query heads for each KV head.
   Value group;
 
-  /// As values of the recipe, and as parameters of a kernel.
+  /// `on_host` gives the sizes as values of the recipe, and `in_kernel` as parameters of a kernel.
   static Sizes on_host(ir::ProgramBuilder& program, const Variant& variant);
   static Sizes in_kernel(const KernelContext& context);
 
   Value rows(Side side) const { return side == Side::queries ? queries : keys; }
-  /// Of one head, in all sequences.
+  /// Returns the number of queries that one head has in all sequences together.
   Value all_queries(const Variant& variant) const {
     return widen(queries) * (is_packed(variant, Side::queries) ? 1 : batch);
   }
@@ -41,39 +42,43 @@ struct Sizes {
 
 struct Rows {
   Value first = 0;
-  /// How many are read, and how many the outputs have.
+  /// `count` rows of the inputs are read, and `extent` rows of the outputs are written. The extent is the larger in a
+  /// spare slot, or where a length leaves some keys unused.
   Value count;
   Value extent;
 };
 
 struct Sequence {
-  /// Its slot, and what was read from memory for it.
+  /// The sequence's slot, and then the starts and lengths that were read from memory for it. Another warp can rebuild
+  /// the sequence from these.
   std::vector<Value> words;
   Value batch;
-  /// False for the rows outside all sequences.
+  /// False for a spare slot, which stands for packed rows outside all sequences.
   Value is_real;
   Rows queries;
   Rows keys;
-  /// A query's position, less its row.
+  /// Adding this to a query's row gives its position among the keys.
   Value diagonal;
 
   Value slot() const { return words[0]; }
-  /// Where its queries start among `Sizes::all_queries`.
+  /// Returns the index of the sequence's first query among the `Sizes::all_queries` of a head.
   Value first_of_all_queries(const Variant& variant) const {
     return is_packed(variant, Side::queries) ? widen(queries.first) : widen(batch) * queries.extent;
   }
   const Rows& rows(Side side) const { return side == Side::queries ? queries : keys; }
 };
 
-/// One head of one sequence; or several from that one on, whose rows then alternate.
+/// One head of one sequence, or `together` consecutive heads that share a tile. In such a tile the heads' rows
+/// alternate: row r is query `r / together` of head `index + r % together`.
 struct Head {
   Sequence sequence;
   Value index;
   int together = 1;
-  /// How many of those exist.
+  /// How many heads of the group are left from `index` on. If that is less than `together`, the tile has rows for heads
+  /// that don't exist.
   Value count = 1;
 
-  // For a row of such a matrix.
+  // These three say which query and which head a row of the tile belongs to.
   Value query_in(const Value& row) const { return row / together; }
   Value has_head_in(const Value& row) const { return together == 1 ? true : row % together < count; }
   Head head_in(const Value& row) const { return {sequence, index + min(row % together, count - 1)}; }
@@ -83,13 +88,13 @@ class Sequences {
  public:
   explicit Sequences(const KernelContext& context) : context(context), sizes(Sizes::in_kernel(context)) {}
 
-  // For whole warps, which must agree on the argument.
+  // These two read a sequence for a whole warp, whose lanes must agree on the argument.
   Sequence in_slot(const Value& slot) const;
   Sequence in_batch(const Value& batch) const { return in_slot(batch + spare_slots(context.variant) / 2); }
-  /// For lanes that each ask about another slot.
+  /// Reads a different sequence in each lane.
   Sequence in_lane_slot(const Value& slot) const { return from_words(read_words(slot)); }
 
-  /// Takes a sequence's `words` from the start of these.
+  /// Rebuilds a sequence from its `words`, which are the first `word_count` of these.
   Sequence from_words(std::span<const Value> words) const;
   static int word_count(const Variant& variant);
 
@@ -102,12 +107,13 @@ class Sequences {
   std::vector<Value> read_words(const Value& slot) const;
 };
 
-/// Numbers the tiles that cut up one side of all sequences. If it is packed, some numbers go unused.
+/// Gives each tile of one side a number that is unique over all heads and sequences. If that side is packed, some
+/// numbers go unused.
 class TileNumbers {
  public:
   TileNumbers(const Variant& variant, const Sizes& sizes, Side side, int tile_rows);
 
-  /// For one head.
+  /// Returns how many numbers each head takes.
   Value count() const { return count_; }
   Value operator()(const Head& head, const Value& tile) const;
 

@@ -5,16 +5,18 @@ namespace {
 
 enum TensorAxis : std::uint8_t { batch_axis, row_axis, head_axis, column_axis };
 
-// TMA clips only at the end of an axis. So a ragged map has this many rows, and each sequence is put at their end: its
-// third axis steps to where the sequence ends, in chunks, and its fourth steps back over all the rows. A stride can't
-// be negative, so that one goes forward by as much as makes the address wrap around.
+// TMA clips a copy only at the end of an axis. So a ragged tensor's map has this many rows, and each sequence is placed
+// at the end of them. The map's third axis steps forward to where the sequence ends, in units of 16 bytes, and its
+// fourth steps back over all the rows. A stride can't be negative, so the fourth goes forward by as much as makes the
+// address wrap around at 2⁶⁴.
 constexpr int ragged_rows = 1 << 30;
 constexpr std::int64_t wrapping_stride = std::int64_t{1} << (64 - 30);
 
 Value accessible(const Rows& rows, Access access) { return access == Access::read ? rows.count : rows.extent; }
 
-// A server frees the pages that lie behind the window or the chunk of a sequence's first query. They may then hold
-// NaN, which a weight of zero would not hide. So the keys before this one are never read: it stands in for them.
+// Returns the first key that the window or the chunk lets the sequence's first query see. A server may free the pages
+// before it, which may then hold NaN, and a weight of zero would not hide that. So earlier keys are never read: this
+// one is loaded in their place.
 Value first_needed_key(const KernelContext& context, const Sequence& sequence) {
   const Value position = max(sequence.diagonal, 0);
   Value first = 0;
@@ -25,11 +27,12 @@ Value first_needed_key(const KernelContext& context, const Sequence& sequence) {
 
 Value at_least(const Value& key, const Value& first) { return first.is(0) ? key : max(key, first); }
 
-// A key's page, which is one that the pool has, and its slot there.
+// Returns the page that holds a key, clamped to the pool, and the key's slot in that page.
 std::pair<Value, Value> page_of(const KernelContext& context, const TensorArguments& pool, const Sequence& sequence,
                                 const Value& key) {
   const Value size = max(pool.shape[row_axis], 1);
-  // Dividing by the size takes too long for decode. Multiplying by its inverse comes out at most one short.
+  // Dividing by the page size takes too long for decode, so this multiplies by its inverse. That quotient is at most
+  // one too small, and is then corrected.
   const Value on_host = max(TensorArguments(context.program, TensorId::k).shape[row_axis], 1);
   const Value inverse = context.builder.parameter("page_inverse", narrow(std::int64_t{0xffffffff} / on_host));
   const Value guess = narrow(multiply_wide(key, inverse) >> 32);
@@ -38,11 +41,12 @@ std::pair<Value, Value> page_of(const KernelContext& context, const TensorArgume
   return {max(min(page, pool.shape[batch_axis] - 1), 0), key - number * size};
 }
 
-// Whether this tensor's sequences can end before its rows do.
+// Returns whether a sequence can end before the tensor's rows do, so that TMA must be told where to clip.
 bool is_ragged(const Variant& variant, TensorId tensor) {
   const Side side = describe(tensor).side;
-  return is_packed(variant, side) || (side == Side::keys && (variant.has(TensorId::seqlens_k) || variant.has(TensorId::page_table) ||
-                                                             is_packed(variant, Side::queries)));
+  return is_packed(variant, side) ||
+         (side == Side::keys &&
+          (variant.has(TensorId::seqlens_k) || variant.has(TensorId::page_table) || is_packed(variant, Side::queries)));
 }
 
 }  // namespace
@@ -60,7 +64,10 @@ tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::Glob
 }
 
 StridedTensor::StridedTensor(const KernelContext& context, TensorId tensor, Access access)
-    : arguments_(context, tensor), side_(describe(tensor).side), access_(access), dtype_(context.variant.dtype_of(tensor)) {
+    : arguments_(context, tensor),
+      side_(describe(tensor).side),
+      access_(access),
+      dtype_(context.variant.dtype_of(tensor)) {
   const Variant& variant = context.variant;
   if (side_ == Side::keys && variant.has(TensorId::page_table)) pool_context_.emplace(context);
   if (variant.is_aligned(tensor)) arguments_.strides[column_axis] = std::int64_t{size_of(dtype_)};
@@ -94,9 +101,13 @@ tile::GlobalMatrix StridedTensor::single(const Head& head) const {
 }
 
 MappedTensor::MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access)
-    : arguments_(context, tensor), side_(describe(tensor).side), access_(access), ragged_(is_ragged(context.variant, tensor)) {
+    : arguments_(context, tensor),
+      side_(describe(tensor).side),
+      access_(access),
+      ragged_(is_ragged(context.variant, tensor)) {
   const TensorArguments host(context.program, tensor);
-  // TMA takes no empty axis. Kernels stay clear of the row that this invents: see `BlockLists`.
+  // A tensor map can't have an empty axis, so such an axis gets a length of 1. Kernels never read the row that this
+  // invents: see `BlockLists`.
   const auto size = [&](int axis) { return max(host.shape[axis], 1); };
   const int paired = 2 / size_of(context.variant.dtype_of(tensor));
   ir::TensorMap<Value> map{
@@ -109,7 +120,8 @@ MappedTensor::MappedTensor(const KernelContext& context, TensorId tensor, tile::
     map.sizes = {map.sizes[0], ragged_rows, longest, longest};
     map.strides = {map.strides[0], ir::chunk_bytes, wrapping_stride - map.strides[0]};
   }
-  map_ = {.map = context.builder.tensor_map(fmt::format("{}_map", name_of(tensor)), map), .box = box, .columns = paired};
+  map_ = {
+      .map = context.builder.tensor_map(fmt::format("{}_map", name_of(tensor)), map), .box = box, .columns = paired};
 }
 
 tile::MappedMatrix MappedTensor::operator[](const Head& head) const {

@@ -7,13 +7,13 @@
 
 namespace attnjit::attention {
 
-/// TMA takes pages whose size is a multiple of this.
+/// TMA can load a paged tensor only if its pages are multiples of this many keys.
 constexpr int page_granule = 16;
 
-/// The matrix of heads that share a tile, from that of each.
+/// Returns the matrix in which the rows of heads that share a tile alternate, given a way to get each single head's.
 tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of);
 
-/// For a kernel's own loads and stores.
+/// A tensor that a kernel moves with ordinary loads and stores. Indexing it with a head gives that head's matrix.
 class StridedTensor {
  public:
   StridedTensor(const KernelContext& context, TensorId tensor, Access access = Access::read);
@@ -23,7 +23,7 @@ class StridedTensor {
  private:
   tile::GlobalMatrix single(const Head& head) const;
 
-  /// Set if the tensor is paged.
+  /// This is set only if the tensor is paged, for looking up its pages.
   std::optional<KernelContext> pool_context_;
   TensorArguments arguments_;
   Side side_;
@@ -32,20 +32,20 @@ class StridedTensor {
   std::optional<Value> columns_;
 };
 
-/// The same, for TMA.
+/// A tensor that a kernel moves with TMA, through a tensor map. Indexing it with a head gives that head's matrix.
 class MappedTensor {
  public:
-  /// A ragged tensor must lie within this many bytes.
+  /// A ragged tensor, one whose sequences' lengths are read on the device, must span less than this many bytes.
   static constexpr std::int64_t max_ragged_bytes = std::int64_t{1} << 34;
 
   MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access = Access::read);
 
   tile::MappedMatrix operator[](const Head& head) const;
-  /// For a pool: the `page_granule` rows from this key on.
+  /// Returns the `page_granule` rows of a paged tensor that start at this key.
   tile::MappedMatrix granule(const KernelContext& context, const Head& head, const Value& first_key) const;
 
  private:
-  /// `count` rows from `first` on, and zeros after them.
+  /// Returns a matrix of the `count` rows from `first` on. TMA reads any later rows as zeros.
   tile::MappedMatrix clipped(const Value& batch, const Value& first, const Value& count, const Value& head) const;
 
   TensorArguments arguments_;
@@ -55,7 +55,7 @@ class MappedTensor {
   tile::TileMap map_;
 };
 
-/// The indices of a query in a tensor shaped as lse.
+/// Returns the indices of a query's element in a tensor that is shaped as lse.
 inline std::vector<Value> row_indices(const Head& head, const Value& row) {
   return {head.sequence.batch, head.index, head.sequence.queries.first + row};
 }
@@ -63,11 +63,10 @@ inline std::vector<Value> row_indices(const Head& head, const Value& row) {
 /// An optional tensor with a float for each query of each head.
 class RowTensor {
  public:
-  RowTensor(const KernelContext& context, TensorId tensor)
-      : builder_(&context.builder), arguments_(context, tensor) {}
+  RowTensor(const KernelContext& context, TensorId tensor) : builder_(&context.builder), arguments_(context, tensor) {}
 
   Value given() const { return arguments_.data != 0; }
-  /// Gives 0 if the tensor isn't given or the condition fails.
+  /// Loads one float, or gives 0 if the tensor isn't given or the condition is false.
   Value load(const std::vector<Value>& indices, const Value& condition) const;
   void store(const std::vector<Value>& indices, const Value& number, const Value& condition) const;
 

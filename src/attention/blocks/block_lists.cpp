@@ -33,7 +33,8 @@ Blocks BlockLists::of(const Head& head, const Value& first_row) const {
           }};
 }
 
-// Packed sequences that overlap write over each other's lists. Whatever a list holds, this stays within the tensors.
+// Packed sequences that overlap write over each other's lists. So with packed tensors, all that is read from a list is
+// clamped, and no block can lead outside the tensors.
 Blocks BlockLists::read(const StoredList& list, const Sequence& sequence) const {
   const int rows = cut_.block_rows;
   const bool of_keys = cut_.side == Side::queries;

@@ -1,7 +1,7 @@
 // The blocks that each tile visits.
 //
-// Where solving the mask says all there is to say, they are a range. Otherwise a small kernel goes first, and writes a
-// list for each tile of the blocks that aren't hidden.
+// If the mask can be solved for an interval, a tile's blocks are a range. Otherwise a small kernel runs first, and
+// writes for each tile a list of the blocks that aren't hidden.
 #pragma once
 
 #include "attention/blocks/list_storage.hpp"
@@ -12,30 +12,31 @@ namespace attnjit::attention {
 struct Block {
   Value index;
   Value first_row;
-  /// Whether it needs masking, if a list says so.
+  /// Says whether the block needs masking. It is set only for a block that comes from a list.
   std::optional<Value> partial{};
 };
 
-/// Last first.
+/// The blocks that a tile visits. Step 0 is the block with the highest rows, and later steps go down.
 struct Blocks {
   Value count;
   std::function<Block(const Value& step)> at;
 };
 
-/// The range that solving the mask leaves for the tile at `first_row`.
+/// Returns the range of blocks that solving the mask leaves for the tile that starts at `first_row`.
 BlockRange solved_blocks(const Visibility& visibility, const Cut& cut, const Head& head, const Value& first_row);
-/// A block that reads as zeros and is masked.
+/// Returns a block that lies wholly past the sequence's keys, so that it reads as zeros and is masked.
 Block block_beyond_the_keys(const Sequence& sequence, int block_rows);
 
 class BlockLists {
  public:
-  /// For a kernel whose tiles cut up `side`.
+  /// Prepares the blocks for a kernel whose tiles cut up `side`, and adds the kernel that lists them if the mask needs
+  /// one.
   BlockLists(const KernelContext& context, Side side);
 
-  /// A tile of queries has at least one, so that pipelines need no empty case: if it sees nothing, it gets a block
-  /// wholly beyond the keys. For a tile of keys, `head` is the KV head.
+  /// Returns the blocks that a tile visits. A tile of queries always gets at least one, so that pipelines need no empty
+  /// case: if it sees nothing, it gets a block beyond the keys. For a tile of keys, `head` is the KV head.
   Blocks of(const Head& head, const Value& first_row) const;
-  /// That block.
+  /// Returns the block that a tile of queries visits when it sees no key.
   Block beyond_the_keys(const Sequence& sequence) const { return block_beyond_the_keys(sequence, cut_.block_rows); }
 
  private:

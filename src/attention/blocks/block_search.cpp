@@ -7,7 +7,7 @@
 namespace attnjit::attention {
 namespace {
 
-// What the lanes have met so far.
+// Records whether each lane has so far met any visible score, and any hidden one.
 struct Findings {
   explicit Findings(ir::Builder& builder) : shown(builder, Value(false)), hidden(builder, Value(false)) {}
 
@@ -20,8 +20,8 @@ struct Findings {
   Variable hidden;
 };
 
-// Calls `visit` with a few rows and columns for each lane, until the rectangle is covered or known to be partial. A
-// lane that would be outside it repeats the edge.
+// Calls `visit` with a few positions for each lane, until the rectangle is covered or is known to be partial. A lane
+// whose position would be outside the rectangle repeats one on its edge.
 template <class Visit>
 void sweep(ir::Builder& builder, const Findings& findings, const Position& first, const Position& last,
            tile::Offset each, Visit visit) {
@@ -56,13 +56,15 @@ void look_at_block_mask(const KernelContext& context, const Visibility& visibili
   const Value unhindered = visibility.verdict(head, first, last, Visibility::Part::outside_block_mask).all;
   const Value unasked = visibility.verdict(head, first, last, Visibility::Part::within_block_mask).all;
   sweep(context.builder, findings, block(first), block(last), {1, 1}, [&](const std::vector<Position>& blocks) {
-    Value state = Lookup(context)(TensorId::block_mask, {head.sequence.batch, head.index, blocks[0].query, blocks[0].key});
+    Value state =
+        Lookup(context)(TensorId::block_mask, {head.sequence.batch, head.index, blocks[0].query, blocks[0].key});
     if (state.type() == ir::Type::pred) state = select(state, 1, 0);
     findings.note(state != 0, unhindered & (state != 0) & (unasked | (state == 2)));
   });
 }
 
-// Kernels mask the keys beyond a sequence. Its rows beyond don't matter.
+// Returns a rectangle's corners, clipped to the sequence's queries, since the rows outside those don't matter. The keys
+// are not clipped, because a block that reaches past them must be masked.
 std::pair<Position, Position> corners_of(const Rectangle& rectangle) {
   const Value queries = rectangle.first_head.sequence.queries.count;
   return {{max(rectangle.first.query, 0), rectangle.first.key},
@@ -96,8 +98,8 @@ Value state_of(const KernelContext& context, const Visibility& visibility, const
     builder.when(
         verdict.some & !verdict.all,
         [&] {
-          (context.variant.has(TensorId::block_mask) ? look_at_block_mask : look_at_elements)(context, visibility, head, first,
-                                                                                      last, findings);
+          (context.variant.has(TensorId::block_mask) ? look_at_block_mask : look_at_elements)(context, visibility, head,
+                                                                                              first, last, findings);
         },
         [&] { findings.note(verdict.some, verdict.all); });
   });
@@ -116,7 +118,7 @@ void build_block_mask(ir::ProgramBuilder& program, const Variant& variant) {
   for (int axis = tensor_axes - 1; axis >= 0; rest = rest / output.shape[axis--])
     indices[axis] = rest % output.shape[axis];
 
-  // One plane for all heads says what holds for each of them.
+  // If the output has one plane but the heads' masks differ, each of its states must hold for all heads.
   const Sequences sequences(context);
   const Value heads =
       select((builder.parameter("head_step", mask_head_step(program, variant)) == 1) & (output.shape[1] == 1),

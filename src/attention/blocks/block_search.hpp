@@ -5,7 +5,8 @@
 
 namespace attnjit::attention {
 
-/// Consecutive heads of one sequence, and some of their queries and keys. It may reach outside the sequence.
+/// A rectangle of queries and keys, in each of some consecutive heads of one sequence. It may reach outside the
+/// sequence.
 struct Rectangle {
   Head first_head;
   Value heads;
@@ -13,15 +14,16 @@ struct Rectangle {
   Position last;
 };
 
-/// What range analysis says of it, given each head's bounds. Lanes may ask about different rows of the same heads.
+/// Returns what range analysis says of a rectangle, given the bounds of the mask's terms for each head. Lanes may ask
+/// about different rectangles of the same heads.
 Visibility::Verdict verdict_on(const KernelContext& context, const Visibility& visibility, const Rectangle& rectangle,
                                const std::function<Visibility::Bounds(const Head&)>& bounds_of);
 
-/// A `BlockState`, for a whole warp. Range analysis settles what it can; otherwise the warp looks at the block mask if
-/// there is one, or else at the elements.
+/// Returns a rectangle's `BlockState`, and must be called by a whole warp. Range analysis settles what it can. Failing
+/// that, the warp reads the block mask if there is one, and otherwise evaluates the mask for each score.
 Value state_of(const KernelContext& context, const Visibility& visibility, const Rectangle& rectangle);
 
-/// The kernel of `find_block_mask`.
+/// Builds the kernel of `find_block_mask`.
 void build_block_mask(ir::ProgramBuilder& program, const Variant& variant);
 
 }  // namespace attnjit::attention

@@ -1,5 +1,6 @@
-// A block of threads takes a tile, and searches from coarse to fine. Range analysis goes first, with a thread for each
-// group of blocks, then with a lane for each block of a group that may show. Warps look into the blocks that are left.
+// The kernel that lists each tile's blocks. A thread block takes one tile, and searches from coarse to fine. First each
+// thread applies range analysis to a whole group of blocks. For each group that may be visible, each lane then applies
+// it to one block. Last, warps evaluate the mask in the blocks that are still in doubt.
 #include "attention/blocks/list_search.hpp"
 
 #include "attention/blocks/block_lists.hpp"
@@ -14,7 +15,7 @@ namespace {
 
 constexpr int list_warps = 16;
 
-// What the kernel's tiles share.
+// The state that is the same for all tiles of the listing kernel.
 struct ListKernel {
   ListKernel(const KernelContext& context, const ListStorage& lists)
       : context(context),
@@ -34,7 +35,8 @@ struct ListKernel {
   ir::SharedAddress states;
 };
 
-// All warps follow the same path and know the same. The first one writes.
+// The search for one tile's blocks. All warps take the same branches and reach the same results, but only the first
+// writes the list.
 class TileSearch {
  public:
   TileSearch(const ListKernel& kernel, const WorkItem& item)
@@ -72,7 +74,8 @@ class TileSearch {
  private:
   Value first_block() const { return range_.last + 1 - range_.count; }
 
-  // A tile of keys serves all the query heads of its group.
+  // Returns the scores where the tile meets a block or a group. A tile of keys has one list for all the query heads of
+  // its KV head, so its rectangle covers them all if their masks differ.
   Rectangle rectangle(Grain grain, const Value& index) const {
     const int rows = kernel_.summaries.rows(grain);
     const Span walked{index * rows, rows};
@@ -117,7 +120,8 @@ class TileSearch {
   }
 
   void append(const Value& block, const Value& state) const {
-    // Only a mask keeps a user's function from the rows outside the sequence.
+    // A block that reaches outside the sequence's queries is marked as partial, since only masking discards what a
+    // user's function gives for those rows.
     const Rectangle scores = rectangle(Grain::block, block);
     const Value overhangs = (scores.first.query < 0) | (scores.last.query >= head_.sequence.queries.count);
     const Value shows = state != 0;
@@ -156,7 +160,8 @@ class TileSearch {
   BlockRange range_;
   StoredList list_;
   Variable length_;
-  // Of the blocks that this lane has appended.
+  // The last block that this lane has stored in the list, and the last that it has found to be visible. They can differ
+  // only if the list is full.
   Variable last_stored_;
   Variable last_shown_;
 };

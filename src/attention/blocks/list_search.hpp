@@ -5,7 +5,7 @@
 
 namespace attnjit::attention {
 
-/// Adds it before the kernel of `reader`.
+/// Adds the kernel that fills `lists`, to be launched before the kernel of `reader`.
 void build_list_search(const KernelContext& reader, const ListStorage& lists);
 
 }  // namespace attnjit::attention

@@ -6,15 +6,16 @@
 namespace attnjit::attention {
 namespace {
 
-// Lists are cut short only to keep a call within the first number of words, and never to less than the second.
+// Lists are cut short only to keep all those of a call within `words_of_all_lists`, and never to less than
+// `least_list_words`.
 constexpr int words_of_all_lists = 1 << 24;
 constexpr int least_list_words = 2048;
-// The length, and a block that is only partly there.
+// Besides a word for each whole block, a list needs one for its length and one for a last, incomplete block.
 constexpr int extra_words = 2;
 
-// The words that the lists of some sequences take, given their slots and rows. The host doesn't know how long packed
-// sequences are, so it allows each tile the longest list. But one tile of each sequence gets only what it needs, since
-// there may be very many short ones.
+// Returns the words that the lists of some sequences take, given their slots and rows. The host doesn't know how long
+// packed sequences are, so it allows each tile the longest list. But the first tile of each sequence gets only what
+// that sequence needs, since there may be very many short sequences.
 Value words_for(const Variant& variant, const Cut& cut, const Value& further_tiles, const Value& slots,
                 const Value& walked_rows, const Value& most_words) {
   const Value first_tiles = is_packed(variant, other(cut.side))
@@ -23,7 +24,8 @@ Value words_for(const Variant& variant, const Cut& cut, const Value& further_til
   return first_tiles + widen(further_tiles) * most_words;
 }
 
-// No fewer than the tiles, after the first of each, of `batch` sequences. If they are packed, they have `packed_rows`.
+// Returns an upper bound on the tiles of `batch` sequences, not counting the first tile of each. If the sequences are
+// packed, they have `packed_rows` rows in all.
 Value further_tiles(const Variant& variant, const Cut& cut, const Sizes& sizes, const Value& batch,
                     const Value& packed_rows) {
   if (is_packed(variant, cut.side)) return packed_rows / cut.tile_rows;

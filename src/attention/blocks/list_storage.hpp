@@ -1,15 +1,16 @@
 // Where the tiles' lists of blocks lie in the workspace, and what their words mean.
 //
-// A list is its length, then a word for each block, last first. The lists of a very large call have less room than
-// there are blocks, so that the workspace grows only with the rows. A list that is longer than its room goes on from
-// its last word through the consecutive blocks, all of which are masked.
+// A list is a word with its length, and then a word for each block, starting with the highest. A block's word is twice
+// its index, plus one if it needs masking. In a very large call the lists have less room than there are blocks, so that
+// the workspace grows only linearly with the rows. A list that is longer than its room goes on from its last stored
+// block through all the consecutive ones below, and those are all masked.
 #pragma once
 
 #include "attention/addressing/sequences.hpp"
 
 namespace attnjit::attention {
 
-/// How a kernel cuts up the scores: into tiles along `side`, each of which walks blocks along the other.
+/// How a kernel cuts up the scores: into tiles along `side`, each of which walks blocks along the other side.
 struct Cut {
   Side side;
   int tile_rows = 0;
@@ -18,7 +19,7 @@ struct Cut {
 
 struct StoredList {
   Value start;
-  /// For words after the length.
+  /// The number of blocks that the list has room for, after its length.
   Value room;
 
   Value place(const Value& step) const { return start + (step + 1) * 4; }
@@ -32,12 +33,14 @@ class ListStorage {
   StoredList of(const KernelContext& context, const Head& head, const Value& first_row) const;
 
   Cut cut;
-  // In the recipe: 1 if heads have lists of their own and else 0, and how many heads have lists.
+  // These are values of the recipe. `head_step` is 1 if each head has its own lists and 0 if all share one set, and
+  // `heads` is the number of sets.
   Value head_step;
   Value heads;
 
  private:
-  // In the recipe.
+  // These values of the recipe are the most words in one list, the words in all lists of one head, and the address of
+  // the first.
   Value most_words_;
   Value head_words_;
   Value start_;

@@ -11,10 +11,10 @@ namespace attnjit::attention {
 namespace {
 
 constexpr int summary_warps = 16;
-// A term's two bounds, as i64.
+// A term's lower and upper bounds are stored as two i64.
 constexpr int bounds_bytes = 16;
 
-// The extremes that a lane has met of one term. A condition counts as 0 or 1.
+// The least and the greatest value of one term that a lane has met. A condition counts as 0 or 1.
 struct Extremes {
   Extremes(ir::Builder& builder, const Expression& term)
       : type(std::max(term->type, expr::Type::integer)), low(builder, highest()), high(builder, -highest() - 1) {}
@@ -111,7 +111,7 @@ Visibility::Bounds MaskSummaries::read(const Head& head, Grain grain, const Valu
   return bounds;
 }
 
-// A block of threads takes a group, and each of its warps a block of rows at a time.
+// A thread block measures one group, and each of its warps measures one block of rows at a time.
 void MaskSummaries::build_kernel(const Value& heads) const {
   ir::Builder& builder =
       reader_.program.add_kernel_before(reader_.builder, reader_.builder.name() + "_bounds", summary_warps);

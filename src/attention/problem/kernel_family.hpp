@@ -67,7 +67,7 @@ DefaultRow<Tiles> first_that_applies(std::initializer_list<DefaultRow<Tiles>> ro
   return *found;
 }
 
-/// Whether the outputs can be cut into slices of this many columns.
+/// Returns whether the outputs can be cut into slices of this many columns.
 inline bool is_slice(const Variant& variant, int columns) {
   const int width = variant.value_width;
   return columns > 0 && columns <= 256 && width % columns == 0 &&

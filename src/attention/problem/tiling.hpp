@@ -42,7 +42,8 @@ struct Tiling {
   int splits = 1;
   int block_h = 1;
   Switches switches{};
-  /// How many blocks should share a multiprocessor, where a call chooses its own splits.
+  /// How many thread blocks should share a multiprocessor. It is used only when a call chooses its own number of
+  /// splits.
   int resident_blocks = 1;
 
   int queries() const { return block_m / block_h; }

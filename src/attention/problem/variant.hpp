@@ -12,15 +12,15 @@
 
 namespace attnjit::attention {
 
-/// What follows from a variant's score and mask functions.
+/// The facts about a variant's score and mask functions that affect the choice of a schedule.
 struct Traits {
-  /// The score's slope varies.
+  /// True if the slope of a logit with respect to q·k differs from score to score.
   bool nonlinear = false;
-  /// They read tensors by position.
+  /// True if the score function or the mask reads a tensor by the position of a query or a key.
   bool gathers = false;
-  /// Only a search finds the blocks to visit.
+  /// True if the blocks to visit are not a simple range, so that a kernel must search for them and list them.
   bool listed = false;
-  /// The mask function reads h.
+  /// True if the mask function reads h, so that heads can have different masks.
   bool mask_by_head = false;
 
   auto operator<=>(const Traits&) const = default;
@@ -28,50 +28,51 @@ struct Traits {
 
 struct Variant {
   Job job = Job::forward;
-  /// It is forward for every job but backward.
+  /// The pass is backward for the backward job, and forward for every other.
   Pass pass = Pass::forward;
-  /// What the matmuls take. It is q's type, unless that is an fp8 which the target lacks.
+  /// The type that the matmuls take. It is q's type, unless that is an fp8 for which the target has no matmul.
   DType dtype = DType::bf16;
   DType q_dtype = dtype;
   DType kv_dtype = dtype;
   DType out_dtype = dtype;
   int head_dim = 0;
   int head_dim_v = 0;
-  /// The two as tiles hold them, padded with zeros. In backward they are equal.
+  /// The two head dims as tiles hold them, padded with zeros. In backward, both are padded to the same width.
   int key_width = 0;
   int value_width = 0;
 
   Align align = Align::bottom_right;
-  // Which features are on. Their numbers are launch arguments.
+  // These say which features are on. Their numbers, such as a window's size, are launch arguments.
   bool causal = false;
   bool window_left = false;
   bool window_right = false;
   bool chunk = false;
   bool softcap = false;
   bool dropout = false;
-  /// Whether the scale is known to be positive and of ordinary size. The softmax then applies it for free.
+  /// True if the scale is known to be positive and neither tiny nor huge. The softmax then applies it at no cost.
   bool ordinary_scale = true;
-  /// Only set for backward. Forward always is.
+  /// This is set only for backward, since forward is always deterministic.
   bool deterministic = false;
   bool batch_invariant = false;
-  /// Only set for append.
+  /// This is set only for append, where it picks which columns the rotary embedding pairs.
   bool interleaved = false;
 
   std::string score_function{};
   std::string mask_function{};
 
-  /// These three are as in `ProblemClass`. For merge and append, `tensors` has all those of the call.
+  /// These three mean what they do in `ProblemClass`, except that for merge and append `tensors` has every tensor of
+  /// the call.
   Strides strides = Strides::aligned;
   std::map<TensorId, TensorClass> tensors{};
   IndexedClasses indexed{};
-  /// Not set until code is generated.
+  /// The traits need the functions to be parsed, so they are not set until code is generated.
   Traits traits{};
 
-  /// Whether the call has this extra tensor.
+  /// Returns whether the call has this extra tensor.
   bool has(TensorId tensor) const { return tensors.contains(tensor); }
-  /// Whether the call wants the gradient of this extra tensor, or of this tensor of a function.
+  /// Returns whether the call wants the gradient of this extra tensor, or of this tensor of a function.
   bool has_gradient_of(const AnyTensor& tensor) const;
-  /// The type of an extra tensor, of a function's tensor, or of any tensor of merge or append.
+  /// Returns the type of an extra tensor, of a function's tensor, or of any tensor of merge or append.
   DType element_type(const AnyTensor& tensor) const;
   bool has_configuration() const { return job != Job::merge && job != Job::append; }
 
@@ -82,22 +83,22 @@ struct Variant {
   }
   int columns(TensorId matrix) const { return describe(matrix).axes == Axes::value_matrix ? head_dim_v : head_dim; }
   int width(TensorId matrix) const { return describe(matrix).axes == Axes::value_matrix ? value_width : key_width; }
-  /// Whether its rows are contiguous, and start and end at multiples of 16 bytes.
+  /// Returns whether a matrix's rows are contiguous, and start and end at multiples of 16 bytes.
   bool is_aligned(TensorId matrix) const;
-  /// The names of those of these matrices that the job takes and that are not aligned.
+  /// Returns the names of the listed matrices that are not aligned, leaving out any that the job doesn't take.
   std::vector<std::string_view> unaligned(std::initializer_list<TensorId> matrices) const;
 
-  /// Whether the heads of a group need masks or random bits of their own, and so can't share a tile.
+  /// Returns whether the heads of a group need masks or random bits of their own, and so can't share a tile.
   bool keeps_heads_apart() const {
     return dropout || traits.mask_by_head || has(TensorId::mask) || has(TensorId::block_mask);
   }
-  /// Whether tiles differ in how many blocks they visit.
+  /// Returns whether tiles differ in how many blocks they visit.
   bool is_uneven() const { return causal || window_left || window_right || chunk || !mask_function.empty(); }
-  /// Whether a tile may visit only a few of a long row's blocks.
+  /// Returns whether a tile may visit only a few of a long row's blocks.
   bool has_short_walks() const { return window_left || chunk || traits.listed; }
-  /// Whether scores take more registers than their own: for random bits, or for loads.
+  /// Returns whether each score needs registers besides its own, for random bits or for values loaded from tensors.
   bool has_heavy_scores() const { return dropout || has(TensorId::bias) || traits.gathers; }
-  /// Whether the score function has a tensor whose gradient is wanted.
+  /// Returns whether the score function reads a tensor, such as the bias, whose gradient is wanted.
   bool has_tensor_gradients() const {
     return has(TensorId::dbias) ||
            std::ranges::any_of(indexed, [](const auto& entry) { return entry.second.has_gradient; });

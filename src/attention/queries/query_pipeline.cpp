@@ -19,7 +19,8 @@ std::vector<TensorId> resident_in(Pass pass) {
 
 int transposing_warps(const Variant& variant) { return is_fp8(variant.dtype) ? ir::warps_per_warpgroup : 0; }
 
-// A wide V is loaded through a single stage, to leave room for more keys.
+// Returns the stages through which an fp8 V is loaded before it is transposed. A large block gets only one, to leave
+// room for more keys.
 int loaded_stages(const Variant& variant, const Tiling& tiling) {
   if (!is_fp8(variant.dtype)) return 0;
   return tiling.block_n * tiling.block_d > 16 * kibibyte ? 1 : 2;
@@ -179,7 +180,7 @@ void QueryPipeline::load_key_blocks(TensorId id, const tile::Ring& ring, const S
           load_bias(stage, full);
         });
       }
-      // Each lane looks up a few rows' page, while the stage is still in use.
+      // Each lane looks up the page of `page_granule` rows, before the wait for the stage to be free.
       const Value down = builder.lane() * page_granule;
       const tile::MappedMatrix granule =
           tensor.granule(tiles.context, tile.kv_head(), first_key + down).from_column(first_column);

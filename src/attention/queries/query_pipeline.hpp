@@ -12,17 +12,18 @@
 
 namespace attnjit::attention {
 
-/// One warp picks the tiles, one loads the tensors that stay for a tile, one K (and the bias) and one V.
-/// wgmma can't transpose fp8, so there four more warps transpose V.
+/// There are four producer warps. One picks the tiles, one loads the resident tensors (those that stay for a whole
+/// tile), one loads K and any bias, and one loads V. wgmma can't transpose fp8, so with fp8 four more warps transpose
+/// V.
 class QueryPipeline {
  public:
   struct Options {
     Grid grid = Grid::persistent;
     /// The number of buffers for each tensor that stays for a tile: q, and in backward also do.
     int resident_stages = 1;
-    /// Whether those tensors are prefetched into L2, which pays if the consumers wait for their load.
+    /// If true, the resident tensors are prefetched into L2, which pays if the consumers have to wait for their load.
     bool prefetches = true;
-    /// Whether o is prefetched with them, for consumers that read it themselves.
+    /// If true, o is prefetched with the resident tensors, for consumers that read it from global memory themselves.
     bool prefetches_output = false;
   };
 
@@ -41,19 +42,19 @@ class QueryPipeline {
 
   QueryPipeline(const KernelContext& context, const Buffers& buffers);
 
-  /// Says why a problem's tensors can't be loaded by such a pipeline, or its products done by wgmma.
+  /// Returns why TMA can't load a problem's tensors or wgmma can't multiply them, or nothing if both can.
   static Objection obstacle(const Problem& problem, const ir::TargetInfo& target);
-  /// Completes a sentence that starts with the name of a target which has no such obstacle.
+  /// The reason given for choosing such a pipeline. In that message, it follows the target's name.
   static constexpr std::string_view advantage = "has TMA and wgmma, and the strides suit them";
   static int producer_warps(const Variant& variant);
 
-  /// Emits the whole kernel.
+  /// Emits the whole kernel: the producers, and `consumer` for the warps that compute.
   void run(const std::function<void(const tile::Team&)>& consumer) const;
 
-  /// Of the resident tensor at `index`.
+  /// Returns a stage of one resident tensor. Index 0 is q, and index 1 is do.
   tile::SharedTile resident(int index, const Value& stage) const;
 
-  /// The right operand of P·V.
+  /// Returns a stage of V as the right operand of P·V.
   tile::SharedTile value_operand(const Value& stage) const;
 
   QueryTiles tiles;
@@ -70,7 +71,7 @@ class QueryPipeline {
   void transpose_values(const tile::Team& team) const;
 
   Options options_;
-  /// V on its way to being transposed. Otherwise these have no stages.
+  /// With fp8, V is loaded here and then transposed into `values`. With any other type, these have no stages.
   tile::SharedTile loaded_values_;
   tile::Ring loaded_ring_;
 };

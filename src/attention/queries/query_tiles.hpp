@@ -1,4 +1,4 @@
-// Work that is cut along the queries: a block takes a tile of them, and walks the keys that they see.
+// Work that is cut along the queries: a thread block takes a tile of them, and walks the keys that they see.
 #pragma once
 
 #include "attention/blocks/block_lists.hpp"
@@ -12,17 +12,17 @@ struct QueryTile {
   Head head;
   Value kv_head_index;
   Value first_query;
-  /// Of the output.
+  /// The first column of the slice of the output that this tile computes.
   Value first_column;
-  /// Which share of the keys.
+  /// Says which share of the keys this tile takes, if they are split.
   Value split;
 
-  /// In the matrix of its heads.
+  /// Returns the tile's first row in the matrix where the rows of its heads alternate.
   Value first_row() const { return first_query * head.together; }
   Head kv_head() const { return {head.sequence, kv_head_index}; }
 };
 
-/// The arguments and features that every warp of such a kernel shares.
+/// The arguments and features that all warps share in a kernel that owns tiles of queries.
 class QueryTiles {
  public:
   QueryTiles(const KernelContext& context, Grid grid);
@@ -30,7 +30,7 @@ class QueryTiles {
   void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
   Blocks key_blocks(const QueryTile& tile) const;
 
-  // A tile as words, for one warp to tell others.
+  // These turn a tile into a few integers and back, so that one warp can tell the others which tile is next.
   static int word_count(const Variant& variant, const Tiling& tiling) {
     return Sequences::word_count(variant) + (has_pieces(variant, tiling) ? 4 : 3);
   }
@@ -40,15 +40,15 @@ class QueryTiles {
   KernelContext context;
   Sequences sequences;
   Features features;
-  /// Where results go if the keys are split.
+  /// The partial results in the workspace. This is set only if the keys may be split.
   std::optional<SplitResults> split_results;
 
  private:
-  /// Each slice of each split is a piece of work.
+  /// Returns whether a tile is cut into several pieces of work, one for each slice of each split.
   static bool has_pieces(const Variant& variant, const Tiling& tiling) {
     return tiling.block_d < variant.value_width || tiling.splits != 1;
   }
-  /// Tiles side by side in a sequence, as a value of the recipe.
+  /// Returns how many tiles it takes to cover all heads for the same queries, as a value of the recipe.
   Value head_tiles() const;
   QueryTile with_piece(const Head& head, const Value& kv_head_index, const Value& first_query,
                        const Value& piece) const;

@@ -6,18 +6,18 @@
 namespace attnjit::attention {
 namespace {
 
-// In the combining kernel a thread takes four columns of eight splits at a time, and up to eight lanes share a row's
-// splits.
+// In the combining kernel, a thread takes four columns of a row and loads eight splits at a time. Up to eight lanes
+// share out the splits of those columns.
 constexpr int combine_warps = 4;
 constexpr int columns_per_thread = 4;
 constexpr int splits_in_flight = 8;
 constexpr int most_sharing = 8;
 
-// The workspace holds both parts of each lse.
+// The workspace holds both floats of each `LogSum`.
 constexpr int lse_bytes = 8;
 
-// As many as fill the device once. If the keys are many, enough to fill it several times, which evens out the last
-// round and sequences of different lengths.
+// Returns as many splits as fill the device once. If there are many keys, it returns enough to fill it several times,
+// which evens out the last round of thread blocks and sequences of different lengths.
 Value choose_splits(const KernelContext& context, const Value& tiles_across) {
   const int fewest_keys = 4 * context.tiling.stages * context.tiling.block_n;
   constexpr int many_keys = 2048;
@@ -146,15 +146,15 @@ void SplitResults::build_combine() const {
   const Value last = narrow(sizes.all_queries(variant)) - 1;
   const Value index = min(number / sizes.heads, last);
   const Value sharing = Value(1) << bits;
-  // A packed tensor is one long sequence.
+  // A packed tensor counts as one long sequence here, so its batch index is always 0.
   const Value batch = index / sizes.queries;
   const Value row = index % sizes.queries;
   const Value stores = (number / sizes.heads <= last) & ((builder.lane() & (sharing - 1)) == 0);
 
   const Partial result = merge_splits(context, head, index, column, sharing);
   for (int n = 0; n < columns_per_thread; ++n) {
-    store_element(builder, TensorArguments(context, TensorId::o).address({batch, row, head, column + n}), result.columns[n],
-                  variant.out_dtype, stores & (column + n < variant.head_dim_v));
+    store_element(builder, TensorArguments(context, TensorId::o).address({batch, row, head, column + n}),
+                  result.columns[n], variant.out_dtype, stores & (column + n < variant.head_dim_v));
   }
   LseTensors(context).store({batch, head, row}, result.lse, stores & (column == 0));
 }

@@ -1,6 +1,7 @@
-// Forward with each tile's keys shared out among several blocks, for when there are few tiles and many keys.
+// Forward with each tile's keys shared out among several thread blocks, for calls that have few tiles and many keys.
 //
-// Each block leaves a normalised float32 output and an lse in the workspace, and a second kernel combines them.
+// Each thread block leaves a normalised float32 output and its log-sum in the workspace, and a second kernel combines
+// them.
 #pragma once
 
 #include "attention/blocks/block_lists.hpp"
@@ -13,30 +14,33 @@ constexpr int max_splits = 128;
 
 class SplitResults {
  public:
-  /// Reserves their workspace. `tiles_across` is a value of the recipe: how many tiles have the same queries.
+  /// Reserves the workspace for the partial results. `tiles_across` is a value of the recipe that says how many tiles
+  /// have the same queries.
   SplitResults(const KernelContext& context, const Value& tiles_across);
 
-  /// With 1, blocks write o and lse themselves.
+  /// These give the number of splits in the recipe and in the kernel. If it is 1, thread blocks write o and lse
+  /// directly.
   Value count_on_host() const { return count_; }
   Value count() const { return context_.builder.parameter("splits", count_); }
 
-  /// The blocks that one split visits. It follows the lengths, and there is still at least one.
+  /// Returns one split's share of a tile's blocks, which follows the lengths on the device. A split whose share is
+  /// empty gets the single block `nothing`.
   Blocks share_of(const Blocks& all, const Value& split, const Block& nothing) const;
   tile::GlobalMatrix output(const Head& head, const Value& split) const;
   void store_lse(const Head& head, const Value& split, const Value& row, const LogSum& lse,
                  const Value& condition) const;
 
-  /// Adds the kernel that writes o and lse.
+  /// Adds the kernel that combines the partial results, and writes o and lse.
   void build_combine() const;
 
  private:
-  /// Numbers the rows of all splits, heads and sequences.
+  /// Returns the number of a query's row in the workspace, among the rows of all splits, heads and sequences.
   static Value place(const KernelContext& context, const Value& split, const Value& head, const Value& index);
   Partial merge_splits(const KernelContext& context, const Value& head, const Value& index, const Value& column,
                        const Value& sharing) const;
 
   KernelContext context_;
-  // In the recipe.
+  // These values of the recipe are the number of splits, and the addresses of the partial outputs and log-sums.
   Value count_;
   Value outputs_;
   Value lses_;

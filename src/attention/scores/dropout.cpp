@@ -7,7 +7,7 @@ namespace {
 
 using Words = std::array<Value, 4>;
 
-// Philox4x32-7, of Salmon, Moraes, Dror and Shaw (2011).
+// This is the random number generator Philox4x32-7, of Salmon, Moraes, Dror and Shaw (2011).
 Words philox(Words counter, std::array<Value, 2> key) {
   constexpr int rounds = 7;
   const auto constant = [](std::uint32_t bits) { return Value(static_cast<int>(bits)); };
@@ -21,18 +21,19 @@ Words philox(Words counter, std::array<Value, 2> key) {
   return counter;
 }
 
-// One call serves the 4×4 elements whose rows, and whose keys, differ only in these bits. A lane of mma.sync or wgmma
-// holds half of them, in S and in its transpose.
+// One call of Philox serves the 4×4 elements whose rows, and whose keys, differ only in these bits. A lane of mma.sync
+// or wgmma holds half of those elements, both in S and in its transpose.
 constexpr int group_bits = 0b1001;
 
-// Takes the bits from a lane's part of a coordinate and from its register's apart, so that registers share the first.
+// Returns `coordinate & mask`. The lane's part of the coordinate and the register's constant part are masked
+// separately, so that all registers share the arithmetic for the first.
 Value bits_of(const Value& coordinate, int mask) {
   const auto [varying, constant] = split_constant(coordinate);
   ensure((possible_bits(varying) & constant & (tile::square - 1)) == 0, "a coordinate carries within a square");
   return (varying & mask) + (static_cast<int>(constant) & mask);
 }
 
-// The number of the call, plus the tensor of the same name if there is one.
+// Returns the call's seed or offset as two 32-bit words, after adding the tensor of the same name if there is one.
 std::array<Value, 2> read_number(const KernelContext& context, TensorId tensor) {
   Value number = context.number(name_of(tensor), ir::Type::i64);
   ir::Builder& builder = context.builder;

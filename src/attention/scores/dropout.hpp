@@ -10,9 +10,10 @@ class Dropout {
   explicit Dropout(const KernelContext& context);
 
   bool is_on() const { return on_; }
-  /// 1 / (1 - rate), for what is kept. It can wait until the weights have been added up.
+  /// Returns 1 / (1 - rate), the factor for the weights that are kept. It can be applied once, after the weighted sum.
   Value scale() const { return scale_; }
-  /// For each register. Asking twice costs nothing.
+  /// Returns whether each register's weight is kept. A second call for the same block emits nothing, since the IR
+  /// reuses common subexpressions.
   std::vector<Value> kept(const ScoreBlock& scores) const;
 
  private:

@@ -13,7 +13,8 @@ Shares shares_of(const std::vector<LogSum>& parts) {
   for (const LogSum& part : parts) base = max(base, part.base);
   const Value empty = base == -infinity;
 
-  // A rest can be large where the bases are huge, so the exponents need a maximum of their own.
+  // Where the bases are huge a `rest` can be large too, so subtracting the largest base is not enough. The exponents
+  // need a maximum of their own.
   std::vector<Value> weights;
   Value top = -infinity;
   for (const LogSum& part : parts) {

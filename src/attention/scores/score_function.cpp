@@ -8,7 +8,7 @@
 namespace attnjit::attention {
 namespace {
 
-// A value for each register of the block.
+// Reads a block's bias from shared memory, and returns a float for each register of the scores.
 std::vector<Value> read_staged(const ScoreBlock& scores, const tile::SharedTile& staged) {
   const tile::RegisterTile part(scores.tile.team(), scores.tile.layout(), staged.dtype());
   load(part, scores.query_axis == tile::Axis::row ? staged : staged.transposed());
@@ -20,9 +20,11 @@ std::vector<Value> read_staged(const ScoreBlock& scores, const tile::SharedTile&
 ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
   const Variant& variant = context.variant;
   ir::Builder& builder = context.builder;
-  const Value scale = variant.has(TensorId::scale) ? Lookup(context)(TensorId::scale, {}) : context.number(name_of(TensorId::scale), ir::Type::f32);
+  const Value scale = variant.has(TensorId::scale) ? Lookup(context)(TensorId::scale, {})
+                                                   : context.number(name_of(TensorId::scale), ir::Type::f32);
 
-  // In the recipe. The last multiplication is left to the softmax, which has one to do anyway.
+  // `factor` is the last multiplication of a score, as a value of the recipe. It is left to the softmax, which has to
+  // multiply by log2(e) anyway.
   Value factor = 1.0F;
   if (variant.softcap) {
     factor = context.program.input("softcap", ir::Type::f32);
@@ -32,7 +34,8 @@ ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
   } else {
     score_ = score_ * scale;
   }
-  // A very low bias would overflow if it were divided by the factor.
+  // A bias or a user's function needs the true logit, so the factor is applied here. Dividing the bias by the factor
+  // instead would make a very low bias overflow.
   if (variant.has(TensorId::bias) || !variant.score_function.empty())
     score_ = score_ * builder.parameter("early_factor", std::exchange(factor, 1.0F));
   score_ = user_score(variant, score_);
@@ -73,7 +76,8 @@ Value ScoreFunction::uniform_slope() const { return expr::Evaluator({}, {})(slop
 std::vector<std::pair<Expression, Expression>> ScoreFunction::tensor_slopes() const {
   std::vector<std::pair<Expression, Expression>> slopes;
   for (const Expression& load : loads_in(score_)) {
-    if (context_.variant.has_gradient_of(tensor_named(load->name))) slopes.emplace_back(load, derivative(score_, load) * factor_);
+    if (context_.variant.has_gradient_of(tensor_named(load->name)))
+      slopes.emplace_back(load, derivative(score_, load) * factor_);
   }
   return slopes;
 }

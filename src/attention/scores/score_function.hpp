@@ -6,29 +6,30 @@
 
 namespace attnjit::attention {
 
-/// Leaves each score so that its logit is `score · factor()`, with a factor that is positive. Only then are the
-/// largest score and a masked score's -inf also those of the logits.
+/// Leaves each score such that its logit is `score · factor()`, and leaves that last multiplication to the softmax. The
+/// factor is always positive, so the largest score is also the largest logit, and a masked score's -inf stays -inf.
 class ScoreFunction {
  public:
   explicit ScoreFunction(const KernelContext& context);
 
-  /// `also` is called for each register in turn, and can evaluate other expressions for the same score.
+  /// Applies the function to a block in place. `also` is called for each register in turn, and can evaluate other
+  /// expressions for the same score.
   void apply(const ScoreBlock& scores, const std::function<void(expr::Evaluator&)>& also = {}) const;
 
-  /// Whether the factor is all there is.
+  /// Returns whether a logit is just q·k times the factor, so that `apply` emits nothing.
   bool is_plain() const { return score_.node() == terms_.dot.node(); }
   bool is_linear() const { return slope_.varying.is(1); }
   Value factor() const { return factor_; }
   Value inverse_factor() const { return inverse_factor_; }
-  /// The factor times log2(e), for the hardware's base-2 exponential.
+  /// Returns the factor times log2(e), for the hardware's base-2 exponential.
   Value log2_factor() const { return log2_factor_; }
 
-  // The derivative of a logit with respect to q·k is the product of these two. The first is the same for all scores,
-  // so it can wait until they have been added up.
+  // The derivative of a logit with respect to q·k is the product of these two slopes. The first is the same for all
+  // scores, so it can be applied once, to the finished dQ and dK.
   Value uniform_slope() const;
   const Expression& varying_slope() const { return slope_.varying; }
 
-  /// The loads from tensors whose gradients are wanted, each with the logit's derivative with respect to it.
+  /// Returns the loads from tensors whose gradients are wanted, each with the logit's derivative with respect to it.
   std::vector<std::pair<Expression, Expression>> tensor_slopes() const;
 
  private:

@@ -15,7 +15,7 @@ struct Position {
   Value key;
 };
 
-/// Consecutive queries or keys. A block at the edge may reach outside the sequence, on either side.
+/// A run of consecutive queries or keys. A block at the edge may reach outside the sequence, at either end.
 struct Span {
   Value first;
   int count = 0;
@@ -26,19 +26,19 @@ struct Span {
 struct ScoreBlock {
   tile::RegisterTile tile;
   Head head;
-  /// Both are multiples of 16, unless heads share the tile.
+  /// The block's first query and first key. Both are multiples of 16, unless several heads share the tile.
   Position corner;
-  /// Whether each query is a row of the tile (S) or a column (Sᵀ).
+  /// Says whether each query is a row of the tile, as in S, or a column, as in Sᵀ.
   tile::Axis query_axis = tile::Axis::row;
   /// The block's part of the bias, with a row for each query, if the schedule has loaded it.
   std::optional<tile::SharedTile> bias{};
-  /// Whether it needs masking, if that is known already.
+  /// Says whether the block needs masking, if a list of blocks has already settled that.
   std::optional<Value> partial{};
 
   Span queries() const { return {corner.query, along(query_axis, tile.layout().extent) / head.together}; }
   Span keys() const { return {corner.key, along(other(query_axis), tile.layout().extent)}; }
 
-  /// One for each register.
+  /// Returns the query and the key of each register of the tile.
   std::vector<Position> positions() const {
     std::vector<Position> result;
     for (const tile::Point& at : tile.positions()) {
@@ -48,14 +48,14 @@ struct ScoreBlock {
     return result;
   }
 
-  /// Likewise.
+  /// Returns the head of each register of the tile. They differ only if several heads share it.
   std::vector<Head> heads() const {
     std::vector<Head> result;
     for (const tile::Point& at : tile.positions()) result.push_back(head.head_in(along(query_axis, at)));
     return result;
   }
 
-  /// Replaces the scores that aren't `kept`.
+  /// Replaces with `otherwise` the score in each register whose entry in `kept` is false.
   void keep(const std::vector<Value>& kept, float otherwise) const {
     tile.combine(kept, [&](const Value& score, const Value& keeps) { return select(keeps, score, otherwise); });
   }

@@ -10,22 +10,22 @@
 namespace attnjit::attention {
 namespace {
 
-// A reference moves once a weight would pass 2³. A key that stands no further above it is too weak to decide the error.
-// In fp8, the reference's own weight is the largest power of two, so that few underflow, and others fill the room
-// above.
+// A reference moves once a weight would pass 2³. A key whose weight is less than that is too weak for its rounding to
+// dominate the row's error. In fp8, the reference's own weight is the type's largest power of two, so that few weights
+// underflow, and the reference moves once a weight would pass the type's largest value.
 float largest_exponent(DType weights) { return is_fp8(weights) ? std::log2(Fp8Format(weights).largest) - 0.01F : 3; }
 float own_exponent(DType weights) { return is_fp8(weights) ? std::floor(largest_exponent(weights)) : 0; }
 
-// In fp8, a reference moves down to a block whose scores are all this many powers of two below it. It stops where the
-// row's sum would pass 2³², since all that is left can then add nothing to it.
+// In fp8, a reference moves down to a block whose scores are all `far_below` powers of two below it. It stops where the
+// row's sum would pass 2³², since lower weights can add nothing to such a sum.
 constexpr float far_below = 8;
 constexpr float largest_sum_exponent = 32;
 
-// A bias is rounded, and its error goes into the exponents. Up to here that is at most 2⁻¹⁵; for huge scores it would
-// overflow them.
+// Folding a reference into a bias rounds it, and that error goes into the exponents. For a bias up to this size the
+// error is at most 2⁻¹⁵; for huge scores it would make the weights overflow.
 constexpr float largest_bias = 1024;
 
-// Subtracting it from -inf gives -inf, never NaN.
+// Replaces a missing reference by 0, so that subtracting it from a score of -inf gives -inf and not NaN.
 Value finite(const Value& reference) { return select(reference == -infinity, 0.0F, reference); }
 
 }  // namespace
@@ -108,7 +108,7 @@ Value OnlineSoftmax::next_reference(const Query& query) const {
   if (!narrow_) return max(query.reference, peak);
   const Value room = largest_sum_exponent - log2(scores_.across_lanes(axis_, query.sum, ir::add));
   const Value descent = min((query.reference - peak) * log2_factor(), room);
-  // Huge references are too coarse to stop short of the peak.
+  // A huge reference never moves down, since its floats are too far apart to stop at the right place above the peak.
   const Value descends =
       (peak > -infinity) & (peak < query.reference) & (descent > far_below) & (abs(query.bias) <= largest_bias);
   return select(descends, max(peak, query.reference - room * reciprocal(log2_factor())), max(query.reference, peak));
@@ -118,8 +118,8 @@ Value OnlineSoftmax::folded_bias(const Query& query) const {
   return offset_ == 0 ? query.reference * -log2_factor() : fma(query.reference, -log2_factor(), offset_);
 }
 
-// A reference that is huge or missing is subtracted from the scores instead, which is exact. That has to happen at
-// every step, so `careful_` keeps the warp coming here.
+// Folds each query's reference into its bias. A reference that is huge or missing is subtracted from the scores
+// instead, which is exact. That has to be done for every block, so `careful_` makes `follow` come here at each step.
 void OnlineSoftmax::choose_biases() const {
   std::vector<Value> folds;
   Value all_fold = true;
@@ -151,7 +151,7 @@ OnlineSoftmax::Weights OnlineSoftmax::exponentiate(const tile::RegisterTile& int
   return weights;
 }
 
-// The limit lies above the sum of scores that are all level with the reference, since those must pass.
+// Scores that all equal the reference have weights of 1 and must pass, so the limit is half as much again as their sum.
 Value OnlineSoftmax::are_too_large(const Weights& weights) const {
   const float limit = 1.5F * static_cast<float>(queries_[0].scores.elements.size());
   Value too_large = false;

@@ -1,11 +1,11 @@
 // The online softmax.
 //
 // Each query's weights are exponentials relative to a reference score. Any reference gives the same result as long as
-// nothing overflows, so it follows the maximum lazily. It does move to any key that stands far above it: that key's
-// weight is then exactly 1, and loses nothing when it is rounded for P·V.
+// nothing overflows, so it need not be the running maximum, and moves only when it has to. It does move to any key that
+// stands far above it: that key's weight is then exactly 1, and loses nothing when it is rounded for P·V.
 //
-// In the usual step a score costs a max, an fma, an exp2 and an add, and no lane talks to another except for one vote.
-// A schedule can also leave out the max, by trying the references that it has and judging the weights by their sums.
+// In the usual step a score costs a max, an fma, an exp2 and an add, and the lanes exchange nothing but one vote. A
+// schedule can also leave out the max, by trying the references that it has and judging the weights by their sums.
 #pragma once
 
 #include <vector>
@@ -18,15 +18,16 @@ namespace attnjit::attention {
 /// What earlier sums must be multiplied by, now that the references have moved.
 struct Correction {
   Variable needed;
-  /// One for each query that the lane has a share of.
+  /// The factor for each query that the lane has a share of.
   std::vector<Variable> factors;
-  /// Whether a reference has moved down, so that the coming weights are tiny beside the sums. Only fp8's do.
+  /// True if a reference has moved down, so that the coming weights are tiny beside the sums. References move down only
+  /// with fp8.
   Variable descended;
 };
 
 /// A finished softmax, for each query that the lane has a share of.
 struct Normaliser {
-  /// 1 / sum, or 0 for a query that saw no key.
+  /// The reciprocal of the sum of the weights, or 0 for a query that saw no key.
   Value inverse_sum;
   LogSum lse;
 };
@@ -46,37 +47,41 @@ class OnlineSoftmax {
     std::vector<Variable> sums;
   };
 
-  /// Every block's scores arrive in `scores`.
+  /// The softmax reads every block's scores from the registers of `scores`. `weights` is the type that the weights will
+  /// be rounded to.
   OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function, DType weights);
 
-  /// Call it first if `stretch` will be called. That takes a register.
+  /// Must be called before any use of `stretch`. It costs a register, which is why it isn't always on.
   void allow_stretching() { log2_factor_.emplace(*builder_, ir::Type::f32); }
-  /// Makes the logits this many times larger than the score function says, until it is called again. `times` is
+  /// Multiplies all logits by `times`, on top of the score function's factor, until it is called again. `times` must be
   /// positive.
   void stretch(const Value& times) const;
 
   /// Forgets all earlier blocks.
   void reset() const;
 
-  /// Finds each lane's largest scores. Call it again if they change.
+  /// Finds the largest of each query's scores within each lane. Call it again if the scores change.
   void measure() const;
 
-  /// Forgets all earlier blocks, and takes the references from this one, which has been measured.
+  /// Forgets all earlier blocks, and takes the references from the present one, which must have been measured.
   void start() const;
   Correction no_correction() const;
-  /// Moves the references if this block, which has been measured, calls for that, or if `anyway`.
+  /// Moves the references if the present block calls for that, or if `anyway` is true, and fills in `correction`. The
+  /// block must have been measured.
   void follow(const Correction& correction, const Value& anyway = false) const;
-  /// Whether this block must be followed, because some query of the warp lacks a reference of ordinary size.
+  /// Returns whether `follow` must be called for this block, because some query of the warp has a reference that is
+  /// huge or missing.
   Value must_follow() const { return careful_; }
 
-  /// Turns the scores into weights, in their own registers or in others.
+  /// Turns the scores into weights in `into`, which may be the scores' own tile.
   Weights exponentiate(const tile::RegisterTile& into) const;
-  /// For the whole warp: whether weights that were made without following are too large to keep.
+  /// Returns whether weights that were made without `follow` are too large to keep. All lanes of the warp get the same
+  /// answer.
   Value are_too_large(const Weights& weights) const;
   /// Adds a block's final weights to the sums.
   void add(const Weights& weights) const;
 
-  /// A snapshot, so that the next tile can start before this one is finished.
+  /// Returns a snapshot of each query's state, so that the next tile can start before this one is finished.
   std::vector<Total> totals() const;
   Normaliser finish(const Total& total) const;
 
@@ -84,9 +89,10 @@ class OnlineSoftmax {
   struct Query {
     tile::Line scores;
     Variable peak;
-    /// -inf until a key is seen.
+    /// The score that the weights are relative to. It is -inf until the query has seen a key.
     Variable reference;
-    /// Added to `score · log2_factor` to get the weight's exponent. `follow` sets it anew, to save a register.
+    /// This is added to `score · log2_factor` to get the weight's exponent. `follow` recomputes it at each step, so
+    /// that it needs no register between steps.
     Variable bias;
     Variable sum;
   };
@@ -100,15 +106,16 @@ class OnlineSoftmax {
   tile::RegisterTile scores_;
   tile::Axis axis_;
   const ScoreFunction& function_;
-  /// Unset unless stretching is allowed.
+  /// The factor after `stretch`. It is unset unless `allow_stretching` has been called.
   std::optional<Variable> log2_factor_;
-  /// Whether the weights are rounded to fp8, whose range is so narrow that the references follow downwards too.
+  /// True if the weights are rounded to fp8, whose range is so narrow that the references must move down as well as up.
   bool narrow_;
-  /// The exponent of the reference's own weight, and the largest of any.
+  /// These are base-2 logarithms: of the weight of a score that equals the reference, and of the largest weight
+  /// allowed.
   float offset_;
   float largest_exponent_;
   std::vector<Query> queries_;
-  /// Some query of the warp has a reference that can't be folded into its bias.
+  /// True if some query of the warp has a reference that is huge or missing, and so can't be folded into its bias.
   Variable careful_;
 };
 

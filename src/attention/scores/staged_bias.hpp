@@ -21,7 +21,7 @@ class StagedBias {
   /// Returns the size of one stage.
   int bytes() const { return stages_ ? stages_->bytes() : 0; }
 
-  /// For one thread.
+  /// Starts the TMA load of one block of the bias into a stage. Only one thread may call it.
   void start_load(const Value& stage, const Head& head, const Position& corner, const ir::SharedAddress& barrier) const;
   std::optional<tile::SharedTile> operator[](const Value& stage) const {
     return stages_ ? std::optional(stages_->stage(stage)) : std::nullopt;

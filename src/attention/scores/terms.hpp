@@ -1,4 +1,4 @@
-// What score and mask expressions are made of, and its values in a kernel.
+// The variables that score and mask expressions are made of, and their values in a kernel.
 #pragma once
 
 #include "attention/scores/scores.hpp"
@@ -15,19 +15,19 @@ inline Expression load_from(TensorId tensor, expr::Type type, std::vector<Expres
 struct Terms {
   static Expression integer(const char* name) { return Expression::variable(name, expr::Type::integer); }
 
-  /// q·k, before any scale.
+  /// The product q·k, before any scale.
   Expression dot = Expression::variable("dot", expr::Type::real);
   Expression b = integer("b");
   Expression h = integer("h");
-  /// A query's position, and its row.
+  /// `q` is a query's position among the keys, and `row` is its index among the sequence's queries.
   Expression q = integer("q");
   Expression row = integer("row");
   Expression kv = integer("kv");
-  /// How many the sequence has.
+  /// The numbers of queries and of keys that the sequence has.
   Expression queries = integer("queries");
   Expression keys = integer("keys");
 
-  /// The bias's or the mask tensor's element for a score.
+  /// Returns the element of the bias or of the mask tensor that belongs to a score.
   Expression element(const Variant& variant, TensorId tensor, expr::Type type) const {
     return load_from(tensor, type, {b, h, variant.tensors.at(tensor).one_row ? 0 : row, kv});
   }

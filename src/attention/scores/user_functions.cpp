@@ -26,7 +26,8 @@ bool reads_by_position(const Expression& expression) {
   });
 }
 
-// Whether each query sees one interval of keys, and each key is seen from one interval of queries, that `solve` finds.
+// Returns whether `solve` finds exactly the interval of keys that each query sees, and the interval of queries that see
+// each key.
 bool is_solvable(const Expression& mask) {
   const auto zero = [](const expr::Node& load, const std::vector<Value>&) {
     return std::array<Value, 4>{false, 0, std::int64_t{0}, 0.0F}.at(static_cast<int>(load.type));
@@ -46,14 +47,16 @@ Expression user_score(const Variant& variant, const Expression& score) {
 Expression user_mask(const Variant& variant) {
   const Expression function =
       variant.mask_function.empty() ? Expression(true) : parse(variant, variant.mask_function, std::nullopt);
-  return variant.has(TensorId::mask) ? function && Terms().element(variant, TensorId::mask, expr::Type::boolean) : function;
+  return variant.has(TensorId::mask) ? function && Terms().element(variant, TensorId::mask, expr::Type::boolean)
+                                     : function;
 }
 
 std::vector<Expression> one_sided_terms(const Expression& mask, Side side) {
   constexpr std::size_t most_terms = 8;
   std::vector<Expression> terms;
   const std::function<void(const Expression&)> visit = [&](const Expression& part) {
-    // Range analysis looks neither into floats nor into indices.
+    // Range analysis looks neither into floats nor into a load's indices, so bounds on terms within those would be of
+    // no use.
     if (terms.size() == most_terms || part->type == expr::Type::real || !reads_by_position(part)) return;
     if (!varies_along(part, other(side))) return terms.push_back(part);
     if (part->op != expr::Op::load) std::ranges::for_each(part->operands, visit);
@@ -75,10 +78,11 @@ Traits traits_of(const Variant& variant) {
   const Expression score = user_score(variant, terms.dot);
   const Expression mask = user_mask(variant);
   const bool by_head = !variant.mask_function.empty() && parse(variant, variant.mask_function, std::nullopt).uses("h");
-  return {.nonlinear = variant.softcap || !factorise(derivative(score, terms.dot)).varying.is(1),
-          .gathers = reads_by_position(score) || reads_by_position(mask),
-          .listed = !is_solvable(mask) || variant.has(TensorId::block_mask) || (by_head && variant.pass == Pass::backward),
-          .mask_by_head = by_head};
+  return {
+      .nonlinear = variant.softcap || !factorise(derivative(score, terms.dot)).varying.is(1),
+      .gathers = reads_by_position(score) || reads_by_position(mask),
+      .listed = !is_solvable(mask) || variant.has(TensorId::block_mask) || (by_head && variant.pass == Pass::backward),
+      .mask_by_head = by_head};
 }
 
 }  // namespace attnjit::attention

@@ -5,19 +5,20 @@
 
 namespace attnjit::attention {
 
-/// `score` if the variant has no such function.
+/// Returns the user's score function applied to `score`, or `score` itself if the variant has no such function.
 Expression user_score(const Variant& variant, const Expression& score);
-/// The function and the mask tensor together; true if there is neither.
+/// Returns the condition that both the user's mask function and the mask tensor allow a key. It is true if there is
+/// neither.
 Expression user_mask(const Variant& variant);
 
-/// The largest parts of a mask, floats aside, that read tensors by the positions of one side and don't depend on the
-/// other's. There are never more than a few.
+/// Returns the largest parts of a mask that read tensors by one side's positions and don't depend on the other's, such
+/// as `doc[q]`. Floats are left out, and at most eight parts are returned.
 std::vector<Expression> one_sided_terms(const Expression& mask, Side side);
 
-/// In the recipe: 1 if heads can have different masks, and else 0.
+/// Returns a value of the recipe that is 1 if heads can have different masks, and otherwise 0.
 Value mask_head_step(ir::ProgramBuilder& program, const Variant& variant);
 
-/// Throws UsageError for a fault in a function's text.
+/// Parses a variant's functions and returns their traits. Throws UsageError if a function's text has a fault.
 Traits traits_of(const Variant& variant);
 
 }  // namespace attnjit::attention

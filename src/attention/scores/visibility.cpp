@@ -13,7 +13,8 @@ Intervals intervals_of(const Sequence& sequence, const expr::Range& rows, const 
   return {{"row", rows}, {"q", rows + expr::Range{sequence.diagonal, sequence.diagonal}}, {"kv", keys}};
 }
 
-// The blocks that hold the rows of `range` from 0 to `rows` - 1.
+// Returns the blocks that cover `range`, once it is clipped to the rows from 0 to `rows` - 1. There are none unless
+// `holds` is true.
 BlockRange blocks_of(const Value& holds, const expr::Range& range, const Value& rows, int size) {
   const Value low = max(range.low.value_or(0), 0);
   const Value high = range.high ? min(*range.high, rows - 1) : rows - 1;
@@ -29,7 +30,8 @@ Expression built_in_mask(const KernelContext& context) {
   if (variant.window_left) mask = mask && at.q - number("window_left") <= at.kv;
   if (variant.window_right) mask = mask && at.kv <= at.q + number("window_right");
   if (variant.chunk) mask = mask && floor_divide(at.kv, number("chunk")) == floor_divide(at.q, number("chunk"));
-  // A user's function may give NaN for a row that doesn't exist, and backward adds rows up.
+  // A user's function may give NaN for a query that doesn't exist. Backward sums over the queries for dK and dV, so it
+  // has to mask those rows.
   if (variant.pass == Pass::backward && !variant.score_function.empty())
     mask = mask && 0 <= at.row && at.row < at.queries;
   return mask;
@@ -96,12 +98,13 @@ Value Visibility::may_hide(const ScoreBlock& scores) const {
                         : !verdict(scores.head, scores.corner, {scores.queries().last(), scores.keys().last()}).all;
 }
 
-// A lane has few rows of a tile and many columns.
+// A lane holds few rows of a tile and many columns, so the mask is solved for the side that runs along the columns.
 std::vector<Value> Visibility::visible(const ScoreBlock& scores) const {
   return visible(scores.head, scores.positions(), scores.query_axis == tile::Axis::row ? Side::keys : Side::queries);
 }
 
-// Solving for one side leaves a comparison or two for each score.
+// The mask is solved for the side `across`. Positions that differ only on that side share the solution, which leaves a
+// comparison or two for each score.
 std::vector<Value> Visibility::visible(const Head& head, const std::vector<Position>& positions, Side across) const {
   context_.builder.comment("Mask");
   const std::string unknown = across == Side::keys ? "kv" : "q";

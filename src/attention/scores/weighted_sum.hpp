@@ -10,11 +10,11 @@ namespace attnjit::attention {
 /// Some columns of one row of a result.
 struct Partial {
   LogSum lse;
-  /// They may hold anything if the result is empty.
+  /// The normalised values of those columns. They may hold anything, even NaN, if the result saw no key.
   std::vector<Value> columns;
 };
 
-/// Adds the parts up in their order.
+/// Merges the parts by their log-sums, adding them up in the order given.
 Partial merged(const std::vector<Partial>& parts);
 
 }  // namespace attnjit::attention

@@ -1,4 +1,5 @@
-// Appending to a cache: a warp for each new row of each head of q, or of k and v.
+// The kernel that appends to a cache. Each warp takes one head of one new row; if q is rotated too, there is a warp for
+// each of its heads.
 #include "attention/serving/serving_kernels.hpp"
 #include "support/arithmetic.hpp"
 
@@ -46,10 +47,11 @@ class Append {
     return Lookup(context_).uniform(tensor, indices);
   }
 
-  // A sequence's new rows are its last ones.
+  // Finds the sequence and the position of this warp's row. A sequence's new rows are its last ones.
   Token find_token() const {
     if (!variant_.has(TensorId::cu_seqlens_q)) {
-      const Value position = read(TensorId::seqlens_k, {at_.batch}) - TensorArguments(context_, TensorId::new_k).shape[1] + at_.row;
+      const Value position =
+          read(TensorId::seqlens_k, {at_.batch}) - TensorArguments(context_, TensorId::new_k).shape[1] + at_.row;
       return {at_.batch, position, position >= 0};
     }
     const Value count = TensorArguments(context_, TensorId::cu_seqlens_q).shape[3] - 1;
@@ -67,10 +69,12 @@ class Append {
     return {low, position, (read(TensorId::cu_seqlens_q, {low}) <= at_.row) & (at_.row < end) & (position >= 0)};
   }
 
-  // To clamp a place that is out of range would overwrite another key.
+  // Finds a token's place in the cache. A place that is out of range is dropped, since clamping it would overwrite
+  // another key.
   Slot find_slot(const Token& token) const {
     const TensorArguments cache(context_, TensorId::k);
-    if (!variant_.has(TensorId::page_table)) return {{token.sequence, token.position}, within(token.position, cache.shape[1])};
+    if (!variant_.has(TensorId::page_table))
+      return {{token.sequence, token.position}, within(token.position, cache.shape[1])};
     const Value size = max(cache.shape[1], 1);
     const Value page = read(TensorId::page_table, {token.sequence, token.position / size});
     return {{page, token.position % size},
@@ -78,9 +82,10 @@ class Append {
                 within(page, cache.shape[0]) & (cache.shape[1] > 0)};
   }
 
-  // A lane takes both columns of a pair, so that the destination may be the source.
-  void copy_row(TensorId source, TensorId destination, const std::array<Value, 2>& place,
-                const Token& token, bool rotates, std::optional<TensorId> descale = {}) const {
+  // Copies one row, rotating and scaling it as needed. One lane reads both columns of a pair before it writes either,
+  // so the destination may be the source.
+  void copy_row(TensorId source, TensorId destination, const std::array<Value, 2>& place, const Token& token,
+                bool rotates, std::optional<TensorId> descale = {}) const {
     const TensorArguments from(context_, source);
     const TensorArguments to(context_, destination);
     const int lanes = builder_.target().lanes;
@@ -112,7 +117,7 @@ class Append {
     return {select(turns, fma(x, cos, -(y * sin)), x), select(turns, fma(x, sin, y * cos), y)};
   }
 
-  // A step of Newton's method gives the approximation its last bit.
+  // The hardware's reciprocal is approximate, and one step of Newton's method corrects its last bit.
   static Value inverse(const Value& number) {
     const Value rough = reciprocal(number);
     return fma(fma(-number, rough, 1.0F), rough, rough);

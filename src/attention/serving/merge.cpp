@@ -1,4 +1,4 @@
-// Merging two results: a warp for each row of each head.
+// The kernel that merges two results. Each warp takes one row of one head.
 #include "attention/scores/weighted_sum.hpp"
 #include "attention/serving/serving_kernels.hpp"
 #include "support/arithmetic.hpp"
@@ -17,7 +17,7 @@ void build_merge(ir::ProgramBuilder& program, const Variant& variant) {
   builder.await_earlier();
   builder.when(at.exists, [&] {
     Lookup lookup(context);
-    // FlashAttention-2 marks an empty row with +inf.
+    // FlashAttention-2 marks a row that saw no key with an lse of +inf, so that counts as empty too.
     const auto read_lse = [&](TensorId tensor) {
       const Value value = lookup.uniform(tensor, {at.batch, at.head, at.row});
       return LogSum{select(value == infinity, -infinity, value)};
@@ -30,7 +30,8 @@ void build_merge(ir::ProgramBuilder& program, const Variant& variant) {
                             index[3] < o.shape[3]);
       };
       const Partial both = merged({{lses[0], {read(TensorId::o_a)}}, {lses[1], {read(TensorId::o_b)}}});
-      store_element(builder, o.address(index), both.columns[0], variant.element_type(TensorId::o), index[3] < o.shape[3]);
+      store_element(builder, o.address(index), both.columns[0], variant.element_type(TensorId::o),
+                    index[3] < o.shape[3]);
     });
     builder.store_global(lse.address({at.batch, at.head, at.row}), {shares_of(lses).total.rounded()}, 4,
                          (lse.data != 0) & (builder.lane() == 0));

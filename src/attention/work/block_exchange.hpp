@@ -6,7 +6,7 @@
 namespace attnjit::attention {
 
 struct RunningSum {
-  /// Of the lanes before this one, and of all.
+  /// `before` is the sum over the lanes before this one, and `total` the sum over the whole warp.
   ir::Value before;
   ir::Value total;
 };
@@ -24,7 +24,8 @@ inline ir::Value over_warp(ir::Builder& builder, const ir::Value& value, ir::Com
   return over_lanes(builder, value, builder.target().lanes - 1, combine);
 }
 
-/// For the whole of a block whose number of warps is a power of two. Each call synchronises it.
+/// Combines values over a whole thread block, whose number of warps must be a power of two. Each call synchronises the
+/// block.
 class BlockExchange {
  public:
   explicit BlockExchange(ir::Builder& builder)
@@ -43,7 +44,7 @@ class BlockExchange {
     return builder_.broadcast(over_lanes(builder_, each, builder_.warps() - 1, combine));
   }
 
-  /// After a sum of i32: the part of it that came from the warps before this one.
+  /// After a sum of i32 values, returns the part of that sum which came from the warps before this one.
   ir::Value earlier_warps() const {
     const ir::Value each = builder_.load_shared(place_of_lane(), ir::Type::i32, 4)[0];
     return sum_over_lanes(builder_, select(builder_.lane() < builder_.warp(), each, 0));

@@ -1,8 +1,9 @@
-// The order of work where only the device knows the lengths, or where tiles don't pair up evenly.
+// The order of work for calls in which only the device knows the lengths, or in which tiles don't pair up evenly.
 //
-// A small kernel sorts the sequences, those with the longest tiles first, and writes a table with an entry for each
-// tile. The hardware hands out that list to ordinary blocks; persistent ones draw from it with a counter.
-// Where there are many sequences, another kernel does the same in linear time, and sorts them only roughly.
+// A small kernel sorts the sequences, putting first those whose tiles have the most work, and writes a table with an
+// entry for each tile. Ordinary thread blocks take the entry that their index gives, and persistent ones draw entries
+// with a counter. Where there are many sequences, another kernel writes the table in linear time, and sorts them only
+// roughly.
 #include "attention/work/block_exchange.hpp"
 #include "attention/work/work_order.hpp"
 #include "support/arithmetic.hpp"
@@ -12,7 +13,8 @@ namespace {
 
 constexpr int most_slots_to_compare = 1024;
 
-// In the workspace: the counter, the number of entries, then for each its slot and the tiles before that slot's.
+// The table in the workspace starts with the counter and the number of entries. Each entry then has two words: the slot
+// of its sequence, and the number of tiles that come before that sequence's.
 struct Table {
   static constexpr int entry_bytes = 8;
 
@@ -24,7 +26,7 @@ struct Table {
     return {builder.parameter("tile_table", start), builder.parameter("table_capacity", capacity)};
   }
 
-  // Sequences that overlap have more tiles than there is room for.
+  // The number of entries is clamped, because sequences that overlap have more tiles than the table has room for.
   void store_header(ir::Builder& builder, const Value& tiles, const Value& condition) const {
     builder.store_global(counter(), {0, select(within(tiles, capacity), tiles, capacity)}, entry_bytes, condition);
   }
@@ -33,7 +35,7 @@ struct Table {
   Value capacity;
 };
 
-// A side that isn't packed has no rows to spare.
+// Returns a sequence's number of tiles. On a side that isn't packed, a spare slot has no rows and so no tiles.
 Value tiles_of(const Sequences& sequences, const Sequence& sequence, const WorkShape& shape) {
   const Rows& rows = sequence.rows(shape.side);
   const Value has_rows = is_packed(sequences.context.variant, shape.side) ? true : sequence.is_real;
@@ -42,7 +44,7 @@ Value tiles_of(const Sequences& sequences, const Sequence& sequence, const WorkS
 
 Value cost_of(const Sequence& sequence, const WorkShape& shape) { return sequence.rows(other(shape.side)).count; }
 
-// A warp for each slot compares it with all the others.
+// Adds the kernel that sorts exactly. It has a warp for each slot, which compares that slot's cost with all the others.
 void sort_by_comparing(const KernelContext& main, const WorkShape& shape, const Table& on_host, const Value& wanted) {
   ir::Builder& builder = main.program.add_kernel_before(main.builder, main.builder.name() + "_order", 1);
   builder.await_earlier();
@@ -73,13 +75,14 @@ void sort_by_comparing(const KernelContext& main, const WorkShape& shape, const 
   });
 }
 
-// Costs fall into four buckets for each power of two, by the top bits of a float.
+// Returns a cost's bucket. There are four for each power of two, picked by the top bits of the cost as a float.
 Value bucket_of(const Value& cost) {
   const auto top_bits = [](const Value& number) { return bit_cast(as_float(number), ir::Type::i32) >> 21; };
   return top_bits(cost + 1) - top_bits(1);
 }
 
-// A block for each bucket goes through all the slots, of which each warp takes a consecutive share.
+// Adds the kernel that sorts roughly. It has a thread block for each bucket, which goes through all the slots; each of
+// its warps takes a consecutive share of them.
 void sort_into_buckets(const KernelContext& main, const WorkShape& shape, const Table& on_host, const Value& wanted) {
   const int lanes = main.builder.target().lanes;
   const int threads = main.builder.target().threads_per_block;
@@ -92,7 +95,7 @@ void sort_into_buckets(const KernelContext& main, const WorkShape& shape, const 
   const Table table = on_host.pass_to(builder);
   const BlockExchange over_block(builder);
   const Value rounds = ceil_div(sequences.sizes.slots, threads);
-  // `visit` gets a slot, its tiles, and how far its bucket is above this block's.
+  // `visit` gets a slot, its number of tiles, and how far its bucket is above this thread block's.
   const auto for_slots = [&](const auto& visit) {
     builder.repeat(rounds, [&](const Value& round) {
       const Sequence each = sequences.in_lane_slot((builder.warp() * rounds + round) * lanes + builder.lane());
@@ -172,7 +175,7 @@ class DynamicOrder {
     return builder_.broadcast(builder_.load_global(address, ir::Type::i32, 4)[0]);
   }
 
-  // Whatever the table holds, this stays within the tensors.
+  // The entry is checked before it is used, so that no damage to the table can lead outside the tensors.
   void take(const Value& item, const VisitItem& visit) const {
     const Value entry = table_.entry(item / heads_);
     const Value slot = read(entry);

@@ -1,20 +1,23 @@
-// The order of work where the host knows how many tiles there are.
+// The order of work for calls in which the host knows how many tiles there are.
 //
-// The hardware hands out the slots of the list to ordinary blocks as they finish. Persistent blocks take them in pairs,
-// from both ends: a block that gets a section's longest tile also gets its shortest, so no counter in memory is needed.
-// Of its two, it starts with the one in the first half of the section's heads, which halves the heads in flight again.
+// The tiles form a list, section by section. An ordinary thread block takes the place in that list that its index
+// gives. Persistent thread blocks take places in pairs, from both ends: one that gets a section's longest tile also
+// gets its shortest, so the work is balanced without a counter in memory. Of its two tiles, it starts with the one in
+// the first half of the section's heads, which halves the number of heads in flight.
 //
-// Where blocks are dealt in turn to chiplets with an L2 each, each chiplet has such a list, of consecutive heads.
+// On a GPU that deals thread blocks in turn to chiplets with an L2 each, every chiplet has its own list, of consecutive
+// heads.
 #include "attention/work/work_order.hpp"
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 namespace {
 
-// Sections have a few empty slots. Shifting the blocks by a prime after each pair of rounds spreads those around.
+// A section's list has a few empty places. Shifting the thread blocks by this prime after each pair of rounds spreads
+// those places among them.
 constexpr int rotation = 53;
 
-// The greatest common divisor, with a power of two.
+// Returns the greatest common divisor of `number` and `power`, which is a power of two.
 Value common_power_of_two(const Value& number, int power) {
   return power == 1 ? 1 : (number | power) & -(number | power);
 }
@@ -28,10 +31,10 @@ class StaticOrder {
  private:
   struct Slot {
     Value section;
-    /// How many heads the section has, and which of them this is.
+    /// `heads` is the number of heads in the section, and `head` says which of them this is.
     Value heads;
     Value head;
-    /// Past the head's tiles if the slot is empty.
+    /// The tile's number within its head. For an empty place, it is past the head's last tile.
     Value rank;
   };
 
@@ -48,7 +51,7 @@ class StaticOrder {
   Value tiles_per_head_;
   Value section_heads_;
   Value section_slots_;
-  /// If few heads are left over, the last whole section takes them too.
+  /// If only a few heads are left over after the whole sections, the last section takes them too.
   Value last_section_;
   Value last_section_heads_;
   Value blocks_;

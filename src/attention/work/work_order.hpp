@@ -1,7 +1,7 @@
-// The order in which blocks take the tiles of all heads.
+// The order in which thread blocks take the tiles of all heads.
 //
-// Heads are cut into sections of a tile or two for each multiprocessor, so that the tiles in flight share few heads
-// and find them in L2. Within a section the tiles go longest first.
+// The heads are cut into sections that have a tile or two for each multiprocessor. The tiles in flight then belong to
+// few heads, and find their inputs in L2. Within a section, the tiles with the most work go first.
 #pragma once
 
 #include <functional>
@@ -14,25 +14,29 @@ namespace attnjit::attention {
 
 struct WorkItem {
   Head head;
-  /// Counts the tiles of the head, which should put its longest first.
+  /// The tile's number within its head. Lower numbers are handed out first, so they should be the tiles with the most
+  /// work.
   Value rank;
-  /// 1 for the second of a persistent block's pair of tiles. The first ones start together, and these end together.
+  /// A persistent thread block takes tiles in pairs, and this is 1 for the second of a pair. All thread blocks start
+  /// their first tiles at about the same time, and end their second tiles at about the same time.
   Value is_second = 0;
 };
 
 struct WorkShape {
-  /// What the tiles cut up.
+  /// The side of the score matrix that the tiles cut up.
   Side side;
   int tile_rows = 0;
-  /// Of each sequence, as a value of the recipe.
+  /// The number of heads to work on in each sequence, as a value of the recipe. A caller can count each piece of a tile
+  /// as a head.
   Value heads;
-  /// Whether a head's tiles differ in length.
+  /// True if a head's tiles differ in how much work they have.
   bool uneven = false;
 };
 
-// Tiles of queries count back from the last, so that the one that is partly empty is the one with the fewest keys. They
-// keep to multiples of 64 where they can, as the blocks of keys do. A packed sequence has no rows to spare before it,
-// and in batch-invariant mode any other is cut alike.
+// Returns a tile's first row. Tiles of queries count back from the last query, so that under a causal mask the tile
+// that is partly empty is the one with the fewest keys. They start at multiples of 64 where they can, as the blocks of
+// keys do. A packed sequence has no rows to spare before it, so its tiles start at multiples of their own size, and in
+// batch-invariant mode every sequence is cut that way.
 inline Value first_row_of(const Variant& variant, Side side, int tile_rows, const WorkItem& item) {
   if (side == Side::keys) return item.rank * tile_rows;
   const int multiple = is_packed(variant, side) || variant.batch_invariant ? tile_rows : std::gcd(tile_rows, 64);
@@ -41,21 +45,22 @@ inline Value first_row_of(const Variant& variant, Side side, int tile_rows, cons
 
 enum class Grid : std::uint8_t {
   one_per_tile,
-  /// There is a block for each multiprocessor, which takes its tiles from a fixed list if the host can make one.
+  /// There is a thread block for each multiprocessor, which takes its tiles from a fixed list if the host can make one.
   persistent,
-  /// The same, but the blocks always draw their tiles from a counter in memory.
+  /// There is a thread block for each multiprocessor, which always draws its tiles with a counter in memory.
   drawing,
 };
 
 using VisitItem = std::function<void(const WorkItem&)>;
-/// Emits its argument for each item of this block.
+/// Emits the code that visits each work item of this thread block.
 using WorkOrder = std::function<void(const VisitItem&)>;
 
-// Each also sets the kernel's grid.
+// Each of these also sets the kernel's grid. A static order is computed from the thread block's index, and a dynamic
+// one is read from a table in the workspace.
 WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Grid grid);
 WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Grid grid);
 
-/// Whether the tiles are listed on the device.
+/// Returns whether the tiles are listed on the device, in a table that a small kernel writes.
 inline bool is_dynamic(const Variant& variant, Side side, Grid grid) {
   return is_packed(variant, side) || grid == Grid::drawing;
 }
@@ -65,7 +70,8 @@ inline WorkOrder order_work(const Sequences& sequences, const WorkShape& shape, 
                                                                                                   grid);
 }
 
-/// Says how far a persistent block should pick ahead. A tile that is drawn early is one that an idle block can't take.
+/// Returns how many tiles ahead a persistent thread block should pick. In a dynamic order, a tile that is drawn early
+/// is one that an idle thread block can't take.
 inline int tiles_ahead(const Variant& variant, Side side, Grid grid) { return is_dynamic(variant, side, grid) ? 1 : 2; }
 
 }  // namespace attnjit::attention

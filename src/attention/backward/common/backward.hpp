@@ -3,8 +3,8 @@
 //     P = exp(S - lse)     dP = dO·Vᵀ     dS = P ∘ (dP - delta)     delta = rowsum(dO ∘ O) - dlse
 //     dV = Pᵀ·dO           dK = dSᵀ·Q     dQ = dS·K                 the last two times the scale
 //
-// One kernel owns tiles of keys, and keeps their dK and dV in registers. Fused, it also adds its share of dQ to
-// float32 sums; split, another kernel owns tiles of queries and computes S and dP again.
+// One kernel owns tiles of keys, and keeps their dK and dV in registers. In the fused pass it also adds its share of dQ
+// to float32 sums. In the split pass another kernel owns tiles of queries, and computes S and dP again for dQ.
 #pragma once
 
 #include "attention/backward/common/backward_pass.hpp"

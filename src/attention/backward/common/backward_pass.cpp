@@ -7,7 +7,7 @@
 namespace attnjit::attention {
 namespace {
 
-// With fewer, the last round of tiles leaves much of the GPU idle.
+// With fewer tiles than this for each multiprocessor, the last round of them leaves much of the GPU idle.
 constexpr int tiles_per_multiprocessor = 3;
 
 }  // namespace

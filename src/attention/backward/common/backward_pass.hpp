@@ -22,12 +22,12 @@ inline int query_gradient_groups(const Variant& variant, const Tiling& tiling, t
   return best_column_groups(unit, tiling.warps, {tiling.block_m, variant.key_width});
 }
 
-/// The warps that hold one tile of dK or dV.
+/// Returns how many warps hold one tile of dK or dV.
 inline int key_team_warps(const Tiling& tiling) {
   return tiling.uses(Switch::paired_warps) ? tiling.warps / 2 : tiling.warps;
 }
 
-/// On the host: all values are the recipe's.
+/// The host's view of a backward pass. All its values belong to the recipe.
 struct BackwardPass {
   BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling, const BackwardDesign& design);
 
@@ -39,12 +39,12 @@ struct BackwardPass {
   BackwardDesign design;
   Sizes sizes;
 
-  /// A block sums dK and dV over the query heads of a group. Where that leaves too few tiles to fill the GPU, the
-  /// group is cut into parts.
+  /// A thread block sums dK and dV over the query heads of a group. Where that leaves too few tiles to fill the GPU,
+  /// the group is cut into parts, each with a thread block of its own.
   Value heads_per_part;
   Value parts;
 
-  // Addresses in the workspace.
+  // These are the addresses of the workspace's arrays.
   Value statistics;
   Value query_sums;
   Value part_sums;
@@ -53,21 +53,22 @@ struct BackwardPass {
   std::map<AnyTensor, Value> tensor_sums;
 };
 
-/// In a kernel: the workspace's entries for each block of queries.
+/// Finds the workspace's entries for each block of queries, from within a kernel.
 class QueryBlocks {
  public:
   QueryBlocks(const KernelContext& context, const BackwardPass& pass);
 
-  /// Numbers the blocks of all heads.
+  /// Returns a block's number, which is unique over all heads and sequences.
   Value id(const Head& head, const Value& block) const { return numbers_(head, block); }
 
   int rows() const { return rows_; }
 
-  /// An array of floats for each field of `Statistics`.
+  /// Returns the address of a block's statistics, which are an array of floats for each field of `Statistics`.
   Value statistics(const Value& id) const { return statistics_ + widen(id) * statistics_bytes(rows_); }
   static int statistics_bytes(int rows);
 
-  /// dQ without its scale, in register order.
+  /// Returns the address of a block's sums for dQ. They lack the scale, and are laid out in the order of the registers
+  /// that add to them.
   Value sums(const Value& id) const { return sums_ + widen(id) * sum_bytes_; }
   static int sum_bytes(const BackwardPass& pass);
 
@@ -79,7 +80,8 @@ class QueryBlocks {
   Value sums_;
 };
 
-/// In a kernel: each part's dK and dV, in register order.
+/// Finds each part's dK and dV in the workspace, from within a kernel. They are laid out in the order of the registers
+/// that held them.
 class PartSums {
  public:
   enum Gradient : std::uint8_t { dv, dk };

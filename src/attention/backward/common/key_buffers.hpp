@@ -16,7 +16,7 @@ class KeyBuffers {
     /// The stages for dSᵀ on its way to dQ, and for P on its way between paired warps. Each may be 0.
     int gradient_stages = 0;
     int weight_stages = 0;
-    /// Warpgroups that share out dQ's columns each take whole slabs of K.
+    /// When warpgroups share out the columns of dQ, each needs its columns of K to start at a slab.
     int key_column_groups = 1;
     bool may_stage_bias = false;
 

@@ -45,8 +45,8 @@ void KeyState::compute_score_gradients(const KeyStep& step) const {
 }
 
 void KeyState::compute_unpaired(const KeyStep& step) const {
-  // ptxas would wait for this load between two matmuls. So it goes before them if registers are to spare, or else
-  // after.
+  // The test for coarse rows loads from shared memory, and ptxas would wait for that load if it came between the two
+  // matmuls. So it goes before them where there are registers to spare, and otherwise after them.
   std::optional<Value> coarse;
   if (context_.variant.key_width <= 64) coarse = has_coarse_rows(step);
   const RegisterTile scores = start_product(step, KeyBuffers::score_product);
@@ -102,11 +102,11 @@ ir::SharedAddress KeyState::statistics(const KeyStep& step, Statistics::Field fi
   return buffers_.statistics(step.stage) + Statistics::offset(field, context_.tiling.block_m);
 }
 
-// Each lane answers for a few of the block's queries.
+// Returns whether any of the queries that this lane checks is coarse. Together, the warp's lanes check the whole block.
 Value KeyState::has_coarse_rows(const KeyStep& step) const {
   ir::Builder& builder = context_.builder;
   const int rows = context_.tiling.block_m;
-  // If its own queries are few, a lane takes those, which spares a register for the address.
+  // A lane that holds few queries checks just those, which spares a register for the address.
   if (factor_.layout().offsets(transposed_query_axis).size() <= 8) {
     Value any = false;
     for (const Value& lse : load_line_values(factor_, transposed_query_axis, statistics(step, &Statistics::lse)))
@@ -193,7 +193,8 @@ void KeyState::store(const KeyTile& tile, const RegisterTile& gradient, PartSums
 
 int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target, bool holds_values) {
   constexpr int addresses_and_counters = 24;
-  // Paired or not, the block holds two tiles of each size.
+  // Whether or not the warps are paired, the thread block as a whole holds two tiles of scores, and one each of dK and
+  // dV.
   const int scores = tiling.block_n * tiling.block_m;
   const int while_weighing = 2 * scores;
   const int while_adding = scores + (tiling.uses(Switch::split) ? 0 : tiling.block_m * variant.key_width);

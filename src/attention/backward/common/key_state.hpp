@@ -11,8 +11,8 @@
 
 namespace attnjit::attention {
 
-/// How P gets from one half of paired warps to the other. Each function calls its argument once, when the stage of
-/// `KeyBuffers::weights` that it passes may be written, or read.
+/// How P gets from one half of paired warps to the other. `send` calls its argument once a stage of
+/// `KeyBuffers::weights` may be written, and `receive` once a stage may be read. Each passes that stage's number.
 struct Handover {
   using UseStage = std::function<void(const Value& stage)>;
 
@@ -20,14 +20,14 @@ struct Handover {
   std::function<void(const UseStage&)> receive;
 };
 
-/// One block of queries against the tile, and the stages that hold them.
+/// One step of a tile of keys: the block of queries that it meets, and the stages of shared memory that hold the two.
 struct KeyStep {
   const KeyTile& tile;
   Head head;
   Block queries;
   Value owned_stage;
   Value stage;
-  /// V, if it isn't in its stage.
+  /// The tile of V, if it is kept in registers and not in shared memory.
   std::optional<tile::RegisterTile> values{};
 };
 
@@ -37,15 +37,17 @@ class KeyState {
 
   void reset() const;
 
-  // A step calls these two in order. Their last products are still running when they return.
+  // Each step calls these two in order. The first computes Pᵀ and dSᵀ, and the second adds to dK (and to dV, in paired
+  // warps). The last matmul of each is still running when it returns.
   void compute_score_gradients(const KeyStep& step) const;
   void accumulate(const KeyStep& step) const;
 
-  /// Between those two, in the warps that `hold_score_gradients`: writes dSᵀ for `start_query_gradient`.
+  /// Writes dSᵀ to shared memory for `start_query_gradient`. Call it between `compute_score_gradients` and
+  /// `accumulate`, in the warps for which `holds_score_gradients` is true.
   void publish(const Value& gradient_stage) const;
   Value holds_score_gradients() const { return paired_ ? product_ == KeyBuffers::gradient_product : Value(true); }
 
-  /// This tile's share of a block's dQ. All warps take part.
+  /// Starts the matmul for this tile's share of a block's dQ. All warps take part.
   tile::RegisterTile start_query_gradient(const Value& owned_stage, const Value& gradient_stage) const;
 
   void store(const KeyTile& tile) const;
@@ -60,10 +62,10 @@ class KeyState {
   ScoreBlock block(const tile::RegisterTile& tile, const KeyStep& step) const;
   ir::SharedAddress statistics(const KeyStep& step, Statistics::Field field) const;
   Value has_coarse_rows(const KeyStep& step) const;
-  /// Returns Pᵀ for dV, and leaves in `scores` what dSᵀ needs.
+  /// Returns Pᵀ for the matmul with dO, and leaves in `scores` the factor that turns dPᵀ - delta into dSᵀ.
   tile::RegisterTile to_weights(const tile::RegisterTile& scores, const KeyStep& step, const Value& coarse) const;
   void subtract_deltas(const tile::RegisterTile& gradient, const KeyStep& step) const;
-  /// The columns of Q or dO that this tile's gradients have.
+  /// Returns the columns of Q or dO that belong to this tile's slice of dK and dV.
   tile::SharedTile streamed_slice(const KeyStep& step, const Value& product) const;
   void store(const KeyTile& tile, const tile::RegisterTile& gradient, PartSums::Gradient which) const;
 
@@ -78,7 +80,7 @@ class KeyState {
   Value product_;
   /// dSᵀ. In the paired warps that compute the scores, it is Pᵀ.
   tile::RegisterTile factor_;
-  /// If paired, these two are the same registers.
+  /// A paired warp keeps only one of these two, so they are then the same registers.
   tile::RegisterTile dk_;
   tile::RegisterTile dv_;
   StridedTensor dk_tensor_;

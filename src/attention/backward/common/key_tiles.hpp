@@ -1,4 +1,4 @@
-// Work that is cut along the keys: a block takes a tile of them, and walks the queries that see them.
+// Work that is cut along the keys: a thread block takes a tile of them, and walks the queries that see them.
 #pragma once
 
 #include "attention/backward/common/backward_pass.hpp"
@@ -10,23 +10,23 @@ namespace attnjit::attention {
 
 struct KeyTile {
   Head kv_head;
-  /// Which part of the KV head's group of query heads.
+  /// Says which part of the KV head's group of query heads this tile sums over.
   Value part;
   Value first_key;
-  /// Of dK and dV.
+  /// The first column of the slice of dK and dV that this tile computes.
   Value first_column;
-  /// 1 to walk the queries from the first to the last.
+  /// This is 1 if the tile walks the queries from the first to the last, and 0 if it walks them backwards.
   Value ascends;
 };
 
-/// The arguments and features that every warp of such a kernel shares.
+/// The arguments and features that all warps share in a kernel that owns tiles of keys.
 class KeyTiles {
  public:
   KeyTiles(const KernelContext& context, const BackwardPass& pass, Grid grid);
 
   void for_each_tile(const std::function<void(const KeyTile&)>& body) const;
 
-  // A tile as words, for one warp to tell others.
+  // These turn a tile into a few integers and back, so that one warp can tell the others which tile is next.
   static int word_count(const Variant& variant, Grid grid) {
     return Sequences::word_count(variant) + (is_dynamic(variant, Side::keys, grid) ? 3 : 4);
   }
@@ -42,7 +42,7 @@ class KeyTiles {
   Value heads_per_part;
 
  private:
-  /// A tile is cut into parts or into slices, never both. `piece` counts whichever it is.
+  /// A tile is cut into parts or into slices, but never both, so `piece` is the number of whichever it has.
   KeyTile tile_of(const Head& kv_head, const Value& piece, const Value& first_key, const Value& ascends) const;
 
   Grid grid_;
@@ -52,16 +52,17 @@ class KeyTiles {
 
 /// Steps through the blocks of queries that see a tile, and through the heads within each.
 ///
-/// Q, dO and the sums for dQ stay in L2 only if a KV head's tiles keep in step. Causal tiles have just the last block
-/// in common, so those that start together walk down from it, and those that end together walk up to it.
+/// Q, dO and the sums for dQ stay in L2 only if the tiles of a KV head are at the same queries at the same time. Causal
+/// tiles have only the last block of queries in common. So tiles that start together walk down from that block, and
+/// tiles that end together walk up to it.
 class QueryWalk {
  public:
   QueryWalk(const KeyTiles& tiles, const KeyTile& tile);
 
-  /// May be zero.
+  /// Returns the number of steps in the walk, which may be zero.
   Value steps() const { return heads_ * blocks_.count; }
   Head head() const { return {sequence_, head_}; }
-  /// Asking may read memory.
+  /// Returns the current block of queries. If the mask has lists of blocks, each call emits a load.
   Block block() const { return blocks_.at(step_); }
   void advance() const;
 

@@ -63,7 +63,8 @@ void QueryGradient::accumulate(const SharedTile& keys, const Block& place, const
   const auto weigh = [&](const std::optional<TensorTerms>& tensors) {
     recompute_weights(block(weights_), tiles_.features, keys.dtype(), statistics, tensors);
   };
-  // Tensors' gradients need dP at once, so then the weights can't be computed while it runs.
+  // The weights are normally computed while the matmul for dP runs. The gradients of tensors need dP together with the
+  // weights, so with those the weights have to wait.
   const bool with_tensors = context.variant.has_tensor_gradients();
   wait_for_matmuls(sum_.team(), 1);
   if (!with_tensors) weigh({});

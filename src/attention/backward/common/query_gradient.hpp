@@ -15,7 +15,7 @@ namespace attnjit::attention {
 Tiling fit_query_tiling(Tiling tiling, int fewest_warps, const ir::TargetInfo& target,
                         const std::function<int(const Tiling&)>& bytes);
 
-/// A tile's registers, from its first block of keys to the store.
+/// The registers of one tile of queries, from its first block of keys until its dQ is stored.
 class QueryGradient {
  public:
   struct Outputs {
@@ -47,7 +47,7 @@ class QueryGradient {
   const Outputs& outputs_;
   QueryTile tile_;
   tile::RegisterTile sum_, weights_, gradient_;
-  /// Those of the queries that the lane has a share of.
+  /// The statistics of the queries that the lane has a share of.
   std::vector<Statistics> rows_;
   Value any_coarse_ = false;
 };

@@ -32,7 +32,7 @@ void drop_out(const tile::RegisterTile& result, const ScoreBlock& weights, const
   result.assign(copy.tile);
 }
 
-// What the score function's derivatives come to for each score.
+// The score function's derivatives at each score, with respect to q·k and to the tensors that it reads.
 struct Slopes {
   struct OfTensor {
     std::size_t score;
@@ -51,8 +51,9 @@ Slopes apply_with_slopes(const ScoreBlock& scores, const ScoreFunction& function
   function.apply(scores, [&](expr::Evaluator& evaluate) {
     for (const auto& [load, slope] : tensor_slopes) {
       if (!tensors) break;
-      slopes.of_tensors.push_back(
-          {slopes.of_scores.size(), tensors->gradients.address(tensor_named(load->name), evaluate.operands(load)), evaluate(slope)});
+      slopes.of_tensors.push_back({slopes.of_scores.size(),
+                                   tensors->gradients.address(tensor_named(load->name), evaluate.operands(load)),
+                                   evaluate(slope)});
     }
     slopes.of_scores.push_back(evaluate(function.varying_slope()));
   });
@@ -81,7 +82,7 @@ tile::RegisterTile recompute_weights(const ScoreBlock& scores, const Features& f
   tile::RegisterTile dropped(scores.tile.team(), scores.tile.layout(), dtype);
   if (!varies && !tensors) {
     function.apply(scores);
-    // The usual block has one branch to pass.
+    // Masking and coarse rows are both rare, so they share one branch, and the usual block passes only that.
     builder.when(rare, [&] {
       scores.keep(features.visibility.visible(scores), -infinity);
       builder.when(statistics.any_coarse_or(false), [&] { shift_coarse_rows(scores, function, statistics); });
@@ -92,10 +93,11 @@ tile::RegisterTile recompute_weights(const ScoreBlock& scores, const Features& f
     return dropped;
   }
 
-  // The slopes would not fit the registers if they had to wait for a branch. So each side of it does everything.
+  // The slopes would not fit the registers if they had to be kept across a branch, so each arm of the branch does all
+  // the work.
   const auto weigh = [&](const std::vector<Value>& visible, bool shifts) {
     Slopes slopes = apply_with_slopes(scores, function, tensors);
-    // A hidden score's slope may be NaN.
+    // The slope of a hidden score may be NaN, which a weight of zero would not cancel.
     for (std::size_t n = 0; n < slopes.of_scores.size(); ++n)
       slopes.of_scores[n] = select(visible[n], slopes.of_scores[n], 0.0F);
     scores.keep(visible, -infinity);

@@ -1,7 +1,8 @@
 // Backward's arithmetic on a block of scores, whichever way round it is.
 //
-// A logit's gradient is P ∘ E, where E = dP - delta, with dP dropped out as P was. That of q·k, dS, is times the score
-// function's slope as well. So the block's tile is left as P times the part of that slope that varies.
+// A logit's gradient is P ∘ E, where E = dP - delta, and dP has the same dropout as P. The gradient of q·k, called dS,
+// is that times the slope of the score function. The part of the slope that is the same for all scores is applied once,
+// at the end. So a block's tile is left holding P times the part that varies, ready to be multiplied by E.
 #pragma once
 
 #include "attention/backward/common/statistics.hpp"
@@ -10,7 +11,7 @@
 
 namespace attnjit::attention {
 
-/// For the gradients of the score function's tensors: where they go, and the block's E.
+/// What the gradients of the score function's tensors need: the sums that they are added to, and the block's E.
 struct TensorTerms {
   TensorGradients gradients;
   tile::RegisterTile differences;
@@ -18,18 +19,20 @@ struct TensorTerms {
 
 /// The statistics of a block's queries.
 struct BlockStatistics {
-  /// Whether any of the warp's queries is coarse, or else the given condition holds. One vote can then serve both.
+  /// Returns whether any of the warp's queries is coarse, or the given condition holds. Taking the condition lets one
+  /// vote serve both tests.
   std::function<Value(const Value&)> any_coarse_or;
-  /// Gives one field for each query that the lane has a share of. It is asked as late as can be, to save registers.
+  /// Returns one field for each query that the lane has a share of. It is called as late as possible, to save
+  /// registers.
   std::function<std::vector<Value>(Statistics::Field)> read;
 };
 
-/// Turns q·k into that factor, exactly as forward masked and scaled it. Returns P after dropout, for dV, in float32 or
-/// in `dtype`.
+/// Recomputes P from the q·k in `scores`, masked and scaled exactly as in forward, and leaves in `scores` P times the
+/// varying part of the score function's slope. Returns P after dropout, for dV, in float32 or in `dtype`.
 tile::RegisterTile recompute_weights(const ScoreBlock& scores, const Features& features, DType dtype,
                                      const BlockStatistics& statistics, const std::optional<TensorTerms>& tensors = {});
 
-/// Turns dP into E.
+/// Turns dP into E = dP - delta in place, applying dropout first.
 void to_differences(const ScoreBlock& gradients, const Dropout& dropout, const std::vector<Value>& deltas);
 
 }  // namespace attnjit::attention

@@ -8,14 +8,15 @@
 namespace attnjit::attention {
 namespace {
 
-// From here on, rounding an lse and its bias can put an error of 2⁻¹³ into the weights, which f16 would show.
+// A row is coarse if its lse is at least this large in magnitude. Rounding such an lse and its bias can put an error of
+// 2⁻¹³ into the weights, which would show in f16.
 constexpr float coarse_lse = 0x1p10F;
 
-// Beyond this an lse without its residual is too coarse to normalise its row. Such a row gets no weights, as does one
-// that saw no key.
+// An lse of at least this magnitude is too inexact to normalise its row without its residual. Such a row then gets no
+// weights, like one that saw no key.
 constexpr float coarsest_lse = 0x1p22F;
 
-// A residual is less than the last place of its lse.
+// A true residual is at most this fraction of its lse, which is that number's last place. A larger one is ignored.
 constexpr float largest_residual = 0x1p-23F;
 
 }  // namespace
@@ -26,8 +27,8 @@ int Statistics::offset(Field field, int rows) {
 
 Statistics Statistics::weightless() { return {-infinity, 0.0F, 0.0F, 0.0F}; }
 
-// No weight is over 1. Saying so keeps them finite even if a huge score differs from forward's in its last place.
-// A NaN is not lost, since its row has a bias of NaN too.
+// No true weight is over 1, so a coarse row's shifted logits are clamped to 0. That keeps the weights finite even if a
+// huge score differs from forward's in its last place. The clamp loses no NaN, since such a row's bias is NaN too.
 Value Statistics::shift(const Value& score, const Value& factor) const {
   const Value shifted = fma(score, factor, -lse) - residual;
   return select(lse != 0, min(shifted, 0.0F), shifted);

@@ -6,26 +6,27 @@
 
 namespace attnjit::attention {
 
-/// A query's weights are `exp2(logit · log2(e) + bias)`. That is too inexact where lse is large, which is called
-/// coarse. A coarse row has a bias of 0, and its logits are shifted by the two parts of its log-sum first.
+/// A query's weights are `exp2(logit · log2(e) + bias)`, where the bias is `-lse · log2(e)`. That is too inexact for a
+/// row whose lse is large, which is called coarse. A coarse row has a bias of 0, and its lse and residual are
+/// subtracted from its logits first.
 struct Statistics {
   Value bias;
-  /// The dot product of the query's rows of o and do, less dlse.
+  /// The dot product of the query's rows of o and do, minus its dlse.
   Value delta;
-  /// Both are 0 unless the row is coarse.
+  /// The two parts of a coarse row's log-sum. Both are 0 for any other row.
   Value lse;
   Value residual;
 
-  /// Each has an array of its own in a block of the workspace, in this order.
+  /// In the workspace, a block of queries has one array for each of these fields, in this order.
   static constexpr std::array fields{&Statistics::bias, &Statistics::delta, &Statistics::lse, &Statistics::residual};
   using Field = Value Statistics::*;
-  /// Where a field's array starts in a block of this many queries, in bytes.
+  /// Returns the offset in bytes of a field's array, within a block of this many queries.
   static int offset(Field field, int rows);
 
-  /// Those of a row that gets no weights, and so needs no mask.
+  /// Returns statistics that make every weight of a row zero, so that the row needs no mask.
   static Statistics weightless();
 
-  /// The logit `score · factor`, less the row's log-sum if it is coarse.
+  /// Returns the logit `score · factor`, minus the row's log-sum if the row is coarse.
   Value shift(const Value& score, const Value& factor) const;
 };
 
@@ -33,18 +34,18 @@ class QueryStatistics {
  public:
   QueryStatistics(const KernelContext& context, const BackwardPass& pass);
 
-  /// What the call says of one query.
+  /// The numbers that the call's tensors hold for one query.
   struct Given {
     Value exists;
     Value lse;
     Value residual;
     Value dlse;
   };
-  /// No load waits for another, so they can all be started long before `compute`.
+  /// Loads a query's numbers. None of the loads depends on another, so they can all be started long before `compute`.
   Given read(const Head& head, const Value& query) const;
-  /// `product` is that of the query's rows of o and do.
+  /// Works out a query's statistics. `product` is the dot product of its rows of o and do.
   Statistics compute(const Given& given, const Value& product) const;
-  /// Each row of a block must be stored, past the last query too.
+  /// Writes a query's statistics to the workspace. Every row of a block must be stored, even those past the last query.
   void store(const Head& head, const Value& query, const Statistics& row) const;
   Statistics load(const Head& head, const Value& query) const;
 

@@ -15,7 +15,8 @@ Value sum_address(const KernelContext& context, const Value& sums, const AnyTens
          widen(row) * arguments.shape[3] * 4 + widen(indices[3]) * 4;
 }
 
-// A kernel for each tensor, with a block for each row. `visit` gets an element's indices, and the address of its sum.
+// Adds a kernel for each tensor that has sums, with a thread block for each row. `visit` gets an element's indices, and
+// the address of its sum.
 template <class Visit>
 void for_elements(const BackwardPass& pass, const std::string& verb, Visit visit) {
   for (const auto& entry : pass.tensor_sums) {
@@ -50,7 +51,8 @@ void TensorGradients::add(const std::vector<std::pair<Value, Value>>& terms) con
     if (!is_new) entry->second.second = entry->second.second + term.second;
   }
   ir::Builder& builder = context_.builder;
-  // Hidden scores add nothing, and many of them would meet at a clamped index.
+  // Terms of zero are skipped. Hidden scores give those, and many of them would otherwise contend for one clamped
+  // index.
   const auto add_term = [&](const Value& address, const Value& term, const Value& wanted) {
     builder.in_lanes(enabled_ & wanted & (term != 0), [&] { builder.atomic_add(address, {term}); });
   };
@@ -59,7 +61,8 @@ void TensorGradients::add(const std::vector<std::pair<Value, Value>>& terms) con
   };
   if (sums.empty() || context_.variant.indexed.empty()) return add_each();
 
-  // Far from the diagonal, a whole block reads one element of a table. So many atomics to one address would queue up.
+  // Far from the diagonal, a whole block of scores may read one element of a table, and that many atomics to one
+  // address would queue up. So if all the warp's terms have the same address, it adds them up and makes one atomic.
   const Value first = terms[0].first;
   const Value common = concatenate(builder.broadcast(narrow(first)), builder.broadcast(narrow(first >> 32)));
   Value scattered = false;

@@ -1,7 +1,8 @@
-// dK and dV with every warp both loading and computing. A block takes one tile of keys.
+// The cooperative kernel for dK and dV, in which every warp both loads and computes. A thread block takes one tile of
+// keys.
 //
-// If fused, a step's dQ is computed at the start of the next. The barrier that the loads need anyway then also covers
-// dS.
+// In the fused pass, each step's dQ is computed at the start of the next step. The barrier that the loads need there
+// anyway then also makes dS visible to all warps.
 #include "attention/backward/common/key_state.hpp"
 #include "attention/backward/cooperative/kernels.hpp"
 #include "tile/copy/register_image.hpp"
@@ -46,7 +47,7 @@ class CooperativeKeys {
   }
 
  private:
-  // The barrier at the top of the next step frees the buffer again.
+  // One buffer for P is enough, because the barrier at the top of the next step frees it again.
   static Handover handover(ir::Builder& builder) {
     const tile::Gate gate(builder);
     return {.send =

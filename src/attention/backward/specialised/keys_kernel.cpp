@@ -1,6 +1,8 @@
-// dK and dV on Hopper, in persistent blocks. Producer warps pick the tiles, load K and V, and stream Q and dO past.
+// The specialised kernel for dK and dV, for Hopper. Its thread blocks are persistent. Producer warps pick the tiles,
+// load each one's K and V, and stream Q and dO past it.
 //
-// If fused, a step's dQ is computed during the next, by when the other warpgroups have written their part of dS.
+// In the fused pass, each step's dQ is computed during the next step, by when the other warpgroups have written their
+// parts of dS.
 #include <optional>
 
 #include "attention/backward/common/key_state.hpp"
@@ -49,7 +51,8 @@ KeysMemory memory_for(const Variant& variant, const Tiling& tiling, const ir::Ta
   options.may_stage_bias = true;
   if (!tiling.uses(Switch::split))
     options.key_column_groups = query_gradient_groups(variant, tiling, tile::MatrixUnit::warpgroup);
-  // One more stage lets warpgroups drift further apart, and so fill each other's gaps.
+  // Where there is room, one more stage lets the warpgroups drift further apart, so that one computes while another
+  // waits.
   for (int* stages : {&options.gradient_stages, &options.weight_stages}) {
     if (*stages == 0) continue;
     ++*stages;
@@ -198,7 +201,8 @@ class KeyConsumer {
         builder_.proxy_fence();
       });
     });
-    // Only now: dS has been packed to be written, which makes room in the registers for dQ.
+    // The matmul for the last step's dQ can't start earlier. dS has only now been packed to 16 bits, which makes room
+    // for dQ in the registers.
     const std::optional<tile::RegisterTile> query_gradient =
         with_query_gradient ? std::optional(start_query_gradient()) : std::nullopt;
     state_.accumulate(current);

@@ -15,7 +15,8 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std:
   if (variant.has(TensorId::q_descale) || variant.has(TensorId::k_descale))
     descale_.emplace(tiles.context.builder, ir::Type::f32);
   if (descale_ && tiles.features.score_function.is_plain()) softmax.allow_stretching();
-  // Automatic splits keep rows short.
+  // Automatic splits keep each thread block's share of a row short, so with them only fp8's narrow sums need a
+  // `LongSum`.
   if (tile::LongSum::most_terms(team, variant.dtype) > 0 && (spare_ || tiles.context.tiling.splits != 0))
     long_sum_.emplace(output);
 }
@@ -29,7 +30,8 @@ Value ForwardState::descale(const QueryTile& tile, std::initializer_list<TensorI
   return product;
 }
 
-// The softmax applies a descale for free, if that is positive and of ordinary size.
+// With plain scores, a descale that is positive and of ordinary size is folded into the softmax's factor at no cost.
+// Any other has to multiply the scores.
 void ForwardState::begin(const QueryTile& tile) const {
   if (!descale_) return;
   const Value factor = descale(tile, {TensorId::q_descale, TensorId::k_descale});
@@ -43,7 +45,8 @@ void ForwardState::prepare_scores(const ScoreBlock& block, bool measured) const 
   const Features& features = tiles_.features;
   if (descale_) tiles_.context.builder.when(descale_->get() != 1.0F, [&] { scores.scale(*descale_); });
   features.score_function.apply(block);
-  // Ahead of the mask's branch, the maximum runs in the gaps of a slow score function.
+  // A nonlinear score function is slow. Finding the maximum before the mask's branch lets the compiler interleave the
+  // two; a block that is masked then has to be measured again.
   const bool early = measured && !features.score_function.is_linear();
   if (early) softmax.measure();
   features.visibility.apply(block, [&] {
@@ -77,7 +80,7 @@ void ForwardState::correct_output(const Correction& correction) const {
   });
 }
 
-// The pauses are in a loop of their own, because a branch for them in the inner one costs about 1.5%.
+// The pauses are in an outer loop, so that the inner loop has no branch for them.
 void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step& body) const {
   const KernelContext& context = tiles_.context;
   ir::Builder& builder = context.builder;
@@ -88,7 +91,8 @@ void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step&
   builder.when(steps > 0, [&] {
     builder.loop([&] {
       const Value pause = min(steps, next + period);
-      // Weights that follow a descent are tiny beside the sums, so fp8's narrow accumulators would lose them.
+      // After a reference has moved down, the new weights are tiny beside the sums, and fp8's narrow accumulators would
+      // lose them. So a descent also causes a pause.
       const Variable descended(builder, Value(false));
       const auto has_descended = [&] { return spare_ ? descended.get() : false; };
       builder.loop([&] {
@@ -107,7 +111,7 @@ void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step&
 }
 
 std::vector<Value> ForwardState::magnitudes() const {
-  // Only f16 is too narrow for sums that aren't normalised.
+  // Of the output types, only f16 has too small a range for sums that aren't yet normalised.
   const bool narrow = tiles_.context.variant.out_dtype == DType::f16;
   std::vector<Value> result;
   for (const OnlineSoftmax::Total& total : softmax.totals())
@@ -169,7 +173,8 @@ void ForwardState::finish(const QueryTile& tile, const std::vector<OnlineSoftmax
     store_lses([&](const Head& head, const Value& query, const LogSum& lse, const Value& wanted) {
       lse_.store(row_indices(head, query), lse, wanted);
     });
-    // A store by TMA might overtake the bulk's own, to the same rows.
+    // If the bulk was stored in the output's own rows, a store by TMA could overtake those earlier stores. So such a
+    // tile is stored straight from registers.
     const Value bulk_in_place = long_sum_ && !spare_ ? long_sum_->has_bulk() : false;
     const Value direct = store ? bulk_in_place : true;
     context.builder.when(
@@ -181,7 +186,7 @@ void ForwardState::finish(const QueryTile& tile, const std::vector<OnlineSoftmax
 int ForwardState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target,
                             bool holds_weights) {
   constexpr int addresses_and_counters = 24;
-  // These count halves of a register, for each query.
+  // These sizes are in halves of a register, for each query.
   const int weights = holds_weights ? tiling.block_n * size_of(variant.dtype) / 2 : 0;
   const int query = tiling.uses(Switch::query_in_registers) ? variant.key_width * size_of(variant.dtype) / 2 : 0;
   const int halves = 2 * (tiling.block_d + tiling.block_n) + weights + query;

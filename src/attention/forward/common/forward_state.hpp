@@ -8,37 +8,42 @@
 
 namespace attnjit::attention {
 
-/// The registers of the warps that compute.
+/// The scores, the output and the softmax of a tile, held in the registers of the warps that compute.
 class ForwardState {
  public:
-  /// The bulk of long sums waits in `spare` if that is given, and otherwise in the tile's own rows of the result.
+  /// In a long row, the bulk of the sums is moved out of the accumulators now and then (see `tile::LongSum`). It goes
+  /// to `spare` if that is given, and otherwise to the tile's own rows of the result.
   ForwardState(const QueryTiles& tiles, const tile::Team& team, std::optional<tile::SharedTile> spare = {});
 
-  /// `scores`, as the block at this place.
+  /// Returns `scores` as the block of the score matrix where this tile meets these keys.
   ScoreBlock block(const QueryTile& tile, const Block& keys) const {
     return {scores, tile.head, {tile.first_query, keys.first_row}, query_axis, std::nullopt, keys.partial};
   }
-  /// Call it before a tile's first scores.
+  /// Sets up a tile's descale factors. Call it before the tile's first scores are prepared.
   void begin(const QueryTile& tile) const;
-  /// Turns q·k into masked scores, and if `measured` has the softmax measure them.
+  /// Applies the score function and the mask to q·k. If `measured` is true, the softmax also finds each lane's largest
+  /// scores.
   void prepare_scores(const ScoreBlock& block, bool measured = true) const;
-  /// Turns those into the weights for P·V, in `into`. The softmax doesn't count them yet.
+  /// Turns prepared scores into the weights for P·V, after dropout, in `into`. They are not yet added to the softmax's
+  /// sums.
   OnlineSoftmax::Weights weigh(const ScoreBlock& block, const tile::RegisterTile& into) const;
-  /// The same in place, and for good.
+  /// Turns prepared scores into weights in place, and adds them to the softmax's sums.
   void weigh(const ScoreBlock& block) const { softmax.add(weigh(block, scores)); }
 
-  // No product may be running during these two.
+  // These two write the output's registers, so no matmul may be running during them.
   void clear_output() const;
   void correct_output(const Correction& correction) const;
 
-  /// Takes the number of a step, from 0, and a correction that is not needed yet. It leaves no product running.
+  /// The body of the loop over the keys. It gets the step's number, from 0, and a fresh `Correction` for the softmax to
+  /// fill in. It must leave no matmul running.
   using Step = std::function<void(const Value&, const Correction&)>;
-  /// Emits the loop over a tile's blocks of keys, with the pauses that keep a long row's sums accurate.
+  /// Emits the loop over a tile's blocks of keys. The loop pauses now and then to move the bulk of the sums out, which
+  /// keeps a long row accurate.
   void repeat(const QueryTile& tile, const Value& steps, const Step& body) const;
 
-  /// Takes a tile's output, in its final type.
+  /// Stores a tile's output, which is already in its final type.
   using Store = std::function<void(const QueryTile&, const tile::RegisterTile&)>;
-  /// Writes lse and the normalised output, the second with `store` if that is given.
+  /// Normalises the output, and writes it and lse. If `store` is given, the output is written with that where possible.
   void finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals, const Store& store = {}) const;
 
   /// Estimates the registers that a thread needs. A kernel that `holds_weights` keeps one block's weights while it
@@ -52,20 +57,22 @@ class ForwardState {
   OnlineSoftmax softmax;
 
  private:
-  /// The product of those of these tensors that the variant has.
+  /// Returns the product of the tile's factors from these descale tensors, leaving out any that the variant lacks.
   Value descale(const QueryTile& tile, std::initializer_list<TensorId> tensors) const;
-  /// Returns each line's log-sum.
+  /// Divides the output by the rows' sums, and returns the log-sum of each row that the lane has a share of.
   std::vector<LogSum> normalise(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals) const;
-  /// What each row of the output is divided by while its bulk is stored.
+  /// Returns what each row of the output is divided by while its bulk is stored, to keep it within the output type's
+  /// range.
   std::vector<Value> magnitudes() const;
   tile::LongSum::Place place_of_bulk(const QueryTile& tile) const;
 
   const QueryTiles& tiles_;
   LseTensors lse_;
   std::optional<tile::SharedTile> spare_;
-  /// Unset where sums of any length are accurate as they are.
+  /// This is unset if sums of any length are accurate without help.
   std::optional<tile::LongSum> long_sum_;
-  /// What q·k must still be multiplied by, if it is descaled.
+  /// The descale factor that q·k must be multiplied by, apart from any that the softmax applies. It is unset if neither
+  /// q nor k has a descale.
   std::optional<Variable> descale_;
 };
 

@@ -13,7 +13,7 @@ struct ForwardTiles {
   int stages;
 };
 
-/// Says why no forward kernel can take this tiling.
+/// Returns why no forward kernel can take this tiling, or nothing if there is no such reason.
 Objection forward_objection(const Variant& variant, const Tiling& tiling);
 
 }  // namespace attnjit::attention

@@ -12,7 +12,8 @@ bool streams_aligned(const Variant& variant) {
   return variant.is_aligned(TensorId::k) && variant.is_aligned(TensorId::v);
 }
 
-// Lists of blocks and tables of tiles come from the kernel before, and aren't clamped, so they can't be read early.
+// Lists of blocks and tables of tiles are written by the kernel just before, and aren't clamped, so a kernel that needs
+// them can't look ahead of its wait.
 bool can_prefetch_early(const Variant& variant) {
   return streams_aligned(variant) && variant.is_aligned(TensorId::q) && !variant.traits.listed &&
          !variant.has(TensorId::cu_seqlens_q);

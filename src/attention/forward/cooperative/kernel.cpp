@@ -1,7 +1,9 @@
-// Forward with every warp both loading and computing. A block takes one tile of queries.
+// The cooperative forward kernel, in which every warp both loads and computes. A thread block takes one tile of
+// queries.
 //
-// K and V tiles form one stream, K0 V0 K1 V1 …, through 2·stages buffers. Before each matmul the block waits for the
-// oldest load and synchronises, which also frees the buffer of the matmul before for the next load in the stream.
+// The blocks of K and V form one stream, K0 V0 K1 V1 …, through 2·stages buffers. Before each matmul the thread block
+// waits for the oldest load and synchronises. That also frees the previous matmul's buffer for the next load in the
+// stream.
 #include "attention/forward/cooperative/kernel.hpp"
 
 #include "attention/forward/common/forward_state.hpp"
@@ -17,7 +19,7 @@ namespace {
 
 using tile::OperandStream;
 
-// So many warps on a multiprocessor are enough to keep its memory busy.
+// This many warps on a multiprocessor are enough to keep its memory busy.
 constexpr int streaming_warps = 8;
 
 struct Buffers {
@@ -72,8 +74,9 @@ class CooperativeForward {
   }
 
  private:
-  // The tile comes from lengths and page numbers that may yet change. Being clamped, they only waste a prefetch.
-  // More than half of the buffers' worth would hold up the kernel that is still running.
+  // This runs while the previous kernel may still be writing the lengths and page numbers that locate the tile. They
+  // are clamped, so a stale one only wastes a prefetch. At most half of the buffers' worth is prefetched, since more
+  // would slow the kernel that is still running.
   void prefetch_tile(const QueryTile& tile) const {
     builder_.comment("Prefetch Q and the first keys");
     const Value first_key = tiles_.key_blocks(tile).at(0).first_row;

@@ -42,7 +42,8 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const bool plain =
       !heavy && !variant.softcap && !variant.has(TensorId::alibi_slopes) && variant.score_function.empty();
   const bool guesses = can_fix_references(variant) && width < 256 && plain && !variant.traits.listed;
-  // With fp8 at this width the exponentials take as long as the matmuls, so it is they that the warpgroups queue for.
+  // With fp8 at this width the exponentials take as long as the matmuls, so the warpgroups take turns at the
+  // exponentials instead.
   const bool softmax_bound = is_fp8(variant.dtype) && width == 128;
   tiling.switches = {Pass::forward,
                      ScheduleKind::specialised,

@@ -1,5 +1,5 @@
-// Forward on Hopper, in persistent blocks. Each consumer warpgroup starts a block's Q·Kᵀ together with the P·V of the
-// block before, and does the new softmax while that runs.
+// The specialised forward kernel, for Hopper. Its thread blocks are persistent. Each consumer warpgroup starts Q·Kᵀ for
+// one block of keys together with P·V for the block before, and computes the new block's softmax while P·V runs.
 #include "attention/forward/specialised/kernel.hpp"
 
 #include <algorithm>
@@ -63,7 +63,8 @@ class ForwardConsumer {
   struct Step {
     Value index;
     bool first = false;
-    /// O += P·V for the block before starts with its scores, and is still running when they are ready.
+    /// If true, O += P·V for the previous block is started together with this block's Q·Kᵀ, and is still running when
+    /// the scores are ready.
     bool with_product = true;
   };
 
@@ -94,7 +95,8 @@ class ForwardConsumer {
     });
   }
 
-  // 1 if this warpgroup sees nothing of the tile's first block, and there is another.
+  // Returns 1 if this warpgroup can skip the tile's first block, because its queries see none of it and the tile has
+  // another. Otherwise returns 0.
   Value skipped_blocks(const QueryTile& tile, const Blocks& blocks) const {
     if (!context_.tiling.uses(Switch::skip_hidden)) return 0;
     constexpr int rows = ir::warps_per_warpgroup * tile::square;
@@ -137,7 +139,7 @@ class ForwardConsumer {
     queries_.advance();
   }
 
-  // S = Q·Kᵀ, masked.
+  // Computes one block's S = Q·Kᵀ, and applies the score function and the mask to it.
   ScoreBlock compute_scores(const QueryTile& tile, const Blocks& blocks, const Step& step) const {
     const SharedTile keys = pipeline_.keys.stage(keys_.wait());
     if (step.with_product) turns_.matmuls.wait_for_turn();
@@ -161,7 +163,8 @@ class ForwardConsumer {
 
   void start_product() const { matmul_add(state_.output, weights_, pipeline_.value_operand(values_.wait())); }
 
-  // ptxas moves this wait up among the exponentials. That is faster than holding it back.
+  // Waits for P·V and frees its stage of V. ptxas moves this wait up among the exponentials, which is faster than
+  // holding it back.
   void finish_product() const {
     wait_for_matmuls(team_);
     values_.release();

@@ -3,9 +3,10 @@
 namespace attnjit::attention {
 namespace {
 
-// A warp that misses its guess repeats half a step while all others wait. So each miss puts it in debt for this many
-// steps, in later tiles too, and in debt it measures the scores first. It can save up for one miss, since even noise
-// causes a few. No scores can then make guessing much slower than measuring.
+// With fixed-reference, a warp guesses that its references still suit each block. A warp whose guess misses repeats
+// half a step while all the others wait. So each miss puts it in debt for this many steps, which carry over to later
+// tiles, and while in debt it measures the scores first. It can save up credit for one miss, since even random scores
+// cause a few. No scores can then make guessing much slower than measuring.
 constexpr int steps_for_a_miss = 128;
 
 }  // namespace
@@ -45,12 +46,13 @@ void SoftmaxPolicy::weigh_measured(const ScoreBlock& block, const Correction& co
   finish_product_();
   weights_.assign(state_.scores);
   state_.correct_output(correction);
-  // Only the branch above keeps ptxas from passing the turn before the exponentials.
+  // The turn must be passed after `correct_output`, whose branch is all that keeps ptxas from moving it ahead of the
+  // exponentials.
   turns_.pass_turn();
 }
 
-// Most steps guess that the references still suit, and so save measuring the scores. The weights get registers of
-// their own, so that after a miss they can be made again from the scores.
+// Weighs a block with fixed-reference. Most steps guess that the references still suit, and so save measuring the
+// scores. The weights get registers of their own, so that after a miss they can be made again from the scores.
 void SoftmaxPolicy::weigh_by_guessing(const ScoreBlock& block, const Correction& correction, const Value& step,
                                       const Value& steps) const {
   const OnlineSoftmax& softmax = state_.softmax;
@@ -58,9 +60,11 @@ void SoftmaxPolicy::weigh_by_guessing(const ScoreBlock& block, const Correction&
     softmax.measure();
     softmax.follow(correction, anyway);
   };
-  // A tile's first block may be mostly hidden, and then its references are too low to guess with.
+  // Under a mask, a tile's first block may be mostly hidden, which leaves references that are too low to guess with. So
+  // the second block renews them.
   const Value renews = uneven_ ? step == 0 : false;
-  // Its last block holds the sequence's first keys, to which many models give much of the weight.
+  // A tile's last block is always measured. It holds the sequence's first keys, to which many models give much of the
+  // weight.
   const Value wary = renews | (step == steps - 1) | (step < debt_) | softmax.must_follow();
   builder_.when(wary, [&] { follow(renews); });
   if (!overlaps_) finish_product_();

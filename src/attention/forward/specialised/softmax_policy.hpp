@@ -13,11 +13,11 @@ class SoftmaxPolicy {
   SoftmaxPolicy(const Tiling& tiling, const Variant& variant, const ForwardState& state,
                 const tile::RegisterTile& weights, const Turns& turns, ir::Body finish_product);
 
-  /// Whether the blocks after a tile's first must be measured before they get here.
+  /// Returns whether the caller must have the softmax measure a block before passing it to `weigh`.
   bool needs_measuring() const { return !guesses_; }
   /// Weighs one of the `steps` blocks that follow a tile's first, and leaves no product running.
   void weigh(const ScoreBlock& block, const Correction& correction, const Value& step, const Value& steps) const;
-  /// Must be called after those `steps` blocks.
+  /// Settles the warp's debt for missed guesses. Call it after the `steps` blocks that follow a tile's first.
   void end_tile(const Value& steps) const;
 
  private:
@@ -33,7 +33,7 @@ class SoftmaxPolicy {
   bool guesses_;
   bool overlaps_;
   bool uneven_;
-  /// The step of the current tile at which this warp will have paid for its misses.
+  /// The step of the current tile at which this warp will have paid for its missed guesses, and may guess again.
   Variable debt_;
 };
 

@@ -6,7 +6,8 @@
 
 namespace attnjit::attention {
 
-/// A kind of turn whose switch is off emits nothing.
+/// The turns that warpgroups take at the matrix units and at the exponentials. A kind of turn whose switch is off emits
+/// nothing.
 struct Turns {
   Turns(const tile::Team& team, const Tiling& tiling)
       : matmuls(team, tiling.uses(Switch::ping_pong)), exponentials(team, tiling.uses(Switch::softmax_turns)) {}
