@@ -29,7 +29,7 @@ struct BackEnd {
   /// The library shares the IR's types with its caller, so both must come from one release of attnjit.
   const char* attnjit_version;
   const char* llvm_version;
-  /// Returns false, with a message in `output`, if it fails.
+  /// Translates a program into `output`. If that fails, it returns false and leaves a message there.
   bool (*emit)(const ir::Program& program, Form form, std::string& output);
 };
 

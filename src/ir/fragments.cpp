@@ -20,7 +20,7 @@ Fragment Fragment::transposed() const {
   return result;
 }
 
-// The top two bits are 1, 2 or 3 for rows of 128, 64 or 32 bytes.
+// The descriptor's top two bits give the swizzle: 1, 2 or 3 for rows of 128, 64 or 32 bytes.
 std::uint64_t MatrixDescriptor::encode() const {
   const auto field = [](int bytes, int shift) { return static_cast<std::uint64_t>(bytes / chunk_bytes) << shift; };
   const std::uint64_t mode = 8 - std::countr_zero(static_cast<unsigned>(row_bytes));

@@ -58,7 +58,7 @@ class KernelLowering {
 
  private:
   struct Region {
-    /// Where a loop goes back to; null for a branch.
+    /// For a loop, this is the block that it goes back to. For a branch, it is null.
     llvm::BasicBlock* top;
     llvm::BasicBlock* after;
   };
@@ -172,7 +172,7 @@ class KernelLowering {
   llvm::IRBuilder<> builder_;
   InstructionContext context_;
   llvm::Function* function_;
-  /// A value, or a variable's alloca.
+  /// For each register of the IR, this holds its LLVM value, or its alloca if it is a variable.
   Values registers_;
   std::vector<Region> regions_;
 };

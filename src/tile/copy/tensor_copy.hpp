@@ -37,8 +37,9 @@ void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& 
                 const ir::SharedAddress& barrier);
 void prefetch(ir::Builder& builder, Offset extent, const MappedMatrix& from, const Value& first_row);
 
-/// Each warp sends its own rows through its part of `staging`, in several rounds if that is narrower than the tile.
-/// `first_row` may be negative, by a multiple of 16. The stores are still running when this returns.
+/// Starts to store a tile with TMA. Each warp sends its own rows through its part of `staging`, in several rounds if
+/// that is narrower than the tile. `first_row` may be negative, by a multiple of 16. The stores are still running when
+/// this returns.
 void start_store(const MappedMatrix& to, const Value& first_row, const RegisterTile& from, const SharedTile& staging);
 
 /// Waits until the warp's stores have read their shared memory.

@@ -73,7 +73,8 @@ Values multiply_add(ir::Builder& builder, DType dtype, std::span<const Value> le
   return sums;
 }
 
-// Setting the lowest bit of a subnormal number's exponent adds 2⁻¹⁴ to its size. The second term takes that off again.
+// Setting the lowest bit of a subnormal number's exponent makes it normal, and adds 2⁻¹⁴ to its magnitude. The second
+// term takes that off again.
 std::vector<Values> unflushed_terms(const ir::TargetInfo& target, DType dtype, const Values& operand) {
   if (!target.flushes_subnormals || dtype != DType::f16) return {operand};
   // Each word holds two numbers.
