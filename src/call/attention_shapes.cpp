@@ -119,7 +119,7 @@ class Checker {
     return entry_of(tensors_, *input).view.shape;
   }
 
-  // Returns what the tensor is broadcast to, or no axes if it isn't broadcast.
+  // Returns the shape that a tensor must broadcast to, or a shape with no axes if it isn't one that is broadcast.
   Dims broadcast_shape(const NamedTensor& tensor) const {
     const attention::TensorInfo& info = tensor.info();
     if (tensor.is_output()) return {};

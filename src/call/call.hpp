@@ -29,7 +29,7 @@ struct NamedTensor {
 
   bool is_built_in() const { return std::holds_alternative<TensorId>(id); }
   bool is(TensorId built_in) const { return is_built_in() && std::get<TensorId>(id) == built_in; }
-  /// Returns the row of a built-in tensor.
+  /// Returns a built-in tensor's row of the table of tensors.
   const attention::TensorInfo& info() const { return attention::describe(std::get<TensorId>(id)); }
   bool is_output() const { return role.access == Access::write; }
   bool empty() const { return !view.given() || std::ranges::find(view.shape, 0) != view.shape.end(); }
@@ -44,7 +44,7 @@ struct NamedTensor {
   runtime::Region region() const;
 };
 
-/// Has an entry for each tensor that the job can take, whether it is given or not.
+/// A call's list has an entry for each tensor that its job can take, whether that is given or not.
 using CallTensors = std::span<const NamedTensor>;
 
 constexpr std::size_t max_call_tensors = attention::tensor_table.size() + 2 * FunctionTensor::most;
@@ -53,7 +53,7 @@ constexpr std::int64_t max_length = std::int64_t{1} << 28;
 
 /// Returns the entry of a tensor that the job takes, given or not.
 const NamedTensor& entry_of(CallTensors tensors, const attention::AnyTensor& id);
-/// Returns null unless the tensor is given.
+/// Returns a tensor's entry, or null if the call doesn't give that tensor.
 const NamedTensor* find(CallTensors tensors, TensorId id);
 
 }  // namespace attnjit::detail

@@ -18,7 +18,8 @@ class Call {
   explicit Call(const AppendTensors& tensors);
   /// Makes a call of `find_block_mask`.
   Call(const ForwardTensors& tensors, const Tensor& block_mask);
-  /// Makes a call that has no tensors, but has places for so many of the functions'. It stands for any of its pass.
+  /// Makes a call with no tensors given, but with places for `indexed` tensors of the functions. It stands for any call
+  /// of its pass.
   static Call signature(Pass pass, std::size_t indexed);
 
   operator CallTensors() const { return {storage_.tensors.data(), size_}; }

@@ -11,7 +11,7 @@ struct Request : attention::Problem {
   /// Throws UsageError if the configuration is not one that can be built.
   Request(const Config& config, Pass pass, const ProblemClass& problem);
 
-  /// Whether it is for forward or backward, which alone have schedules.
+  /// Returns whether the request is for forward or backward, which are the only jobs that have schedules.
   bool has_schedule() const {
     return variant.job == attention::Job::forward || variant.job == attention::Job::backward;
   }

@@ -9,12 +9,13 @@
 namespace attnjit::detail {
 namespace {
 
-// States what must hold of a call's tensors. One that isn't given passes.
+// Checks the shapes of a call's tensors. A tensor that isn't given passes every check.
 class Demands {
  public:
   explicit Demands(CallTensors tensors) : tensors_(tensors) {
     for (const NamedTensor& tensor : tensors) {
-      const double rows = static_cast<double>(tensor.length(0) * tensor.length(1)) * static_cast<double>(tensor.length(2));
+      const double rows =
+          static_cast<double>(tensor.length(0) * tensor.length(1)) * static_cast<double>(tensor.length(2));
       if (tensor.info().is_matrix() && tensor.info().side == Side::queries && rows > max_rows)
         refuse("{} has shape [{}]; it can have at most 2^30 rows", tensor.name, join(tensor.view.shape));
     }
@@ -23,7 +24,7 @@ class Demands {
   bool has(TensorId id) const { return find(tensors_, id) != nullptr; }
   const NamedTensor& operator[](TensorId id) const { return entry_of(tensors_, id); }
 
-  // A length of -1 stands for any.
+  // In `wanted`, a length of -1 matches any length.
   void shape(std::initializer_list<TensorId> ids, const Dims& wanted) const {
     for (const TensorId id : ids) {
       if (has(id)) check_shape((*this)[id], wanted);

@@ -26,7 +26,7 @@ bool is_row_major(const ConstTensor& view) {
   return true;
 }
 
-// A few types. The list ends at its first gap.
+// The types that a tensor may have. The list ends at its first empty entry.
 using TypeList = std::array<std::optional<DType>, 5>;
 
 TypeList allowed_types(const attention::TensorInfo& tensor, const attention::Variant& variant) {

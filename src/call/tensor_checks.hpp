@@ -17,7 +17,7 @@ void check_gradient_rows(const NamedTensor& tensor);
 /// Checks that a built-in tensor may have this type.
 void check_type(const attention::TensorInfo& tensor, DType dtype, const attention::Variant& variant);
 
-// In the shapes that these two are given, a length of -1 stands for any.
+// In the shapes that these two are given, a length of -1 matches any length.
 void check_broadcast(const NamedTensor& tensor, const Dims& whole);
 void check_shape(const NamedTensor& tensor, const Dims& shape);
 

@@ -32,8 +32,7 @@ class Executable {
   /// Throws the UsageError, if any, that `prepare` would throw, but compiles nothing.
   static void check(const Device& device, const Request& request);
 
-  /// Checks the tensors of a forward, backward or block-mask call. The methods below take only tensors that have passed
-  /// this check, or that of their own job.
+  /// Checks a call's tensors against the variant. The methods below take only tensors that have passed such a check.
   void validate(CallTensors tensors, const Config& config) const;
   void run(CallTensors tensors, const Config& config, const RunOptions& options) const;
   /// Works as `run` does, but if the options have no workspace, it takes one from `RunOptions::allocate` or from the

@@ -56,7 +56,7 @@ Choice choose_and_widen(Request& request, const ir::TargetInfo& target) {
   }
   request.variant.dtype = natural_output(asked);
   Choice choice = choose(request, target);
-  // The driver is to blame for what the target lacks of its architecture's features.
+  // If the architecture has this fp8 matmul, then it is the driver that lacks it, and the reasons say so.
   if (ir::describe(Target::parse(target.name)).has_fp8(asked))
     choice.reasons.emplace_back("with a driver for CUDA 12.4, the target has a matmul for these queries");
   return choice;

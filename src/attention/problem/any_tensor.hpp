@@ -24,7 +24,7 @@ using AnyTensor = std::variant<TensorId, FunctionTensor>;
 
 /// Returns the name that the tensor has in expressions, in recipes and in stored files.
 std::string_view name_of(const AnyTensor& tensor);
-/// Finds the tensor that has such a name.
+/// Returns the tensor for which `name_of` gives this name.
 AnyTensor tensor_named(std::string_view name);
 /// Returns the tensor that holds this one's gradient. The table must give a built-in tensor one.
 AnyTensor gradient_of(const AnyTensor& tensor);

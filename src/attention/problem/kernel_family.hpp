@@ -18,7 +18,7 @@ using Objection = std::optional<std::string>;
 /// What a tiling needs, which is known before any code is built.
 struct Budget {
   int shared_bytes = 0;
-  /// An estimate of the registers that each thread needs, and how many it can have.
+  /// An estimate of the registers that each thread needs, and the most that it can have.
   int registers = 0;
   int register_limit = 0;
 };
@@ -36,9 +36,10 @@ struct KernelFamily {
   int warp_step = 1;
   /// What a target needs for these kernels to multiply fp8 without widening it.
   ir::Feature fp8_matmul = ir::Feature::warp_fp8;
-  /// Whether a bias that suits `StagedBias` comes through shared memory.
+  /// True if the family's kernels bring a bias that suits `StagedBias` through shared memory.
   bool stages_bias = false;
-  /// What a target has for which this family is the default, as it follows the target's name in a sentence.
+  /// The reason given when this family is the first choice, such as "has TMA and wgmma". In that message it follows the
+  /// target's name.
   std::string_view advantage{};
 
   /// Says why no tiling of this family can take the problem. It is null if the family takes every problem.

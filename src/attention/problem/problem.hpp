@@ -7,7 +7,7 @@ namespace attnjit::attention {
 
 struct Problem {
   Variant variant;
-  /// These three are as in `ProblemClass`. They only pick the default schedule.
+  /// These three mean what they do in `ProblemClass`. They only pick the default schedule.
   Length length = Length::long_rows;
   Decode decode;
   /// Stored names leave this out. So a tuning or a bundle serves short and long sequences alike, and a bundle has the

@@ -15,16 +15,16 @@ class Switches {
  public:
   /// Makes the empty set, for kernels that belong to no family.
   Switches() = default;
-  /// Those that gate a feature start on, and the others as `defaults` says, or else off. A switch that the target
-  /// lacks stays off.
+  /// Makes a family's default switches. A switch that only gates a feature of the target starts on. Any other starts as
+  /// `defaults` says, or else off. A switch that the target lacks stays off.
   Switches(Pass pass, ScheduleKind kind, const ir::TargetInfo& target,
            std::initializer_list<std::pair<Switch, bool>> defaults);
 
-  /// Whether the family has this switch on this target.
+  /// Returns whether the family has this switch on this target.
   bool offers(Switch id) const { return offered_[static_cast<std::size_t>(id)]; }
-  /// Lists those that it has, in the order of the table.
+  /// Lists the switches that the family has on this target, in the order of the table.
   std::vector<Switch> offered() const;
-  /// It is an internal error to ask about a switch that the family has on no target.
+  /// Returns whether a switch is on. It is an internal error to ask about one that the family has on no target.
   bool is_on(Switch id) const;
   void set(Switch id, bool on);
 
@@ -32,7 +32,7 @@ class Switches {
   std::bitset<switch_table.size()> owned_, offered_, on_;
 };
 
-/// `Schedule` says what each number means.
+/// The sizes and switches that a kernel is built with. The public `Schedule` says what each number means.
 struct Tiling {
   int block_m = 0;
   int block_n = 0;

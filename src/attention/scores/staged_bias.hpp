@@ -8,12 +8,13 @@ namespace attnjit::attention {
 
 class StagedBias {
  public:
-  /// Empty where the bias is not staged. The score function then reads single elements.
+  /// The buffer is empty if the bias is not staged. The score function then reads it one element at a time.
   using Buffer = std::optional<tile::SharedTile::Buffer>;
 
-  /// Whether the variant has a bias that TMA can load.
+  /// Returns whether the variant has a bias that TMA can load.
   static bool suits(const Variant& variant);
-  /// Declares a stage for each of the tiling's, if the bias suits. Only kernels that have TMA may call it.
+  /// Declares as many stages for the bias as the tiling has, if the bias suits TMA. Only kernels that use TMA may call
+  /// it.
   static Buffer declare(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling);
 
   StagedBias(const KernelContext& context, const Buffer& buffer);

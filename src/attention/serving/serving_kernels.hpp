@@ -22,7 +22,7 @@ struct RowNumber {
   Value exists, batch, row, head;
 };
 
-// These take each tensor's type from the variant's `tensors`.
+// The two builders below take each tensor's type from the variant's `tensors`.
 
 /// Builds the kernel that merges two results, each an o with its lse.
 void build_merge(ir::ProgramBuilder& program, const Variant& variant);

@@ -5,7 +5,7 @@
 namespace attnjit::tile {
 namespace {
 
-// A coordinate as a varying part and a constant multiple of `period`.
+// Splits a coordinate into a varying part and a constant multiple of `period`.
 std::pair<Value, int> split_periods(const Value& coordinate, int period) {
   const int periods = static_cast<int>(ir::split_constant(coordinate).second) / period;
   return {coordinate - periods * period, periods * period};
@@ -60,8 +60,8 @@ ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
     return across / slab_columns() * slab_bytes() +
            (swizzled ? ir::swizzle(in_slab, row_bytes(), granule_bytes_) : in_slab);
   };
-  // Adding a constant that can't carry is an XOR, which commutes with the swizzle. One register then serves a whole
-  // row.
+  // Adding a constant that causes no carry is an XOR, which commutes with the swizzle. So one swizzled address in a
+  // register serves a whole row.
   const auto [lane_column, step] = ir::split_constant(column);
   const bool commutes = swizzled && (possible_bits(lane_column) & step) == 0;
   const Value varying = commutes ? offset(lane_column) ^ static_cast<int>(step * size_of(dtype_)) : offset(column);
@@ -86,7 +86,8 @@ Value SharedTile::descriptor(const Point& at) const {
                                                   .row_bytes = row_bytes()}
                                  .encode();
   const Value chunks = (varying & ir::MatrixDescriptor::address_mask) / ir::chunk_bytes;
-  // A descriptor takes two of the few uniform registers, and one instruction to make. So it is never reused.
+  // A descriptor takes two of the few uniform registers, but only one instruction to make. So it is emitted anew at
+  // each use, and not shared as a common subexpression.
   ir::FunctionBuilder& builder = *chunks.builder();
   const Value low = builder.emit(ir::Op::add, {ir::Type::i32}, {chunks, static_cast<int>(bits)})[0];
   return concatenate(low, static_cast<int>(bits >> 32));

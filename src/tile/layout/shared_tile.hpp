@@ -1,8 +1,8 @@
 // A matrix in shared memory, laid out so that no way of reading it has bank conflicts.
 //
-// Its columns are cut into slabs of 128 bytes, or of 64 or 32 where that doesn't divide them. A slab is stored row
-// after row, swizzled as TMA and wgmma expect. The same layout suits cp.async and ldmatrix, and CDNA's reads. With 64
-// banks, the swizzle moves chunks in pairs.
+// Its columns are cut into slabs of 128 bytes, or of 64 or 32 where 128 doesn't divide a row. A slab is stored row
+// after row, swizzled as TMA and wgmma expect. The same layout suits cp.async, ldmatrix and CDNA's reads. On a target
+// with 64 banks, the swizzle moves 32 bytes at a time instead of 16.
 #pragma once
 
 #include <numeric>
@@ -39,30 +39,32 @@ class SharedTile {
   static int bytes(Offset extent, DType dtype) { return extent.row * extent.column * size_of(dtype); }
   static int slab_columns(int columns, DType dtype) { return std::gcd(columns, 128 / size_of(dtype)); }
 
-  /// Of one stage.
+  /// Returns the size of one stage in bytes.
   int bytes() const { return bytes(whole_, dtype_); }
 
   Offset extent() const { return transposed_ ? extent_.transposed() : extent_; }
   DType dtype() const { return dtype_; }
   int stages() const { return stages_; }
   int slab_columns() const { return slab_columns_; }
-  /// Whether the view's columns are the rows in memory.
+  /// Returns whether the view's columns are the rows in memory.
   bool is_transposed() const { return transposed_; }
 
   SharedTile stage(const Value& index) const;
-  /// Of a view that isn't transposed. `first` must start a slab.
+  /// Returns a view of some columns. This view must not be transposed, and `first` must be the first column of a slab.
   SharedTile columns(const Value& first, int count) const;
-  /// Likewise. `first` must be a multiple of eight.
+  /// Returns a view of some rows. This view must not be transposed, and `first` must be a multiple of eight.
   SharedTile rows(const Value& first, int count) const;
   SharedTile transposed() const;
 
-  /// The address of an element. Points that differ by a constant share most of the arithmetic.
+  /// Returns the address of an element. Points that differ by a constant share most of the arithmetic.
   ir::SharedAddress address(const Point& at) const;
 
-  /// Where TMA or wgmma, which swizzle by themselves, should start. The row in memory must be a multiple of eight.
+  /// Returns the address at which TMA or wgmma should start, since those apply the swizzle themselves. The point's row
+  /// in memory must be a multiple of eight.
   ir::SharedAddress unswizzled_address(const Point& at) const;
   Value descriptor(const Point& at) const;
-  /// For copies that fill memory in order: the column that belongs where `at` would be with no swizzle.
+  /// Returns the column that is stored where `at` would be if there were no swizzle. Copies that fill shared memory in
+  /// order use it to find what to load.
   Value column_stored_at(const Point& at) const;
 
  private:
@@ -75,7 +77,8 @@ class SharedTile {
   int stages_;
   int slab_columns_;
   int granule_bytes_;
-  // These two count rows and columns as they lie in memory.
+  // The extents of a whole stage and of this view. Both count rows and columns as they lie in memory, even if the view
+  // is transposed.
   Offset whole_;
   Offset extent_;
 

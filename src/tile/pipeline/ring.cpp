@@ -42,7 +42,7 @@ void StageCursor::advance() const {
   count_.set(wraps_by_itself(stages_) ? next : select(next == 2 * stages_, 0, next));
 }
 
-// A new barrier counts as having completed an odd phase, so the first lap doesn't wait.
+// A new barrier counts as having completed an odd phase, so on the first lap a writer doesn't wait.
 void RingWriter::wait() const { ring_.builder->mbarrier_wait(ring_.empty(cursor_.stage()), cursor_.lap() ^ 1); }
 
 Value RingWriter::acquire() const {

@@ -8,7 +8,8 @@
 
 namespace attnjit::tile {
 
-/// Two mbarriers for each stage. The block must synchronise between making a ring and using it.
+/// A ring has two mbarriers for each stage, which signal that the stage is full and that it is empty. The thread block
+/// must synchronise between making a ring and using it.
 struct Ring {
   /// The declaration of a ring's barriers.
   struct Barriers {
@@ -18,7 +19,8 @@ struct Ring {
     int stages;
   };
 
-  /// `writers` and `readers` count warps. A ring with no stages emits nothing.
+  /// `writers` and `readers` are the numbers of warps that fill and that use each stage. A ring with no stages emits
+  /// nothing.
   Ring(ir::Builder& builder, const Barriers& declared, int writers, int readers);
 
   ir::SharedAddress full(const Value& stage) const;
@@ -29,7 +31,7 @@ struct Ring {
   ir::SharedAddress barriers;
 };
 
-/// Counts round the stages, and tells alternate laps apart.
+/// Goes round a ring's stages. `lap` alternates between 0 and 1 on each round, as the barriers' phases do.
 class StageCursor {
  public:
   StageCursor(ir::Builder& builder, int stages) : stages_(stages), count_(builder, Value(0)) {}
@@ -47,16 +49,17 @@ class RingWriter {
  public:
   explicit RingWriter(const Ring& ring) : ring_(ring), cursor_(*ring.builder, ring.stages) {}
 
-  // Each waits until the next stage is empty.
+  // Each of the methods below first waits until the next stage is empty.
 
   void wait() const;
-  /// One lane starts `loads`, which bring `bytes` and report them to the barrier that they are given.
+  /// Fills the next stage by TMA. One lane runs `loads`, which must bring `bytes` in all and report them to the barrier
+  /// that they are given.
   void fill(int bytes, const std::function<void(const Value& stage, const ir::SharedAddress& full)>& loads) const;
 
-  /// The same, but the whole warp runs `loads`.
+  /// Works as `fill` does, except that every lane of the warp runs `loads`.
   void fill_together(int bytes,
                      const std::function<void(const Value& stage, const ir::SharedAddress& full)>& loads) const;
-  /// The warp writes its part of the stage with `stores`.
+  /// Has the warp write its part of the next stage with ordinary `stores`, and then signals that this part is full.
   void write(const std::function<void(const Value& stage)>& stores) const;
 
  private:
@@ -65,7 +68,7 @@ class RingWriter {
   StageCursor cursor_;
 };
 
-/// For whole warps.
+/// One warp's place in a ring that it reads. All lanes of the warp must call its methods together.
 class RingReader {
  public:
   explicit RingReader(const Ring& ring) : ring_(ring), cursor_(*ring.builder, ring.stages) {}
@@ -75,16 +78,16 @@ class RingReader {
   /// Waits until the current stage is full, and returns it.
   Value wait() const;
 
-  /// Gives the current stage back, and moves on.
+  /// Gives the current stage back to the writers, and moves on to the next.
   void release() const;
 
-  /// Waits for it and releases it unread.
+  /// Waits for the current stage, and releases it without reading it.
   void skip() const {
     wait();
     release();
   }
 
-  // The two halves of `release`.
+  // `release` is these two steps together. `give_back` does nothing unless `condition` is true.
   void give_back(const Value& condition = true) const;
   void advance() const { cursor_.advance(); }
 

@@ -1,4 +1,5 @@
-// How one warp tells the others of a persistent block what to work on, so that only it does the divisions.
+// How one warp tells the others of a persistent thread block which tile is next, so that only it does the divisions
+// that find the tile.
 #pragma once
 
 #include <array>
@@ -9,10 +10,11 @@ namespace attnjit::tile {
 
 class WorkQueue {
  public:
-  /// The first word is never negative.
+  /// A message is a few 32-bit words. Its first must never be negative, since that marks the end of the queue.
   using Message = std::vector<Value>;
 
-  /// The declaration of a queue for messages of `words`, whose writer runs up to `stages` messages ahead.
+  /// The declaration of a queue whose messages have `words` words, and whose writer can run up to `stages` messages
+  /// ahead.
   struct Buffer {
     Buffer(SharedLayout& layout, int words, int stages);
 
@@ -27,7 +29,8 @@ class WorkQueue {
    public:
     explicit Writer(const WorkQueue& queue) : queue_(queue), ring_(queue.ring_) {}
 
-    /// With one stage it returns when all have read the message, so that the next is picked as late as can be.
+    /// Sends a message. If the queue has one stage, this returns only when all readers have taken it, so that the next
+    /// tile is picked as late as possible.
     void push(Message message) const;
     void close() const { push({-1}); }
 
@@ -38,7 +41,7 @@ class WorkQueue {
 
   class Reader {
    public:
-    /// Takes the first message.
+    /// Waits for the first message, and makes it the current one.
     explicit Reader(const WorkQueue& queue);
 
     Value closed() const { return words_[0] < 0; }

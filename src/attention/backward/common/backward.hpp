@@ -16,16 +16,17 @@ namespace attnjit::attention {
 void build_backward(const BackwardPass& pass, void (*build_queries)(const BackwardPass&),
                     void (*build_keys)(const BackwardPass&));
 
-/// Says why this variant can't have the fused pass, with its outputs cut into slices of `block_d` columns.
+/// Returns what forces the split pass on this variant when its outputs are cut into slices of `block_d` columns, or
+/// nothing if it can be fused.
 Objection why_split(const Variant& variant, int block_d);
-/// The workspace has whole blocks of queries, which very short sequences leave mostly empty. So by default they get
-/// small blocks, and the split pass, which keeps no sums of dQ. Anyone who chooses some of the schedule gets the usual
-/// defaults for the rest.
+/// Returns whether the defaults should save workspace. The workspace holds whole blocks of queries, which very short
+/// sequences leave mostly empty. So such calls get small blocks and the split pass, which keeps no sums of dQ, unless
+/// the caller has set more of the schedule than its kind.
 bool saves_workspace(const Problem& problem);
 /// Returns the default `block_m`, given the one for longer sequences.
 int queries_per_block(const Problem& problem, int usual);
-/// Says why no backward kernel on this matrix unit can take the tiling, which is that of the kernel that owns keys.
-/// `of_family` is the family's own objection, which ranks after those to the switch `split`.
+/// Returns why no backward kernel on this matrix unit can take a tiling of the kernel for dK and dV, or nothing if one
+/// can. `of_family` is the family's own objection, which is reported unless the tiling wrongly has `split` off.
 Objection backward_objection(const Variant& variant, const Tiling& tiling, tile::MatrixUnit unit,
                              const Objection& of_family);
 

@@ -13,11 +13,12 @@ struct BackwardDesign {
   tile::MatrixUnit unit = tile::MatrixUnit::warp;
   /// The type in which the fused kernel adds up dQ.
   DType query_sum_type = DType::f32;
-  /// Whether the kernel for dQ works out each query's statistics, so that no other kernel has to.
+  /// True if the kernel for dQ works out each query's statistics, so that no other kernel has to.
   bool queries_prepare = false;
 };
 
-/// Says into how many groups the fused kernel's warps share out the columns of dQ. It is 0 if they can't.
+/// Returns the number of groups in which the fused kernel's warps share out the columns of dQ, or 0 if they can't share
+/// them.
 inline int query_gradient_groups(const Variant& variant, const Tiling& tiling, tile::MatrixUnit unit) {
   return best_column_groups(unit, tiling.warps, {tiling.block_m, variant.key_width});
 }
@@ -49,7 +50,8 @@ struct BackwardPass {
   Value query_sums;
   Value part_sums;
   Value sink_terms;
-  /// The float32 sums for the gradient of each tensor that the score function reads.
+  /// The addresses of the float32 sums for the gradients of the bias and of a function's tensors, by the tensor that
+  /// each is the gradient of.
   std::map<AnyTensor, Value> tensor_sums;
 };
 

@@ -10,10 +10,12 @@ class KeyBuffers {
  public:
   /// How many stages each buffer has, where the tiling doesn't say.
   struct Options {
-    /// The stages of K and V, and whether those hold V at all.
+    /// The number of stages for the tile's own K and V. If `holds_values` is false, V is in registers and the stages
+    /// hold only K.
     int owned_stages = 1;
     bool holds_values = true;
-    /// The stages for dSᵀ on its way to dQ, and for P on its way between paired warps. Each may be 0.
+    /// The stages that carry dSᵀ to the matmul for dQ, and those that carry P between paired warps. Each count is 0 if
+    /// the tiling has no such hand-over.
     int gradient_stages = 0;
     int weight_stages = 0;
     /// When warpgroups share out the columns of dQ, each needs its columns of K to start at a slab.

@@ -75,10 +75,12 @@ class KeyState {
   Handover handover_;
   bool paired_;
   tile::Team all_;
-  /// The warps that share one tile, and which of the two products they compute if they are paired.
+  /// `team_` is the warps that share one tile. If warps are paired it is one half of them, and the next field says
+  /// which of a step's two products that half computes.
   tile::Team team_;
   Value product_;
-  /// dSᵀ. In the paired warps that compute the scores, it is Pᵀ.
+  /// The left operand of the matmul in `accumulate`. It is dSᵀ, except in the paired warps that compute the scores,
+  /// where it is Pᵀ.
   tile::RegisterTile factor_;
   /// A paired warp keeps only one of these two, so they are then the same registers.
   tile::RegisterTile dk_;

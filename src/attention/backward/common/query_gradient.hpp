@@ -1,7 +1,7 @@
 // What the split backward does with a tile of queries, apart from how a schedule feeds it.
 //
-// As in forward, a block takes a tile of queries and walks their keys, so each row of dQ is summed by one warp in a
-// fixed order.
+// As in forward, a thread block takes a tile of queries and walks their keys, so each row of dQ is summed by one warp
+// in a fixed order.
 #pragma once
 
 #include "attention/backward/common/statistics.hpp"
@@ -10,8 +10,9 @@
 
 namespace attnjit::attention {
 
-/// The user's schedule tiles the kernel for dK and dV. The kernel for dQ takes its family's preferred `tiling`, with
-/// fewer keys, then fewer warps, then fewer stages, until its `bytes` of shared memory fit the target.
+/// Shrinks a family's preferred tiling for dQ until its `bytes` of shared memory fit the target. It gives up keys
+/// first, then warps, and then stages. The user's schedule has no say here, since it tiles only the kernel for dK and
+/// dV.
 Tiling fit_query_tiling(Tiling tiling, int fewest_warps, const ir::TargetInfo& target,
                         const std::function<int(const Tiling&)>& bytes);
 
@@ -32,7 +33,8 @@ class QueryGradient {
   // A step calls these three in order.
   void start_scores(const tile::LeftOperand& queries, const tile::SharedTile& keys) const;
   void start_weight_gradients(const tile::LeftOperand& dout, const tile::SharedTile& values) const;
-  /// Calls `release_values` once V has been read. The last product is still running when this returns.
+  /// Computes dS for one block of keys, and starts dQ += dS·K, which is still running when this returns.
+  /// `release_values` is called once V has been read.
   void accumulate(const tile::SharedTile& keys, const Block& place, const std::optional<tile::SharedTile>& bias,
                   const ir::Body& release_values) const;
 

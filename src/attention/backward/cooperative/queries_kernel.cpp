@@ -1,4 +1,5 @@
-// The split backward's kernel for dQ, with every warp both loading and computing. A block takes one tile of queries.
+// The split backward's cooperative kernel for dQ, in which every warp both loads and computes. A thread block takes one
+// tile of queries.
 #include "attention/backward/common/query_gradient.hpp"
 #include "attention/backward/cooperative/kernels.hpp"
 #include "attention/problem/kernel_family.hpp"
