@@ -4,12 +4,12 @@
 #include <set>
 
 #include "call/deferred_request.hpp"
+#include "call/stored_name.hpp"
 #include "run/backend.hpp"
 #include "run/device_state.hpp"
 #include "stored/bundle_file.hpp"
 #include "stored/tuning_file.hpp"
 #include "support/error.hpp"
-#include "call/stored_name.hpp"
 #include "support/parallel.hpp"
 
 namespace attnjit {

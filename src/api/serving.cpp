@@ -20,7 +20,8 @@ detail::Request checked_request(detail::Job job, detail::CallTensors tensors) {
 
 void merge(const Device& device, const MergeTensors& tensors, const MergeOptions& options) {
   const detail::Call all(tensors);
-  detail::Executable::find(device, checked_request(detail::Job::merge, all), all)->run(all, {}, {.stream = options.stream});
+  detail::Executable::find(device, checked_request(detail::Job::merge, all), all)
+      ->run(all, {}, {.stream = options.stream});
 }
 
 void append(const Device& device, const AppendTensors& tensors, const AppendOptions& options) {

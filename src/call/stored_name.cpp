@@ -1,6 +1,7 @@
 #include "call/stored_name.hpp"
 
 #include <array>
+
 #include <fmt/format.h>
 
 namespace attnjit::detail {

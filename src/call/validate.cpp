@@ -50,10 +50,10 @@ void check_class(const NamedTensor& tensor, CallTensors all, const attention::Va
   const TensorId id = tensor.info().id;
   if (!tensor.info().is_matrix() && tensor.role.presence != Presence::extra) return;
   const TensorClass given = classify(tensor, all);
-  const TensorClass planned = tensor.info().is_matrix()
-                                  ? TensorClass{variant.dtype_of(id),
-                                                variant.is_aligned(id) ? Strides::aligned : Strides::any}
-                                  : variant.tensors.at(id);
+  const TensorClass planned =
+      tensor.info().is_matrix()
+          ? TensorClass{variant.dtype_of(id), variant.is_aligned(id) ? Strides::aligned : Strides::any}
+          : variant.tensors.at(id);
   if (planned.strides == Strides::aligned && given.strides != Strides::aligned) {
     if (id == TensorId::page_table)
       refuse(

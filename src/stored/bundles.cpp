@@ -6,8 +6,8 @@
 #include <sstream>
 
 #include "attnjit/bundle.hpp"
-#include "support/log.hpp"
 #include "call/stored_name.hpp"
+#include "support/log.hpp"
 #include "support/text.hpp"
 
 namespace attnjit {

@@ -3,11 +3,11 @@
 #include <set>
 
 #include "attnjit/tune.hpp"
+#include "call/stored_name.hpp"
 #include "schedule/generated.hpp"
 #include "stored/stored.hpp"
 #include "support/log.hpp"
 #include "support/system.hpp"
-#include "call/stored_name.hpp"
 #include "support/text.hpp"
 
 namespace attnjit {

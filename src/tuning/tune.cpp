@@ -5,15 +5,15 @@
 #include <set>
 #include <thread>
 
+#include "call/classify.hpp"
 #include "call/public_call.hpp"
+#include "call/stored_name.hpp"
 #include "run/device_state.hpp"
 #include "stored/bundles.hpp"
 #include "stored/tuning_file.hpp"
 #include "support/parallel.hpp"
 #include "support/text.hpp"
 #include "tuning/neighbours.hpp"
-#include "call/stored_name.hpp"
-#include "call/classify.hpp"
 #include "tuning/output_check.hpp"
 
 namespace attnjit {
@@ -67,7 +67,8 @@ class Tuner {
     return {device_.info().model,
             std::string(target.name()),
             detail::stored_name(request_),
-            fmt::format("q [{}], k [{}]", join(entry_of(tensors_, detail::TensorId::q).view.shape), join(entry_of(tensors_, detail::TensorId::k).view.shape)),
+            fmt::format("q [{}], k [{}]", join(entry_of(tensors_, detail::TensorId::q).view.shape),
+                        join(entry_of(tensors_, detail::TensorId::k).view.shape)),
             best.trial.schedule,
             best.executable == first.executable ? default_seconds : time(best),
             default_seconds};

@@ -1,4 +1,5 @@
 // Devices that offer less than their architecture: for an old driver's sake, or for other work's.
+#include "call/classify.hpp"
 #include "call/public_call.hpp"
 #include "emitters/ptx/emit.hpp"
 #include "harness/attention.hpp"

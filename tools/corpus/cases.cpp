@@ -90,8 +90,8 @@ void add_small_jobs(Cases& all, Target target) {
   const Case merge = with_tensors({"lse_a", "lse_b", "lse"}, {f32})(job(attention::Job::merge, "merge"));
   for (const DType dtype : {bf16, f16, f32}) all.push_back(with_tensors({"o_a", "o_b", "o"}, {dtype})(merge));
 
-  const Case append =
-      with_tensors({"seqlens_k"}, {i32})(with_tensors({"new_k", "new_v"}, {bf16})(job(attention::Job::append, "append")));
+  const Case append = with_tensors(
+      {"seqlens_k"}, {i32})(with_tensors({"new_k", "new_v"}, {bf16})(job(attention::Job::append, "append")));
   for (const DType cache : {bf16, e4m3}) {
     const Case base = with_tensors({"k", "v"}, {cache})(append);
     Case rotated = with_tensors({"q", "rotated_q"}, {bf16})(with_tensors({"cos", "sin"}, {f32})(base));
@@ -114,7 +114,8 @@ void add_small_jobs(Cases& all, Target target) {
 
 detail::Request Case::request() const {
   const bool configured = job != attention::Job::merge && job != attention::Job::append;
-  detail::Request result = configured ? detail::Request(config, pass, problem) : detail::Request(job.value_or(attention::Job::merge), problem.tensors);
+  detail::Request result = configured ? detail::Request(config, pass, problem)
+                                      : detail::Request(job.value_or(attention::Job::merge), problem.tensors);
   result.variant.job = job.value_or(result.variant.job);
   result.variant.interleaved = interleaved;
   return result;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "attnjit/error.hpp"
+#include "call/stored_name.hpp"
 #include "cases.hpp"
 #include "emitters/amdgcn/emit.hpp"
 #include "emitters/ptx/emit.hpp"
@@ -12,7 +13,6 @@
 #include "stored/stored_program.hpp"
 #include "support/hash.hpp"
 #include "support/parallel.hpp"
-#include "call/stored_name.hpp"
 #include "support/text.hpp"
 
 namespace attnjit::corpus {

@@ -11,8 +11,14 @@ struct FunctionNames {
 };
 
 constexpr std::array<FunctionNames, FunctionTensor::most> function_names{{
-    {"user0", "duser0"}, {"user1", "duser1"}, {"user2", "duser2"}, {"user3", "duser3"},
-    {"user4", "duser4"}, {"user5", "duser5"}, {"user6", "duser6"}, {"user7", "duser7"},
+    {"user0", "duser0"},
+    {"user1", "duser1"},
+    {"user2", "duser2"},
+    {"user3", "duser3"},
+    {"user4", "duser4"},
+    {"user5", "duser5"},
+    {"user6", "duser6"},
+    {"user7", "duser7"},
 }};
 
 }  // namespace
