@@ -109,7 +109,7 @@ class StandIn(ProgramTest):
         self.assertEqual(errors.count("refuses the tensor maps"), 1)
         self.assertIn("cooperative", self.attnjit(f"{WARM} --pass backward")[0])
         self.assertIn("cooperative: the driver refuses", self.attnjit("explain --device cuda:0 --head-dim 32")[0])
-        self.refused(f"{WARM} --schedule specialised", "the driver refuses its tensor maps")
+        self.refused(f"{WARM} --schedule specialised", "impossible: the driver refuses")
 
     def test_a_margin_leaves_multiprocessors_without_a_block(self):
         (self.folder / "in.safetensors").write_bytes(encode(dict.fromkeys("qkv", ([1, 17, 200, 32], 0))))

@@ -71,7 +71,7 @@ TEST_CASE("A plan refuses tensors that don't suit it, and writes nothing", "[pla
   CHECK_THAT(with([](auto& call) { call.k.shape[2] = 3; }), says("must divide"));
   CHECK_THAT(with([](auto& call) { call.k.dtype = DType::f16; }), says("k is f16; it must be bf16"));
   CHECK_THAT(with([](auto& call) { call.lse = call.lse.transposed(1, 2); }), says("must be [2, 4, 10]"));
-  CHECK_THAT(with([](auto& call) { call.o = {}; }), says("it needs 4 axes"));
+  CHECK_THAT(with([](auto& call) { call.o = {}; }), says("o is missing"));
   CHECK_THAT(with([](auto& call) { call.q.data = nullptr; }), says("null"));
   CHECK_THAT(with([](auto& call) { call.q.shape[1] = -1; }), says("from 0 to 2^28"));
   CHECK_THAT(with([](auto& call) { call.q.shape[0] = call.q.shape[1] = 1 << 20; }), says("split the batch"));
