@@ -4,7 +4,7 @@
 #include <random>
 #include <sstream>
 
-#include "common/safetensors.hpp"
+#include "files/safetensors.hpp"
 #include "harness/catch.hpp"
 #include "ir/evaluate.hpp"
 #include "stored/bundle_file.hpp"

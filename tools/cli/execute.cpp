@@ -4,7 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/report.hpp"
 #include "common/output_file.hpp"
-#include "common/safetensors.hpp"
+#include "files/safetensors.hpp"
 
 namespace attnjit::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "common/tensor_files.hpp"
 #include "common/workload.hpp"
+#include "files/tensor_files.hpp"
 
 namespace attnjit::cli {
 

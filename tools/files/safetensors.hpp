@@ -3,7 +3,7 @@
 
 #include <ostream>
 
-#include "common/tensor_files.hpp"
+#include "files/tensor_files.hpp"
 
 namespace attnjit::tools {
 

@@ -1,11 +1,11 @@
-#include "common/numpy.hpp"
+#include "files/numpy.hpp"
 
 #include <algorithm>
 #include <charconv>
 
 #include <fmt/core.h>
 
-#include "common/zip.hpp"
+#include "files/zip.hpp"
 
 namespace attnjit::tools {
 namespace {

@@ -1,4 +1,4 @@
-#include "common/safetensors.hpp"
+#include "files/safetensors.hpp"
 
 #include <algorithm>
 #include <array>

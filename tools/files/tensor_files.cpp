@@ -1,4 +1,4 @@
-#include "common/tensor_files.hpp"
+#include "files/tensor_files.hpp"
 
 #include <cmath>
 #include <cstring>
@@ -8,8 +8,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "common/numpy.hpp"
-#include "common/safetensors.hpp"
+#include "files/numpy.hpp"
+#include "files/safetensors.hpp"
 
 namespace attnjit::tools {
 namespace {

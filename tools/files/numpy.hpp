@@ -1,7 +1,7 @@
 // Reading numpy's .npy files, and archives of them.
 #pragma once
 
-#include "common/tensor_files.hpp"
+#include "files/tensor_files.hpp"
 
 namespace attnjit::tools {
 

@@ -1,5 +1,5 @@
 // The offsets of fields are those of PKWARE's APPNOTE, section 4.3.
-#include "common/zip.hpp"
+#include "files/zip.hpp"
 
 #include <zlib.h>
 
@@ -8,7 +8,7 @@
 
 #include <fmt/core.h>
 
-#include "common/tensor_files.hpp"
+#include "files/tensor_files.hpp"
 
 namespace attnjit::tools {
 namespace {
