@@ -1,4 +1,4 @@
-// The C ABI's functions.
+// The functions of the C ABI. Each converts its arguments, calls the C++ API and turns exceptions into a status.
 #include <variant>
 
 #include "bindings/c_arguments.hpp"
@@ -26,7 +26,7 @@ struct attnjit_buffer {
 
 namespace {
 
-// Of a fixed size, so that reporting a failure can't fail.
+// The buffer has a fixed size, so that reporting a failure never allocates and can't itself fail.
 thread_local std::array<char, 2048> last_error;
 
 attnjit_status fail(attnjit_status status, std::string_view message) noexcept {
@@ -50,7 +50,7 @@ attnjit_status guarded(Work work) noexcept try {
   return fail(ATTNJIT_INTERNAL_ERROR, error.what());
 }
 
-// The handle is null after a failure.
+// Stores a new handle to what `make` returns. The handle is left null after a failure.
 template <class Handle, class Make>
 attnjit_status create(Handle** handle, Make make) {
   return guarded([&] {
@@ -61,7 +61,7 @@ attnjit_status create(Handle** handle, Make make) {
 
 const Device& device_of(const attnjit_device* device) { return required(device, "device")->device; }
 
-// Calls use(tensors), with those of the pass.
+// Calls use(tensors) with `ForwardTensors` or `BackwardTensors`, whichever the pass takes.
 template <class Use>
 auto with_tensors(std::int64_t pass, const Config& config, tools::NamedCall call, Use use) {
   if (pass == ATTNJIT_FORWARD) return use(call.as<ForwardTensors>(config));
@@ -69,7 +69,7 @@ auto with_tensors(std::int64_t pass, const Config& config, tools::NamedCall call
   throw UsageError("pass is " + std::to_string(pass) + "; it must be ATTNJIT_FORWARD or ATTNJIT_BACKWARD");
 }
 
-// Calls use(plan, tensors).
+// Calls use(plan, tensors) with the C++ plan, and with the tensors in the struct that its pass takes.
 template <class Use>
 void with_plan(const attnjit_plan* plan, tools::NamedCall call, Use use) {
   const auto pass = static_cast<std::int64_t>(required(plan, "plan")->plan.index());

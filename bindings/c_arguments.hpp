@@ -1,4 +1,4 @@
-// The C ABI's structs, as the C++ API's.
+// Converting the structs of the C ABI to those of the C++ API.
 #pragma once
 
 #include <cstring>
@@ -26,7 +26,8 @@ std::size_t size_tag(const Struct* given, const char* name) {
                    "; set it to the struct's sizeof");
 }
 
-/// Fields that the caller's struct lacks are zero, and so must those be that ours lacks.
+/// Copies a struct whose caller may have been compiled against an older or a newer header. Fields that the caller's
+/// struct lacks are read as zero. Fields that only the caller's struct has must be zero, or the call is refused.
 template <class Struct>
 Struct read(const Struct* given, const char* name) {
   Struct known{};
@@ -92,7 +93,7 @@ inline tools::NamedCall call_of(const attnjit_tensor* tensors, std::size_t count
   return call;
 }
 
-/// For a call that runs nothing.
+/// Reads the tensors of a call that launches nothing, in which a tensor's address may be null.
 inline tools::NamedCall shapes_of(const attnjit_tensor* tensors, std::size_t count) {
   tools::NamedCall call = call_of(tensors, count);
   call.invent_addresses();

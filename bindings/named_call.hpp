@@ -9,46 +9,52 @@
 
 namespace attnjit::tools {
 
-/// Each method that takes the tensors throws UsageError if one is left over.
+/// Every method that hands the tensors to the library throws UsageError if the list holds one that the call has no
+/// use for.
 class NamedCall {
  public:
   NamedCall() { tensors_.reserve(12); }
 
-  /// The name must outlive the call.
+  /// The name is not copied, so it must outlive this object.
   void add(std::string_view name, const Tensor& view) {
     if (std::ranges::count(tensors_, name, &Entry::name) > 0)
       throw UsageError("two tensors are named " + std::string(name));
     tensors_.push_back({name, view});
   }
 
-  /// For calls that only look at shapes, and at how addresses are aligned.
+  /// Gives an aligned address to each tensor that has none, for calls that look only at shapes and alignment.
   void invent_addresses() {
     alignas(256) static char nowhere = 0;
     for (Entry& entry : tensors_) entry.view.data = entry.view.data == nullptr ? &nowhere : entry.view.data;
   }
 
+  /// Returns the configuration with the types and the head dims that the tensors have.
   Config completed(Config config) {
-    const auto columns = [&](const char* name) {
-      const Tensor view = take(name);
-      if (!view.given()) throw UsageError(std::string("there is no tensor named ") + name);
+    const auto columns = [](const Tensor& view) {
       return static_cast<int>(std::clamp<std::int64_t>(view.shape[view.shape.rank() - 1], -1, 1 << 30));
     };
-    config.head_dim = columns("q");
-    config.dtype = take("q").dtype;
-    if (take("v").given()) config.head_dim_v = columns("v");
-    if (const DType dtype = take("k").dtype; is_fp8(dtype)) config.kv_dtype = dtype;
-    if (const Tensor o = take("o"); o.given() && o.dtype == DType::f32) config.out_dtype = o.dtype;
+    const Tensor q = take(TensorId::q);
+    if (!q.given()) throw UsageError("there is no tensor named " + std::string(name_of(TensorId::q)));
+    config.head_dim = columns(q);
+    config.dtype = q.dtype;
+    if (const Tensor v = take(TensorId::v); v.given()) config.head_dim_v = columns(v);
+    if (const DType dtype = take(TensorId::k).dtype; is_fp8(dtype)) config.kv_dtype = dtype;
+    if (const Tensor o = take(TensorId::o); o.given() && o.dtype == DType::f32) config.out_dtype = o.dtype;
     return config;
   }
 
+  /// Returns the list as `ForwardTensors` or `BackwardTensors`.
   template <class Tensors>
   Tensors as(const Config& config) {
-    const FindTensor find = [this](const std::string& name) { return take(name); };
-    if constexpr (std::is_same_v<Tensors, ForwardTensors>) {
-      return checked(with_clear_names(forward_named(config, find), Pass::forward));
-    } else {
-      return checked(with_clear_names(backward_named(config, find), Pass::backward));
+    auto tensors = tensors_named<Tensors>(config, Finder{this});
+    for (const auto& [name, tensor] : tensors.extras.tensors) {
+      if (is_reserved(name, std::is_same_v<Tensors, ForwardTensors> ? Job::forward : Job::backward)) {
+        throw UsageError("a function indexes '" + name +
+                         "', but that name has a meaning of its own in a call; give the function's tensor another");
+      }
     }
+    check_all_taken();
+    return tensors;
   }
 
   void forward(const Device& device, const Config& partial, const RunOptions& options) {
@@ -61,34 +67,26 @@ class NamedCall {
     attnjit::backward(device, config, as<BackwardTensors>(config), options);
   }
 
-  /// Tunes backward if there is a `do`, and saves the winner.
+  /// Tunes backward if the list holds the gradient of o, and otherwise forward. It saves the winner in the tuning file.
   Tuning tune(const Device& device, const Config& partial, const TuneOptions& options) {
     const Config config = completed(partial);
-    read_tunings();
-    Tuning tuning = take("do").given() ? attnjit::tune(device, config, as<BackwardTensors>(config), options)
-                                       : attnjit::tune(device, config, as<ForwardTensors>(config), options);
+    read_tunings();  // This refuses a damaged tuning file before the search, and not after it.
+    Tuning tuning = take(TensorId::dout).given() ? attnjit::tune(device, config, as<BackwardTensors>(config), options)
+                                                 : attnjit::tune(device, config, as<ForwardTensors>(config), options);
     save_tuning(tuning);
     return tuning;
   }
 
   void find_block_mask(const Device& device, const Config& partial, const RunOptions& options) {
     const Config config = completed(partial);
-    const Tensor found = take("found_block_mask");
+    const Tensor found = take(TensorId::found_block_mask);
     attnjit::find_block_mask(device, config, as<ForwardTensors>(config), found, options);
   }
 
-  void merge(const Device& device, Stream stream) {
-    attnjit::merge(
-        device, checked(MergeTensors{take("o_a"), take("lse_a"), take("o_b"), take("lse_b"), take("o"), take("lse")}),
-        {stream});
-  }
+  void merge(const Device& device, Stream stream) { attnjit::merge(device, as<MergeTensors>(), {stream}); }
 
   void append(const Device& device, const AppendOptions& options) {
-    attnjit::append(device,
-                    checked(AppendTensors{take("new_k"), take("new_v"), take("k"), take("v"), take("seqlens_k"),
-                                          take("cu_seqlens_q"), take("page_table"), take("k_descale"),
-                                          take("v_descale"), take("cos"), take("sin"), take("q"), take("rotated_q")}),
-                    options);
+    attnjit::append(device, as<AppendTensors>(), options);
   }
 
  private:
@@ -98,6 +96,20 @@ class NamedCall {
     bool taken = false;
   };
 
+  struct Finder {
+    NamedCall* call;
+    Tensor operator()(std::string_view name) const { return call->take(name); }
+  };
+
+  template <class Tensors>
+  Tensors as() {
+    const auto tensors = tensors_named<Tensors>(Finder{this});
+    check_all_taken();
+    return tensors;
+  }
+
+  Tensor take(TensorId id) { return take(name_of(id)); }
+
   Tensor take(std::string_view name) {
     const auto found = std::ranges::find(tensors_, name, &Entry::name);
     if (found == tensors_.end()) return {};
@@ -105,38 +117,22 @@ class NamedCall {
     return found->view;
   }
 
-  // A function may read the tensors that say what the problem is, where both uses of the name mean the same. Any other
-  // built-in would be applied as well as read, or written while it is read.
-  static bool is_reserved(std::string_view name, Pass pass) {
-    const auto among = [&](std::initializer_list<std::string_view> names) {
-      return std::ranges::count(names, name) > 0;
-    };
-    if (among({"cu_seqlens_q", "cu_seqlens_k", "seqlens_k", "page_table"})) return false;
-    // In backward, a function's q would have dq for its gradient.
-    if (pass == Pass::backward && among({"q", "k", "v", "do", "dlse", "dq", "dk", "dv", "dbias", "dsinks"}))
-      return true;
-    return among({"o", "lse", "found_block_mask"}) ||
-           std::ranges::any_of(extra_fields, [&](const auto& field) { return name == field.first; });
+  // A function may index a built-in tensor only where both uses of the name mean the same: one that locates the
+  // sequences, or a required input of forward. Any other would be applied as well as read, or written while it is read.
+  // In backward, the gradient of a function's q would have the name of the built-in dq.
+  static bool is_reserved(std::string_view name, Job job) {
+    const TensorInfo* row = attention::find_tensor(name);
+    if (row == nullptr || !row->reserves_name() || row->locates_sequences()) return false;
+    const auto [presence, access] = row->role_in(job);
+    if (job == Job::forward && presence == Presence::required && access == Access::read) return false;
+    return row->is_in(job) || row->is_in(Job::block_mask);
   }
 
-  template <class Tensors>
-  static Tensors with_clear_names(Tensors tensors, Pass pass) {
-    for (const auto& [name, tensor] : tensors.extras.tensors) {
-      if (is_reserved(name, pass)) {
-        throw UsageError("a function indexes '" + name +
-                         "', but that name has a meaning of its own in a call; give the function's tensor another");
-      }
-    }
-    return tensors;
-  }
-
-  template <class Tensors>
-  Tensors checked(Tensors tensors) const {
+  void check_all_taken() const {
     const auto left = std::ranges::find(tensors_, false, &Entry::taken);
     if (left != tensors_.end())
       throw UsageError("this call takes no tensor named '" + std::string(left->name) +
                        "', and no function indexes one");
-    return tensors;
   }
 
   std::vector<Entry> tensors_;

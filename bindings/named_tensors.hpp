@@ -1,75 +1,68 @@
-// A call's tensors by the names that they have in files.
+// Filling the public structs of tensors from a list by name, as C, Python and files give them.
 #pragma once
 
-#include <array>
-#include <functional>
+#include <algorithm>
 #include <string>
-#include <utility>
+#include <string_view>
+#include <type_traits>
 
 #include "attnjit/attnjit.hpp"
+#include "src/attention/problem/tensor_fields.hpp"
 
 namespace attnjit::tools {
 
-inline constexpr auto extra_fields = std::to_array<std::pair<const char*, ConstTensor Extras::*>>({
-    {"cu_seqlens_q", &Extras::cu_seqlens_q},
-    {"cu_seqlens_k", &Extras::cu_seqlens_k},
-    {"seqlens_k", &Extras::seqlens_k},
-    {"bias", &Extras::bias},
-    {"mask", &Extras::mask},
-    {"alibi_slopes", &Extras::alibi_slopes},
-    {"sinks", &Extras::sinks},
-    {"scale", &Extras::scale},
-    {"seed", &Extras::seed},
-    {"offset", &Extras::offset},
-    {"block_mask", &Extras::block_mask},
-    {"page_table", &Extras::page_table},
-    {"q_descale", &Extras::q_descale},
-    {"k_descale", &Extras::k_descale},
-    {"v_descale", &Extras::v_descale},
-});
+using attention::Access;
+using attention::Job;
+using attention::Presence;
+using attention::TensorId;
+using attention::TensorInfo;
 
-/// Gives a default view for a tensor that it doesn't have.
-using FindTensor = std::function<Tensor(const std::string& name)>;
+/// Returns the name that callers give to the gradient of a function's tensor.
+inline std::string gradient_name(const std::string& indexed) { return "d" + indexed; }
 
-inline Extras extras_named(const Config& config, const FindTensor& find) {
-  Extras extras;
-  for (const auto& [name, field] : extra_fields) extras.*field = find(name);
-  for (const std::string& name : indexed_tensors(config)) {
-    if (const Tensor tensor = find(name); tensor.given()) extras.tensors[name] = tensor;
-  }
-  return extras;
+/// Whether the row's name belongs to a function in this call, for one of the `indexed` tensors or for its gradient.
+bool has_yielded(const TensorInfo& row, const auto& indexed) {
+  return row.yields_name && std::ranges::any_of(indexed, [&](const std::string& name) {
+           return name == row.name || gradient_name(name) == row.name;
+         });
 }
 
-/// A function that indexes this name keeps it, since programs could use it before it had a meaning.
-inline Tensor residual_named(const Extras& extras, const FindTensor& find) {
-  return extras.tensors.contains("lse_residual") ? Tensor{} : find("lse_residual");
+/// Returns the built-in tensor that this name means in either pass of the configuration, or null if it means none.
+inline const TensorInfo* built_in(const Config& config, std::string_view name) {
+  const TensorInfo* row = attention::find_tensor(name);
+  if (row == nullptr || row->reserves_name()) return row;
+  const bool is_in_a_pass = row->is_in(Job::forward) || row->is_in(Job::backward);
+  return is_in_a_pass && !has_yielded(*row, indexed_tensors(config)) ? row : nullptr;
 }
 
-inline ForwardTensors forward_named(const Config& config, const FindTensor& find) {
-  ForwardTensors tensors{find("q"), find("k"), find("v"), find("o"), find("lse"), extras_named(config, find)};
-  tensors.lse_residual = residual_named(tensors.extras, find);
+// In the functions below, `find(name)` takes a string_view, and returns a default view if there is no such tensor.
+
+/// Fills a struct that has no functions' tensors, such as `MergeTensors`.
+template <class Tensors>
+Tensors tensors_named(const auto& find) {
+  Tensors tensors;
+  attention::for_each_field(tensors, [&](TensorId id, auto& field) { field = find(name_of(id)); });
   return tensors;
 }
 
-/// The gradient of a function's tensor is named "d" and its name.
-inline BackwardTensors backward_named(const Config& config, const FindTensor& find) {
-  BackwardTensors tensors{find("q"),
-                          find("k"),
-                          find("v"),
-                          find("o"),
-                          find("lse"),
-                          find("do"),
-                          find("dlse"),
-                          find("dq"),
-                          find("dk"),
-                          find("dv"),
-                          extras_named(config, find),
-                          find("dbias"),
-                          find("dsinks")};
-  tensors.lse_residual = residual_named(tensors.extras, find);
-  for (const auto& [name, tensor] : tensors.extras.tensors) {
-    const Tensor gradient = find("d" + name);
-    if (gradient.given() && !tensors.extras.tensors.contains("d" + name)) tensors.gradients[name] = gradient;
+/// Fills `ForwardTensors` or `BackwardTensors`, with the tensors that the configuration's functions index.
+template <class Tensors>
+Tensors tensors_named(const Config& config, const auto& find) {
+  const std::vector<std::string> indexed = indexed_tensors(config);
+  Tensors tensors;
+  attention::for_each_field(tensors, [&](TensorId id, auto& field) {
+    if (!has_yielded(describe(id), indexed)) field = find(name_of(id));
+  });
+  for (const std::string& name : indexed) {
+    const Tensor tensor = find(name);
+    if (!tensor.given()) continue;
+    tensors.extras.tensors[name] = tensor;
+    if constexpr (std::is_same_v<Tensors, BackwardTensors>) {
+      // A function may index both x and dx, and dx is then an input.
+      const std::string of_gradient = gradient_name(name);
+      const Tensor gradient = find(of_gradient);
+      if (gradient.given() && std::ranges::count(indexed, of_gradient) == 0) tensors.gradients[name] = gradient;
+    }
   }
   return tensors;
 }

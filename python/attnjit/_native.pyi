@@ -10,7 +10,7 @@ class DeviceError(Error): ...
 class InternalError(Error): ...
 
 class Config:
-    """The C++ configuration, less the types and head dims, which each call's tensors give."""
+    """What to compute. It is the C++ Config without the types and head dims, which each call's tensors give."""
 
     def __init__(
         self,
@@ -38,7 +38,10 @@ def forward(
     seed: int = 0,
     offset: int = 0,
 ) -> None:
-    """Fills the outputs among `tensors`. `allocate` gives a workspace of that many 32-bit numbers, if one is needed."""
+    """Runs forward on tensors given by name, and fills those that are its outputs.
+
+    If the call needs a workspace, `allocate(count)` must return a tensor of `count` 32-bit numbers on the same device.
+    """
 
 def backward(
     config: Config,
@@ -47,7 +50,9 @@ def backward(
     stream: int | None = None,
     seed: int = 0,
     offset: int = 0,
-) -> None: ...
+) -> None:
+    """Runs backward on tensors given by name, and fills those that are gradients. The arguments are as in `forward`."""
+
 def find_block_mask(
     config: Config,
     tensors: dict[str, Any],
@@ -56,20 +61,42 @@ def find_block_mask(
     seed: int = 0,
     offset: int = 0,
 ) -> None:
-    """Fills the tensor named "found_block_mask"."""
+    """Finds which blocks the mask hides or shows, and writes their states to the tensor named "found_block_mask"."""
 
-def merge(tensors: dict[str, Any], stream: int | None = None) -> None: ...
-def append(tensors: dict[str, Any], interleaved: bool = False, stream: int | None = None) -> None: ...
+def merge(tensors: dict[str, Any], stream: int | None = None) -> None:
+    """Combines the results of two shards of the keys, "o_a" with "lse_a" and "o_b" with "lse_b", into "o" and "lse"."""
+
+def append(tensors: dict[str, Any], interleaved: bool = False, stream: int | None = None) -> None:
+    """Writes "new_k" and "new_v" into the cache "k" and "v". With "cos" and "sin", it applies rotary embedding."""
+
 def tune(config: Config, tensors: dict[str, Any], max_trials: int = 64, stream: int | None = None) -> str:
     """Tunes backward if there is a "do", and else forward. It adds the winner to the tuning file, and returns it."""
 
 def write_bundle(file: str | PathLike[str], targets: Sequence[str], tuned_for: str = "") -> None:
-    """Of all that this process has run so far, on the simulator too."""
+    """Writes a bundle, for these targets, of every plan that this process has used on a GPU or on the simulator."""
 
-def load_bundle(file: str | PathLike[str]) -> None: ...
-def allow_compiling(allowed: bool) -> None: ...
+def load_bundle(file: str | PathLike[str]) -> None:
+    """Makes the plans in a bundle available to later calls, which then need not compile them."""
+
+def allow_compiling(allowed: bool) -> None:
+    """With False, a call that needs a plan which no loaded bundle has is an error."""
+
 def simulate(target: str) -> None:
     """Sets the target that tensors in host memory are simulated on. It starts as sm_90a."""
+
+class BuiltInTensor:
+    """A row of the library's table of tensors, which src/attention/problem/tensor_table.hpp explains."""
+
+    name: str
+    is_extra: bool
+    is_float32: bool
+    gradient: str | None
+    reserves_name: bool
+    yields_name: bool
+
+def built_in_tensors() -> list[BuiltInTensor]: ...
+def indexed_tensors(config: Config) -> list[str]:
+    """Returns the names of the tensors that the configuration's score function and mask function index."""
 
 def can_open(device: str) -> bool:
     """Whether attnjit has kernels for a device such as "cuda:0", and its driver can load them."""

@@ -1,4 +1,4 @@
-// The extension module. _native.pyi describes it.
+// The Python extension module, whose functions _native.pyi documents.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -14,6 +14,8 @@ namespace attnjit::python {
 namespace {
 
 using namespace nb::literals;
+using tools::Job;
+using tools::TensorInfo;
 using OptionalStream = std::optional<std::uintptr_t>;
 
 void construct(Config* place, bool causal, std::string_view align, std::pair<int, int> window, int chunk,
@@ -33,29 +35,21 @@ void construct(Config* place, bool causal, std::string_view align, std::pair<int
   std::construct_at(place, std::move(config));
 }
 
-bool is_result(std::string_view name) {
-  return name == "o" || name == "lse" || name == "lse_residual" || name == "found_block_mask";
-}
-bool is_gradient(std::string_view name) {
-  return name == "dq" || name == "dk" || name == "dv" || name == "dbias" || name == "dsinks";
-}
-bool is_cache(std::string_view name) { return name == "k" || name == "v" || name == "rotated_q"; }
-
 // Calls work(tensors, device, stream) without the GIL.
 template <class Work>
-void launch(const nb::dict& tensors, Borrowed::Writes writes, OptionalStream stream, Work work) {
-  Borrowed borrowed(tensors, writes, stream ? std::optional(std::bit_cast<Stream>(*stream)) : std::nullopt);
+void launch(const nb::dict& tensors, Outputs outputs, OptionalStream stream, Work work) {
+  Borrowed borrowed(tensors, outputs, stream ? std::optional(std::bit_cast<Stream>(*stream)) : std::nullopt);
   const Device device = borrowed.device();
   Stream chosen = borrowed.stream();
   const nb::gil_scoped_release unlocked;
   work(borrowed, device, chosen);
 }
 
-template <auto Method, Borrowed::Writes Writes>
+template <auto Method, Job Kind>
 void define_pass(nb::module_& module, const char* name) {
   const auto run = [](const Config& config, const nb::dict& tensors, nb::handle allocate, OptionalStream stream,
                       std::uint64_t seed, std::uint64_t offset) {
-    launch(tensors, Writes, stream, [&](Borrowed& borrowed, const Device& device, Stream chosen) {
+    launch(tensors, {Kind, &config}, stream, [&](Borrowed& borrowed, const Device& device, Stream chosen) {
       RunOptions options{.stream = chosen, .seed = seed, .offset = offset};
       if (!allocate.is_none()) {
         options.allocate = [&](std::size_t bytes) {
@@ -72,7 +66,8 @@ void define_pass(nb::module_& module, const char* name) {
 
 std::string tune(const Config& config, const nb::dict& tensors, int max_trials, OptionalStream stream) {
   Schedule schedule;
-  launch(tensors, tensors.contains("do") ? is_gradient : is_result, stream,
+  const bool is_backward = tensors.contains(name_of(tools::TensorId::dout));
+  launch(tensors, {is_backward ? Job::backward : Job::forward, &config}, stream,
          [&](Borrowed& borrowed, const Device& on, Stream chosen) {
            schedule = borrowed.call.tune(on, config, {chosen, max_trials}).schedule;
          });
@@ -85,6 +80,26 @@ void write_all_requested(const std::filesystem::path& file, const std::vector<st
   std::ranges::transform(targets, std::back_inserter(parsed), Target::parse);
   const nb::gil_scoped_release unlocked;
   write_bundle(file, plans_requested(), parsed, {tuned_for});
+}
+
+void define_tensor_table(nb::module_& module) {
+  const auto is_extra = [](const TensorInfo& row) {
+    const auto [presence, access] = row.role_in(Job::forward);
+    return presence == tools::Presence::extra && access == tools::Access::read;
+  };
+  const auto gradient = [](const TensorInfo& row) {
+    return row.gradient ? std::optional(name_of(*row.gradient)) : std::nullopt;
+  };
+  nb::class_<TensorInfo>(module, "BuiltInTensor")
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("is_extra", is_extra)
+      .def_prop_ro("is_float32", [](const TensorInfo& row) { return row.types == attention::Types::f32; })
+      .def_prop_ro("gradient", gradient)
+      .def_prop_ro("reserves_name", &TensorInfo::reserves_name)
+      .def_ro("yields_name", &TensorInfo::yields_name);
+  module.def("built_in_tensors",
+             [] { return std::vector(attention::tensor_table.begin(), attention::tensor_table.end()); });
+  module.def("indexed_tensors", indexed_tensors, "config"_a);
 }
 
 void define(nb::module_& module) {
@@ -101,16 +116,16 @@ void define(nb::module_& module) {
            "window"_a = std::pair(-1, -1), "chunk"_a = 0, "block_size"_a = Mask{}.block_size, "scale"_a = nb::none(),
            "softcap"_a = 0.0F, "dropout"_a = 0.0F, "score_function"_a = "", "mask_function"_a = "",
            "deterministic"_a = false, "batch_invariant"_a = false, "schedule"_a = "");
-  define_pass<&tools::NamedCall::forward, is_result>(module, "forward");
-  define_pass<&tools::NamedCall::backward, is_gradient>(module, "backward");
-  define_pass<&tools::NamedCall::find_block_mask, is_result>(module, "find_block_mask");
+  define_pass<&tools::NamedCall::forward, Job::forward>(module, "forward");
+  define_pass<&tools::NamedCall::backward, Job::backward>(module, "backward");
+  define_pass<&tools::NamedCall::find_block_mask, Job::block_mask>(module, "find_block_mask");
 
   const auto merge = [](const nb::dict& tensors, OptionalStream stream) {
-    launch(tensors, is_result, stream,
+    launch(tensors, {Job::merge}, stream,
            [](Borrowed& borrowed, const Device& on, Stream chosen) { borrowed.call.merge(on, chosen); });
   };
   const auto append = [](const nb::dict& tensors, bool interleaved, OptionalStream stream) {
-    launch(tensors, is_cache, stream, [&](Borrowed& borrowed, const Device& on, Stream chosen) {
+    launch(tensors, {Job::append}, stream, [&](Borrowed& borrowed, const Device& on, Stream chosen) {
       borrowed.call.append(on, {chosen, interleaved});
     });
   };
@@ -122,6 +137,7 @@ void define(nb::module_& module) {
   module.def("allow_compiling", allow_compiling, "allowed"_a);
   module.def("simulate", set_simulated_target, "target"_a);
   module.def("can_open", can_open, "device"_a);
+  define_tensor_table(module);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 namespace attnjit::python {
 namespace {
 
-// These need the GIL too.
+// The GIL guards these two variables. The devices are keyed by DLPack's device type and number.
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is too short to allocate.
 std::string simulated_target = "sm_90a";
 std::map<std::pair<int, int>, Device> devices;
@@ -32,7 +32,13 @@ DType dtype_of(std::string_view name, const nb::dlpack::dtype& dtype) {
 
 }  // namespace
 
-// DLPack's table of functions that lend a tensor with no Python call, as of version 1.
+bool Outputs::contains(std::string_view name) const {
+  const tools::TensorInfo* row = attention::find_tensor(name);
+  if (row == nullptr || row->role_in(job).access != tools::Access::write) return false;
+  return !row->yields_name || config == nullptr || std::ranges::count(indexed_tensors(*config), name) == 0;
+}
+
+// This mirrors version 1 of DLPack's exchange API, a table of C functions that lend a tensor with no Python call.
 struct Borrowed::ExchangeApi {
   std::uint32_t major, minor;
   std::array<void*, 4> unused;
@@ -40,8 +46,8 @@ struct Borrowed::ExchangeApi {
   int (*current_stream)(int device_type, std::int32_t device, void** stream);
 };
 
-Borrowed::Borrowed(const nb::dict& tensors, Writes writes, std::optional<Stream> stream)
-    : writes_(writes), stream_(stream) {
+Borrowed::Borrowed(const nb::dict& tensors, Outputs outputs, std::optional<Stream> stream)
+    : outputs_(outputs), stream_(stream) {
   kept_.reserve(2 * tensors.size() + 1);
   for (const auto& [key, tensor] : tensors) {
     if (tensor.is_none()) continue;
@@ -67,7 +73,7 @@ void Borrowed::learn_type(nb::handle type) {
 nb::object Borrowed::without_lazy_negation(const std::string_view& name, nb::handle tensor) const {
   if (is_neg_.is_none() || !is_neg_(tensor).is(Py_True)) return nb::borrow(tensor);
   // The copy is made on PyTorch's current stream, which a stream of the caller's choice would not wait for.
-  if (writes_(name) || stream_)
+  if (outputs_.contains(name) || stream_)
     throw UsageError(std::string(name) + " is lazily negated; pass the result of its resolve_neg()");
   return tensor.attr("resolve_neg")();
 }
@@ -80,7 +86,7 @@ nb::dlpack::dltensor Borrowed::describe(const std::string_view& name, nb::handle
   }
   nb::ndarray<nb::ro>& array = arrays_.emplace_back();
   if (!nb::try_cast(tensor, array, false)) throw UsageError(std::string(name) + " is no tensor that DLPack can lend");
-  if (nb::ndarray<> writable; writes_(name) && !nb::try_cast(tensor, writable, false))
+  if (nb::ndarray<> writable; outputs_.contains(name) && !nb::try_cast(tensor, writable, false))
     throw UsageError(std::string(name) + " is read-only");
   return {const_cast<void*>(array.data()),
           {array.device_type(), array.device_id()},

@@ -10,20 +10,27 @@ namespace attnjit::python {
 
 namespace nb = nanobind;
 
-/// One call's tensors, which must all be on one device. Making and destroying it needs the GIL.
+/// Says which of a call's tensors are outputs. They can't be read-only, and a copy can't stand in for them.
+struct Outputs {
+  bool contains(std::string_view name) const;
+
+  tools::Job job;
+  /// The configuration whose functions may have taken a built-in tensor's name. It is null for merge and append.
+  const Config* config = nullptr;
+};
+
+/// Holds one call's tensors, which must all be on one device. Making and destroying it needs the GIL.
 class Borrowed {
  public:
-  /// Whether the call writes the tensor of this name.
-  using Writes = bool (*)(std::string_view name);
+  /// Borrows the tensors that are not None. `stream` is the caller's choice, if it made one.
+  Borrowed(const nb::dict& tensors, Outputs outputs, std::optional<Stream> stream);
 
-  /// Leaves out those that are None. `stream` is the caller's choice, if it made one.
-  Borrowed(const nb::dict& tensors, Writes writes, std::optional<Stream> stream);
-
-  /// The simulator, for tensors in host memory.
+  /// Returns the device that holds the tensors, which for host memory is the simulator.
   Device device() const;
-  /// The caller's choice; else the framework's current one, if it tells; else the default stream.
+  /// Returns the stream that the caller chose. Without one, it returns the framework's current stream, or the default
+  /// stream if the framework has no way to report that.
   Stream stream() const;
-  /// Borrows one more, and gives its address.
+  /// Borrows the tensor that serves as the workspace, and returns its address.
   void* address_of(nb::handle tensor) { return view_of("the workspace", tensor).data; }
 
   tools::NamedCall call;
@@ -36,15 +43,17 @@ class Borrowed {
   Tensor view_of(const std::string_view& name, nb::handle tensor);
   nb::dlpack::dltensor describe(const std::string_view& name, nb::handle tensor);
 
-  Writes writes_;
+  Outputs outputs_;
+  /// The device and the name of the first tensor, with which the others must agree.
   std::optional<nb::dlpack::device> place_;
   std::string_view first_;
   std::optional<Stream> stream_;
-  /// The last tensor's type, and what it offers. Only PyTorch's has `is_neg`.
+  /// The Python type of the latest tensor, and what was looked up on it, so that tensors of one type need one look-up.
+  /// Only PyTorch's tensors have an `is_neg` method.
   nb::handle type_;
   const ExchangeApi* api_ = nullptr;
   nb::object is_neg_;
-  /// How to ask for the current stream, from any of the tensors.
+  /// The exchange API of any tensor that had one, through which the framework's current stream is asked for.
   const ExchangeApi* stream_api_ = nullptr;
   bool from_pytorch_ = false;
   std::vector<nb::object> kept_;
@@ -54,7 +63,7 @@ class Borrowed {
 /// Whether attnjit has kernels for the device of this name, and its driver can load them.
 bool can_open(std::string_view device);
 
-/// The target that tensors in host memory are simulated on.
+/// Sets the target that is simulated for calls whose tensors are in host memory.
 void set_simulated_target(std::string_view target);
 
 }  // namespace attnjit::python

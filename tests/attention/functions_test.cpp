@@ -77,7 +77,7 @@ BACKEND_TEST(manual, "Each recipe in the manual does what its title says", "[fun
     written_out[is_mask ? "mask" : "bias"] =
         table_of(is_mask ? DType::boolean : DType::f32, {length, length}, recipes.at(match->str(1)));
     written_out.merge(results(backend, config, inputs));
-    const tools::HostCall call = host_call(plain, written_out, tools::AxisOrder::bshd);
+    const tools::HostCall call = host_call(plain, written_out, tools::TensorLayout::bshd);
     check_results(tools::compare_forward(plain, call));
     check_results(tools::compare_backward(plain, call));
   }
@@ -91,7 +91,7 @@ BACKEND_TEST(tables, "A table gets its gradient, and an index outside it is clam
   inputs["table"] = HostTensor::random(DType::f32, {2, 41}, 1);
   inputs["gain"] = tensor_of(DType::bf16, {0.5F, -1});
   inputs["none"] = tensor_of(DType::f32, {});
-  const tools::Workload workload(backend.device, config, inputs, tools::AxisOrder::bshd, {}, {"table", "gain"});
+  const tools::Workload workload(backend.device, config, inputs, tools::TensorLayout::bshd, {}, {"table", "gain"});
   workload.launch();
   REQUIRE(workload.check().size() == 7);
   check_results(workload.check());

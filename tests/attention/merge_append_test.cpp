@@ -52,7 +52,7 @@ BACKEND_TEST(merges, "Two shards of the keys merge into the whole result, in pla
   config.mask_function.clear();
   for (const char* output : {"o", "o_b"}) {
     all["o"] = at.download(output);
-    check_results(tools::compare_forward(config, host_call(config, all, tools::AxisOrder::bshd)));
+    check_results(tools::compare_forward(config, host_call(config, all, tools::TensorLayout::bshd)));
   }
 }
 

@@ -163,7 +163,7 @@ class Draw {
 
 std::string what_is_wrong(const Backend& backend, const Draw& draw) {
   const Config config = backend.configure(draw.config);
-  const tools::Workload workload(backend.device, config, draw.inputs, tools::AxisOrder::bshd, draw.options,
+  const tools::Workload workload(backend.device, config, draw.inputs, tools::TensorLayout::bshd, draw.options,
                                  draw.gradients);
   workload.launch();
   std::string wrong;

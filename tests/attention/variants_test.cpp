@@ -154,7 +154,7 @@ BACKEND_TEST(dropout_replays, "Each replay of a graph gets a new mask, the same 
     all.insert({{"q", inputs["q"]}, {"k", inputs["k"]}, {"v", inputs["v"]}, {"do", inputs["do"]}});
     const RunOptions on_host{.seed = 11, .offset = static_cast<std::uint64_t>(offset + 4)};
     for (const auto compare : {tools::compare_forward, tools::compare_backward}) {
-      check_results(compare(config, host_call(config, all, tools::AxisOrder::bshd), tools::default_effort, on_host));
+      check_results(compare(config, host_call(config, all, tools::TensorLayout::bshd), tools::default_effort, on_host));
     }
     outputs.push_back(all["o"].bytes);
   }

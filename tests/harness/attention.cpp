@@ -111,7 +111,7 @@ void pack(tools::HostTensors& inputs, const std::string& boundaries, const std::
 
 tools::HostTensors results(const Backend& backend, const Config& config, const tools::HostTensors& inputs,
                            const RunOptions& options) {
-  const tools::Workload workload(backend.device, backend.configure(config), inputs, tools::AxisOrder::bshd, options);
+  const tools::Workload workload(backend.device, backend.configure(config), inputs, tools::TensorLayout::bshd, options);
   workload.launch();
   return workload.outputs();
 }

@@ -1,4 +1,4 @@
-// Running attention on a device and holding it to the reference.
+// Running attention on a device and comparing it with the float64 reference.
 #pragma once
 
 #include <functional>
@@ -15,10 +15,10 @@ struct Backend {
   Config configure(Config config) const;
 };
 
-/// Each kind of kernel on the simulator, or those that the GPU has. Empty, after a note that the test is skipped, if
-/// there is no GPU.
+/// Returns a backend for each kind of kernel that the simulator runs, or with `on_gpu` for each that the GPU has. If
+/// there is no GPU, it marks the test as skipped and returns none.
 std::vector<Backend> backends(bool on_gpu);
-/// Those of one kind, and likewise a note if there are none.
+/// Returns only the backends of one kind of schedule, and marks the test as skipped if there are none.
 std::vector<Backend> backends(bool on_gpu, ScheduleKind kind);
 
 void check_results(const std::vector<tools::Deviation>& deviations);
@@ -32,7 +32,7 @@ void check_random_schedules(const Backend& backend, Pass pass, int count);
 tools::HostTensors results(const Backend& backend, const Config& config, const tools::HostTensors& inputs,
                            const RunOptions& options = {});
 
-/// How many of its elements are infinite or NaN.
+/// Returns how many of the tensor's elements are infinite or NaN.
 int non_finite(const tools::HostTensor& tensor);
 
 tools::HostTensor tensor_of(DType dtype, const std::vector<float>& values);
@@ -51,7 +51,7 @@ void rewrite(tools::HostTensor& tensor, const std::function<float(float, std::in
   TEST_CASE(name " (GPU)", "[gpu]") { std::ranges::for_each(backends(true), function); } \
   static void function(const Backend& backend)
 
-/// The same for one kind of schedule: `cooperative` or `specialised`.
+/// Defines such a test for only one kind of schedule: `cooperative` or `specialised`.
 #define SCHEDULE_TEST(kind, function, name, tag)                                                             \
   static void function(const Backend& backend);                                                              \
   TEST_CASE(name, tag) { std::ranges::for_each(backends(false, ScheduleKind::kind), function); }             \

@@ -6,7 +6,7 @@
 
 namespace attnjit::test {
 
-/// The size, and whether it is a pointer; and the same of what a pointer points to.
+/// Describes a type by what the ABI sees of it. A pointer to a 32-bit integer is "*i4".
 template <class T>
 std::string kind() {
   if constexpr (std::is_pointer_v<T>) {
@@ -25,7 +25,7 @@ std::string signature(Result (* /*function*/)(Parameters...)) {
 
 }  // namespace attnjit::test
 
-// For the rows of a vendor's table.
+// These macros check one row of a table of driver constants or functions against the vendor's own header.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define CHECK_CONSTANT(name, vendor_name, value) CHECK(name == static_cast<int>(vendor_name));
 #define CHECK_FUNCTION(name, vendor_name, parameters)                          \

@@ -1,4 +1,4 @@
-// Tensors whose elements a test works out in C++, and holding functions to them.
+// Testing a score function or a mask function against a tensor whose elements the test computes in C++.
 #pragma once
 
 #include <cstring>
@@ -7,7 +7,8 @@
 
 namespace attnjit::test {
 
-/// Of i32, i64 or bool, exact where a float would round. `element` takes a place in memory order.
+/// Makes a tensor of i32, i64 or bool without going through float, which would round. `element(n)` gives the nth value
+/// in memory.
 template <class Element>
 tools::HostTensor integers_of(DType dtype, const Dims& shape, Element element) {
   tools::HostTensor tensor(dtype, shape);
@@ -22,15 +23,15 @@ inline tools::HostTensor wide_integers(const std::vector<std::int64_t>& numbers)
   return integers_of(DType::i64, {std::ssize(numbers)}, [&](std::int64_t n) { return numbers[n]; });
 }
 
-/// Holds both passes of a call with one function to the reference of a call that has `meaning` in its place: a mask
-/// tensor or a bias.
+/// Runs both passes of a call with one function. It compares them with the reference of the same call in which
+/// `meaning`, a mask tensor or a bias, takes the function's place.
 inline void check_written_out(const Backend& backend, Config config, tools::HostTensors tensors,
                               const tools::HostTensor& meaning) {
   tensors.merge(results(backend, config, tensors));
   for (const std::string& name : indexed_tensors(config)) tensors.erase(name);
   tensors[meaning.dtype == DType::boolean ? "mask" : "bias"] = meaning;
   config.mask_function = config.score_function = "";
-  const tools::HostCall call = host_call(config, tensors, tools::AxisOrder::bshd);
+  const tools::HostCall call = host_call(config, tensors, tools::TensorLayout::bshd);
   check_results(tools::compare_forward(config, call));
   check_results(tools::compare_backward(config, call));
 }

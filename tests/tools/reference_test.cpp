@@ -26,7 +26,7 @@ tools::HostTensors whole_call(const Config& config, const tools::Shape& shape, P
 
 // In the order o, lse, dq, dk, dv.
 std::vector<tools::Deviation> judge(const Config& config, const tools::HostTensors& tensors) {
-  const tools::HostCall call = host_call(config, tensors, tools::AxisOrder::bshd);
+  const tools::HostCall call = host_call(config, tensors, tools::TensorLayout::bshd);
   std::vector<tools::Deviation> all = tools::compare_forward(config, call);
   if (call.dq.given()) std::ranges::copy(tools::compare_backward(config, call), std::back_inserter(all));
   return all;
@@ -86,7 +86,7 @@ TEST_CASE("A tile of zeros fails in every type and every output, even among the 
     return wrong;
   };
   const auto call = [&](const tools::HostTensors& tensors) {
-    return host_call(config, tensors, tools::AxisOrder::bshd);
+    return host_call(config, tensors, tools::TensorLayout::bshd);
   };
   std::vector<tools::Deviation> deviations;
   if (!is_fp8(dtype)) deviations = tools::compare_backward(config, call(without_last_tile({"dq", "dk", "dv"})));

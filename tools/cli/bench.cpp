@@ -32,9 +32,10 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// Counts the pairs that lengths, causal, window and chunk leave. Backward is five matmuls, however it is done.
+// Counts the floating-point operations of the query-key pairs that the lengths, the causal mask, the window and the
+// chunk leave visible. Forward counts as two matmuls and backward as five, however many the kernels really do.
 double operations(const Problem& problem, const tools::HostTensors& inputs) {
-  const tools::HostCall call = host_call(problem.config, inputs, problem.order);
+  const tools::HostCall call = host_call(problem.config, inputs, problem.layout);
   const tools::Definition definition(problem.config, call, {});
   double pairs = 0;
   for (const tools::Sequence& sequence : definition.sequences()) {

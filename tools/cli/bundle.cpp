@@ -1,4 +1,4 @@
-// The commands for bundles.
+// The commands that create a bundle of compiled kernels and list its contents.
 #include <algorithm>
 
 #include <fmt/core.h>

@@ -4,14 +4,12 @@
 
 #include <fmt/core.h>
 
-#include "bindings/named_tensors.hpp"
-
 namespace attnjit::cli {
 namespace {
 
 using tools::Interval;
 
-// Each score is looked at, so the picture stops here.
+// Drawing evaluates the mask at every score, so the picture is limited to this many rows and columns of tiles.
 constexpr std::int64_t most_tiles = 16;
 constexpr std::int64_t most_blocks = 32;
 
@@ -33,14 +31,17 @@ char symbol(const tools::Definition& definition, const tools::Sequence& sequence
 
 void draw_mask(const Problem& problem, const Schedule& schedule) {
   const Mask& mask = problem.config.mask;
-  if (mask == Mask{.align = mask.align} && problem.config.mask_function.empty() && !problem.inputs.contains("mask") &&
-      !problem.inputs.contains("block_mask"))
+  if (mask == Mask{.align = mask.align} && problem.config.mask_function.empty() &&
+      !problem.inputs.contains(key_of(TensorId::mask)) && !problem.inputs.contains(key_of(TensorId::block_mask)))
     return;
   tools::HostTensors extras;
-  const tools::HostCall call = tools::backward_named(problem.config, [&](const std::string& name) {
+  const auto call = tools::tensors_named<tools::HostCall>(problem.config, [&](std::string_view wanted) {
+    const std::string name(wanted);
     if (!problem.inputs.contains(name)) return Tensor{};
-    if (!problem.file || tools::is_matrix(name) || name == "bias")
-      return reorder(name, problem.inputs.at(name), problem.order);
+    // The matrices and the bias are large and don't decide what is visible, so only their shapes are taken.
+    const tools::TensorInfo* row = tools::built_in(problem.config, name);
+    if (!problem.file || (row != nullptr && (row->is_matrix() || row->id == TensorId::bias)))
+      return library_view(problem.config, name, problem.inputs.at(name), problem.layout);
     return extras.try_emplace(name, problem.file->read(name)).first->second.view();
   });
   const tools::Definition definition(problem.config, call, {});

@@ -10,7 +10,7 @@ namespace attnjit::cli {
 namespace {
 
 bool has_coarse_lse(const tools::HostTensors& tensors) {
-  const auto lse = tensors.find("lse");
+  const auto lse = tensors.find(key_of(TensorId::lse));
   if (lse == tensors.end() || lse->second.dtype != DType::f32) return false;
   for (std::int64_t n = 0; n < lse->second.size(); ++n) {
     if (tools::is_coarse(lse->second.get(n))) return true;
@@ -29,7 +29,8 @@ int run(const Flags& flags) {
   }
   tools::OutputFile file(*flags.output);
   tools::HostTensors inputs = problem.read_inputs();
-  if (has_coarse_lse(inputs) && !inputs.contains("lse_residual")) {
+  const std::string residual = key_of(TensorId::lse_residual);
+  if (has_coarse_lse(inputs) && !inputs.contains(residual)) {
     fmt::print(stderr,
                "attnjit: lse is too large to give some rows their right gradients; add the lse_residual that "
                "forward wrote, or leave out o and lse\n");
@@ -37,7 +38,7 @@ int run(const Flags& flags) {
   const tools::Workload workload = problem.workload(open_device(flags), std::move(inputs), tools::Residual::always);
   workload.launch();
   tools::HostTensors outputs = workload.outputs();
-  if (!has_coarse_lse(outputs)) outputs.erase("lse_residual");
+  if (!has_coarse_lse(outputs)) outputs.erase(residual);
   write_safetensors(file.stream(), outputs);
   file.commit();
   return 0;

@@ -9,16 +9,16 @@
 
 #include <fmt/core.h>
 
-#include "bindings/named_tensors.hpp"
+#include "cli/file_inputs.hpp"
 
 namespace attnjit::cli {
 namespace {
 
 constexpr std::int64_t default_length = 1024;
 
-tools::AxisOrder parse_order(const std::string& text) {
-  if (lower_case(text) == "bshd") return tools::AxisOrder::bshd;
-  if (lower_case(text) == "bhsd") return tools::AxisOrder::bhsd;
+tools::TensorLayout parse_layout(const std::string& text) {
+  if (lower_case(text) == "bshd") return tools::TensorLayout::bshd;
+  if (lower_case(text) == "bhsd") return tools::TensorLayout::bhsd;
   throw UsageError(fmt::format("unknown layout '{}'; use bshd or bhsd", text));
 }
 
@@ -41,7 +41,7 @@ Schedule parse_schedule(const Flags& flags) {
   return schedule;
 }
 
-// A number that float32 would turn into 0 or infinity would mean something else.
+// Refuses a number that float32 would turn into 0 or infinity, since that would change the flag's meaning.
 float to_float32(std::string_view flag, double value) {
   if (std::abs(value) <= std::numeric_limits<float>::max() && (value == 0 || static_cast<float>(value) != 0))
     return static_cast<float>(value);
@@ -93,81 +93,14 @@ Config parse_config(const Flags& flags) {
           .schedule = parse_schedule(flags)};
 }
 
-// The names of those of the file's tensors that the pass reads.
-std::vector<std::string> input_names(const tools::TensorFiles& file, const Config& config, Pass pass) {
-  if (file.has("dlse") && !file.has("do"))
-    throw UsageError("the file holds dlse but no do; add do, as zeros if need be");
-  std::vector<std::string> names{"q", "k", "v"};
-  for (const auto& [name, field] : tools::extra_fields) {
-    if (file.has(name)) names.emplace_back(name);
-  }
-  for (const std::string& name : indexed_tensors(config)) {
-    const bool is_output = name == "lse" || name == "dlse" || name == "dbias" || name == "dsinks";
-    if (tools::is_matrix(name) || is_output || std::ranges::count(names, name) > 0) {
-      throw UsageError(
-          fmt::format("in a file, the name '{}' has a meaning of its own; give the function's tensor another", name));
-    }
-    if (file.has(name)) names.push_back(name);
-  }
-  if (pass == Pass::backward && file.has("do")) {
-    names.emplace_back("do");
-    if (file.has("dlse")) names.emplace_back("dlse");
-    if (file.has("o") || file.has("lse")) names.insert(names.end(), {"o", "lse"});
-    if (file.has("o") && file.has("lse_residual")) names.emplace_back("lse_residual");
-  }
-  return names;
-}
-
-tools::Descriptions describe_file(const tools::TensorFiles& file, const Config& config, Pass pass) {
-  tools::Descriptions inputs;
-  for (const std::string& name : input_names(file, config, pass)) {
-    const ConstTensor stored = file.describe(name);
-    if (file.is_rounded(name)) fmt::print(stderr, "attnjit: tensor '{}' is float64, and is rounded to float32\n", name);
-    if (stored.shape.rank() > 4)
-      throw UsageError(
-          fmt::format("{} has shape {}; no tensor can have more than 4 axes", name, tools::to_string(stored.shape)));
-    inputs[name] = Tensor::contiguous(nullptr, stored.dtype, stored.shape);
-  }
-  return inputs;
-}
-
-void take_from_file(const tools::TensorFiles& file, Problem& problem) {
-  tools::Descriptions& inputs = problem.inputs = describe_file(file, problem.config, problem.pass);
-  const auto matrix = [&](const std::string& name, const std::string& boundaries) {
-    const Tensor view = reorder(name, inputs.at(name), problem.order);
-    const int rank = inputs.contains(boundaries) ? 3 : 4;
-    if (view.shape.rank() == rank) return view;
-    throw UsageError(fmt::format("{} has shape {}; {} {} it needs {} axes, in the order that --layout gives", name,
-                                 tools::to_string(inputs.at(name).shape), rank == 3 ? "with" : "without", boundaries,
-                                 rank));
-  };
-  const auto columns = [](const Tensor& view) {
-    return static_cast<int>(std::min<std::int64_t>(tools::length(view, 3), std::numeric_limits<int>::max()));
-  };
-  const Tensor q = matrix("q", "cu_seqlens_q");
-  const Tensor k = matrix("k", "cu_seqlens_k");
-  problem.config.dtype = q.dtype;
-  if (is_fp8(k.dtype)) problem.config.kv_dtype = k.dtype;
-  problem.config.head_dim = columns(q);
-  problem.config.head_dim_v = columns(matrix("v", "cu_seqlens_k"));
-  problem.shape = {.batch = q.shape.rank() == 4
-                                ? q.shape[0]
-                                : std::max<std::int64_t>(tools::length(inputs.at("cu_seqlens_q"), 3) - 1, 0),
-                   .heads = tools::length(q, 2),
-                   .kv_heads = tools::length(k, 2),
-                   .queries = tools::length(q, 1),
-                   .keys = tools::length(k, 1)};
-  if (inputs.contains("page_table")) problem.shape.keys *= tools::length(inputs.at("page_table"), 3);
-  if (problem.pass == Pass::backward && !inputs.contains("do"))
-    inputs["do"] = describe_outputs(problem.config, inputs, problem.order).at("o");
-}
-
 ProblemClass classify_inputs(const Problem& problem) {
-  tools::Descriptions all = describe_outputs(problem.config, problem.inputs, problem.order, problem.gradients);
+  tools::Descriptions all = describe_outputs(problem.config, problem.inputs, problem.layout, problem.gradients);
   all.insert(problem.inputs.begin(), problem.inputs.end());
-  const auto find = [&](const std::string& name) { return reorder(name, all[name], problem.order); };
-  return problem.pass == Pass::forward ? classify(tools::forward_named(problem.config, find))
-                                       : classify(tools::backward_named(problem.config, find));
+  const auto find = [&](std::string_view name) {
+    return library_view(problem.config, name, all[std::string(name)], problem.layout);
+  };
+  return problem.pass == Pass::forward ? classify(tools::tensors_named<ForwardTensors>(problem.config, find))
+                                       : classify(tools::tensors_named<BackwardTensors>(problem.config, find));
 }
 
 void check_gradients(const Problem& problem) {
@@ -175,8 +108,8 @@ void check_gradients(const Problem& problem) {
     if (problem.pass != Pass::backward) throw UsageError("--gradient is for the backward pass");
     if (std::ranges::count(indexed_tensors(problem.config), name) == 0)
       throw UsageError(fmt::format("--gradient {}: no function indexes such a tensor", name));
-    if (problem.inputs.contains("d" + name))
-      throw UsageError(fmt::format("--gradient {0}: the name d{0} is taken by an input", name));
+    if (const std::string gradient = tools::gradient_name(name); problem.inputs.contains(gradient))
+      throw UsageError(fmt::format("--gradient {}: the name {} is taken by an input", name, gradient));
   }
 }
 
@@ -201,18 +134,18 @@ Problem::Problem(const Flags& flags)
             .kv_heads = flags.kv_heads.value_or(flags.heads),
             .queries = flags.queries.value_or(flags.keys.value_or(default_length)),
             .keys = flags.keys.value_or(flags.queries.value_or(default_length))},
-      order(parse_order(flags.layout)),
+      layout(parse_layout(flags.layout)),
       options{.seed = parse_counter("--seed", flags.seed, config),
               .offset = parse_counter("--offset", flags.offset, config)},
       gradients(flags.gradients) {
   if (flags.output) check_not_input(*flags.output, flags.files);
-  if (!flags.files.empty() && file.emplace(flags.files).has("do")) pass = Pass::backward;
+  if (!flags.files.empty() && file.emplace(flags.files).has(key_of(TensorId::dout))) pass = Pass::backward;
   if (flags.pass) pass = parse_pass(*flags.pass);
   if (file) take_from_file(*file, *this);
   check_shape(shape);
-  if (!file) inputs = describe_inputs(config, shape, pass, order);
+  if (!file) inputs = describe_inputs(config, shape, pass, layout);
   check_gradients(*this);
-  if (flags.block_size && !inputs.contains("block_mask"))
+  if (flags.block_size && !inputs.contains(key_of(TensorId::block_mask)))
     throw UsageError("--block-size is that of a file's block_mask, and there is none");
   problem_class = classify_inputs(*this);
   problem_class.strides = parse_strides(flags.strides);
@@ -231,10 +164,11 @@ tools::HostTensors Problem::read_inputs() const {
 
 tools::HostTensors Problem::random_inputs() const {
   tools::HostTensors result;
-  const bool indexes_residual = std::ranges::count(indexed_tensors(config), "lse_residual") > 0;
   for (const auto& [name, like] : inputs) {
-    if (name == "o" || name == "lse" || (name == "lse_residual" && !indexes_residual)) continue;
-    const bool random = !file || tools::is_matrix(name) || name == "dlse";
+    const tools::TensorInfo* row = tools::built_in(config, name);
+    // Forward's outputs would not suit the random inputs, so they are left for forward to compute again.
+    if (row != nullptr && row->role_in(Job::forward).access == Access::write) continue;
+    const bool random = !file || (row != nullptr && row->role_in(Job::forward).presence != Presence::extra);
     result[name] = random ? tools::HostTensor::random(like.dtype, like.shape, result.size()) : file->read(name);
   }
   return result;

@@ -10,14 +10,21 @@
 
 namespace attnjit::cli {
 
+using tools::Access;
+using tools::Job;
+using tools::key_of;
+using tools::Presence;
+using tools::TensorId;
+
+/// The values of all flags, as typed. Each command binds only those that it honours.
 struct Flags {
   std::optional<std::string> device, target;
   std::optional<int> multiprocessors, multiprocessor_margin;
-  /// Of a bundle.
+  /// The targets that a bundle is compiled for.
   std::vector<std::string> targets;
   std::string tuned_for;
 
-  /// `run`'s input, or --like.
+  /// The input files of `run`, the files of --like, or the bundle that is listed.
   std::vector<std::string> files;
   std::optional<std::string> list, output;
   std::string layout = "bshd";
@@ -55,23 +62,24 @@ struct Flags {
   int max_trials = TuneOptions{}.max_trials;
 };
 
+/// The attention problem that the flags and their files describe. The constructor throws UsageError if there is none.
 struct Problem {
   explicit Problem(const Flags& flags);
 
-  /// The file's own.
+  /// Reads the inputs from the files, and warns of each tensor there that the pass doesn't use.
   tools::HostTensors read_inputs() const;
-  /// Random, but for the extras, which come from the file.
+  /// Returns random inputs, except that the extras and the functions' tensors are read from the files.
   tools::HostTensors random_inputs() const;
   Schedule compile(const Device& device) const { return tools::compile(device, config, pass, problem_class); }
   tools::Workload workload(const Device& device, tools::HostTensors tensors,
                            tools::Residual residual = tools::Residual::for_backward) const {
-    return {device, config, std::move(tensors), order, options, gradients, residual};
+    return {device, config, std::move(tensors), layout, options, gradients, residual};
   }
 
   Config config;
   Pass pass = Pass::forward;
   tools::Shape shape;
-  tools::AxisOrder order;
+  tools::TensorLayout layout;
   RunOptions options;
   tools::Gradients gradients;
   tools::Descriptions inputs;
@@ -80,13 +88,14 @@ struct Problem {
   std::optional<tools::TensorFiles> file;
 };
 
-/// Says on standard error when it falls back to the simulator.
+/// Opens the device that the flags ask for. It says so on standard error if it falls back to the simulator.
 Device open_device(const Flags& flags);
 
-/// For commands that need no device: --target, or else that of --device or of the default device.
+/// Returns the target for a command that launches nothing: the one that --target names, or else the target of --device
+/// or of the default device.
 Target choose_target(const Flags& flags);
 
-/// Throws UsageError if they are the same file.
+/// Throws UsageError if the output is the same file as one of the inputs.
 void check_not_input(const std::string& output, const std::vector<std::string>& inputs);
 
 std::string lower_case(std::string text);

@@ -1,4 +1,4 @@
-// The commands that only look: dump, explain and devices.
+// The commands that launch no kernel: dump, explain and devices.
 #include <algorithm>
 #include <cstdio>
 
@@ -21,7 +21,7 @@ std::string emit(const Code& code, const std::string& form) {
       fmt::format("--emit is '{}'; for this target use one of ir, {}, isa, binary", form, code.language()));
 }
 
-// With only --target there is no model of device that it could have been tuned for.
+// Schedules are tuned for a model of GPU. --target without --device names no model, so it has no tuned schedule.
 std::optional<Schedule> find_tuned(const Flags& flags, const Problem& problem) {
   if (flags.target && !flags.device) return std::nullopt;
   return tuned_schedule(flags.device ? open_device(flags) : Device::open(), problem.config, problem.pass,

@@ -1,4 +1,4 @@
-// Files that list configurations: on each line the flags that `dump` would take, but for the device and the target.
+// Reading a list of configurations. Each line holds the flags that `dump` would take, without --device and --target.
 #include <fmt/core.h>
 
 #include "cli/commands.hpp"

@@ -7,15 +7,15 @@
 
 namespace attnjit::cli {
 
-/// --device and --target.
+/// Adds --device and --target.
 void add_place(CLI::App& app, Flags& flags);
-/// What to compute, and the schedule.
+/// Adds the flags that say which variant of attention to compute, and on which schedule.
 void add_configuration(CLI::App& app, Flags& flags);
-/// The pass, the types and the shapes, for commands that have no tensors of their own.
+/// Adds the flags for the pass, the types and the shapes, for commands that are given no input tensors.
 void add_problem(CLI::App& app, Flags& flags);
-/// All that shapes the code, for commands that launch none.
+/// Adds every flag that shapes the generated code, for commands that launch no kernel.
 void add_code(CLI::App& app, Flags& flags);
-/// For commands that do.
+/// Adds the flags that matter only when a kernel is launched.
 void add_launch(CLI::App& app, Flags& flags);
 
 }  // namespace attnjit::cli

@@ -25,7 +25,8 @@ std::string describe(const Problem& problem) {
   if (config.softcap != 0) text += fmt::format(", softcap {}", config.softcap);
   if (config.dropout != 0) text += fmt::format(", dropout {}", config.dropout);
   for (const auto& [tensor, kind] : problem.problem_class.tensors) {
-    if (!tools::is_matrix(tensor)) text += ", " + tensor;
+    const tools::TensorInfo* row = attention::find_tensor(tensor);
+    if (row == nullptr || !row->is_matrix()) text += ", " + tensor;
   }
   return text + fmt::format(", batch {}, {}/{} heads, {} queries, {} keys", batch, heads, kv_heads, queries, keys);
 }

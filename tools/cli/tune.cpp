@@ -1,4 +1,4 @@
-// The tune command.
+// The tune command, which searches for the fastest schedule and saves it in a tuning file.
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 

@@ -26,7 +26,7 @@ Interval rows_of(const ConstTensor& boundaries, std::int64_t all, std::int64_t b
   return {batch < 0 ? 0 : boundary(batch), batch == count ? all : boundary(batch + 1)};
 }
 
-// For central differences.
+// The step of the central differences that give a score function's derivatives.
 constexpr double step = 1e-6;
 
 Index to_index(std::span<const int> indices) {
@@ -146,7 +146,7 @@ bool Definition::is_visible(const Sequence& sequence, std::int64_t head, std::in
 
 void Definition::for_tensor_slopes(const Sequence& sequence, const Index& index, const Score& score,
                                    const std::function<void(const std::string&, const Index&, double)>& visit) const {
-  if (call.dbias.given()) visit("bias", index, 1);
+  if (call.dbias.given()) visit(std::string(name_of(TensorId::dbias)), index, 1);
   if (!score_function_ || call.gradients.empty()) return;
   std::vector<std::pair<std::string, Index>> reads;
   const auto nudged = [&](std::size_t which, double by) {
@@ -161,7 +161,7 @@ void Definition::for_tensor_slopes(const Sequence& sequence, const Index& index,
   for (std::size_t n = 0; n < reads.size(); ++n) {
     if (!call.gradients.contains(reads[n].first)) continue;
     const double slope = (nudged(n, step) - nudged(n, -step)) / (2 * step);
-    visit(reads[n].first, reads[n].second, slope);
+    visit(gradient_name(reads[n].first), reads[n].second, slope);
   }
 }
 
@@ -191,8 +191,13 @@ Score Definition::score(const Sequence& sequence, std::int64_t head, std::int64_
   return score;
 }
 
-double Definition::sink(const Sequence& sequence, std::int64_t head) const {
-  return call.extras.sinks.given() && sequence.batch >= 0 ? element(call.extras.sinks, {0, 0, 0, head}) : -infinity;
+std::vector<Sink> Definition::sinks(const Sequence& sequence, std::int64_t head, std::int64_t /*row*/) const {
+  std::vector<Sink> result;
+  const auto add = [&](TensorId id, const ConstTensor& tensor, const Index& index) {
+    if (tensor.given() && sequence.batch >= 0) result.push_back({element(tensor, index), id, index});
+  };
+  add(TensorId::sinks, call.extras.sinks, {0, 0, 0, head});
+  return result;
 }
 
 bool Definition::is_dropped(const Index& index) const {

@@ -1,4 +1,4 @@
-// What attention is, one score at a time and in float64. It shares no code with the kernels.
+// The definition of attention, one score at a time and in float64. It shares no code with the kernels.
 #pragma once
 
 #include <array>
@@ -6,27 +6,28 @@
 #include <cstdint>
 #include <vector>
 
-#include "attnjit/attnjit.hpp"
+#include "bindings/named_tensors.hpp"
 
 namespace attnjit::tools {
 
-/// A call's tensors, in host memory and with any strides. Forward uses those that it has.
+/// A call's tensors, in host memory and with any strides. A forward call leaves the gradients out.
 using HostCall = BackwardTensors;
 using Index = std::array<std::int64_t, 4>;
 
-/// A tensor with fewer axes takes the last indices. Each is clamped, which also broadcasts.
+// These three treat every tensor as having four axes, of which those that it lacks come first and have length 1. Each
+// index is clamped to its axis, which also broadcasts an axis of length 1.
 std::int64_t offset_of(const ConstTensor& tensor, const Index& index);
 double element(const ConstTensor& tensor, const Index& index);
-/// The length of an axis, likewise.
 std::int64_t length(const ConstTensor& tensor, int axis);
 
-/// From here on an lse in float32 is too coarse to give its row's weights back, and backward reads its residual.
+/// From this magnitude on, an lse in float32 is too coarse to recover its row's weights, and backward reads its
+/// residual.
 constexpr double coarse_lse = 0x1p10;
 inline bool is_coarse(double lse) { return std::isfinite(lse) && std::abs(lse) >= coarse_lse; }
 
 std::array<std::uint32_t, 4> philox(std::array<std::uint32_t, 4> counter, std::uint64_t seed, int rounds);
 
-/// From `begin` up to but not including `end`.
+/// The indices from `begin` up to but not including `end`.
 struct Interval {
   std::int64_t begin = 0;
   std::int64_t end = 0;
@@ -35,7 +36,8 @@ struct Interval {
   bool contains(std::int64_t index) const { return begin <= index && index < end; }
 };
 
-/// Rows of the tensors. Those of a packed tensor that no sequence has make one with a `batch` of -1.
+/// The rows of q and of k that belong to one sequence. Rows of a packed tensor that lie before or after all sequences
+/// are treated as a sequence whose `batch` is -1.
 struct Sequence {
   std::int64_t batch = 0;
   Interval queries;
@@ -45,14 +47,22 @@ struct Sequence {
 };
 
 struct Score {
-  /// -inf if it is hidden.
+  /// The input to the softmax, which is -inf if the key is hidden.
   double logit = 0;
-  /// Its derivative with respect to q·k.
+  /// The logit's derivative with respect to q·k.
   double slope = 0;
-  /// What dropout multiplies its weight by.
+  /// The factor by which dropout multiplies the key's weight.
   double kept = 1;
-  /// What the score function was given.
+  /// The score after the softcap, which is the input to the score function.
   double capped = 0;
+};
+
+/// One more logit in a row's softmax, which has no value.
+struct Sink {
+  double logit = 0;
+  /// The tensor that holds the logit, and its place there.
+  TensorId tensor{};
+  Index index{};
 };
 
 class Definition {
@@ -61,20 +71,22 @@ class Definition {
 
   double scale() const { return scale_; }
   std::vector<Sequence> sequences() const;
-  // Rows and keys count from the start of their sequence.
-  /// A key's indices on the first two axes of k and v.
+
+  // In the methods below, rows and keys count from the start of their sequence.
+
+  /// Returns a key's indices on the first two axes of k and v.
   std::pair<std::int64_t, std::int64_t> place_of_key(const Sequence& sequence, std::int64_t key) const;
-  /// By position alone.
+  /// Returns the keys that the length, the causal mask, the window and the chunk let a row see.
   Interval keys_seen(const Sequence& sequence, std::int64_t row) const;
   Score score(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key, double dot) const;
-  /// By the whole mask, if `keys_seen` has the key.
+  /// Whether the block mask, the mask tensor and the mask function show a key that is among `keys_seen`.
   bool is_visible(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key) const;
-  /// Visits each element of a tensor that goes into a logit, with the logit's derivative with respect to it.
+  /// Visits each element that goes into a logit, of the tensors whose gradients the call has. `visit` gets the name of
+  /// the gradient, the element's index, and the logit's derivative with respect to the element.
   void for_tensor_slopes(
       const Sequence& sequence, const Index& index, const Score& score,
-      const std::function<void(const std::string& tensor, const Index& element, double slope)>& visit) const;
-  /// -inf if there is none.
-  double sink(const Sequence& sequence, std::int64_t head) const;
+      const std::function<void(const std::string& gradient, const Index& element, double slope)>& visit) const;
+  std::vector<Sink> sinks(const Sequence& sequence, std::int64_t head, std::int64_t row) const;
 
   const Config& config;
   const HostCall& call;

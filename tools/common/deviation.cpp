@@ -71,13 +71,13 @@ void Errors::add(const Row& got, const Expected& wanted) {
   largest_ = std::max(largest_, noisy / root_columns);
 }
 
-Deviation Errors::deviation(const std::string& name, std::int64_t rows) const {
+Deviation Errors::deviation(std::string_view name, std::int64_t rows) const {
   double error = 0;
   if (largest_error_ > 0) {
     const double whole = std::sqrt(error_squares_ / std::max(squares_, noise_squares_));
     error = std::max({whole, worst_row_, largest_error_ / largest_ / element_slack});
   }
-  return {name, invalid_ ? infinity : error, tolerance_for(dtype_), rows_, rows};
+  return {std::string(name), invalid_ ? infinity : error, tolerance_for(dtype_), rows_, rows};
 }
 
 LseErrors::LseErrors(DType dtype, bool uses_tanh) : tolerance_(lse_tolerance_for(dtype, uses_tanh)) {}

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "attnjit/dtype.hpp"
+#include "src/attention/problem/tensor_table.hpp"
 
 namespace attnjit::tools {
 
@@ -62,7 +63,7 @@ class Errors {
   explicit Errors(DType dtype) : dtype_(dtype) {}
 
   void add(const Row& got, const Expected& wanted);
-  Deviation deviation(const std::string& name, std::int64_t rows) const;
+  Deviation deviation(std::string_view name, std::int64_t rows) const;
 
  private:
   DType dtype_;
@@ -80,7 +81,9 @@ class LseErrors {
   LseErrors(DType dtype, bool uses_tanh);
 
   void add(double got, double wanted);
-  Deviation deviation(std::int64_t rows) const { return {"lse", worst_, tolerance_, rows_, rows}; }
+  Deviation deviation(std::int64_t rows) const {
+    return {std::string(name_of(attention::TensorId::lse)), worst_, tolerance_, rows_, rows};
+  }
 
  private:
   double tolerance_;

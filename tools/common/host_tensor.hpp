@@ -14,17 +14,17 @@ namespace attnjit::tools {
 struct HostTensor {
   HostTensor() = default;
 
-  /// Filled with NaN, so that an element that nobody writes is noticed.
+  /// Fills the tensor with NaN, so that an element that nobody writes is noticed.
   HostTensor(DType dtype, const Dims& shape);
 
-  /// Normally distributed, and the same for the same seed.
+  /// Returns normally distributed values, which are the same for the same seed.
   static HostTensor random(DType dtype, const Dims& shape, std::uint64_t seed);
 
   std::int64_t size() const { return std::ssize(bytes) / size_of(dtype); }
   float get(std::int64_t index) const { return read_element(&bytes[index * size_of(dtype)], dtype); }
   void set(std::int64_t index, float value) { write_element(&bytes[index * size_of(dtype)], dtype, value); }
 
-  /// For reading only, though it fits where an output is expected.
+  /// The view must only be read. Its type is not const, so that it also fits the output fields of a `HostCall`.
   Tensor view() const { return Tensor::contiguous(const_cast<std::byte*>(bytes.data()), dtype, shape); }
 
   DType dtype = DType::f32;
@@ -34,7 +34,7 @@ struct HostTensor {
 
 using HostTensors = std::map<std::string, HostTensor>;
 
-/// Throws UsageError if the size is negative or absurd.
+/// Throws UsageError if a length is negative, or if the tensor is larger than this machine's memory.
 std::size_t byte_count(const Dims& shape, int element_bytes);
 
 std::string to_string(const Dims& dims);

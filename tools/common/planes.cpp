@@ -6,7 +6,7 @@
 namespace attnjit::tools {
 namespace {
 
-// All of 0 to count - 1, or about this share of them with the first and the last.
+// Chooses about this share of the indices below `count` at random, and always the first and the last.
 std::vector<std::int64_t> sample(std::int64_t count, double share) {
   std::mt19937_64 generator(count);
   std::bernoulli_distribution chosen(std::min(share, 1.0));

@@ -1,4 +1,4 @@
-// A call cut into the parts that the reference takes one at a time, and sampled if it is large.
+// Cutting a call into planes, which the reference checks one at a time, and sampling them if the call is large.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@ namespace attnjit::tools {
 
 Row row_of(const ConstTensor& tensor, std::int64_t first, std::int64_t second, std::int64_t third);
 
-/// One KV head of one sequence, and the rows of it that are checked.
+/// A plane is one KV head of one sequence, with the query heads that use it and the rows that are to be checked.
 struct Plane {
   Row query_row(const ConstTensor& tensor, std::int64_t row, std::int64_t head) const {
     return row_of(tensor, sequence.batch, sequence.queries.begin + row, head);
@@ -36,7 +36,7 @@ struct Plane {
   std::vector<Term> values{};
 };
 
-/// Visits those that a budget of multiplications can check. Returns whether that is everything.
+/// Visits as many planes and rows as `effort` multiplications can check. Returns whether that is the whole call.
 bool for_planes(const Definition& definition, double effort, const std::function<void(const Plane&)>& visit);
 
 }  // namespace attnjit::tools

@@ -15,18 +15,19 @@ constexpr double float_noise = 0x1p-20;
 
 std::int64_t rows_in(const ConstTensor& tensor) { return length(tensor, 0) * length(tensor, 1) * length(tensor, 2); }
 
-// The scores of the keys that a query sees by position, and their softmax.
+// The scores of the keys that a query's position lets it see, and their softmax.
 struct Softmax {
   Softmax(const Definition& definition, const Plane& plane, std::int64_t row, std::int64_t head)
-      : seen(definition.keys_seen(plane.sequence, row)), largest(definition.sink(plane.sequence, head)) {
+      : seen(definition.keys_seen(plane.sequence, row)) {
     const Row query = plane.descaled(plane.query_row(definition.call.q, row, head), definition.call.extras.q_descale);
-    const double sink = largest;
+    const std::vector<Sink> sinks = definition.sinks(plane.sequence, head, row);
+    for (const Sink& sink : sinks) largest = std::max(largest, sink.logit);
     for (std::int64_t key = seen.begin; key < seen.end; ++key) {
       scores.push_back(definition.score(plane.sequence, head, row, key, dot(query, plane.keys[key].values)));
       largest = std::max(largest, scores.back().logit);
     }
     if (largest == -infinity) return;
-    sum = std::exp(sink - largest);
+    for (const Sink& sink : sinks) sum += std::exp(sink.logit - largest);
     for (const Score& score : scores) {
       exponentials.push_back(std::exp(score.logit - largest));
       sum += exponentials.back();
@@ -35,13 +36,13 @@ struct Softmax {
 
   Interval seen;
   std::vector<Score> scores;
-  double largest;
-  /// Of each logit less the largest; none if the query sees nothing.
+  double largest = -infinity;
+  /// exp(logit - largest) for each score. It is empty if the query sees no key and has no sink.
   std::vector<double> exponentials;
   double sum = 0;
 };
 
-// A query's output and its lse.
+// Returns a query's row of o, and its lse.
 std::pair<Expected, double> attend(const Definition& definition, const Plane& plane, std::int64_t row,
                                    std::int64_t head) {
   const Softmax softmax(definition, plane, row, head);
@@ -55,15 +56,21 @@ std::pair<Expected, double> attend(const Definition& definition, const Plane& pl
   return {output, softmax.largest + std::log(softmax.sum)};
 }
 
-class Gradients {
+// Works out what backward's outputs should be, one plane at a time, and gathers their errors.
+class GradientCheck {
  public:
-  explicit Gradients(const Definition& definition)
+  explicit GradientCheck(const Definition& definition)
       : definition_(definition),
         call_(definition.call),
         dtype_(definition.config.dtype),
-        least_(underflow_threshold(dtype_)),
-        tensors_(call_.gradients) {
-    if (call_.dbias.given()) tensors_["bias"] = call_.dbias;
+        least_(underflow_threshold(dtype_)) {
+    for (const auto& [name, gradient] : call_.gradients) through_scores_[gradient_name(name)] = gradient;
+    attention::for_each_field(call_, [&](TensorId id, const ConstTensor& field) {
+      const TensorInfo& row = describe(id);
+      if (!field.given() || row.is_matrix() || row.role_in(Job::backward).access != Access::write) return;
+      // A tensor with an axis of keys goes into the scores, and one without holds sinks.
+      (row.axes == attention::Axes::scores ? through_scores_ : through_sinks_)[std::string(row.name)] = field;
+    });
   }
 
   void add_plane(const Plane& plane) {
@@ -78,14 +85,26 @@ class Gradients {
     }
   }
 
-  std::vector<Deviation> deviations(bool complete) const {
-    std::vector result{dq_.deviation("dq", rows_in(call_.q)), dk_.deviation("dk", rows_in(call_.k)),
-                       dv_.deviation("dv", rows_in(call_.k))};
-    for (const auto& [name, tensor] : tensors_) {
-      const std::int64_t rows = length(tensor, 3) == 0 ? 0 : rows_in(tensor);
-      result.push_back((complete ? tensor_errors(name, rows) : Errors(dtype_)).deviation("d" + name, rows));
+  // The gradient of a sink needs no keys, so every query is taken however large the problem is.
+  void add_sinks() {
+    if (through_sinks_.empty()) return;
+    for (const Sequence& sequence : definition_.sequences()) {
+      for (std::int64_t head = 0; head < length(call_.q, 2); ++head) {
+        for (std::int64_t row = 0; row < sequence.queries.size(); ++row) add_sinks(Plane{sequence}, row, head);
+      }
     }
-    if (call_.dsinks.given()) result.push_back(sink_errors().deviation("dsinks", 1));
+  }
+
+  std::vector<Deviation> deviations(bool complete) const {
+    std::vector result{dq_.deviation(name_of(TensorId::dq), rows_in(call_.q)),
+                       dk_.deviation(name_of(TensorId::dk), rows_in(call_.k)),
+                       dv_.deviation(name_of(TensorId::dv), rows_in(call_.k))};
+    const auto add = [&](const std::string& name, const ConstTensor& tensor, bool is_summed) {
+      const std::int64_t rows = length(tensor, 3) == 0 ? 0 : rows_in(tensor);
+      result.push_back(tensor_errors(name, tensor, is_summed ? rows : 0).deviation(name, rows));
+    };
+    for (const auto& [name, tensor] : through_scores_) add(name, tensor, complete);
+    for (const auto& [name, tensor] : through_sinks_) add(name, tensor, true);
     return result;
   }
 
@@ -102,7 +121,8 @@ class Gradients {
            plane.query_number(call_.dlse, row, head);
   }
 
-  // A row's lse, as two numbers whose sum could be rounded away. Forward's residual is not taken on trust.
+  // Returns a row's lse as two parts, since adding them could round the smaller away. A coarse lse is computed afresh
+  // here, so that a wrong residual from forward shows as an error.
   std::pair<double, double> lse_of(const Plane& plane, std::int64_t row, std::int64_t head) const {
     const double lse = plane.query_number(call_.lse, row, head);
     if (!call_.lse_residual.given() || !is_coarse(lse)) return {lse, 0};
@@ -115,7 +135,7 @@ class Gradients {
     const Term dout(plane.query_row(call_.dout, row, head));
     const auto [lse, residual] = lse_of(plane, row, head);
     const double delta = delta_of(plane, row, head);
-    // Times a value's norm, the usual size of its dot product with dout.
+    // This times a value's norm is the usual size of the value's dot product with dout.
     const double dout_element = dout.norm / std::sqrt(dout.values.size());
     const Interval seen = lse == -infinity ? Interval{} : definition_.keys_seen(plane.sequence, row);
 
@@ -136,7 +156,8 @@ class Gradients {
           weight * (weight_gradient - delta), std::max(weight, least_) * std::abs(weight_gradient - delta),
           float_noise * weight * (std::abs(weight_gradient) + std::abs(delta) + dout_element * value.norm)};
       if (checks_query) add_through_score(dq, score, difference, plane.keys[key]);
-      if (!tensors_.empty()) add_to_tensors(plane.sequence, {plane.sequence.batch, head, row, key}, score, difference);
+      if (!through_scores_.empty())
+        add_to_tensors(plane.sequence, {plane.sequence.batch, head, row, key}, score, difference);
       if (!checks_key) continue;
       add_through_score(key_gradients_[place], score, difference, q);
       value_gradients_[place].add(weight * score.kept, std::max(weight, least_) * score.kept, dout);
@@ -154,7 +175,7 @@ class Gradients {
   void add_to_tensors(const Sequence& sequence, const Index& place, const Score& score, const Difference& difference) {
     definition_.for_tensor_slopes(
         sequence, place, score, [&](const std::string& name, const Index& index, double slope) {
-          const Tensor& tensor = tensors_.at(name);
+          const ConstTensor& tensor = through_scores_.at(name);
           const std::int64_t columns = length(tensor, 3);
           const std::int64_t column = std::clamp<std::int64_t>(index[3], 0, columns - 1);
           auto& [row, column_noise] = sums_[{name, offset_of(tensor, {index[0], index[1], index[2], 0})}];
@@ -167,8 +188,7 @@ class Gradients {
         });
   }
 
-  Errors tensor_errors(const std::string& name, std::int64_t rows) const {
-    const ConstTensor tensor = tensors_.at(name);
+  Errors tensor_errors(const std::string& name, const ConstTensor& tensor, std::int64_t rows) const {
     const Expected zeros{Row(length(tensor, 3))};
     Errors errors(dtype_);
     for (std::int64_t n = 0; n < rows; ++n) {
@@ -180,26 +200,22 @@ class Gradients {
     return errors;
   }
 
-  // It needs no keys, so every query is taken however large the problem is.
-  Errors sink_errors() const {
-    Expected sinks{Row(length(call_.q, 2))};
-    for (const Sequence& sequence : definition_.sequences()) {
-      const Plane plane{sequence};
-      for (std::int64_t head = 0; head < std::ssize(sinks.sum); ++head) {
-        const double sink = definition_.sink(sequence, head);
-        for (std::int64_t row = 0; row < sequence.queries.size() && sink > -infinity; ++row) {
-          const double lse = plane.query_number(call_.lse, row, head);
-          const double residual = is_coarse(lse) ? plane.query_number(call_.lse_residual, row, head) : 0;
-          const double weight = std::exp(sink - lse - residual);
-          const double delta = delta_of(plane, row, head);
-          sinks.sum[head] -= weight * delta;
-          sinks.noise += float_noise * weight * (std::abs(delta) + 1) * std::sqrt(sinks.sum.size());
-        }
-      }
+  void add_sinks(const Plane& plane, std::int64_t row, std::int64_t head) {
+    const double lse = plane.query_number(call_.lse, row, head);
+    const double residual = is_coarse(lse) ? plane.query_number(call_.lse_residual, row, head) : 0;
+    const double delta = delta_of(plane, row, head);
+    for (const Sink& sink : definition_.sinks(plane.sequence, head, row)) {
+      const auto found =
+          through_sinks_.find(std::string(name_of(describe(sink.tensor).gradient.value_or(sink.tensor))));
+      if (found == through_sinks_.end() || sink.logit == -infinity) continue;
+      const auto& [name, tensor] = *found;
+      const Index& index = sink.index;
+      const double weight = std::exp(sink.logit - lse - residual);
+      Expected& wanted = sums_[{name, offset_of(tensor, {index[0], index[1], index[2], 0})}].first;
+      wanted.sum.resize(length(tensor, 3));
+      wanted.sum.at(index[3]) -= weight * delta;
+      wanted.noise += float_noise * weight * (std::abs(delta) + 1) * std::sqrt(wanted.sum.size());
     }
-    Errors errors(dtype_);
-    errors.add(row_of(call_.dsinks, 0, 0, 0), sinks);
-    return errors;
   }
 
   const Definition& definition_;
@@ -209,9 +225,10 @@ class Gradients {
   Errors dq_{dtype_}, dk_{dtype_}, dv_{dtype_};
   std::vector<Expected> key_gradients_;
   std::vector<Expected> value_gradients_;
-  /// The gradients of the bias and the functions' tensors; and what they should be, by where each row starts, with each
-  /// column's noise.
-  std::map<std::string, Tensor> tensors_;
+  /// The call's other gradients by name: those of tensors that go into the scores, and those of sinks.
+  std::map<std::string, ConstTensor> through_scores_, through_sinks_;
+  /// What each row of those should hold, with the noise of each of its columns. The key is the gradient's name and the
+  /// offset at which the row starts.
   std::map<std::pair<std::string, std::int64_t>, std::pair<Expected, Row>> sums_;
 };
 
@@ -220,7 +237,8 @@ class Gradients {
 std::vector<Deviation> compare_backward(const Config& config, const HostCall& call, double effort,
                                         const RunOptions& options) {
   const Definition definition(config, call, options);
-  Gradients gradients(definition);
+  GradientCheck gradients(definition);
+  gradients.add_sinks();
   // A pair of a query and a key costs 3.5 times as much as in forward.
   return gradients.deviations(
       for_planes(definition, effort / 3.5, [&](const Plane& plane) { gradients.add_plane(plane); }));
@@ -240,7 +258,7 @@ std::vector<Deviation> compare_forward(const Config& config, const HostCall& cal
       }
     }
   });
-  std::vector deviations{o.deviation("o", rows_in(call.q))};
+  std::vector deviations{o.deviation(name_of(TensorId::o), rows_in(call.q))};
   if (call.lse.given()) deviations.push_back(lse.deviation(rows_in(call.q)));
   return deviations;
 }

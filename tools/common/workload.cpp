@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bindings/named_tensors.hpp"
-
 namespace attnjit::tools {
 namespace {
 
@@ -15,70 +13,89 @@ bool has_nan(const HostTensor& tensor) {
   return false;
 }
 
+// Describes an output of forward, from the axes and the type in its row of the table.
+Tensor describe_output(const TensorInfo& row, const Config& config, const Descriptions& inputs, TensorLayout layout) {
+  const Tensor& q = inputs.at(key_of(TensorId::q));
+  if (row.axes == attention::Axes::value_matrix && row.types == attention::Types::of_o) {
+    Dims shape = q.shape;
+    shape[std::max(shape.rank() - 1, 0)] = length(inputs.at(key_of(TensorId::v)), 3);
+    return Tensor::contiguous(nullptr, config.out_dtype.value_or(is_fp8(q.dtype) ? DType::bf16 : q.dtype), shape);
+  }
+  if (row.axes == attention::Axes::per_query && row.types == attention::Types::f32) {
+    const Dims rows = convert_layout(q.shape, layout);
+    return Tensor::contiguous(nullptr, DType::f32,
+                              rows.rank() == 3 ? Dims{rows[1], rows[0]} : Dims{rows[0], rows[2], rows[1]});
+  }
+  throw InternalError("the tools can't allocate an output with the axes and the type of " + key_of(row.id));
+}
+
 }  // namespace
 
-Dims reorder(const Dims& shape, AxisOrder order) {
+Dims convert_layout(const Dims& shape, TensorLayout layout) {
   const int rank = shape.rank();
-  return order == AxisOrder::bhsd && (rank == 3 || rank == 4) ? shape.swapped(rank - 3, rank - 2) : shape;
+  return layout == TensorLayout::bhsd && (rank == 3 || rank == 4) ? shape.swapped(rank - 3, rank - 2) : shape;
 }
 
-bool is_matrix(std::string_view name) {
-  if (name.starts_with('d')) name.remove_prefix(1);
-  return name == "q" || name == "k" || name == "v" || name == "o";
+Tensor library_view(const Config& config, std::string_view name, const Tensor& stored, TensorLayout layout) {
+  const TensorInfo* row = built_in(config, name);
+  if (row == nullptr || !row->is_matrix()) return stored;
+  return {stored.data, stored.dtype, convert_layout(stored.shape, layout), convert_layout(stored.strides, layout)};
 }
 
-Tensor reorder(const std::string& name, const Tensor& view, AxisOrder order) {
-  return is_matrix(name) ? Tensor{view.data, view.dtype, reorder(view.shape, order), reorder(view.strides, order)}
-                         : view;
-}
-
-Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, AxisOrder order) {
+Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, TensorLayout layout) {
   const auto matrix = [&](std::int64_t rows, std::int64_t heads, int columns, std::optional<DType> dtype = {}) {
     return Tensor::contiguous(nullptr, dtype.value_or(config.dtype),
-                              reorder({shape.batch, rows, heads, columns}, order));
+                              convert_layout({shape.batch, rows, heads, columns}, layout));
   };
   const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
-  Descriptions inputs{{"q", matrix(shape.queries, shape.heads, config.head_dim)},
-                      {"k", matrix(shape.keys, shape.kv_heads, config.head_dim, config.kv_dtype)},
-                      {"v", matrix(shape.keys, shape.kv_heads, head_dim_v, config.kv_dtype)}};
-  if (pass == Pass::backward) inputs["do"] = matrix(shape.queries, shape.heads, head_dim_v);
+  Descriptions inputs{{key_of(TensorId::q), matrix(shape.queries, shape.heads, config.head_dim)},
+                      {key_of(TensorId::k), matrix(shape.keys, shape.kv_heads, config.head_dim, config.kv_dtype)},
+                      {key_of(TensorId::v), matrix(shape.keys, shape.kv_heads, head_dim_v, config.kv_dtype)}};
+  if (pass == Pass::backward) inputs[key_of(TensorId::dout)] = matrix(shape.queries, shape.heads, head_dim_v);
   return inputs;
 }
 
-Descriptions describe_outputs(const Config& config, const Descriptions& inputs, AxisOrder order,
+Descriptions describe_outputs(const Config& config, const Descriptions& inputs, TensorLayout layout,
                               const Gradients& wanted, Residual residual) {
-  const Tensor& q = inputs.at("q");
-  const Dims rows = reorder(q.shape, order);
-  Dims o = q.shape;
-  o[std::max(o.rank() - 1, 0)] = length(inputs.at("v"), 3);
+  const bool runs_forward = !inputs.contains(key_of(TensorId::o));
+  const bool runs_backward = inputs.contains(key_of(TensorId::dout));
+  const auto has_its_name = [&](const TensorInfo& row) { return built_in(config, row.name) != nullptr; };
   Descriptions outputs;
-  if (!inputs.contains("o")) {
-    outputs = {
-        {"o", Tensor::contiguous(nullptr, config.out_dtype.value_or(is_fp8(q.dtype) ? DType::bf16 : q.dtype), o)},
-        {"lse", Tensor::contiguous(nullptr, DType::f32,
-                                   rows.rank() == 3 ? Dims{rows[1], rows[0]} : Dims{rows[0], rows[2], rows[1]})}};
-    // An input of this name is a function's tensor.
-    if ((inputs.contains("do") || residual == Residual::always) && !inputs.contains("lse_residual"))
-      outputs["lse_residual"] = outputs.at("lse");
+  for (const TensorInfo& row : attention::tensor_table) {
+    if (!has_its_name(row)) continue;
+    // An extra output would change the generated code, so it is not asked for.
+    const auto [presence, access] = row.role_in(Job::forward);
+    const bool is_skipped = row.id == TensorId::lse_residual && !runs_backward && residual != Residual::always;
+    if (runs_forward && access == Access::write && presence != Presence::extra && !is_skipped)
+      outputs[key_of(row.id)] = describe_output(row, config, inputs, layout);
+    if (!runs_backward || !row.gradient || !inputs.contains(key_of(row.id))) continue;
+    const TensorInfo& gradient = describe(*row.gradient);
+    if (gradient.role_in(Job::backward).access == Access::write && has_its_name(gradient))
+      outputs[key_of(gradient.id)] = inputs.at(key_of(row.id));
   }
-  Gradients gradients{"q", "k", "v", "bias", "sinks"};
-  gradients.insert(gradients.end(), wanted.begin(), wanted.end());
-  for (const std::string& name : gradients) {
-    if (inputs.contains("do") && inputs.contains(name)) outputs["d" + name] = inputs.at(name);
+  for (const std::string& name : wanted) {
+    if (runs_backward && inputs.contains(name)) outputs[gradient_name(name)] = inputs.at(name);
   }
   return outputs;
 }
 
-HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass, AxisOrder order) {
+HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass, TensorLayout layout) {
+  // The seeds are arbitrary. Each tensor has its own, so that its values don't depend on the pass.
+  constexpr auto seeds = std::to_array<std::pair<TensorId, int>>(
+      {{TensorId::q, 113}, {TensorId::k, 107}, {TensorId::v, 118}, {TensorId::dout, 100}});
+  const Descriptions described = describe_inputs(config, shape, pass, layout);
   HostTensors inputs;
-  for (const auto& [name, like] : describe_inputs(config, shape, pass, order))
-    inputs[name] = HostTensor::random(like.dtype, like.shape, name[0]);
+  for (const auto& [id, seed] : seeds) {
+    if (const auto like = described.find(key_of(id)); like != described.end())
+      inputs[like->first] = HostTensor::random(like->second.dtype, like->second.shape, seed);
+  }
   return inputs;
 }
 
-HostCall host_call(const Config& config, const HostTensors& tensors, AxisOrder order) {
-  return backward_named(config, [&](const std::string& name) {
-    return tensors.contains(name) ? reorder(name, tensors.at(name).view(), order) : Tensor{};
+HostCall host_call(const Config& config, const HostTensors& tensors, TensorLayout layout) {
+  return tensors_named<HostCall>(config, [&](std::string_view name) {
+    const auto found = tensors.find(std::string(name));
+    return found == tensors.end() ? Tensor{} : library_view(config, name, found->second.view(), layout);
   });
 }
 
@@ -87,31 +104,32 @@ Schedule compile(const Device& device, const Config& config, Pass pass, const Pr
                                : BackwardPlan::compile(device, config, problem).schedule();
 }
 
-Workload::Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order, const RunOptions& options,
-                   const Gradients& wanted, Residual residual)
-    : device_(device), config_(std::move(config)), inputs_(std::move(inputs)), order_(order), options_(options) {
+Workload::Workload(const Device& device, Config config, HostTensors inputs, TensorLayout layout,
+                   const RunOptions& options, const Gradients& wanted, Residual residual)
+    : device_(device), config_(std::move(config)), inputs_(std::move(inputs)), layout_(layout), options_(options) {
   Descriptions described;
   for (const auto& [name, tensor] : inputs_) {
     placed_.try_emplace(name, device, tensor);
     described[name] = placed_.at(name).view();
   }
-  for (const auto& [name, like] : describe_outputs(config_, described, order, wanted, residual))
+  for (const auto& [name, like] : describe_outputs(config_, described, layout, wanted, residual))
     placed_.try_emplace(name, device, HostTensor(like.dtype, like.shape));
-  const auto find = [&](const std::string& name) {
-    return placed_.contains(name) ? reorder(name, placed_.at(name).view(), order) : Tensor{};
+  const auto find = [&](std::string_view name) {
+    const auto found = placed_.find(std::string(name));
+    return found == placed_.end() ? Tensor{} : library_view(config_, name, found->second.view(), layout);
   };
-  forward_ = forward_named(config_, find);
-  backward_ = backward_named(config_, find);
+  forward_ = tensors_named<ForwardTensors>(config_, find);
+  backward_ = tensors_named<BackwardTensors>(config_, find);
 
-  const bool is_backward = inputs_.contains("do");
+  const bool is_backward = backward_.dout.given();
   workspace_ = device.allocate(
       is_backward ? BackwardPlan::compile(device, config_, classify(backward_)).workspace_size(backward_)
                   : ForwardPlan::compile(device, config_, classify(forward_)).workspace_size(forward_));
   options_.workspace = {workspace_.data(), workspace_.size()};
-  if (!is_backward || inputs_.contains("o")) return;
+  if (!is_backward || inputs_.contains(key_of(TensorId::o))) return;
   Config for_forward = config_;
   for_forward.schedule = {.kind = config_.schedule.kind};
-  // These two keep instructions out of the code, which is of no use if forward has them.
+  // Turning either of these switches off keeps some instructions out of the code, so forward must follow backward.
   for (const auto& option : config_.schedule.switches) {
     if (option.first == "transposing-reads" || option.first == "interleave")
       for_forward.schedule.switches.insert(option);
@@ -139,9 +157,9 @@ HostTensors Workload::outputs() const {
 std::vector<Deviation> Workload::check(double effort) const {
   HostTensors all = outputs();
   all.insert(inputs_.begin(), inputs_.end());
-  const HostCall call = host_call(config_, all, order_);
+  const HostCall call = host_call(config_, all, layout_);
   std::vector<Deviation> deviations;
-  if (!inputs_.contains("o")) deviations = compare_forward(config_, call, effort, options_);
+  if (!inputs_.contains(key_of(TensorId::o))) deviations = compare_forward(config_, call, effort, options_);
   if (call.dq.given())
     std::ranges::copy(compare_backward(config_, call, effort, options_), std::back_inserter(deviations));
   // Outputs start as NaN, so a row that was never written shows even if it is not in the sample.

@@ -1,22 +1,25 @@
-// A whole attention problem: inputs on the host, and all tensors on a device.
+// An attention problem that is ready to run and to check: its inputs on the host, and all its tensors on a device.
 #pragma once
 
 #include <map>
 #include <string>
 
+#include "bindings/named_tensors.hpp"
 #include "common/host_tensor.hpp"
 #include "common/reference.hpp"
 
 namespace attnjit::tools {
 
-/// The order in memory of the axes of q, k, v and o: batch, sequence, head, head_dim.
-enum class AxisOrder : std::uint8_t { bshd, bhsd };
+/// Returns a built-in tensor's name as a key for the maps of tensors.
+inline std::string key_of(TensorId id) { return std::string(name_of(id)); }
 
-/// Turns a shape as it is stored into one as the library takes it, and back.
-Dims reorder(const Dims& shape, AxisOrder order);
-/// Whether this is q, k, v, o or one of their gradients. Only they are reordered.
-bool is_matrix(std::string_view name);
-Tensor reorder(const std::string& name, const Tensor& view, AxisOrder order);
+/// How the axes of q, k, v, o and their gradients are stored. The letters are batch, sequence, head and head dim.
+enum class TensorLayout : std::uint8_t { bshd, bhsd };
+
+/// Converts a matrix's shape or strides from the stored layout to the library's, which is bshd, or back again.
+Dims convert_layout(const Dims& shape, TensorLayout layout);
+/// Returns a stored tensor as the library takes it. The layout applies only to the built-in matrices.
+Tensor library_view(const Config& config, std::string_view name, const Tensor& stored, TensorLayout layout);
 
 struct Shape {
   std::int64_t batch = 1;
@@ -26,49 +29,53 @@ struct Shape {
   std::int64_t keys = 0;
 };
 
-/// Types and shapes as they are stored, with no data.
+/// Tensors by name, with their types and their shapes as stored, but with no data.
 using Descriptions = std::map<std::string, Tensor>;
 
-Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, AxisOrder order);
-/// Names of a function's tensors.
+/// Describes q, k and v, and for backward also the gradient of o.
+Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, TensorLayout layout);
+/// The names of those tensors of a function whose gradients are wanted.
 using Gradients = std::vector<std::string>;
 /// Whether forward writes an lse_residual only if backward follows, or always.
 enum class Residual : std::uint8_t { for_backward, always };
-/// Forward's outputs unless o is an input. With do, the gradients of q, k, v, a bias, sinks and those `wanted`.
-Descriptions describe_outputs(const Config& config, const Descriptions& inputs, AxisOrder order,
+/// Describes forward's outputs, unless o is an input. If do is an input, it also describes the gradient of each
+/// built-in input that has one, and of each tensor that is `wanted`.
+Descriptions describe_outputs(const Config& config, const Descriptions& inputs, TensorLayout layout,
                               const Gradients& wanted = {}, Residual residual = Residual::for_backward);
 
 HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass = Pass::forward,
-                          AxisOrder order = AxisOrder::bshd);
+                          TensorLayout layout = TensorLayout::bshd);
 
-HostCall host_call(const Config& config, const HostTensors& tensors, AxisOrder order);
+/// Returns views of the tensors, in the form that the float64 reference takes.
+HostCall host_call(const Config& config, const HostTensors& tensors, TensorLayout layout);
 
 /// Compiles a pass, and returns its schedule.
 Schedule compile(const Device& device, const Config& config, Pass pass, const ProblemClass& problem);
 
 class Workload {
  public:
-  /// `inputs` holds q, k, v and any extras. With do, and perhaps dlse, the pass is backward, and the configuration's
-  /// schedule is for that; forward then runs here, on the same kind of schedule, unless `inputs` also holds o and lse.
-  /// Outputs start as NaN. `options` gives the seed and the offset.
-  Workload(const Device& device, Config config, HostTensors inputs, AxisOrder order = AxisOrder::bshd,
+  /// `inputs` holds q, k, v and any extras. If it also holds do, the pass is backward, and the configuration's schedule
+  /// is for that pass. This constructor then runs forward, on the same kind of schedule, unless `inputs` holds o and
+  /// lse too. The outputs start as NaN. `options` gives dropout's seed and offset.
+  Workload(const Device& device, Config config, HostTensors inputs, TensorLayout layout = TensorLayout::bshd,
            const RunOptions& options = {}, const Gradients& wanted = {}, Residual residual = Residual::for_backward);
 
   const ForwardTensors& forward_tensors() const { return forward_; }
   const BackwardTensors& backward_tensors() const { return backward_; }
 
-  /// Starts the pass, compiling if need be.
+  /// Enqueues the pass, after compiling it if need be.
   void launch() const;
 
-  /// These wait for it.
+  /// Waits for the pass, and downloads its outputs.
   HostTensors outputs() const;
+  /// Waits for the pass, and compares its outputs with the float64 reference.
   std::vector<Deviation> check(double effort = default_effort) const;
 
  private:
   Device device_;
   Config config_;
   HostTensors inputs_;
-  AxisOrder order_;
+  TensorLayout layout_;
   RunOptions options_;
   std::map<std::string, DeviceTensor> placed_;
   ForwardTensors forward_;

@@ -10,7 +10,7 @@
 namespace attnjit::tools {
 namespace {
 
-// numpy's own limit.
+// By default numpy refuses a longer header too.
 constexpr std::uint64_t max_header_bytes = 10'000;
 constexpr std::size_t max_preamble_bytes = 12;
 // A type's name is kept only for messages.
@@ -27,7 +27,7 @@ constexpr auto stored_types = std::to_array<std::pair<std::string_view, DType>>(
   throw UsageError(fmt::format("damaged: an array's header has no usable '{}'", field));
 }
 
-// The header is a Python dict with three keys. This is what follows one, once all spaces are gone.
+// The header is a Python dict with three keys. This returns the text after one key, in a header without spaces.
 std::string_view after_key(std::string_view header, std::string_view key) {
   const std::string pattern = fmt::format("'{}':", key);
   const std::size_t found = header.find(pattern);
@@ -70,9 +70,9 @@ StoredTensor parse_array(std::uint64_t size, const std::function<void(std::uint6
     if (name == tensor.type_name) tensor.dtype = dtype;
   }
   tensor.is_double = tensor.type_name == "<f8";
-  const std::string_view order = after_key(header, "fortran_order");
-  tensor.fortran_order = order.starts_with("True");
-  if (!tensor.fortran_order && !order.starts_with("False")) damaged("fortran_order");
+  const std::string_view flag = after_key(header, "fortran_order");
+  tensor.is_column_major = flag.starts_with("True");
+  if (!tensor.is_column_major && !flag.starts_with("False")) damaged("fortran_order");
   tensor.shape = parse_shape(after_key(header, "shape"));
   tensor.bytes = size - preamble - header_bytes;
   tensor.read = [read, offset = preamble + header_bytes](std::span<std::byte> bytes) { read(offset, bytes); };

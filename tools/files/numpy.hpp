@@ -7,7 +7,7 @@ namespace attnjit::tools {
 
 constexpr std::string_view npy_magic = "\x93NUMPY";
 
-// `size` is the file's.
+// In both of these, `size` is the file's size in bytes.
 StoredTensor read_npy_header(const std::filesystem::path& path, std::uint64_t size);
 StoredTensors read_npz_headers(const std::filesystem::path& path, std::uint64_t size);
 

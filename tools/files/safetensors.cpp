@@ -11,7 +11,7 @@ namespace {
 
 using nlohmann::json;
 
-// The format's own limit.
+// The safetensors format allows no longer header.
 constexpr std::uint64_t max_header_bytes = 100'000'000;
 constexpr int max_header_depth = 8;
 constexpr std::string_view metadata = "__metadata__";
@@ -131,7 +131,8 @@ class HeaderReader final : public json::json_sax_t {
     return field_ == "data_offsets" ? &fields_.data_offsets : nullptr;
   }
 
-  // A value that no field has a use for. It spoils the entry or the list that it stands in for or in.
+  // Handles a value of a kind that no field takes. If it replaces a tensor's entry, a list or an element of a list,
+  // that field is left unset, so that the entry is reported as damaged.
   bool other() {
     if (depth_ == in_header) finish_entry();
     if (Counts* counts = list()) counts->reset();

@@ -33,14 +33,14 @@ StoredTensors read_header(const std::filesystem::path& path) {
   return read_safetensors_header(path, size);
 }
 
-// Fills `to`, which is in C's order.
+// Copies stored data that is column-major or float64 into `to`, which is row-major.
 void convert(const StoredTensor& stored, const std::vector<std::byte>& from, HostTensor& to) {
   const Dims& shape = to.shape;
   const std::size_t bytes = size_of(to.dtype);
   const Dims strides = contiguous_strides(shape);
   for (std::int64_t index = 0; index < to.size(); ++index) {
-    std::int64_t place = stored.fortran_order ? 0 : index;
-    for (std::int64_t axis = 0, rest = index; stored.fortran_order && axis < shape.rank(); ++axis) {
+    std::int64_t place = stored.is_column_major ? 0 : index;
+    for (std::int64_t axis = 0, rest = index; stored.is_column_major && axis < shape.rank(); ++axis) {
       place += rest % shape[static_cast<int>(axis)] * strides[static_cast<int>(axis)];
       rest /= shape[static_cast<int>(axis)];
     }
@@ -103,7 +103,7 @@ HostTensor TensorFiles::read(const std::string& name) const {
   const StoredTensor& stored = entries_.at(name).tensor;
   HostTensor tensor(described.dtype, described.shape);
   naming(fmt::format("{}: tensor '{}'", entries_.at(name).path, name), [&] {
-    if (!stored.is_double && !stored.fortran_order) return stored.read(tensor.bytes);
+    if (!stored.is_double && !stored.is_column_major) return stored.read(tensor.bytes);
     std::vector<std::byte> bytes(stored.bytes);
     stored.read(bytes);
     convert(stored, bytes, tensor);

@@ -15,13 +15,13 @@ namespace {
 
 constexpr std::uint64_t max_directory_bytes = 16 << 20;
 constexpr std::uint64_t max_deflate_ratio = 1032;
-// A field with this value is in a ZIP64 record instead.
+// A 32-bit field holds this value when its real value is in a ZIP64 record.
 constexpr std::uint64_t elsewhere = 0xffffffff;
 constexpr std::uint64_t piece_bytes = 1 << 20;
 constexpr std::uint64_t least_piece_bytes = 4096;
 
 std::string read_directory(const std::filesystem::path& archive, std::uint64_t size) {
-  // The last records, and the longest comment after them.
+  // The tail must hold the ZIP64 locator, the end record and the longest comment that may follow them.
   const std::uint64_t tail_bytes = std::min<std::uint64_t>(size, 20 + 22 + 0xffff);
   const std::string tail = read_at(archive, size - tail_bytes, tail_bytes);
   const std::size_t end = tail.rfind("PK\5\6");

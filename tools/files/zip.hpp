@@ -8,9 +8,9 @@
 
 namespace attnjit::tools {
 
-/// Errors are UsageErrors.
+/// One file in an archive. A damaged archive is reported with a UsageError.
 struct ZipMember {
-  /// From `offset` in its contents. A read that reaches their end also checks their CRC.
+  /// Fills `to` from this offset in the member's contents. A read that reaches their end also checks their CRC.
   void read(std::uint64_t offset, std::span<std::byte> to) const;
 
   std::filesystem::path archive;
@@ -22,7 +22,7 @@ struct ZipMember {
   bool deflated = false;
 };
 
-/// `size` is the archive's.
+/// `size` is the archive's size in bytes.
 std::vector<ZipMember> list_zip(const std::filesystem::path& archive, std::uint64_t size);
 
 }  // namespace attnjit::tools

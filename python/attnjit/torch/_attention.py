@@ -1,4 +1,4 @@
-"""The attention function: from its arguments to an operator's."""
+"""The public attention function, which checks its arguments and converts them to those of the operators."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ from torch.nn import functional
 
 import attnjit
 from attnjit.torch import _operators
-from attnjit.torch._kernels import Settings, config_of, draw_seed, workspace_beside
+from attnjit.torch._kernels import Settings, config_of, draw_seed, run_while_compiling, workspace_beside
 from attnjit.torch._options import UNBOUNDED, lengths_may_differ, real, sides, warn_of_alignment, whole
+from attnjit.torch._tensors import EXTRAS, FLOAT32_EXTRAS, GRADIENTS, RESERVED, YIELDING, indexed_tensors
 from attnjit.torch._trace import Function, reads_the_position, trace_mask, trace_score
 
 UserFunction = str | Function | Callable[..., Any] | None
 
 
 class Extras(TypedDict, total=False):
-    """The optional tensors, as in C++."""
+    """The optional tensors that `attention` takes as keywords. Each means what its field of the C++ Extras does."""
 
     cu_seqlens_q: Tensor | None
     cu_seqlens_k: Tensor | None
@@ -38,9 +39,6 @@ class Extras(TypedDict, total=False):
     offset: Tensor | None
 
 
-_EXTRAS = tuple(Extras.__annotations__)
-_FLOATS = ("alibi_slopes", "sinks", "scale", "q_descale", "k_descale", "v_descale")
-_TAKEN = (*_EXTRAS, "scale", "q", "k", "v", "o", "lse", "lse_residual", "found_block_mask")
 _BLOCK_SIZE = 128
 _SDPA = torch._C._nn.scaled_dot_product_attention
 
@@ -71,15 +69,16 @@ def attention(
 ) -> Any:
     """Returns o, or with `return_lse` o and lse. Tensors are [batch, rows, heads, head_dim], or packed.
 
-    A function is text, which may index `tensors`; or a callable as FlexAttention takes it; or one that was traced.
-    None for an option means its default, which for `align` is "bottom-right".
+    `score_function` and `mask_function` may each be the text of an expression, which can index `tensors` by name; a
+    callable of the form that FlexAttention takes; or the result of `trace_score` or `trace_mask`. Passing None for an
+    option selects its default, which for `align` is "bottom-right".
     """
     if functional.scaled_dot_product_attention is not _SDPA:
         _refuse_context_parallelism()
     named = _gather(extras) if extras else {}
     if scale is not None and type(scale) is not float:
         if isinstance(scale, Tensor):
-            named |= _gather({"scale": scale}, ("scale",))
+            named |= _gather({"scale": scale})
         scale = None if "scale" in named else real("scale", scale)
     if score_function != "" or mask_function != "" or tensors:
         score_function, mask_function = _add_functions(q, k, named, align, score_function, mask_function, tensors)
@@ -122,7 +121,9 @@ def find_block_mask(
     tensors: Mapping[str, Tensor] | None = None,
     **extras: Unpack[Extras],
 ) -> Tensor:
-    """What `attention` takes as `block_mask` to skip its own search for hidden blocks."""
+    """Finds the blocks that the mask hides. Given the result as `block_mask`, `attention` skips its own search."""
+    if "scale" in extras:
+        raise TypeError("unexpected keyword argument 'scale'; the tensors of a function go in `tensors`")
     named = _gather(extras)
     _, text = _add_functions(q, k, named, align, "", mask_function, tensors)
     block_size = _BLOCK_SIZE if block_size is None else whole("block_size", block_size)
@@ -136,18 +137,18 @@ def find_block_mask(
     return found
 
 
-def _gather(extras: Mapping[str, Any], allowed: tuple[str, ...] = _EXTRAS) -> dict[str, Tensor]:
+def _gather(extras: Mapping[str, Any]) -> dict[str, Tensor]:
     named = {}
     for name, tensor in extras.items():
-        if name not in allowed:
+        if name not in EXTRAS:
             raise TypeError(f"unexpected keyword argument '{name}'; the tensors of a function go in `tensors`")
         if tensor is None:
             continue
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-        if tensor.requires_grad and torch.is_grad_enabled() and name not in ("bias", "sinks"):
+        if tensor.requires_grad and torch.is_grad_enabled() and name not in GRADIENTS:
             raise attnjit.UsageError(f"{name} gets no gradient; detach it, or index it in a score function")
-        named[name] = tensor.float() if name in _FLOATS else tensor
+        named[name] = tensor.float() if name in FLOAT32_EXTRAS else tensor
     return named
 
 
@@ -160,7 +161,7 @@ def _add_functions(
     mask: UserFunction,
     tensors: Mapping[str, Tensor] | None,
 ) -> tuple[str, str]:
-    """Adds their tensors to `named`, and returns their texts."""
+    """Adds the tensors that the functions index to `named`, and returns the texts of the score and mask functions."""
     functions = [Function("", dict(tensors or {}))]
     for given, trace in ((score, trace_score), (mask, trace_mask)):
         if given is None or isinstance(given, str):
@@ -173,13 +174,22 @@ def _add_functions(
         for name, tensor in function.tensors.items():
             if (
                 name in named
-                or name in _TAKEN
-                or (name[:1] == "d" and (name[1:] in _TAKEN or name[1:] in function.tensors))
+                or name in RESERVED
+                or (name[:1] == "d" and (name[1:] in RESERVED or name[1:] in function.tensors))
                 or not name.isidentifier()
             ):
                 raise attnjit.UsageError(f"a function's tensor can't be named '{name}'; choose another name")
+            if name in YIELDING:
+                _check_is_indexed(name, functions[1].text, functions[2].text)
             named[name] = tensor
     return functions[1].text, functions[2].text
+
+
+@run_while_compiling
+def _check_is_indexed(name: str, score_function: str, mask_function: str) -> None:
+    """The library would take a tensor that no function indexes for the built-in tensor of the same name."""
+    if name not in indexed_tensors(score_function, mask_function):
+        raise attnjit.UsageError(f"`tensors` holds one named '{name}', and no function indexes it")
 
 
 def _autocast(q: Tensor, k: Tensor, v: Tensor, named: dict[str, Tensor]) -> list[Tensor]:
@@ -194,7 +204,7 @@ def _autocast(q: Tensor, k: Tensor, v: Tensor, named: dict[str, Tensor]) -> list
 
 
 def _refuse_context_parallelism() -> None:
-    """context_parallel replaces that function while it lasts, but so may anything else."""
+    """Raises if scaled_dot_product_attention was replaced by context_parallel, and not by some other library."""
     modules = (
         sys.modules.get(f"torch.distributed.tensor.experimental.{name}")
         for name in ("_context_parallel._attention", "_attention")

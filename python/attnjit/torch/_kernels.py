@@ -13,10 +13,11 @@ from torch import Tensor
 
 import attnjit
 from attnjit import _native
+from attnjit.torch._tensors import gradient_name, indexed_tensors
 
 
 class Settings(NamedTuple):
-    """All of a call but its tensors, in types that an operator can take. Calls pass it on as a plain tuple."""
+    """Every argument of a call but its tensors, in types that an operator can take. It travels as a plain tuple."""
 
     causal: bool = False
     align: str = "bottom-right"
@@ -53,7 +54,7 @@ _counts = {"forward": 0, "backward": 0, "fallback": 0}
 
 
 def counters() -> dict[str, int]:
-    """How many passes attnjit has launched, and how many calls it has left to PyTorch while activated."""
+    """Returns how many passes attnjit has launched, and how many calls it has left to PyTorch while activated."""
     return dict(_counts)
 
 
@@ -62,7 +63,10 @@ def count_fallback() -> None:
 
 
 def run_while_compiling(function: _Function) -> _Function:
-    """As torch.compiler.assume_constant_result, which would take seconds to import the compiler."""
+    """Marks a function that torch.compile should call while it traces, and whose result it should take as a constant.
+
+    torch.compiler.assume_constant_result does the same, but takes seconds to import the compiler.
+    """
     vars(function)["_dynamo_marked_constant"] = True
     return function
 
@@ -111,13 +115,15 @@ def launch_backward(settings: Packed, tensors: dict[str, Tensor]) -> None:
     """Takes o and its gradient in any floating type and with any strides."""
     q = tensors["q"]
     gradient = tensors["do"].to(q.dtype)
-    # That of a sum has strides of zero, which would be read one element at a time, and that of a sign has no memory.
+    # The gradient that sum() sends back has strides of zero, so the kernels would read it one element at a time. The
+    # one that sign() sends back is a zero tensor with no memory. Both are copied into a dense tensor.
     if gradient.stride(-1) != 1 or gradient._is_zerotensor():
         gradient = q.new_empty(gradient.shape).copy_(gradient)
     usable = tensors | {"o": tensors["o"].to(q.dtype), "do": gradient}
 
-    deterministic = settings[_DETERMINISTIC] or _is_determinism_demanded(tensors)
-    # Atomics would add up the gradient of a broadcast bias. That of a whole one can be summed in a fixed order.
+    deterministic = settings[_DETERMINISTIC] or _is_determinism_demanded(settings, tensors)
+    # The kernels add up the gradient of a broadcast bias with atomics, in no fixed order. A deterministic call
+    # therefore takes the gradient of the expanded bias, and sums it here.
     summed = tensors.get("dbias") if deterministic and q.dim() == tensors["k"].dim() == 4 else None
     if summed is not None:
         scores = (q.shape[0], q.shape[2], q.shape[1], tensors["k"].shape[1])
@@ -128,11 +134,15 @@ def launch_backward(settings: Packed, tensors: dict[str, Tensor]) -> None:
     _counts["backward"] += 1
 
 
-def _is_determinism_demanded(tensors: dict[str, Tensor]) -> bool:
-    """By use_deterministic_algorithms, whose `warn_only` lets pass what can't be deterministic."""
+def _is_determinism_demanded(settings: Packed, tensors: dict[str, Tensor]) -> bool:
+    """Whether torch.use_deterministic_algorithms demands a deterministic backward of this call.
+
+    The gradient of a function's tensor can't be deterministic. With `warn_only`, such a call gets a warning and runs.
+    """
     if not torch.are_deterministic_algorithms_enabled():
         return False
-    learned = {name for name in tensors if f"d{name}" in tensors} - {"q", "k", "v", "o", "lse", "bias", "sinks"}
+    of = Settings(*settings)
+    learned = any(gradient_name(name) in tensors for name in indexed_tensors(of.score_function, of.mask_function))
     if learned and torch.is_deterministic_algorithms_warn_only_enabled():
         warnings.warn("attnjit's gradient of a function's tensor is not deterministic", stacklevel=1)
         return False
@@ -144,5 +154,5 @@ def workspace_beside(tensor: Tensor) -> Any:
 
 
 def draw_seed(device: torch.device, count: int = 1) -> Tensor:
-    """From PyTorch's generator, so that seeding, checkpointing and captured graphs treat it as they do dropout."""
+    """Draws from PyTorch's generator, so that seeding, checkpoints and CUDA graphs act as on PyTorch's dropout."""
     return torch.randint(-(2**63), 2**63 - 1, (count,), dtype=torch.int64, device=device)

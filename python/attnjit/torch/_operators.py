@@ -1,4 +1,4 @@
-"""Attention as operators with autograd, and a shorter way past the dispatcher for when nothing is watching it."""
+"""Attention as PyTorch operators with autograd, and a faster path for eager calls that bypasses the dispatcher."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from attnjit.torch._flops import register_flop_formulas
 from attnjit.torch._kernels import SETTINGS_SCHEMA, Packed, Settings, launch_backward, launch_forward
 from attnjit.torch._names import RESIDUAL, read_names, write_names
 from attnjit.torch._outputs import allocate_outputs, gradient_for, lse_for, output_for
+from attnjit.torch._tensors import gradient_name
 from attnjit.torch._transforms import register_transforms
 from attnjit.torch._unfused import unfused_gradients
 
 Extras = dict[str, Tensor]
 
-# _names.py explains `names`. `wanted` has those of the tensors whose gradients are returned, with spaces between.
+# _names.py explains `names`. `wanted` names the tensors whose gradients are returned, with spaces between them.
 _library = torch.library.Library("attnjit", "DEF")
 _library.define(
     f"forward(Tensor q, Tensor k, Tensor v, Tensor[] extras, str names, {SETTINGS_SCHEMA}) -> (Tensor, Tensor)"
@@ -40,8 +41,11 @@ def _forward(
     o, sums = _outputs_for(q, k, v, extras, names, *settings)
     of_extras, _, with_residual = read_names(names)
     lse, residual = sums.unbind() if with_residual else (sums, None)
-    outputs = {"o": o, "lse": lse, "lse_residual": residual}
-    launch_forward(settings, dict(zip(of_extras, extras, strict=True), q=q, k=k, v=v, **outputs))
+    named = dict(zip(of_extras, extras, strict=True))
+    # A function's tensor of this name displaces the residual in both passes, so the kernel would leave it unwritten.
+    if residual is not None and "lse_residual" in named:
+        residual.zero_()
+    launch_forward(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, "lse_residual": residual, **named})
     return o, sums
 
 
@@ -53,7 +57,7 @@ def _gradients_for(tensors: Sequence[Tensor], names: str, wanted: str, *settings
 
 def _backward(tensors: Sequence[Tensor], names: str, wanted: str, *settings: Any) -> list[Tensor]:
     gradients = _gradients_for(tensors, names, wanted)
-    all_names = [*read_names(names).tensors, *(f"d{name}" for name in wanted.split())]
+    all_names = [*read_names(names).tensors, *map(gradient_name, wanted.split())]
     launch_backward(settings, dict(zip(all_names, [*tensors, *gradients], strict=True)))
     return gradients
 
@@ -68,7 +72,7 @@ def _record(
     names: str,
     *settings: Any,
 ) -> tuple[Tensor, Tensor]:
-    """Only a call that may be differentiated comes here, so no other writes the residual."""
+    """Runs forward and saves what backward needs. Only such calls ask for the residual, so inference never does."""
     of_extras, stands_for, with_residual = read_names(names)
     o, sums = run(q, k, v, extras, names if with_residual else names + RESIDUAL, *settings)
     lse, residual = sums[0], sums[1]
@@ -86,7 +90,7 @@ def _differentiate_operator(ctx: Any, do: Tensor | None, dlse: Tensor | None) ->
 def _differentiate(
     ctx: Any, do: Tensor | None, dlse: Tensor | None, backward: Callable[..., list[Tensor]] = torch.ops.attnjit.backward
 ) -> list[Tensor | None]:
-    """The gradients of q, k, v and the extras, which were the function's inputs after one that is no tensor."""
+    """Returns the gradients of q, k, v and the extras. They follow one non-tensor input of the autograd function."""
     saved, (names, settings, stands_for) = ctx.saved_tensors, ctx.call
     tensors = dict(zip(["q", "k", "v", "o", "lse", "lse_residual", *names], saved, strict=True))
     tensors["do"] = torch.zeros_like(tensors["o"]) if do is None else do
@@ -106,7 +110,7 @@ _is_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
 def _is_beyond_the_kernels(do: Tensor, dlse: Tensor | None, stands_for: str) -> bool:
-    """Whether this backward needs something that only the backend that it stands for can do."""
+    """Whether this backward needs what the kernels lack: batched gradients, or a derivative of its own result."""
     if _is_batched(do) or (dlse is not None and _is_batched(dlse)):
         if not stands_for:
             raise attnjit.UsageError("attnjit can't take is_grads_batched or vectorize; use torch.func.vmap or jacrev")
@@ -146,7 +150,7 @@ class _Eager(torch.autograd.Function):
         return None, *_differentiate(ctx, do, dlse, _backward if direct else torch.ops.attnjit.backward)
 
 
-# What `Function.apply` adds to this is for transforms, which don't come here.
+# This is the C++ `apply` that `Function.apply` wraps. The wrapper serves only torch.func, whose calls never come here.
 _apply_eagerly = super(torch.autograd.Function, _Eager).apply
 
 
@@ -172,7 +176,7 @@ def is_unwatched(tensors: Sequence[Tensor]) -> bool:
 def forward(
     q: Tensor, k: Tensor, v: Tensor, extras: Extras, settings: Packed, return_lse: bool = False, stands_for: str = ""
 ) -> Any:
-    """Returns o, or o and lse."""
+    """Returns o, or with `return_lse` o and lse, by the cheapest path that autograd and any tracer allow."""
     tensors = q, k, v, *extras.values()
     if not is_unwatched(tensors):
         lists = list(extras.values()), write_names(extras, stands_for)

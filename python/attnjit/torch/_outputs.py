@@ -14,7 +14,7 @@ from torch import Tensor
 
 import attnjit
 
-# Orders of the axes in memory, from the outermost.
+# Each of these lists the axes as they lie in memory, from the outermost to the innermost.
 _HEADS_BEFORE_ROWS = (0, 2, 1, 3)
 _ROWS_BEFORE_BATCH = (1, 0, 2, 3)
 
@@ -23,8 +23,8 @@ _EMPTY_ON_GPU, _EMPTY_ON_CPU = (
 )
 
 
-def _empty(like: Tensor, columns: int, order: tuple[int, ...]) -> Tensor:
-    return torch.empty_permuted((*like.shape[:-1], columns), order, dtype=like.dtype, device=like.device)
+def _empty(like: Tensor, columns: int, axes: tuple[int, ...]) -> Tensor:
+    return torch.empty_permuted((*like.shape[:-1], columns), axes, dtype=like.dtype, device=like.device)
 
 
 def laid_out_like(q: Tensor, columns: int) -> Tensor:
@@ -51,7 +51,7 @@ def output_for(q: Tensor, v: Tensor, dtype: torch.dtype | None, stands_for: str 
     if dtype is None and q.itemsize == 1:
         dtype = torch.bfloat16
     if dtype is None and q.is_contiguous() and shape[-1] == of_v[-1]:
-        return torch.empty_like(q)  # The quickest way.
+        return torch.empty_like(q)  # This takes less host time than new_empty.
     return q.new_empty((*shape[:-1], of_v[-1]), dtype=dtype)
 
 
@@ -63,7 +63,10 @@ def lse_for(q: Tensor, *outer: int) -> Tensor:
 
 
 def allocate_outputs(q: Tensor, v: Tensor, dtype: torch.dtype | None, stands_for: str) -> tuple[Tensor, Tensor, Tensor]:
-    """o, lse and its residual for a real q. Inductor's allocator, for the current device, spares the dispatcher."""
+    """Allocates o, lse and its residual for a q that has real memory.
+
+    Where it can, it uses Inductor's allocator, which bypasses the dispatcher but serves only the current device.
+    """
     shape = q.shape
     if q.is_cuda:
         empty = _EMPTY_ON_GPU if q.get_device() == torch._C._cuda_getDevice() else None
