@@ -4,7 +4,8 @@ find_package(ZLIB REQUIRED)
 # common/ runs a problem and checks it against float64, and files/ reads and writes tensors. The tests use both too.
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp files/*.cpp)
 add_library(attnjit_common STATIC ${common_sources})
-target_include_directories(attnjit_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}")
+target_include_directories(attnjit_common PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}"
+                           $<TARGET_PROPERTY:attnjit_attention_problem,INCLUDE_DIRECTORIES>) # for the table of switches
 target_link_libraries(attnjit_common PUBLIC attnjit::attnjit ${ATTNJIT_FMT} nlohmann_json::nlohmann_json PRIVATE ZLIB::ZLIB)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -1,4 +1,4 @@
-"""The command line."""
+"""`python -m attnjit` runs the command-line program that is shipped in the package."""
 
 import os
 import sys

@@ -13,7 +13,7 @@ from attnjit.torch._options import sides, whole
 
 
 def refuse(**arguments: Any) -> None:
-    """Raises if any is given."""
+    """Raises NotImplementedError if any of the arguments is not None."""
     for name, value in arguments.items():
         if value is not None:
             raise NotImplementedError(f"attnjit can't honour {name}")
@@ -72,7 +72,7 @@ def with_cache(
     page_table: Tensor | None,
     **options: Any,
 ) -> Any:
-    """Appends the `new` keys and values after `lengths`, and attends to all."""
+    """Appends the `new` keys and values after the first `lengths` rows of the cache, and attends to old and new."""
     (k, v), (cos, sin, interleaved), boundaries = new, rotary, options.get("cu_seqlens_q")
     if batch_indices is not None:
         refuse(cache_batch_idx_with_pages=page_table)

@@ -1,4 +1,4 @@
-"""Finding what a transformers model asks for that attnjit would otherwise pass over."""
+"""Detecting what a transformers model asks of its attention that attnjit would otherwise silently ignore."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _only_passes_through(layer: type, name: str) -> bool:
 
 @functools.cache
 def _mentioned_by(layer: type) -> frozenset[str] | None:
-    """Gives nothing if the layer has no eager attention to consult."""
+    """Returns the strings and keywords in a layer's code and its eager attention's, or None if it has no eager one."""
     methods = [
         method
         for base in layer.__mro__
@@ -86,7 +86,7 @@ def _mentioned_by(layer: type) -> frozenset[str] | None:
 
 
 def _strings_in(constant: Any) -> Iterator[str]:
-    """Among the constants of compiled code are the names of the keywords that it passes or looks up."""
+    """Yields the strings among a code object's constants, which include the keywords that it passes or looks up."""
     if isinstance(constant, str):
         yield constant
     elif isinstance(constant, CodeType | tuple | frozenset):
@@ -112,7 +112,7 @@ def _has_fused_attention(source: str) -> bool:
 
 
 def check_models_as_they_are_built() -> None:
-    """transformers accepts a registered name for any model, and has no hook with which a back end could object."""
+    """Wraps transformers' choice of attention, which accepts a registered name for any model and has no hook."""
     choose = PreTrainedModel.get_correct_attn_implementation
 
     @functools.wraps(choose)

@@ -11,7 +11,7 @@ from transformers import masking_utils
 
 from attnjit.torch import Function, trace_mask
 
-# Within attnjit's limits for a function, with room for one more condition.
+# These are below attnjit's limits for a function, to leave room for the condition that keeps packed sequences apart.
 _MOST_TENSORS = 6
 _MOST_OPERATIONS = 100
 
@@ -50,7 +50,7 @@ class LazyMask:
         return self._tensor
 
     def arguments(self, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The keywords with which `attention` applies this mask. Only the tensor can be broadcast or cut to a shape."""
+        """Returns the keywords that make `attention` apply this mask. For another shape, the full tensor is used."""
         fits = self._description.get("causal") is False or tuple(self.shape) == shape
         return dict(self._description) if fits and not self._may_have_changed() else {"bias": self.tensor()}
 
@@ -59,7 +59,7 @@ class LazyMask:
             return False
         return bool(torch.compiler.is_compiling() or self._tensor.is_inference() or self._tensor._version)
 
-    # What follows needs no tensor.
+    # The members below avoid making the tensor where they can.
 
     @property
     def shape(self) -> torch.Size:
@@ -104,7 +104,7 @@ class LazyMask:
         part = {"q_length": len(kept), "q_offset": self._request.get("q_offset", 0) + kept.start}
         return make_mask(**self._request | part).to(self.device)
 
-    # Everything else is done by the tensor.
+    # Every other operation makes the tensor, and is passed on to it.
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Tensor, name):
@@ -135,7 +135,7 @@ for _name in (
 
 
 def _only_rows(index: Any) -> slice | None:
-    """The rows, if the index is `[:, :, first:last, :]`."""
+    """Returns the slice of rows if the index is `[:, :, first:last, :]`, and otherwise None."""
     if not (isinstance(index, tuple) and len(index) == 4 and all(isinstance(each, slice) for each in index)):
         return None
     rows: slice = index[2]
@@ -147,7 +147,7 @@ def _device_of(request: Request) -> torch.device:
 
 
 def _queries_of(request: Request, recording: bool) -> tuple[int, int | Tensor]:
-    """How many there are, and the position of the first. Before 5.4, transformers gives every query's position."""
+    """Returns the number of queries and the first one's position. Before 5.4, transformers lists every position."""
     if "q_length" in request:
         return request["q_length"], request.get("q_offset", 0)
     positions = request["cache_position"]
@@ -157,7 +157,7 @@ def _queries_of(request: Request, recording: bool) -> tuple[int, int | Tensor]:
 
 
 def _describe(request: Request) -> dict[str, Any]:
-    """The cheapest keywords for `attention` that hide what the mask hides."""
+    """Returns the cheapest keywords for `attention` that hide what the requested mask hides."""
     device, compiling = _device_of(request), torch.compiler.is_compiling()
     recording = compiling or (device.type == "cuda" and torch.cuda.is_current_stream_capturing())
     q_length, q_offset = _queries_of(request, recording)
@@ -181,8 +181,8 @@ def _describe(request: Request) -> dict[str, Any]:
 def _trace(
     mask_function: Callable[..., Any], padding: Tensor | None, q_offset: int | Tensor, kv_offset: int, device: Any
 ) -> Function | None:
-    """Gives nothing for an overlay that attnjit's functions can't express."""
-    # They are tensors so that one kernel serves all steps.
+    """Traces transformers' mask function with its padding. Returns None if attnjit's functions can't express it."""
+    # The offsets are tensors and not constants, so that one kernel serves every step of generation.
     offsets = [
         torch.full((1,), offset, device=device) if isinstance(offset, int) else offset
         for offset in (q_offset, kv_offset)

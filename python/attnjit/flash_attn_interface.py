@@ -159,7 +159,7 @@ def flash_attn_with_kvcache(
 def flash_attn_combine(
     out_partial: Tensor, lse_partial: Tensor, out: Tensor | None = None, out_dtype: torch.dtype | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Here an lse has its rows before its heads."""
+    """Merges partial results. As in flash-attn, each lse here has its axis of rows before its axis of heads."""
     o, lse = out_partial[0], lse_partial[0].mT
     if len(out_partial) == 1:
         # A split that saw no key may have left anything in its output.

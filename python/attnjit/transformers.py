@@ -91,10 +91,11 @@ def _mask_arguments(mask: Any, q: Tensor, k: Tensor) -> dict[str, Any]:
 
 
 def _implied_mask(layer: type, causal: bool, window: int | None) -> dict[str, Any]:
-    """With no mask, eager attention hides nothing, and "sdpa" heeds `is_causal` but not the window.
+    """Returns the keywords for `attention` when a layer passes no mask.
 
-    So in transformers' own models, the flag may be stale if they only run eager attention, and so may the window of a
-    layer that is not causal.
+    Eager attention then hides nothing, and "sdpa" heeds `is_causal` but not the window. So in transformers' own models,
+    `is_causal` can't be trusted if the model only runs eager attention, and nor can the window of a layer that is not
+    causal.
     """
     if is_part_of_transformers(layer) and (not causal or runs_only_eager(layer)):
         return {"causal": False}

@@ -28,15 +28,6 @@ bool is_own(const struct stat& status) {
   return (status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-bool write_all(int descriptor, std::string_view contents) {
-  while (!contents.empty()) {
-    const ssize_t written = write(descriptor, contents.data(), contents.size());
-    if (written < 0 && errno != EINTR) return false;
-    if (written > 0) contents.remove_prefix(written);
-  }
-  return true;
-}
-
 }  // namespace
 
 std::optional<std::string> read_file(const std::filesystem::path& path) {
@@ -52,7 +43,7 @@ bool is_own(const std::filesystem::path& path) {
   return stat(path.c_str(), &status) == 0 && is_own(status);
 }
 
-// It is the open file that is checked, so nobody can put another in its place.
+// The checks are made on the open file, so that nobody can swap it between the check and the read.
 std::optional<std::string> read_own_file(const std::filesystem::path& path, std::size_t max_bytes) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (descriptor < 0) return std::nullopt;
@@ -72,19 +63,51 @@ std::optional<std::filesystem::path> user_folder(const char* variable, const cha
   return std::nullopt;
 }
 
-void replace_file(const std::filesystem::path& path, std::string_view contents, Audience audience) {
+FileWriter::FileWriter(std::filesystem::path path, Audience audience) : path_(std::move(path)), audience_(audience) {
   const bool shared = audience == Audience::anyone;
-  const std::string temporary = fmt::format("{}.{:08x}", path.string(), std::random_device()());
-  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, shared ? 0666 : 0600);
-  if (descriptor < 0) throw std::system_error(errno, std::generic_category(), path);
-  if (struct stat old{}; shared && stat(path.c_str(), &old) == 0) fchmod(descriptor, old.st_mode);
-  // What is shared is also worth keeping through a power cut.
-  const bool written = write_all(descriptor, contents) && (!shared || fsync(descriptor) == 0);
-  if (close(descriptor) != 0 || !written || std::rename(temporary.c_str(), path.c_str()) != 0) {
-    const int code = errno;
-    unlink(temporary.c_str());
-    throw std::system_error(code, std::generic_category(), path);
+  struct stat old{};
+  const bool replaces = shared && stat(path_.c_str(), &old) == 0;
+  if (replaces && !S_ISREG(old.st_mode)) {
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor_ < 0) fail();
+    return;
   }
+  // Renaming over a link would replace the link, and not the file that it leads to.
+  if (replaces) path_ = std::filesystem::canonical(path_);
+  temporary_ = fmt::format("{}.{:08x}", path_.string(), std::random_device()());
+  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, shared ? 0666 : 0600);
+  if (descriptor_ < 0) fail();
+  if (replaces) fchmod(descriptor_, old.st_mode);
+}
+
+FileWriter::~FileWriter() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void FileWriter::write(std::string_view contents) {
+  while (!contents.empty()) {
+    const ssize_t written = ::write(descriptor_, contents.data(), contents.size());
+    if (written < 0 && errno != EINTR) fail();
+    if (written > 0) contents.remove_prefix(written);
+  }
+}
+
+void FileWriter::commit() {
+  const bool renames = !temporary_.empty();
+  // A file that the user named is worth keeping through a power cut, whereas a cache's entry can be made again.
+  if (renames && audience_ == Audience::anyone && fsync(descriptor_) != 0) fail();
+  if (close(std::exchange(descriptor_, -1)) != 0) fail();
+  if (renames && std::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
+  temporary_.clear();
+}
+
+void FileWriter::fail() const { throw std::system_error(errno, std::generic_category(), path_); }
+
+void replace_file(const std::filesystem::path& path, std::string_view contents, Audience audience) {
+  FileWriter file(path, audience);
+  file.write(contents);
+  file.commit();
 }
 
 FolderLock::FolderLock(const std::filesystem::path& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {

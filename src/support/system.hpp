@@ -10,24 +10,52 @@
 
 namespace attnjit {
 
-/// Nothing if the file can't be read.
+/// Returns the file's contents, or nothing if it can't be read.
 std::optional<std::string> read_file(const std::filesystem::path& path);
 
-/// Whether it belongs to this user or to root, and nobody else may write to it.
+/// Whether the file or folder belongs to this user or to root, and nobody else may write to it.
 bool is_own(const std::filesystem::path& path);
-/// Nothing unless it is such a plain file, of at most this size.
+/// Returns the contents of a plain file for which `is_own` holds and that has at most this size, or else nothing.
 std::optional<std::string> read_own_file(const std::filesystem::path& path, std::size_t max_bytes);
 
-/// "attnjit" in the folder that an XDG variable names, or else in that which it stands for under $HOME.
+/// Returns $variable/attnjit for an XDG variable such as XDG_CACHE_HOME. If that is unset, it returns
+/// $HOME/under_home/attnjit, or nothing if HOME is unset too.
 std::optional<std::filesystem::path> user_folder(const char* variable, const char* under_home);
 
 /// Who may read a file. `anyone` keeps the permissions of the file that is replaced, or else follows the umask.
 enum class Audience : std::uint8_t { owner, anyone };
 
-/// Writes under a temporary name and renames, so that readers see all of it or none. Throws std::system_error.
+/// Writes a file under a temporary name, so that readers see all of it or none, and a failure leaves the old file.
+/// Errors are thrown as std::system_error.
+class FileWriter {
+ public:
+  /// Opens the file at once, so that a bad path is reported before any work is done. A file for `Audience::anyone` is
+  /// one that the user named: a link to it is followed, and a device or a pipe is written directly.
+  FileWriter(std::filesystem::path path, Audience audience);
+  /// Removes the temporary file, unless it was committed.
+  ~FileWriter();
+  FileWriter(const FileWriter&) = delete;
+  FileWriter& operator=(const FileWriter&) = delete;
+
+  void write(std::string_view contents);
+  /// Gives what was written the file's name.
+  void commit();
+
+ private:
+  [[noreturn]] void fail() const;
+
+  std::filesystem::path path_;
+  Audience audience_;
+  /// This is empty if the file is written directly, and after it is committed.
+  std::string temporary_;
+  int descriptor_ = -1;
+};
+
+/// Writes a whole file with a `FileWriter`.
 void replace_file(const std::filesystem::path& path, std::string_view contents, Audience audience = Audience::owner);
 
-/// Keeps other holders waiting, in any process, if the file system can.
+/// While this object lives, any other lock on the folder waits, in any process. It does nothing if the file system has
+/// no locks.
 class FolderLock {
  public:
   explicit FolderLock(const std::filesystem::path& folder);
@@ -39,7 +67,7 @@ class FolderLock {
   int descriptor_;
 };
 
-/// A private folder that goes, with its contents, when this object does.
+/// A private folder that is removed, with its contents, when this object is destroyed.
 class TemporaryFolder {
  public:
   TemporaryFolder();

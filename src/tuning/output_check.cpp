@@ -7,70 +7,10 @@
 #include <fmt/core.h>
 
 #include "support/arithmetic.hpp"
+#include "tuning/errors.hpp"
 
 namespace attnjit::detail {
 namespace {
-
-// Of the relative L2 difference: a few times what two orders of rounding give.
-double tolerance_of(DType dtype) {
-  if (is_fp8(dtype)) return 1e-1;
-  if (dtype == DType::f32) return 1e-4;
-  return dtype == DType::f16 ? 2e-3 : 1e-2;
-}
-
-// Of |difference| / (1 + |lse| / 8). Its weights are summed unrounded, so only the scores' precision counts.
-double lse_tolerance_of(DType dtype) { return is_fp8(dtype) ? 8e-3 : 1e-4; }
-
-// How far an output is from the right one: as a whole, and in its worst row by that row's own norm.
-class Distance {
- public:
-  explicit Distance(const NamedTensor& tensor) : tensor_(tensor) {}
-
-  void add(double got, double right) {
-    // Shorter rows are taken several at a time, as one alone could be near zero by chance.
-    constexpr std::int64_t least_columns = 32;
-    const std::int64_t columns = round_up(least_columns, tensor_.length(3));
-    if (elements_++ % columns == 0) rows_.emplace_back();
-    if (std::isfinite(right)) rows_.back().squares += right * right;
-    if (got == right || (std::isnan(got) && std::isnan(right))) return;
-    rows_.back().errors += (got - right) * (got - right);
-    pointwise_ = worse(pointwise_, std::abs(got - right) / (1 + std::abs(right) / 8));
-  }
-
-  double pointwise() const { return pointwise_; }
-
-  double relative(double tolerance) const {
-    // The worst of many rows is further off than their mean.
-    constexpr double slack = 3;
-    Sums all;
-    for (const Sums& row : rows_) all = {all.errors + row.errors, all.squares + row.squares};
-    if (all.errors == 0) return 0;
-    // A row whose terms cancel, as in dq of a query that sees one key, is left with the noise of a usual row's terms.
-    // Small values of f16 have fewer bits.
-    const auto count = static_cast<double>(rows_.size());
-    double noise = 0x1p-12 * std::sqrt(all.squares / count);
-    if (tensor_.view.dtype == DType::f16) noise += 0x1p-23 * std::sqrt(static_cast<double>(elements_) / count);
-    double worst = std::sqrt(all.errors / all.squares);
-    for (const Sums& row : rows_) {
-      if (row.errors != 0)
-        worst = worse(worst, std::sqrt(row.errors) / (slack * std::sqrt(row.squares) + noise / tolerance));
-    }
-    return worst;
-  }
-
- private:
-  struct Sums {
-    double errors = 0;
-    double squares = 0;
-  };
-
-  static double worse(double a, double b) { return std::isnan(a) || a > b ? a : b; }
-
-  const NamedTensor& tensor_;
-  std::int64_t elements_ = 0;
-  std::vector<Sums> rows_;
-  double pointwise_ = 0;
-};
 
 // Gives `visit` each element's offset in bytes within the tensor's region.
 template <class Visit>
@@ -88,6 +28,56 @@ void for_each_element(const NamedTensor& tensor, Visit visit) {
     }
     for (std::int64_t column = 0; column < columns; ++column) visit(start + column * step);
   }
+}
+
+// Gives `visit` each element of a tensor, from two copies of its region. If both are NaN they agree, and count as
+// zeros.
+template <class Visit>
+void for_each_pair(const NamedTensor& tensor, const std::vector<std::byte>& now, const std::vector<std::byte>& right,
+                   Visit visit) {
+  for_each_element(tensor, [&](std::int64_t at) {
+    const double got = read_element(&now[at], tensor.view.dtype);
+    const double wanted = read_element(&right[at], tensor.view.dtype);
+    std::isnan(got) && std::isnan(wanted) ? visit(0.0, 0.0) : visit(got, wanted);
+  });
+}
+
+LseErrors compare_lse(const NamedTensor& tensor, const std::vector<std::byte>& now, const std::vector<std::byte>& right,
+                      DType dtype) {
+  // The residual is what rounding took from lse. It changes wholly with lse's last bit, so it only has to be written.
+  const bool is_residual = tensor.is(TensorId::lse_residual);
+  LseErrors errors(dtype, Against::another_kernel);
+  for_each_pair(tensor, now, right,
+                [&](double got, double wanted) { errors.add(is_residual && !std::isnan(got) ? wanted : got, wanted); });
+  return errors;
+}
+
+RowErrors compare_rows(const NamedTensor& tensor, const std::vector<std::byte>& now,
+                       const std::vector<std::byte>& right, DType dtype) {
+  // Shorter rows are taken several at a time, since one alone could be near zero by chance.
+  constexpr std::int64_t least_columns = 32;
+  const std::int64_t columns = round_up(least_columns, tensor.length(3));
+  double squares = 0;
+  std::int64_t elements = 0;
+  for_each_pair(tensor, now, right, [&](double /*got*/, double wanted) {
+    if (std::isfinite(wanted)) squares += wanted * wanted;
+    ++elements;
+  });
+  // A row whose terms cancel, as in dq of a query that sees one key, is left with the noise of a usual row's terms.
+  const double noise = 0x1p-12 * std::sqrt(squares / static_cast<double>(ceil_div(elements, columns)));
+
+  RowErrors errors(dtype, Against::another_kernel);
+  std::vector<double> got_row;
+  std::vector<double> wanted_row;
+  for_each_pair(tensor, now, right, [&](double got, double wanted) {
+    got_row.push_back(got);
+    wanted_row.push_back(wanted);
+    if (--elements > 0 && std::ssize(got_row) < columns) return;
+    errors.add(got_row, wanted_row, 0, noise);
+    got_row.clear();
+    wanted_row.clear();
+  });
+  return errors;
 }
 
 }  // namespace
@@ -125,20 +115,15 @@ std::string OutputCheck::difference() const {
   for (const Output& output : outputs_) {
     const Bytes now = download(output.tensor);
     if (now == output.right) continue;
-    const DType dtype = output.tensor.view.dtype;
-    Distance distance(output.tensor);
-    // What rounding took from lse changes wholly with lse's last bit, so it only has to be written.
-    const bool is_residual = output.tensor.is(TensorId::lse_residual);
-    for_each_element(output.tensor, [&](std::int64_t at) {
-      const double got = read_element(&now[at], dtype);
-      const double right = read_element(&output.right[at], dtype);
-      distance.add(is_residual && !std::isnan(got) ? right : got, right);
-    });
-    const bool is_lse = output.tensor.is(TensorId::lse) || is_residual;
-    const double tolerance = is_lse ? lse_tolerance_of(dtype_) : tolerance_of(dtype_);
-    const double error = is_lse ? distance.pointwise() : distance.relative(tolerance);
-    if (error <= tolerance) continue;
-    return fmt::format("its {} differs from the default's by {:.2g}", output.tensor.name, error);
+    const NamedTensor& tensor = output.tensor;
+    const auto complaint = [&](const auto& errors) -> std::string {
+      if (errors.error() <= errors.tolerance()) return {};
+      return fmt::format("its {} differs from the default's by {:.2g}", tensor.name, errors.error());
+    };
+    std::string text = tensor.is(TensorId::lse) || tensor.is(TensorId::lse_residual)
+                           ? complaint(compare_lse(tensor, now, output.right, dtype_))
+                           : complaint(compare_rows(tensor, now, output.right, dtype_));
+    if (!text.empty()) return text;
   }
   return {};
 }

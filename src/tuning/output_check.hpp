@@ -1,4 +1,4 @@
-// Holding one schedule's results to another's.
+// Checking that a candidate schedule writes the same outputs as the default one, apart from rounding.
 #pragma once
 
 #include <string>
@@ -10,18 +10,18 @@ namespace attnjit::detail {
 
 class OutputCheck {
  public:
-  /// `dtype` is the narrowest that the computation goes through.
+  /// `dtype` is the narrowest type that the computation goes through.
   OutputCheck(const Device& device, CallTensors tensors, DType dtype, Stream stream);
 
-  /// Fills the outputs with NaN.
+  /// Fills the outputs with NaN, so that an element that a candidate doesn't write is noticed.
   void poison() const;
-  /// Takes what they hold now to be right.
+  /// Takes what the outputs hold now as the right values.
   void remember();
-  /// How they differ from that by more than rounding, in any row; empty if they don't.
+  /// Describes an output that differs from the right values by more than rounding. The text is empty if none does.
   std::string difference() const;
 
  private:
-  /// The memory from an output's first element to its last.
+  /// A copy of the memory from an output's first element to its last.
   using Bytes = std::vector<std::byte>;
 
   struct Output {

@@ -1,9 +1,8 @@
-// The tuner: from the best schedule so far, try all neighbours, and move to the fastest while that gains something.
+// The tuner. It tries all neighbours of the best schedule so far, and moves to the fastest for as long as that gains.
 #include "attnjit/tune.hpp"
 
 #include <chrono>
 #include <set>
-#include <thread>
 
 #include "call/classify.hpp"
 #include "call/public_call.hpp"
@@ -15,16 +14,12 @@
 #include "support/text.hpp"
 #include "tuning/neighbours.hpp"
 #include "tuning/output_check.hpp"
+#include "tuning/timing.hpp"
 
 namespace attnjit {
 namespace {
 
-// A GPU under a power limit slows down within tens of milliseconds, so it is timed in bursts with rests between.
-constexpr double burst_seconds = 6e-3;
-constexpr auto rest = std::chrono::milliseconds(20);
-constexpr double most_launches = 256;
-constexpr int bursts = 3;
-// Anything less is noise.
+// A candidate must be faster by this factor, since a smaller gain is within the noise of timing.
 constexpr double least_gain = 1.01;
 
 struct Candidate {
@@ -50,7 +45,7 @@ class Tuner {
     first.executable->validate(tensors_, config_);
     detail::OutputCheck check(device_, tensors_, config_.dtype, options_.stream);
     check.poison();
-    launch(first, 1);
+    run_once(first);
     check.remember();
     first.trial.seconds = time(first);
     report(first);
@@ -93,7 +88,7 @@ class Tuner {
       Trial& trial = candidate.trial;
       if (trial.failure.empty()) {
         check.poison();
-        launch(candidate, 1);
+        run_once(candidate);
         trial.failure = check.difference();
       }
       if (trial.failure.empty()) trial.seconds = time(candidate);
@@ -103,7 +98,7 @@ class Tuner {
     return fastest;
   }
 
-  // Not through the memory cache, which would keep the losers loaded.
+  // This bypasses the memory cache, which would keep the losing candidates loaded on the device.
   void compile(Candidate& candidate) const {
     detail::Request request = request_;
     request.schedule = candidate.trial.schedule;
@@ -115,28 +110,22 @@ class Tuner {
     if (options_.progress) options_.progress(candidate.trial);
   }
 
-  // Returns the seconds of one.
-  double launch(const Candidate& candidate, int count) {
+  // Grows the workspace to suit the candidate, and returns a function that enqueues one launch of it.
+  std::function<void()> launcher(const Candidate& candidate) {
     const std::size_t bytes = candidate.executable->workspace_size(tensors_, config_);
     if (workspace_.size() < bytes) workspace_ = device_.allocate(bytes);
     const RunOptions options{options_.stream, {workspace_.data(), workspace_.size()}};
-    const auto enqueue = [&] {
-      for (int n = 0; n < count; ++n) candidate.executable->run(tensors_, config_, options);
-    };
-    return device_.time(enqueue, options_.stream) / count;
+    return [this, &candidate, options] { candidate.executable->run(tensors_, config_, options); };
+  }
+
+  void run_once(const Candidate& candidate) {
+    launcher(candidate)();
+    device_.synchronize(options_.stream);
   }
 
   double time(const Candidate& candidate) {
-    const double once = launch(candidate, 1);
-    if (device_.info().simulated) return once;
-    const int count = static_cast<int>(std::clamp(burst_seconds / std::max(once, 1e-9), 1.0, most_launches));
-    std::array<double, bursts> seconds{};
-    for (double& each : seconds) {
-      std::this_thread::sleep_for(rest);
-      each = launch(candidate, count);
-    }
-    std::ranges::sort(seconds);
-    return seconds[bursts / 2];
+    const detail::Bursts bursts{.count = 3, .seconds = 6e-3, .rest = std::chrono::milliseconds(20)};
+    return detail::time_launch(device_, options_.stream, launcher(candidate), bursts).seconds;
   }
 
   const Device& device_;

@@ -15,7 +15,7 @@ _CODES = {"F16": "e", "F32": "f", "F64": "d"}
 
 
 def encode(tensors, dtype="F16"):
-    """A safetensors file, from names and (shape, values) pairs. One value fills its tensor."""
+    """Returns a safetensors file, from names and (shape, values) pairs. A single value fills its whole tensor."""
     header, data = {"__metadata__": {"format": "pt"}}, b""
     for name, (shape, values) in tensors.items():
         values = values if isinstance(values, list) else [values] * math.prod(shape)

@@ -80,6 +80,21 @@ class Run(ProgramTest):
         self.refused(f"{RUN} --gradient w", "no function indexes")
         self.refused(f"{RUN} --score w[kv] --gradient w --deterministic", "can't be deterministic")
 
+    def test_a_functions_tensor_keeps_a_name_that_became_built_in(self):
+        values = [value for value in (2, 4, 9) for _ in range(64)]
+        self.write(encode(PLAIN | {"v": (SHAPE, values), "do": (SHAPE, 1), "lse_residual": ([3], [0, 0, -math.inf])}))
+        outputs = self.outputs("--mask kv>=q-1 --score score+lse_residual[kv] --gradient lse_residual")
+        self.assertEqual(sorted(outputs), ["dk", "dlse_residual", "dq", "dv", "lse", "o"])
+        self.assertEqual(outputs["dlse_residual"], ([3], [-64, 64, 0]))
+
+    def test_an_output_is_written_through_a_link_and_keeps_its_permissions(self):
+        self.write(encode(PLAIN))
+        real = self.folder / "real.safetensors"
+        real.touch(0o640)
+        (self.folder / "out.safetensors").symlink_to(real)
+        self.assertEqual(self.outputs(), decode(real.read_bytes()))
+        self.assertEqual(real.stat().st_mode & 0o777, 0o640)
+
     def test_a_comparison_that_python_would_make_last_is_warned_of(self):
         self.write(encode(PLAIN))
         self.assertEqual(self.attnjit(f"{RUN} --mask kv&1==0")[1].count("column 3: as in C, the comparison"), 1)
@@ -161,6 +176,14 @@ class Run(ProgramTest):
 
 
 class Commands(ProgramTest):
+    def test_help_lists_every_switch_that_explain_shows(self):
+        listed = self.attnjit("explain --help")[0]
+        self.assertIn("ping-pong (specialised forward)", listed)
+        shown = [line for line in self.attnjit("explain --target H100")[0].splitlines() if line.startswith("switch")]
+        self.assertTrue(shown)
+        for line in shown:
+            self.assertIn(f"  {line.split()[1].partition('=')[0]} (", listed)
+
     def test_check_passes_with_a_chosen_schedule(self):
         schedule = "--block-m 64 --block-n 48 --stages 3 --switch overlap-tiles=off"
         output = self.attnjit(f"check --device sim:H100 --dtype half --keys 200 --kv-heads 2 --causal {schedule}")[0]

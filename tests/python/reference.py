@@ -36,7 +36,7 @@ def causal(b, h, q, kv):
 
 
 def assert_near(got, wanted, tolerance=None):
-    """As a whole, and each row by its own norm, so that large rows can't hide a small one that is wrong."""
+    """Compares the whole, and each row by its own norm, so that large rows can't hide a small one that is wrong."""
     assert got.shape == wanted.shape
     tolerance = tolerance or TOLERANCE[got.dtype]
     errors, norms = ((x.detach().double()).norm(dim=-1) for x in (got.double() - wanted.double(), wanted))
@@ -47,7 +47,7 @@ def assert_near(got, wanted, tolerance=None):
 
 
 def assert_same_function(got, wanted, leaves):
-    """The outputs, and their gradients."""
+    """Compares two outputs, and also the gradients that they send to the leaves."""
     assert_near(got, wanted)
     direction = torch.randn_like(got)
     pairs = (torch.autograd.grad(output, leaves, direction.to(output.dtype)) for output in (got, wanted))

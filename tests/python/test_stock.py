@@ -249,7 +249,7 @@ def test_results_can_be_viewed_as_before(device, layout, kind, dtype):
     tensors = [LAYOUTS[layout](x).requires_grad_() for x in tensors]
 
     def possible_views():
-        """Of the output and the gradients. The kernels write whole rows, so columns can be joined only if dense."""
+        """Looks at the output and the gradients. Kernels write whole rows, so columns can be joined only if dense."""
         o = sdpa(*tensors, bias > 0 if kind == "masked" else None, is_causal=kind == "causal")
         joins = {"batch and heads": (1, 0), "heads and columns": (3, 1)}
         if dtype != torch.float32:

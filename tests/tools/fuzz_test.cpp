@@ -1,4 +1,4 @@
-// Each reader that we wrote, on damaged copies of good input. It must take them or refuse them, and nothing else.
+// Gives each of our readers damaged copies of good input. A reader must accept or refuse each copy, and never crash.
 #include <cstdlib>
 #include <fstream>
 #include <random>
@@ -14,7 +14,7 @@
 namespace attnjit::test {
 namespace {
 
-// Changes fall within the first `reach` bytes.
+// The damage is confined to the first `reach` bytes.
 std::string damage(std::string text, std::size_t reach, std::mt19937& random) {
   constexpr std::array<std::string_view, 12> pieces{
       "-1", "99999999999999999999", "4294967296", "\xff\xff\xff\xff", "[", "(", "\"", ",", "0", "1e999", "null", "="};
@@ -67,11 +67,11 @@ std::string sample(const std::string& path) { return read_file("tests/" + path).
 
 TEST_CASE("Damaged tensor files are read or refused", "[fuzz]") {
   const Scratch scratch;
-  std::ostringstream safetensors;
-  tools::write_safetensors(safetensors,
-                           {{"q", tools::HostTensor::random(DType::f16, {2, 3}, 1)}, {"n", {DType::i64, {2}}}});
-  for (const std::string& good : {safetensors.str(), sample("tools/samples/fortran.npy"),
-                                  sample("tools/samples/stored.npz"), sample("tools/samples/deflated.npz")}) {
+  std::string safetensors;
+  tools::write_safetensors({{"q", tools::HostTensor::random(DType::f16, {2, 3}, 1)}, {"n", {DType::i64, {2}}}},
+                           [&](std::string_view piece) { safetensors += piece; });
+  for (const std::string& good : {safetensors, sample("tools/samples/fortran.npy"), sample("tools/samples/stored.npz"),
+                                  sample("tools/samples/deflated.npz")}) {
     fuzz(good, 3000, [&](const std::string& contents) {
       const tools::TensorFiles files({scratch.holding(contents)});
       for (const std::string& name : files.names()) files.read(name);

@@ -24,7 +24,7 @@ tools::HostTensors whole_call(const Config& config, const tools::Shape& shape, P
   return tensors;
 }
 
-// In the order o, lse, dq, dk, dv.
+// The results are those of o, lse, dq, dk and dv, in that order.
 std::vector<tools::Deviation> judge(const Config& config, const tools::HostTensors& tensors) {
   const tools::HostCall call = host_call(config, tensors, tools::TensorLayout::bshd);
   std::vector<tools::Deviation> all = tools::compare_forward(config, call);

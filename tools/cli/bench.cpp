@@ -1,35 +1,25 @@
 // The bench command: how long a configuration takes to get ready, to launch and to run.
 #include <algorithm>
 #include <chrono>
-#include <thread>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.hpp"
 #include "cli/report.hpp"
+#include "src/tuning/timing.hpp"
 
 namespace attnjit::cli {
 namespace {
 
-// A GPU under a power limit slows down within tens of milliseconds, so it is timed in bursts with rests between.
-constexpr double burst_seconds = 12e-3;
-constexpr auto rest = std::chrono::milliseconds(30);
-constexpr int bursts = 5;
+constexpr int device_bursts = 5;
 constexpr int host_bursts = 21;
-// More would fill the driver's queue, and the host would wait for the GPU.
-constexpr double most_launches = 256;
 
 template <class Work>
 double host_seconds(Work work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 // Counts the floating-point operations of the query-key pairs that the lengths, the causal mask, the window and the
@@ -54,28 +44,24 @@ struct Timing {
 };
 
 Timing time_launches(const Device& device, const tools::Workload& workload) {
-  const double once = device.time([&] { workload.launch(); });
-  const int launches = static_cast<int>(std::clamp(burst_seconds / std::max(once, 1e-9), 1.0, most_launches));
-  const auto burst = [&] {
-    for (int launch = 0; launch < launches; ++launch) workload.launch();
-  };
-  std::vector<double> on_device;
-  for (int number = 1; number <= bursts; ++number) {
-    show_progress(fmt::format("timing burst {} of {}", number, bursts));
-    std::this_thread::sleep_for(rest);
-    // The first launch after a rest wakes the GPU up.
-    if (!device.info().simulated) workload.launch();
-    on_device.push_back(device.time(burst));
-  }
-  if (device.info().simulated) return {median(on_device) / launches, median(on_device) / launches};
+  const detail::Bursts bursts{
+      .count = device_bursts,
+      .seconds = 12e-3,
+      .rest = std::chrono::milliseconds(30),
+      .wake_first = true,
+      .progress = [](int number) { show_progress(fmt::format("timing burst {} of {}", number, device_bursts)); }};
+  const detail::LaunchTime on_device = detail::time_launch(device, nullptr, [&] { workload.launch(); }, bursts);
+  if (device.info().simulated) return {on_device.seconds, on_device.seconds};
 
   // The host is timed with no rests, which would let its caches go cold.
   std::vector<double> on_host(host_bursts);
   for (double& seconds : on_host) {
-    seconds = host_seconds(burst);
+    seconds = host_seconds([&] {
+      for (int launch = 0; launch < on_device.launches_in_burst; ++launch) workload.launch();
+    });
     device.synchronize();
   }
-  return {median(on_device) / launches, median(on_host) / launches};
+  return {on_device.seconds, detail::median(on_host) / on_device.launches_in_burst};
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 #include <fmt/core.h>
 
 #include "cli/commands.hpp"
+#include "cli/output_file.hpp"
 #include "cli/report.hpp"
-#include "common/output_file.hpp"
 #include "files/safetensors.hpp"
 
 namespace attnjit::cli {
@@ -27,7 +27,7 @@ int run(const Flags& flags) {
     throw UsageError(
         fmt::format("-o {}: the output is a safetensors file, which safetensors.numpy.load_file reads", *flags.output));
   }
-  tools::OutputFile file(*flags.output);
+  OutputFile file(*flags.output);
   tools::HostTensors inputs = problem.read_inputs();
   const std::string residual = key_of(TensorId::lse_residual);
   if (has_coarse_lse(inputs) && !inputs.contains(residual)) {
@@ -39,7 +39,7 @@ int run(const Flags& flags) {
   workload.launch();
   tools::HostTensors outputs = workload.outputs();
   if (!has_coarse_lse(outputs)) outputs.erase(residual);
-  write_safetensors(file.stream(), outputs);
+  write_safetensors(outputs, [&](std::string_view piece) { file.write(piece); });
   file.commit();
   return 0;
 }

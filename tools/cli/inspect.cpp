@@ -6,8 +6,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/drawing.hpp"
+#include "cli/output_file.hpp"
 #include "cli/report.hpp"
-#include "common/output_file.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -78,8 +78,8 @@ int dump(const Flags& flags) {
     std::fwrite(contents.data(), 1, contents.size(), stdout);
     return 0;
   }
-  tools::OutputFile file(*flags.output);
-  file.stream() << contents;
+  OutputFile file(*flags.output);
+  file.write(contents);
   file.commit();
   return 0;
 }

@@ -15,19 +15,26 @@ class Grammar {
     app_.set_version_flag("--version", std::string(version()));
     app_.require_subcommand(0, 1);
 
-    CLI::App& dump_command = command(app_, "dump", "Print a configuration's code. Needs no GPU", dump);
+    CLI::App& dump_command =
+        command(app_, "dump", "Print the code that is generated for a configuration. Needs no GPU", dump);
     add_inspection(dump_command);
-    dump_command.add_option("--emit", flags_.emit, "ir, ptx, llvm, isa or binary. Default: ptx, or llvm for AMD");
+    dump_command.add_option(
+        "--emit", flags_.emit,
+        "The form of the code: ir is attnjit's own, ptx or llvm is what the vendor's compiler takes, isa is the "
+        "disassembly, and binary is the compiled file. Default: ptx, or llvm for AMD");
     dump_command.add_option("-o,--output", flags_.output, "A file to write instead of standard output");
 
-    add_inspection(command(app_, "explain", "Show the schedule that is chosen, why, and what it uses", explain));
+    add_inspection(command(
+        app_, "explain",
+        "Show which schedule is chosen and why, and the registers and shared memory that its kernels use", explain));
 
     CLI::App& run_command = command(app_, "run", "Compute attention on tensors from files", run);
     run_command
         .add_option("input", flags_.files,
-                    "Safetensors, .npz or .npy files with q, k and v; with do, backward runs too")
+                    "Safetensors, .npz or .npy files that hold q, k, v and any optional tensors. If they hold do, the "
+                    "gradient of o, backward runs too")
         ->required();
-    run_command.add_option("-o,--output", flags_.output, "The safetensors file for o, lse and the gradients")
+    run_command.add_option("-o,--output", flags_.output, "The safetensors file to write o, lse and any gradients to")
         ->required();
     add_configuration(run_command, flags_);
     add_place(run_command, flags_);
@@ -35,32 +42,49 @@ class Grammar {
 
     add_random(command(app_, "check", "Run on random input and compare with a float64 reference", check));
 
-    CLI::App& bench_command = command(app_, "bench", "Time a configuration", bench);
+    CLI::App& bench_command = command(
+        app_, "bench", "Time how long a configuration takes to generate, to compile, to launch and to run", bench);
     add_random(bench_command);
     bench_command.add_flag("--json", flags_.json, "Print the result as JSON");
 
     CLI::App& tune_command = command(app_, "tune", "Find the fastest schedule, and save it for later runs", tune);
     add_random(tune_command);
-    tune_command.add_option("--max-trials", flags_.max_trials, "How many schedules to try")->capture_default_str();
-    tune_command.add_option("-o,--output", flags_.output, "The tuning file to add to. Default: the one that is in use");
+    tune_command.add_option("--max-trials", flags_.max_trials, "The greatest number of schedules to try")
+        ->capture_default_str();
+    tune_command.add_option("-o,--output", flags_.output,
+                            "The tuning file to add the winner to. Default: the one that the library reads, which "
+                            "$ATTNJIT_TUNING_FILE can move");
     tune_command.add_flag("--json", flags_.json, "Print the result and all trials as JSON");
 
     CLI::App& cache =
-        *app_.add_subcommand("cache", "Look after the disk cache of compiled kernels")->require_subcommand(1);
-    command(cache, "list", "List its entries", cache_list);
-    add_warm(command(cache, "warm", "Compile a configuration, or a list of them, ahead of its first use", cache_warm));
-    command(cache, "clear", "Remove its entries", cache_clear);
+        *app_.add_subcommand("cache", "List, fill or clear the disk cache of compiled kernels")->require_subcommand(1);
+    command(cache, "list", "List the entries of the disk cache", cache_list);
+    add_warm(command(cache, "warm",
+                     "Compile a configuration, or a list of them, into the disk cache ahead of its first use",
+                     cache_warm));
+    command(cache, "clear", "Remove all entries of the disk cache", cache_clear);
 
-    CLI::App& bundle = *app_.add_subcommand("bundle", "Ship compiled kernels in a file")->require_subcommand(1);
-    CLI::App& create = command(bundle, "create", "Compile a list of configurations. Needs no GPU", bundle_create);
+    CLI::App& bundle =
+        *app_.add_subcommand("bundle",
+                             "Create or list a bundle, which is a file of compiled kernels to ship with a program")
+             ->require_subcommand(1);
+    CLI::App& create =
+        command(bundle, "create", "Compile a list of configurations into a bundle. Needs no GPU", bundle_create);
     create.add_option("list", flags_.list, "A file with one configuration's flags on each line")->required();
     create.add_option("-o,--output", flags_.output, "The bundle to write")->required();
-    create.add_option("--target", flags_.targets, "One or more, with commas between")
+    create
+        .add_option("--target", flags_.targets,
+                    "The architectures to compile for, separated by commas, such as sm_80,sm_90a")
         ->required()
         ->delimiter(',')
         ->allow_extra_args(false);
-    create.add_option("--tuned-for", flags_.tuned_for, "A model of GPU whose schedules to take from the tuning file");
-    command(bundle, "list", "List its plans", bundle_list).add_option("bundle", flags_.files)->required()->expected(1);
+    create.add_option(
+        "--tuned-for", flags_.tuned_for,
+        "Use the schedules that the tuning file holds for this model of GPU, named as the devices command prints it");
+    command(bundle, "list", "List the plans that a bundle holds", bundle_list)
+        .add_option("bundle", flags_.files, "The bundle to read")
+        ->required()
+        ->expected(1);
 
     command(app_, "devices", "List the GPUs and the simulated targets", devices);
   }
@@ -98,7 +122,7 @@ class Grammar {
     add_place(app, flags_);
   }
 
-  // For commands that make up their own tensors.
+  // Adds the flags of the commands that run on random tensors.
   void add_random(CLI::App& app) {
     add_problem(app, flags_);
     add_configuration(app, flags_);

@@ -1,84 +1,169 @@
 #include "cli/options.hpp"
 
+#include <fmt/core.h>
+
+#include "attention/problem/switch_table.hpp"
+
 namespace attnjit::cli {
+namespace {
+
+// Names the passes and the schedules that have a switch, as in "specialised forward, backward".
+std::string families_of(const attention::SwitchInfo& row) {
+  std::string text;
+  for (const Pass pass : {Pass::forward, Pass::backward}) {
+    const bool cooperative = row.belongs_to(pass, ScheduleKind::cooperative);
+    const bool specialised = row.belongs_to(pass, ScheduleKind::specialised);
+    if (!cooperative && !specialised) continue;
+    if (!text.empty()) text += ", ";
+    if (cooperative != specialised)
+      text += fmt::format("{} ", name(cooperative ? ScheduleKind::cooperative : ScheduleKind::specialised));
+    text += name(pass);
+  }
+  return row.feature == ir::Feature::core && !row.vendor ? text : text + "; only on some targets";
+}
+
+std::string list_switches() {
+  std::string text = "Switches, with the passes and schedules that have each, and what it does when it is on:";
+  for (const attention::SwitchInfo& row : attention::switch_table)
+    text += fmt::format("\n  {} ({})\n      {}", row.name, families_of(row), row.help);
+  return text;
+}
+
+}  // namespace
 
 void add_place(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Where");
   app.add_option("--device", flags.device,
-                 "cuda:N, hip:N or sim:TARGET. Default: the first GPU, or else the simulator");
+                 "The device to use: cuda:N or hip:N for a GPU, or sim:TARGET for the simulator. Default: the first "
+                 "GPU, or else the simulator");
   app.add_option("--target", flags.target,
-                 "sm_80, sm_86, sm_89, sm_90a, sm_100, sm_120, gfx90a, gfx942 or gfx950. Default: the device's own");
+                 "The architecture to generate code for: sm_80, sm_86, sm_89, sm_90a, sm_100, sm_120, gfx90a, gfx942 "
+                 "or gfx950. Default: the device's own");
 }
 
 void add_configuration(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Attention");
   app.add_flag("--causal", flags.causal, "Hide the keys after each query's position");
-  app.add_option("--align", flags.align, "Where the queries stand among the keys: bottom-right or top-left")
+  app.add_option("--align", flags.align,
+                 "How queries are positioned among the keys: bottom-right lines up the last query with the last key, "
+                 "and top-left the first with the first")
       ->capture_default_str();
   app.add_option("--window", flags.window,
-                 "LEFT,RIGHT: how far before and after its position a query sees; -1 is unbounded");
-  app.add_option("--chunk", flags.chunk, "Hide the keys outside each query's chunk of this many positions");
+                 "A sliding window, as LEFT,RIGHT: a query sees this many keys before and after its own position. -1 "
+                 "means no bound");
+  app.add_option("--chunk", flags.chunk,
+                 "Cut the positions into chunks of this size, and let a query see only the keys of its own chunk");
   app.add_option("--mask", flags.mask,
-                 "A condition on b, h, q, kv and the file's tensors, such as 'kv <= q || kv < 40'");
-  app.add_option("--block-size", flags.block_size,
-                 "The queries, and the keys, of a block of the file's block_mask. Default: 128");
-  app.add_option("--score", flags.score, "What a score becomes, such as 'score - 0.1 * abs(q - kv)'");
-  app.add_option("--gradient", flags.gradients, "A tensor of --score whose gradient is wanted")
+                 "A condition that a key must meet to be visible, such as 'kv <= q || kv < 40'. It may use the batch "
+                 "b, the head h, the positions q and kv, and tensors from the input files");
+  app.add_option(
+      "--block-size", flags.block_size,
+      "How many queries, and how many keys, each element of the input file's block_mask covers. Default: 128");
+  app.add_option("--score", flags.score,
+                 "An expression that replaces each score before the softmax, such as 'score - 0.1 * abs(q - kv)'. It "
+                 "may use score and all that --mask may");
+  app.add_option("--gradient", flags.gradients,
+                 "Make backward also compute the gradient of this tensor, which --score indexes. May be repeated")
       ->allow_extra_args(false);
-  app.add_option("--scale", flags.scale, "Multiplies the scores. Default: 1/sqrt(head_dim)");
-  app.add_option("--softcap", flags.softcap, "Squeeze the scores into this bound with tanh");
-  app.add_option("--dropout", flags.dropout, "The probability that a weight is dropped");
-  app.add_option("--out-dtype", flags.out_dtype, "f32 keeps forward's o from being rounded");
+  app.add_option("--scale", flags.scale,
+                 "The factor by which each dot product of a query and a key is multiplied. Default: 1/sqrt(head_dim)");
+  app.add_option("--softcap", flags.softcap,
+                 "Bound the scaled scores: each becomes softcap * tanh(score / softcap). Default: no bound");
+  app.add_option("--dropout", flags.dropout,
+                 "The probability that dropout zeroes an attention weight, from 0 up to but not including 1");
+  app.add_option("--out-dtype", flags.out_dtype,
+                 "The type of forward's output o; f32 keeps it from being rounded. Default: the type of q, or bf16 if "
+                 "that is fp8");
   app.add_flag("--deterministic", flags.deterministic,
                "Make backward give the same bits on every run, as forward does");
   app.add_flag("--batch-invariant", flags.batch_invariant,
-               "Give a sequence the same bits whatever else is in its batch");
-  app.add_option("--layout", flags.layout, "The order of the tensors' axes: bshd or bhsd")->capture_default_str();
+               "Make forward give a sequence the same bits, whatever else is in its batch");
+  app.add_option("--layout", flags.layout,
+                 "How the axes of q, k, v, o and their gradients are stored: bshd is batch, sequence, head, head dim, "
+                 "and bhsd puts the head before the sequence")
+      ->capture_default_str();
 
   app.option_defaults()->group("Schedule (chosen for you if not given)");
-  app.add_option("--schedule", flags.schedule, "cooperative or specialised");
-  app.add_option("--block-m", flags.block_m, "Rows of a tile: its queries, times --block-h");
-  app.add_option("--block-n", flags.block_n, "Keys in a tile");
-  app.add_option("--block-d", flags.block_d, "Columns of an output that a block computes");
-  app.add_option("--block-h", flags.block_h, "Query heads that share a tile, in forward");
-  app.add_option("--splits", flags.splits, "Blocks that share each tile's keys, in forward; 0 fills the device");
-  app.add_option("--warps", flags.warps, "Warps that compute");
-  app.add_option("--stages", flags.stages, "Buffers for each tensor that streams through shared memory");
-  app.add_option("--switch", flags.switches, "NAME=on or NAME=off; explain lists the names")->allow_extra_args(false);
+  app.add_option("--schedule", flags.schedule,
+                 "The kind of kernel: in cooperative, all warps both load and compute; in specialised, which needs "
+                 "sm_90a, some warps load while the others compute");
+  app.add_option("--block-m", flags.block_m,
+                 "The number of rows in a tile of scores, which is its queries times --block-h");
+  app.add_option("--block-n", flags.block_n, "The number of keys in a tile of scores");
+  app.add_option("--block-d", flags.block_d,
+                 "How many columns of an output one thread block computes. Scores are computed again for each such "
+                 "slice of the head dim");
+  app.add_option("--block-h", flags.block_h,
+                 "How many query heads of one KV head share a tile, in cooperative forward. It must be a power of two");
+  app.add_option("--splits", flags.splits,
+                 "How many thread blocks share the keys of each tile of queries, in forward. With 0, each call takes "
+                 "as many as fill the device");
+  app.add_option("--warps", flags.warps,
+                 "The number of warps in a thread block that compute. The specialised schedule adds four that load");
+  app.add_option("--stages", flags.stages,
+                 "The number of buffers in shared memory for each tensor that streams through it");
+  app.add_option("--switch", flags.switches,
+                 "Set one of the switches listed below, as NAME=on or NAME=off. May be repeated. The explain command "
+                 "shows those that a configuration has")
+      ->allow_extra_args(false);
+  app.footer(list_switches);
 }
 
 void add_problem(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Problem");
-  app.add_option("--pass", flags.pass, "forward or backward. Default: forward, unless --like's file holds do");
-  CLI::Option* like = app.add_option(
-      "--like", flags.files, "Take the types, the shapes and the optional tensors from files, as run reads them");
+  app.add_option("--pass", flags.pass,
+                 "The pass: forward or backward. Default: backward if the file of --like holds a tensor named do, and "
+                 "otherwise forward");
+  CLI::Option* like = app.add_option("--like", flags.files,
+                                     "Take the types, the shapes and the optional tensors from these files, which hold "
+                                     "tensors as the run command's input does");
   for (CLI::Option* option : {
-           app.add_option("--dtype", flags.dtype, "f16, bf16, f32, e4m3 or e4m3fnuz")->capture_default_str(),
-           app.add_option("--kv-dtype", flags.kv_dtype, "e4m3 or e4m3fnuz, under 16-bit queries. Default: as --dtype"),
-           app.add_option("--head-dim", flags.head_dim, "Of q and k: 1 to 512")->capture_default_str(),
-           app.add_option("--head-dim-v", flags.head_dim_v, "Of v and o. Default: as --head-dim"),
-           app.add_option("--batch", flags.batch, "Sequences")->capture_default_str(),
-           app.add_option("--heads", flags.heads, "Query heads")->capture_default_str(),
-           app.add_option("--kv-heads", flags.kv_heads, "Default: as many as query heads"),
-           app.add_option("--queries", flags.queries, "Default: as many as keys, or 1024"),
-           app.add_option("--keys", flags.keys, "Default: as many as queries, or 1024"),
+           app.add_option("--dtype", flags.dtype,
+                          "The type of q, k and v: f16, bf16 or f32, or in forward e4m3 or e4m3fnuz")
+               ->capture_default_str(),
+           app.add_option("--kv-dtype", flags.kv_dtype,
+                          "A separate type for k and v, in forward with a 16-bit q: e4m3 or e4m3fnuz. Default: the "
+                          "same as --dtype"),
+           app.add_option("--head-dim", flags.head_dim,
+                          "The head dim of q and k: 1 to 512, or up to 576 in forward with --head-dim-v")
+               ->capture_default_str(),
+           app.add_option("--head-dim-v", flags.head_dim_v,
+                          "The head dim of v and o: 1 to 512. Default: the same as --head-dim"),
+           app.add_option("--batch", flags.batch, "The number of sequences")->capture_default_str(),
+           app.add_option("--heads", flags.heads, "The number of query heads")->capture_default_str(),
+           app.add_option("--kv-heads", flags.kv_heads,
+                          "The number of heads of k and v, which must divide --heads. Default: the same as --heads"),
+           app.add_option("--queries", flags.queries,
+                          "The number of queries in each sequence. Default: the same as --keys, or else 1024"),
+           app.add_option("--keys", flags.keys,
+                          "The number of keys in each sequence. Default: the same as --queries, or else 1024"),
        }) {
     like->excludes(option);
   }
 }
 
 void add_launch(CLI::App& app, Flags& flags) {
-  app.add_option("--seed", flags.seed, "Chooses dropout's mask. Default: 0")->group("Attention")->type_name("UINT");
-  app.add_option("--offset", flags.offset, "Likewise")->group("Attention")->type_name("UINT");
-  app.add_option("--multiprocessors", flags.multiprocessors, "How many the simulator has. Default: 4")->group("Where");
+  app.add_option("--seed", flags.seed, "The seed of the random numbers that choose dropout's mask. Default: 0")
+      ->group("Attention")
+      ->type_name("UINT");
+  app.add_option("--offset", flags.offset,
+                 "A counter that is mixed with --seed, so that one seed can give many dropout masks. Default: 0")
+      ->group("Attention")
+      ->type_name("UINT");
+  app.add_option("--multiprocessors", flags.multiprocessors,
+                 "The number of multiprocessors that the simulator has. Default: 4")
+      ->group("Where");
   app.add_option("--multiprocessor-margin", flags.multiprocessor_margin,
-                 "How many to leave to other work. Default: $ATTNJIT_MULTIPROCESSOR_MARGIN on a GPU, or 0")
+                 "How many multiprocessors to leave free for other work, such as communication. Default: "
+                 "$ATTNJIT_MULTIPROCESSOR_MARGIN on a GPU, or 0")
       ->group("Where");
 }
 
 void add_code(CLI::App& app, Flags& flags) {
   add_problem(app, flags);
-  app.add_option("--strides", flags.strides, "aligned, or any for the code that takes every tensor")
+  app.add_option("--strides", flags.strides,
+                 "The tensors to generate code for: aligned needs contiguous rows on 16-byte boundaries, and any takes "
+                 "all strides but is slower")
       ->capture_default_str();
   add_configuration(app, flags);
 }

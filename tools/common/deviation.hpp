@@ -1,24 +1,23 @@
-// How far a result is from what it should be.
+// What the float64 reference expects of a row, and the report of how far an output is from that.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
-#include "attnjit/dtype.hpp"
-#include "src/attention/problem/tensor_table.hpp"
+#include "src/tuning/errors.hpp"
 
 namespace attnjit::tools {
 
-/// Of one output.
+/// The result of comparing one output with the reference.
 struct Deviation {
   std::string name;
-  /// The largest of three: the whole output's relative L2 error; half that of the worst row, by the row's own norm; and
-  /// a third of the largest error relative to the largest value. For lse, the largest of |error| / (1 + |value| / 8).
-  /// Infinite for a NaN or a misplaced infinity.
+  /// `RowErrors::error` defines this, or for lse `LseErrors::error`. It is infinite for a NaN or a misplaced infinity.
   double error = 0;
   double tolerance = 0;
-  /// How many of the output's rows were compared, of how many.
+  /// How many of the output's rows were compared, and how many it has.
   std::int64_t rows_checked = 0;
   std::int64_t rows = 0;
 
@@ -26,11 +25,17 @@ struct Deviation {
   bool acceptable() const { return checked() && error <= tolerance; }
 };
 
+/// Reports what a `RowErrors` or an `LseErrors` has gathered of an output with this many rows.
+Deviation deviation_of(std::string_view name, const auto& errors, std::int64_t rows) {
+  const double error = std::isnan(errors.error()) ? std::numeric_limits<double>::infinity() : errors.error();
+  return {std::string(name), error, errors.tolerance(), errors.rows(), rows};
+}
+
 using Row = std::vector<double>;
 
 double dot(const Row& a, const Row& b);
 
-/// A row of an input, which sums take as a term.
+/// A row of an input with its norm, ready to be a term of a sum.
 struct Term {
   explicit Term(Row row);
 
@@ -45,50 +50,14 @@ struct Term {
 struct Expected {
   /// Adds `factor` times the term. Rounding is in proportion to `size`, which is at least the factor's magnitude.
   void add(double factor, double size, const Term& term);
+  /// Adds to `errors` the difference between this row and the one that a kernel wrote.
+  void compare(const Row& got, detail::RowErrors& errors) const { errors.add(got, sum, term_squares, noise); }
 
   Row sum;
   double term_squares = 0;
   /// The norm of the error that float32 leaves where it subtracts nearly equal numbers. A query that sees one key has a
   /// gradient of zero, and gets this much.
   double noise = 0;
-};
-
-/// Below this a computation in the type loses precision, so a smaller number is rounded as if it had this size.
-double underflow_threshold(DType dtype);
-
-/// Gathers the deviation of o or a gradient, a row at a time.
-class Errors {
- public:
-  /// `dtype` is the narrowest that the computation goes through.
-  explicit Errors(DType dtype) : dtype_(dtype) {}
-
-  void add(const Row& got, const Expected& wanted);
-  Deviation deviation(std::string_view name, std::int64_t rows) const;
-
- private:
-  DType dtype_;
-  std::int64_t rows_ = 0;
-  bool invalid_ = false;
-  double worst_row_ = 0;
-  double error_squares_ = 0, squares_ = 0, noise_squares_ = 0;
-  double largest_error_ = 0, largest_ = 0;
-};
-
-/// Gathers the deviation of lse. It comes from float32 sums of weights that are never rounded, so its tolerance follows
-/// the precision of the scores and not that of o.
-class LseErrors {
- public:
-  LseErrors(DType dtype, bool uses_tanh);
-
-  void add(double got, double wanted);
-  Deviation deviation(std::int64_t rows) const {
-    return {std::string(name_of(attention::TensorId::lse)), worst_, tolerance_, rows_, rows};
-  }
-
- private:
-  double tolerance_;
-  double worst_ = 0;
-  std::int64_t rows_ = 0;
 };
 
 }  // namespace attnjit::tools

@@ -9,6 +9,10 @@
 namespace attnjit::tools {
 namespace {
 
+using detail::Against;
+using detail::RowErrors;
+using detail::underflow_threshold;
+
 constexpr double infinity = std::numeric_limits<double>::infinity();
 // The relative error of a dot product in float32.
 constexpr double float_noise = 0x1p-20;
@@ -80,8 +84,8 @@ class GradientCheck {
       for (std::int64_t row = 0; row < plane.sequence.queries.size(); ++row) add_query(plane, row, head);
     }
     for (std::size_t n = 0; n < plane.key_rows.size(); ++n) {
-      dk_.add(plane.key_row(call_.dk, plane.key_rows[n]), key_gradients_[n]);
-      dv_.add(plane.key_row(call_.dv, plane.key_rows[n]), value_gradients_[n]);
+      key_gradients_[n].compare(plane.key_row(call_.dk, plane.key_rows[n]), dk_);
+      value_gradients_[n].compare(plane.key_row(call_.dv, plane.key_rows[n]), dv_);
     }
   }
 
@@ -96,12 +100,12 @@ class GradientCheck {
   }
 
   std::vector<Deviation> deviations(bool complete) const {
-    std::vector result{dq_.deviation(name_of(TensorId::dq), rows_in(call_.q)),
-                       dk_.deviation(name_of(TensorId::dk), rows_in(call_.k)),
-                       dv_.deviation(name_of(TensorId::dv), rows_in(call_.k))};
+    std::vector result{deviation_of(name_of(TensorId::dq), dq_, rows_in(call_.q)),
+                       deviation_of(name_of(TensorId::dk), dk_, rows_in(call_.k)),
+                       deviation_of(name_of(TensorId::dv), dv_, rows_in(call_.k))};
     const auto add = [&](const std::string& name, const ConstTensor& tensor, bool is_summed) {
       const std::int64_t rows = length(tensor, 3) == 0 ? 0 : rows_in(tensor);
-      result.push_back(tensor_errors(name, tensor, is_summed ? rows : 0).deviation(name, rows));
+      result.push_back(deviation_of(name, tensor_errors(name, tensor, is_summed ? rows : 0), rows));
     };
     for (const auto& [name, tensor] : through_scores_) add(name, tensor, complete);
     for (const auto& [name, tensor] : through_sinks_) add(name, tensor, true);
@@ -162,7 +166,7 @@ class GradientCheck {
       add_through_score(key_gradients_[place], score, difference, q);
       value_gradients_[place].add(weight * score.kept, std::max(weight, least_) * score.kept, dout);
     }
-    if (checks_query) dq_.add(plane.query_row(call_.dq, row, head), dq);
+    if (checks_query) dq.compare(plane.query_row(call_.dq, row, head), dq_);
   }
 
   // A slope such as 1 - tanh² is no more precise where it is small than where it is 1.
@@ -188,14 +192,15 @@ class GradientCheck {
         });
   }
 
-  Errors tensor_errors(const std::string& name, const ConstTensor& tensor, std::int64_t rows) const {
+  RowErrors tensor_errors(const std::string& name, const ConstTensor& tensor, std::int64_t rows) const {
     const Expected zeros{Row(length(tensor, 3))};
-    Errors errors(dtype_);
+    RowErrors errors(dtype_, Against::float64);
     for (std::int64_t n = 0; n < rows; ++n) {
       const Index index{n / length(tensor, 2) / length(tensor, 1), n / length(tensor, 2) % length(tensor, 1),
                         n % length(tensor, 2), 0};
       const auto found = sums_.find({name, offset_of(tensor, index)});
-      errors.add(row_of(tensor, index[0], index[1], index[2]), found == sums_.end() ? zeros : found->second.first);
+      const Expected& wanted = found == sums_.end() ? zeros : found->second.first;
+      wanted.compare(row_of(tensor, index[0], index[1], index[2]), errors);
     }
     return errors;
   }
@@ -222,7 +227,7 @@ class GradientCheck {
   const HostCall& call_;
   DType dtype_;
   double least_;
-  Errors dq_{dtype_}, dk_{dtype_}, dv_{dtype_};
+  RowErrors dq_{dtype_, Against::float64}, dk_{dq_}, dv_{dq_};
   std::vector<Expected> key_gradients_;
   std::vector<Expected> value_gradients_;
   /// The call's other gradients by name: those of tensors that go into the scores, and those of sinks.
@@ -247,19 +252,20 @@ std::vector<Deviation> compare_backward(const Config& config, const HostCall& ca
 std::vector<Deviation> compare_forward(const Config& config, const HostCall& call, double effort,
                                        const RunOptions& options) {
   const Definition definition(config, call, options);
-  Errors o(config.dtype);
-  LseErrors lse(config.dtype, config.softcap != 0 || config.score_function.find("tanh") != std::string::npos);
+  RowErrors o(config.dtype, Against::float64);
+  detail::LseErrors lse(config.dtype, Against::float64,
+                        config.softcap != 0 || config.score_function.find("tanh") != std::string::npos);
   for_planes(definition, effort, [&](const Plane& plane) {
     for (std::int64_t head = plane.heads.begin; head < plane.heads.end; ++head) {
       for (const std::int64_t row : plane.query_rows) {
         const auto [output, log_sum] = attend(definition, plane, row, head);
-        o.add(plane.query_row(call.o, row, head), output);
+        output.compare(plane.query_row(call.o, row, head), o);
         lse.add(plane.query_number(call.lse, row, head), log_sum);
       }
     }
   });
-  std::vector deviations{o.deviation(name_of(TensorId::o), rows_in(call.q))};
-  if (call.lse.given()) deviations.push_back(lse.deviation(rows_in(call.q)));
+  std::vector deviations{deviation_of(name_of(TensorId::o), o, rows_in(call.q))};
+  if (call.lse.given()) deviations.push_back(deviation_of(name_of(TensorId::lse), lse, rows_in(call.q)));
   return deviations;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "attention/problem/switch_table.hpp"
+
 namespace attnjit::tools {
 namespace {
 
@@ -129,10 +131,10 @@ Workload::Workload(const Device& device, Config config, HostTensors inputs, Tens
   if (!is_backward || inputs_.contains(key_of(TensorId::o))) return;
   Config for_forward = config_;
   for_forward.schedule = {.kind = config_.schedule.kind};
-  // Turning either of these switches off keeps some instructions out of the code, so forward must follow backward.
+  // A switch that gates a hardware feature keeps its instructions out of the code, so forward must follow backward.
   for (const auto& option : config_.schedule.switches) {
-    if (option.first == "transposing-reads" || option.first == "interleave")
-      for_forward.schedule.switches.insert(option);
+    const attention::SwitchInfo* row = attention::find_switch(option.first);
+    if (row != nullptr && row->gates_feature) for_forward.schedule.switches.insert(option);
   }
   const ForwardPlan plan = ForwardPlan::compile(device, for_forward, classify(forward_));
   const Buffer memory = device.allocate(plan.workspace_size(forward_));

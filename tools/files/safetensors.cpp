@@ -180,7 +180,7 @@ StoredTensors read_safetensors_header(const std::filesystem::path& path, std::ui
   return tensors;
 }
 
-void write_safetensors(std::ostream& stream, const HostTensors& tensors) {
+void write_safetensors(const HostTensors& tensors, const std::function<void(std::string_view)>& write) {
   json header = json::object();
   std::size_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
@@ -192,9 +192,10 @@ void write_safetensors(std::ostream& stream, const HostTensors& tensors) {
   std::string text = header.dump();
   text.append(-text.size() % sizeof(std::uint64_t), ' ');
   const std::uint64_t header_bytes = text.size();
-  stream.write(reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes) << text;
+  write({reinterpret_cast<const char*>(&header_bytes), sizeof header_bytes});
+  write(text);
   for (const auto& [name, tensor] : tensors) {
-    stream.write(reinterpret_cast<const char*>(tensor.bytes.data()), std::ssize(tensor.bytes));
+    write({reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()});
   }
 }
 

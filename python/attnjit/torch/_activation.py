@@ -33,7 +33,10 @@ class Activation:
 
 
 def activate(devices: Sequence[str] = ("cuda",)) -> Activation:
-    """With "cpu" among the devices, CPU tensors go to the simulator, which is only fit for tests."""
+    """Makes PyTorch's own attention functions use attnjit on these kinds of device, until `deactivate` is called.
+
+    With "cpu" among the devices, CPU tensors go to the simulator, which is only fit for tests.
+    """
     if isinstance(devices, str) or not set(devices) <= {"cuda", "cpu"}:
         raise ValueError(f"devices is {devices!r}; it must be a list of 'cuda' and 'cpu'")
     deactivate()
@@ -45,6 +48,7 @@ def activate(devices: Sequence[str] = ("cuda",)) -> Activation:
 
 
 def deactivate() -> None:
+    """Gives PyTorch's attention functions their own kernels back."""
     _changes.close()
 
 

@@ -60,7 +60,7 @@ def _forward(
 ) -> tuple[Tensor, ...]:
     if debug:
         raise attnjit.UsageError("attnjit has no debug mask to return")
-    # In the shape and the type that PyTorch's meta kernels give.
+    # The state of the generator has the shape and the type that PyTorch's meta kernels give it.
     state = draw_seed(q.device, 2) if dropout else q.new_empty(2, dtype=torch.int64)
     state = state[0] if torch.version.hip else state.view(torch.uint64)
     o, lse = laid_out_like(q, v.shape[-1]) if out is None else out, lse_for(q)
@@ -116,7 +116,7 @@ def _backward(
     return tuple(gradients.values())
 
 
-# These two have their heads before their rows.
+# The tensors of the next two operators have their axis of heads before their axis of rows.
 def _dense_forward(
     q: Tensor,
     k: Tensor,
@@ -164,7 +164,7 @@ def _with_fallback(name: str, key: str) -> Callable[..., Any]:
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
         if _is_ours(dict(zip(parameters, arguments, strict=False), **options)):
             return _KERNELS[name](*arguments, **options)
-        # PyTorch's kernels of these call its other flash operators, which count the fallback.
+        # PyTorch's _scaled_dot_product kernels call its other flash operators, which count the fallback.
         if not name.startswith("_scaled_dot_product"):
             count_fallback()
         return original.call_boxed(keys, *arguments, **options)

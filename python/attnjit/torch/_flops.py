@@ -1,4 +1,4 @@
-"""What FlopCounterMode counts for the operators: as for PyTorch's fused attention, every query with every key."""
+"""The operators' formulas for FlopCounterMode. Like PyTorch's own, they count every pair of a query and a key."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ def _scores(named: dict[str, Tensor]) -> Any:
 
 
 def _forward(q: Tensor, k: Tensor, v: Tensor, extras: Sequence[Tensor], names: str, *rest: Any, **options: Any) -> Any:
-    """Q·Kᵀ and P·V."""
+    """Counts the two matmuls Q·Kᵀ and P·V."""
     named = dict(zip(read_names(names).tensors, extras, strict=True), q=q, k=k)
     return 2 * _scores(named) * (q.shape[-1] + v.shape[-1])
 
 
 def _backward(tensors: Sequence[Tensor], names: str, *rest: Any, **options: Any) -> Any:
-    """Q·Kᵀ again, dQ and dK; then dP and dV."""
+    """Counts three matmuls over the head dim of q (Q·Kᵀ, dQ and dK), and two over that of v (dP and dV)."""
     named = dict(zip(read_names(names).tensors, tensors, strict=True))
     return 2 * _scores(named) * (3 * named["q"].shape[-1] + 2 * named["v"].shape[-1])
 

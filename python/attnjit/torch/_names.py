@@ -1,8 +1,8 @@
 """The `names` argument of the operators, whose schemas are fixed.
 
-It has the names of a list of tensors, with spaces between. "@" and a backend may follow, which _outputs.py explains.
-In forward, a final "+residual" makes the second output a stack of lse and its residual. So "bias seed@math+residual"
-has all three parts.
+The string starts with the names of the operator's list of tensors, with spaces between them. It may go on with "@" and
+the PyTorch backend that the call stands for, which _outputs.py explains. In forward, a final "+residual" makes the
+second output a stack of lse and its residual. So "bias seed@math+residual" has all three parts.
 """
 
 from __future__ import annotations

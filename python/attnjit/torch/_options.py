@@ -1,4 +1,4 @@
-"""The options of a call, from what a caller may write to plain numbers that a kernel can take."""
+"""Converting the options of a call from the forms that a caller may write to plain numbers that a kernel takes."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _LARGEST = 2**31 - 1
 
 
 def whole(name: str, value: Any) -> int:
-    """A number of rows. One that overflows 32 bits reaches past every sequence, as the largest that fits does."""
+    """Returns a number of rows, clamped to 32 bits. That changes nothing, since no sequence is so long."""
     if not hasattr(type(value), "__index__"):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     return max(-_LARGEST, min(operator.index(value), _LARGEST))
 
 
 def real(name: str, value: Any) -> float:
-    """A tensor is read now, since it may change before the next call."""
+    """Returns the value as a float. A tensor is read at every call, since its contents may have changed."""
     if isinstance(value, Tensor):
         if value.requires_grad and torch.is_grad_enabled():
             raise attnjit.UsageError(f"{name} gets no gradient; detach it, or index it in a score function")

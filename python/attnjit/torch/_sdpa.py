@@ -1,7 +1,7 @@
-"""scaled_dot_product_attention, through attnjit where it can do all that PyTorch would.
+"""Running scaled_dot_product_attention through attnjit, for each call in which it can do all that PyTorch would.
 
-PyTorch would send most calls to cuDNN, and keeps masks, float32 and more from its flash operators. So besides those
-operators' kernels, the choice among them is replaced.
+Replacing the kernels of PyTorch's flash operators is not enough. PyTorch sends most calls to cuDNN, and never gives
+those operators a mask or float32. So this module also replaces the code that chooses a backend.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ def _attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """Gives None for a call that is left to PyTorch, as are the messages for what is wrong."""
+    """Returns o, or None if the call is left to PyTorch. That includes invalid calls, so that PyTorch reports them."""
     tensors = (q, k, v) if mask is None else (q, k, v, mask)
     watched = not _operators.is_unwatched(tensors)
     if not torch._C._get_flash_sdp_enabled() or (watched and _needs_pytorchs_operators()):
@@ -63,7 +63,7 @@ def _attend(
     if not (q.dtype == k.dtype == v.dtype and _are_ordinary(tensors)):
         return None
     of_mask = None if mask is None else (mask.shape, mask.dtype)
-    # Symbolic shapes can't be looked up.
+    # A traced call may have symbolic shapes, which can't be keys of the cache.
     settings = (_settings_for if watched else _remembered_settings)(
         q.shape, k.shape, v.shape, q.dtype, of_mask, dropout, causal, scale, enable_gqa
     )
@@ -132,14 +132,14 @@ _remembered_settings = lru_cache(maxsize=64)(_settings_for)
 
 
 def _pytorchs_backend(watched: bool, q: Tensor, k: Tensor, v: Tensor, mask: Any, *rest: Any, **options: Any) -> str:
-    """Which one would have had the call. cuDNN's results are laid out as the flash backend's are."""
+    """Names the backend that PyTorch would choose. cuDNN counts as flash, since its results are laid out alike."""
     flash = "flash" if q.is_cuda else "cpu"
     if not torch._C._get_math_sdp_enabled():
         # PyTorch would raise if asked about a call that none of the other backends takes.
         beyond_flash = q.is_cuda and (mask is not None or q.dtype == torch.float32)
         return "efficient" if beyond_flash and torch._C._get_mem_efficient_sdp_enabled() else flash
     if watched:
-        # Straight to the device's kernel, so that no tracer records the question or answers it for the meta device.
+        # This calls the device's kernel directly, so that no tracer records the call or answers for the meta device.
         key = torch._C.DispatchKey.CUDA if q.is_cuda else torch._C.DispatchKey.CPU
         choice = torch.ops.aten._fused_sdp_choice.default._op_dk(key, q, k, v, mask, *rest, **options)
     else:

@@ -34,7 +34,8 @@ def _differentiate_merge(ctx: Any, do: Tensor, dlse: Tensor) -> list[Tensor]:
     o_a, lse_a, o_b, lse_b, o = ctx.saved_tensors
     gradients = []
     for side_o, side_lse, other_lse in ((o_a, lse_a, lse_b), (o_b, lse_b, lse_a)):
-        # The merged lse is rounded, so huge ones would get weights from it that don't sum to 1.
+        # The weight comes from the two inputs. The merged lse is rounded, so if it is huge, weights that were taken
+        # from it would not sum to 1.
         weight = (side_lse - other_lse).sigmoid()
         pull = (do.float() * (side_o.float() - o)).sum(-1).mT + dlse
         filled = side_lse.isfinite()
@@ -56,7 +57,7 @@ register_transforms(_library, "merge", _record_merge, _differentiate_merge)
 def merge(
     o_a: Tensor, lse_a: Tensor, o_b: Tensor, lse_b: Tensor, *, out_dtype: torch.dtype | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The o and lse of two shards of the keys together. Either may be empty."""
+    """Combines the o and lse of two shards of the keys into those of all the keys. Either shard may have no keys."""
     o, lse = torch.ops.attnjit.merge(o_a, lse_a, o_b, lse_b, out_dtype)
     return o, lse
 
@@ -86,7 +87,11 @@ def append(
     interleaved: bool = False,
     q: Tensor | None = None,
 ) -> Tensor | None:
-    """Writes each sequence's last rows, by `seqlens_k`, into the cache. Returns q rotated, if it is given."""
+    """Writes `new_k` and `new_v` into the cache `k` and `v`, as the last rows of each sequence.
+
+    `seqlens_k` has the lengths with the new rows included. With `cos` and `sin`, rotary embedding is applied to the new
+    keys. If `q` is given, it is rotated too, and the result is returned.
+    """
     named = {
         "new_k": new_k,
         "new_v": new_v,

@@ -18,22 +18,22 @@ class Function(NamedTuple):
 
 
 class _Traced(Function):
-    """One that was a callable, and so may have been written for FlexAttention."""
+    """A function that was traced from a callable, and so may have been written for FlexAttention."""
 
 
 def reads_the_position(function: Function) -> bool:
-    """Whether it was a callable that uses its `q`. In traced text only one other word has that letter."""
+    """Whether the function was traced from a callable that uses `q`. In traced text, only sqrt also has a q."""
     return isinstance(function, _Traced) and "q" in function.text.replace("sqrt", "")
 
 
 def trace_score(function: Callable[..., Any]) -> Function:
-    """Of `function(score, b, h, q, kv)`. Tensors that it indexes are kept by reference."""
+    """Traces `function(score, b, h, q, kv)` into text. The tensors that it indexes are kept by reference."""
     scope = _Scope("score_tensor")
     return scope.finish(function(Term(scope, "score", float), *scope.coordinates()))
 
 
 def trace_mask(function: Callable[..., Any]) -> Function:
-    """Of `function(b, h, q, kv)`."""
+    """Traces `function(b, h, q, kv)` into text. The tensors that it indexes are kept by reference."""
     scope = _Scope("mask_tensor")
     return scope.finish(function(*scope.coordinates()))
 
@@ -92,7 +92,7 @@ class _Scope:
 
 
 class _Row:
-    """A tensor that has only some of its indices."""
+    """A tensor that has been given only some of its indices so far, as `w[b]` has in `w[b][kv]`."""
 
     def __init__(self, scope: _Scope, tensor: Tensor, indices: tuple[Any, ...]) -> None:
         self._scope, self._tensor, self._indices = scope, tensor, indices
@@ -137,7 +137,7 @@ def _comparison(symbol: str) -> Callable[[Term, Any], Any]:
 
 
 def _or_logical(symbol: str, on_conditions: str) -> Callable[[Term, Any], Term]:
-    """As in PyTorch, it makes a condition of two conditions."""
+    """Makes an arithmetic operator that, as in PyTorch, acts as `on_conditions` if both operands are boolean."""
     return lambda a, b: (_comparison(on_conditions) if _widest(a, a.scope.term(b)) is bool else _arithmetic(symbol))(
         a, b
     )
@@ -246,7 +246,7 @@ class Term:
         return self.__rpow__(2)
 
     def to(self, where: Any = None) -> Any:
-        """Devices mean nothing here, and every float is a float32."""
+        """Converts to a type as Tensor.to does. A device is ignored, and every floating type is taken as float32."""
         if isinstance(where, Term):
             where = {bool: torch.bool, int: torch.int32, float: torch.float32}[where.kind]
         elif isinstance(where, Tensor):

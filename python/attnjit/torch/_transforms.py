@@ -31,8 +31,9 @@ def refuse_tangents(tensors: Iterable[Tensor]) -> None:
 def register_transforms(
     library: torch.library.Library, name: str, record: Callable[..., Any], differentiate: Callable[..., Any]
 ) -> None:
-    """`record(ctx, run, *arguments)` gets the outputs from `run(*arguments)`, keeps what it needs, and returns them.
+    """Registers an operator's rules for autograd and for vmap.
 
+    `record(ctx, run, *arguments)` gets the outputs from `run(*arguments)`, keeps what it needs, and returns them.
     `differentiate(ctx, *gradients)` returns a gradient for each tensor among the arguments, those in lists included.
     """
     operator = getattr(torch.ops.attnjit, name).default
@@ -80,7 +81,7 @@ def _autograd_kernel(
 
 
 def _one_at_a_time(operator: Any) -> Callable[..., Any]:
-    """A rule for vmap. The mapped axis can't join the batch, because functions and dropout see the batch's index."""
+    """Makes a vmap rule that loops. The mapped axis can't join the batch, whose index functions and dropout see."""
 
     def rule(info: Any, axes: tuple[Any, ...], *arguments: Any) -> Any:
         def run(n: int) -> Any:

@@ -41,7 +41,7 @@ def _attend(tensors: dict[str, Tensor], settings: Settings) -> Tensor:
 
 
 def _kept(shape: torch.Size, seed: Tensor, dropout: float) -> Tensor:
-    """Dropout's mask, read from the kernel: with equal scores and values that each pick one key, o is the weights."""
+    """Reads dropout's mask from the kernel. With equal scores and one-hot values, o is zero where a key is dropped."""
     batch, heads, queries, keys = shape
     q, k = (seed.new_zeros(batch, rows, heads, 32, dtype=torch.bfloat16) for rows in (queries, keys))
     places = torch.arange(keys, device=seed.device)[:, None, None]
