@@ -37,6 +37,8 @@ struct BackwardTensors {
   /// The optional `lse_residual` that forward wrote. Give it only if `lse` is as forward left it. Without it, rows
   /// whose lse is beyond ±2²² get no gradient.
   ConstTensor lse_residual{};
+  /// If this is given, it receives the gradient of `extras.query_sinks`.
+  Tensor dquery_sinks{};
 };
 
 /// Returns the problem class of these tensors, which `BackwardPlan::compile` takes.

@@ -52,6 +52,9 @@ struct Extras {
   /// captured graph a new mask.
   ConstTensor seed{};
   ConstTensor offset{};
+
+  /// A sink for each query, in f32 and shaped as lse. It can be given instead of `sinks`, or as well.
+  ConstTensor query_sinks{};
 };
 
 }  // namespace attnjit

@@ -82,11 +82,10 @@ class Draw {
     if (one_in(6))
       inputs["scale"] = tensor_of(DType::f32, {pick({-1.0F, 0.5F}) / std::sqrt(static_cast<float>(config.head_dim))});
     if (config.dropout > 0 && one_in(2)) inputs[pick({"seed", "offset"})] = tensor_of(DType::i64, {-12345});
-    if (inputs.contains("do") && one_in(5)) {
-      const bool packed = inputs.contains("cu_seqlens_q");
-      inputs["dlse"] = HostTensor::random(
-          DType::f32, packed ? Dims{shape.heads, queries} : Dims{shape.batch, shape.heads, queries}, generator_());
-    }
+    const Dims rows =
+        inputs.contains("cu_seqlens_q") ? Dims{shape.heads, queries} : Dims{shape.batch, shape.heads, queries};
+    if (inputs.contains("do") && one_in(5)) inputs["dlse"] = HostTensor::random(DType::f32, rows, generator_());
+    if (one_in(4)) inputs["query_sinks"] = HostTensor::random(DType::f32, rows, generator_());
   }
 
   std::vector<float> numbers(std::int64_t count, std::int64_t most) {

@@ -191,12 +191,14 @@ Score Definition::score(const Sequence& sequence, std::int64_t head, std::int64_
   return score;
 }
 
-std::vector<Sink> Definition::sinks(const Sequence& sequence, std::int64_t head, std::int64_t /*row*/) const {
+std::vector<Sink> Definition::sinks(const Sequence& sequence, std::int64_t head, std::int64_t row) const {
   std::vector<Sink> result;
   const auto add = [&](TensorId id, const ConstTensor& tensor, const Index& index) {
     if (tensor.given() && sequence.batch >= 0) result.push_back({element(tensor, index), id, index});
   };
   add(TensorId::sinks, call.extras.sinks, {0, 0, 0, head});
+  const std::int64_t batch = call.extras.cu_seqlens_q.given() ? 0 : sequence.batch;
+  add(TensorId::query_sinks, call.extras.query_sinks, {0, batch, head, sequence.queries.begin + row});
   return result;
 }
 

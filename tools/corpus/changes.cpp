@@ -108,6 +108,8 @@ std::vector<Change> features() {
       with_function("times", mask, "time[q] - time[kv] < 1000 * h", {{"time", {i64, 1}}}),
       with_function("curved", score, "score * exp(-0.01 * abs(q - kv)) + tanh(score)"),
       with_function("learned", score, "score + table[h, min(abs(q - kv), 31)]", {{"table", {f32, 2, true}}}),
+      with_tensors({"query_sinks"}, {f32}),
+      with_tensors({"query_sinks", "dquery_sinks"}, {f32}),
   };
 }
 

@@ -37,6 +37,7 @@ class Extras(TypedDict, total=False):
     v_descale: Tensor | None
     seed: Tensor | None
     offset: Tensor | None
+    query_sinks: Tensor | None
 
 
 _BLOCK_SIZE = 128

@@ -36,6 +36,7 @@ void for_each_field(MaybeConst<Extras> auto& extras, auto&& visit) {
   visit(q_descale, extras.q_descale);
   visit(k_descale, extras.k_descale);
   visit(v_descale, extras.v_descale);
+  visit(query_sinks, extras.query_sinks);
 }
 
 void for_each_field(MaybeConst<ForwardTensors> auto& tensors, auto&& visit) {
@@ -64,6 +65,7 @@ void for_each_field(MaybeConst<BackwardTensors> auto& tensors, auto&& visit) {
   visit(dv, tensors.dv);
   visit(dbias, tensors.dbias);
   visit(dsinks, tensors.dsinks);
+  visit(dquery_sinks, tensors.dquery_sinks);
   for_each_field(tensors.extras, visit);
 }
 

@@ -126,6 +126,8 @@ enum class TensorId : std::uint8_t {
   cos,
   sin,
   rotated_q,
+  query_sinks,
+  dquery_sinks,
 };
 
 struct TensorInfo {
@@ -212,6 +214,9 @@ inline constexpr auto tensor_table = [] {
     {cos, "cos",                           angles,       queries, floats,   {no,    no,    no,    no,    x_in}},
     {sin, "sin",                           angles,       queries, floats,   {no,    no,    no,    no,    x_in}},
     {rotated_q, "rotated_q",               key_matrix,   queries, of_q,     {no,    no,    no,    no,    x_out}},
+    {query_sinks, "query_sinks",           per_query,    queries, f32,      {x_in,  x_in,  x_in,  no,    no},
+     dquery_sinks, yields},
+    {dquery_sinks, "dquery_sinks",         per_query,    queries, f32,      {no,    x_out, no,    no,    no}, {}, yields},
   });
   // clang-format on
 }();

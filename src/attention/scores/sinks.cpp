@@ -4,11 +4,19 @@
 
 namespace attnjit::attention {
 
-Normaliser with_sink(const KernelContext& context, const Head& head, const Value& counts, const Normaliser& row) {
-  if (!context.variant.has(TensorId::sinks)) return row;
-  const Value sink = select(head.sequence.is_real & counts, Lookup(context)(TensorId::sinks, {head.index}), -infinity);
-  const Shares shares = shares_of({row.lse, {sink}});
-  return {.inverse_sum = row.inverse_sum * shares.fractions[0], .lse = shares.total};
+Normaliser with_sinks(const KernelContext& context, const Head& heads, const Value& first_query, const Value& row,
+                      const Value& counts, const Normaliser& keys) {
+  const Head head = heads.head_in(row);
+  std::vector<LogSum> parts{keys.lse};
+  const auto add = [&](TensorId sinks, const std::vector<Value>& indices) {
+    parts.push_back({select(head.sequence.is_real & counts, Lookup(context)(sinks, indices), -infinity)});
+  };
+  if (context.variant.has(TensorId::sinks)) add(TensorId::sinks, {head.index});
+  if (context.variant.has(TensorId::query_sinks))
+    add(TensorId::query_sinks, row_indices(head, first_query + heads.query_in(row)));
+  if (parts.size() == 1) return keys;
+  const Shares shares = shares_of(parts);
+  return {.inverse_sum = keys.inverse_sum * shares.fractions[0], .lse = shares.total};
 }
 
 }  // namespace attnjit::attention

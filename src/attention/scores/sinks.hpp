@@ -5,8 +5,9 @@
 
 namespace attnjit::attention {
 
-/// Returns a finished row's normaliser with its sink added, if the variant has sinks. Where several blocks share a
-/// row's keys, `counts` must be true in only one of them.
-Normaliser with_sink(const KernelContext& context, const Head& head, const Value& counts, const Normaliser& row);
+/// Returns a finished row's normaliser with its sinks added, if the variant has any. It is row `row` of a tile of these
+/// `heads` that starts at `first_query`. Where several blocks share its keys, `counts` must be true in only one.
+Normaliser with_sinks(const KernelContext& context, const Head& heads, const Value& first_query, const Value& row,
+                      const Value& counts, const Normaliser& keys);
 
 }  // namespace attnjit::attention

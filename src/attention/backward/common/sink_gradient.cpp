@@ -15,15 +15,25 @@ Value term_address(const KernelContext& context, const BackwardPass& pass, const
          (head * Sizes::in_kernel(context).all_queries(pass.variant) + index) * 4;
 }
 
+// Returns a sink's share of its row's weight.
+Value weight_of(const Value& sink, const Statistics& statistics) {
+  const Value logit = statistics.shift(sink, 1.0F);
+  return select(statistics.bias == -infinity, 0.0F, exp2(fma(logit, log2e, statistics.bias)));
+}
+
 }  // namespace
 
 void store_sink_term(const KernelContext& context, const BackwardPass& pass, const Head& head, const Value& row,
                      const Statistics& statistics) {
-  if (!context.variant.has(TensorId::dsinks)) return;
   const Rows& rows = head.sequence.queries;
+  if (context.variant.has(TensorId::dquery_sinks)) {
+    const std::vector<Value> query = row_indices(head, row);
+    const Value weight = weight_of(Lookup(context)(TensorId::query_sinks, query), statistics);
+    RowTensor(context, TensorId::dquery_sinks).store(query, -weight * statistics.delta, row < rows.extent);
+  }
+  if (!context.variant.has(TensorId::dsinks)) return;
   const Value first = head.sequence.first_of_all_queries(context.variant);
-  const Value logit = statistics.shift(Lookup(context)(TensorId::sinks, {head.index}), 1.0F);
-  const Value weight = select(statistics.bias == -infinity, 0.0F, exp2(fma(logit, log2e, statistics.bias)));
+  const Value weight = weight_of(Lookup(context)(TensorId::sinks, {head.index}), statistics);
   context.builder.store_global(term_address(context, pass, head.index, first + row), {-weight * statistics.delta}, 4,
                                row < rows.extent);
 }

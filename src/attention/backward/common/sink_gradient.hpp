@@ -6,7 +6,8 @@
 
 namespace attnjit::attention {
 
-/// Leaves a query's share of its sink's gradient in the workspace, if that gradient is wanted.
+/// Stores the gradient of a query's own sink, and leaves its share of the gradient of its head's sink in the workspace.
+/// Each is left out unless it is wanted.
 void store_sink_term(const KernelContext& context, const BackwardPass& pass, const Head& head, const Value& row,
                      const Statistics& statistics);
 /// Adds the kernel that sums each head's shares, in a fixed order.

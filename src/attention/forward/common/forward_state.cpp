@@ -133,8 +133,8 @@ std::vector<LogSum> ForwardState::normalise(const QueryTile& tile,
   const Value common = tiles_.features.dropout.scale() * descale(tile, {TensorId::v_descale});
   std::vector<LogSum> lses;
   for (std::size_t n = 0; n < lines.size(); ++n) {
-    const Normaliser normaliser =
-        with_sink(tiles_.context, tile.head.head_in(lines[n].index), tile.split == 0, softmax.finish(totals[n]));
+    const Normaliser normaliser = with_sinks(tiles_.context, tile.head, tile.first_query, lines[n].index,
+                                             tile.split == 0, softmax.finish(totals[n]));
     const Value factor = common.is_constant() ? normaliser.inverse_sum : normaliser.inverse_sum * common;
     lines[n].update([&](const Value& sum) { return sum * factor; });
     lses.push_back(normaliser.lse);
