@@ -73,7 +73,7 @@ def _attend(
     # Some layers leave it to the attention function to turn dropout off for evaluation.
     arguments["dropout"] = dropout if getattr(module, "training", True) else 0.0
     try:
-        o = attention(q, k, v, **arguments) if sinks is None else _attend_with_sinks(q, k, v, sinks, arguments)
+        o = attention(q, k, v, query_sinks=None if sinks is None else _for_each_query(sinks, q), **arguments)
     except attnjit.UsageError as error:
         raise attnjit.UsageError(f"attnjit can't run {type(module).__name__}: {error}. Or {USE_EAGER}") from error
     return o.view(query.shape[0], query.shape[2], *o.shape[-2:]), None
@@ -125,12 +125,11 @@ def _keep_to_sequences(arguments: dict[str, Any], boundaries: dict[str, Tensor],
     arguments["align"] = "top-left"
 
 
-def _attend_with_sinks(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor, arguments: dict[str, Any]) -> Tensor:
-    """Each query has a sink of its own, which leaves its keys the share exp(lse) / (exp(lse) + exp(sink))."""
+def _for_each_query(sinks: Tensor, q: Tensor) -> Tensor:
+    """Drops the axis of keys from a model's sinks, and expands those that it broadcasts."""
     if sinks.dim() != 4 or sinks.shape[3] != 1:
         raise attnjit.UsageError(f"sinks has shape {list(sinks.shape)}; it must be [batch, heads, queries, 1]")
-    o, lse = attention(q, k, v, return_lse=True, **arguments)
-    return (o * torch.sigmoid(lse[..., None] - sinks).transpose(1, 2)).to(o.dtype)
+    return sinks[..., 0].expand(q.shape[0], q.shape[2], q.shape[1])
 
 
 AttentionInterface.register("attnjit", _attend)

@@ -68,6 +68,18 @@ BACKEND_TEST(unused_rows, "Rows outside every sequence may hold NaN, and get zer
   }
 }
 
+BACKEND_TEST(query_sinks, "Each query's own sink takes its share of the row, and gets a gradient", "[variants]") {
+  const Config config{.head_dim = 32, .mask = {.causal = true}};
+  HostTensors inputs = random_inputs(config, Shape{2, 2, 1, 70, 50}, Pass::backward);
+  inputs["query_sinks"] = HostTensor::random(DType::f32, {2, 2, 70}, 1);
+  check_attention(backend, config, inputs);
+
+  pack(inputs, "cu_seqlens_q", {3, 60, 131});
+  inputs["query_sinks"] = HostTensor::random(DType::f32, {2, 140}, 2);
+  inputs["sinks"] = tensor_of(DType::f32, {1, -1});
+  check_attention(backend, config, inputs);
+}
+
 BACKEND_TEST(one_side_packed, "One side may be packed and the other dense, in any order of work", "[variants]") {
   for (const char* boundaries : {"cu_seqlens_q", "cu_seqlens_k"}) {
     const Config config{.head_dim = 32, .mask = {.window = {.left = 90}}};

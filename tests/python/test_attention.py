@@ -43,6 +43,14 @@ def test_bias_sinks_and_lse_have_gradients(device):
     assert_same_function(o + lse.mT[..., None].half(), wanted, [q, k, v, bias, sinks])
 
 
+def test_each_query_can_have_a_sink_with_a_gradient(device):
+    q, k, v = inputs(device)
+    sinks = torch.randn(len(q), 4, 40, device=device, requires_grad=True)
+    plain, plain_lse = exact(q, k, v)
+    wanted = plain * (plain_lse - sinks).sigmoid().mT[..., None]
+    assert_same_function(attention(q, k, v, query_sinks=sinks), wanted, [q, k, v, sinks])
+
+
 def test_the_gradient_of_a_sum_and_a_transposed_one_are_read_rightly(device):
     leaves = inputs(device)
     for reduce in (torch.sum, lambda o: (o.mT * torch.arange(4, device=device)).sum()):
