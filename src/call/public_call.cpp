@@ -8,25 +8,28 @@
 
 namespace attnjit::detail {
 
-void Call::add(const NamedTensor& tensor) { std::construct_at(&storage_.tensors.at(size_++), tensor); }
+// Every launch comes through here for each tensor, so the entry is built in place, with no copy of the view between.
+void Call::add(const attention::AnyTensor& id, std::string_view name, const auto& view, attention::Role role) {
+  new (&storage_.tensors.at(size_++)) NamedTensor{id, name, {view.data, view.dtype, view.shape, view.strides}, role};
+}
 
-void Call::add(Job job, TensorId id, const ConstTensor& view) {
+void Call::add(Job job, TensorId id, const auto& view) {
   attention::Role role = attention::describe(id).role_in(job);
   // find_block_mask takes forward's struct, and has no use for its v and its outputs.
   if (role.presence == Presence::never && job == Job::block_mask) return;
   // Any other tensor that the job doesn't take must get into the problem's class, where it is refused.
   if (role.presence == Presence::never) role.presence = Presence::extra;
-  add({id, name_of(id), view, role});
+  add(id, name_of(id), view, role);
 }
 
 void Call::add_fields(Job job, const auto& tensors) {
-  attention::for_each_field(tensors, [&](TensorId id, const ConstTensor& view) { add(job, id, view); });
+  attention::for_each_field(tensors, [&](TensorId id, const auto& view) { add(job, id, view); });
 }
 
 void Call::add_function_tensor(std::size_t index, std::string_view name, const ConstTensor& view,
                                const Tensor& gradient) {
-  add({FunctionTensor{index}, name, view, {Presence::extra, Access::read}});
-  add({FunctionTensor{index, true}, name, gradient, {Presence::extra, Access::write}});
+  add(FunctionTensor{index}, name, view, {Presence::extra, Access::read});
+  add(FunctionTensor{index, true}, name, gradient, {Presence::extra, Access::write});
 }
 
 void Call::add_function_tensors(const Extras& extras, const std::map<std::string, Tensor>& gradients) {

@@ -25,8 +25,8 @@ class Call {
   operator CallTensors() const { return {storage_.tensors.data(), size_}; }
 
  private:
-  void add(const NamedTensor& tensor);
-  void add(Job job, TensorId id, const ConstTensor& view);
+  void add(const attention::AnyTensor& id, std::string_view name, const auto& view, attention::Role role);
+  void add(Job job, TensorId id, const auto& view);
   void add_fields(Job job, const auto& tensors);
   void add_function_tensor(std::size_t index, std::string_view name, const ConstTensor& view, const Tensor& gradient);
   void add_function_tensors(const Extras& extras, const std::map<std::string, Tensor>& gradients = {});
