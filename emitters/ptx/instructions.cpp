@@ -252,6 +252,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::barrier_arrive: return format("bar.arrive {}, {};", list(in), attributes.count);
     case Op::mbarrier_init: return format("mbarrier.init.shared::cta.b64 {}, {};", at(), attributes.count);
     case Op::mbarrier_arrive: return format("mbarrier.arrive.shared::cta.b64 _, {};", at());
+    case Op::mbarrier_arrive_after_copies: return format("cp.async.mbarrier.arrive.noinc.shared::cta.b64 {};", at());
     case Op::mbarrier_expect:
       return format("mbarrier.arrive.expect_tx.shared::cta.b64 _, {}, {};", at(), attributes.bytes);
     case Op::grow_registers: return format("setmaxnreg.inc.sync.aligned.u32 {};", attributes.count);

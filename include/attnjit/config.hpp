@@ -59,15 +59,16 @@ struct Schedule {
   /// The columns of an output that one thread block computes. If that is less than the head dim, the scores are
   /// computed again for each slice of this width.
   std::optional<int> block_d{};
-  /// How many of a KV head's query heads share a tile. It is a power of two, and only the cooperative forward takes
-  /// more than 1.
+  /// How many of a KV head's query heads share a tile, in forward only. It is a power of two, or 0 to cut the rows of
+  /// all those heads into tiles together.
   std::optional<int> block_h{};
   /// The warps of a thread block that compute. The specialised schedule adds four that load.
   std::optional<int> warps{};
   /// How many buffers in shared memory each streamed tensor has: K and V in forward, and Q and dO in backward.
   std::optional<int> stages{};
   /// How many thread blocks share each tile's keys, in forward only. More than one needs a workspace and a second
-  /// kernel. With 0, each call uses as many as fill the device.
+  /// kernel. With 0, each call uses as many as fill the device, and with the switch "work-items" each sequence gets its
+  /// own number.
   std::optional<int> splits{};
   /// Named on-or-off choices, such as {"ping-pong", false}. `Code::schedule()` lists the switches that a schedule has.
   std::map<std::string, bool> switches{};
@@ -103,8 +104,8 @@ struct Config {
 
   /// If true, backward gives the same bits for the same call on the same model of GPU. Forward always does.
   bool deterministic = false;
-  /// If true, forward gives a sequence the same bits whatever else is in its batch. The choice of schedule then ignores
-  /// the call's shapes.
+  /// If true, forward gives a row the same bits whatever else is in its batch, and however its sequence is divided
+  /// among calls. The choice of schedule then ignores the call's shapes.
   bool batch_invariant = false;
   /// Overrides the tiling of whichever pass this configuration is compiled for.
   Schedule schedule{};
@@ -175,6 +176,9 @@ struct ProblemClass {
   /// True for a backward call with at most 32 queries and 512 keys in a sequence, on average. It picks a default
   /// schedule that needs little workspace.
   bool short_sequences = false;
+  /// True for a forward call that isn't decode, but has few queries for its keys. It picks a default schedule that
+  /// packs heads and can split the keys.
+  bool few_queries = false;
 
   auto operator<=>(const ProblemClass&) const = default;
 };

@@ -37,6 +37,11 @@ bool synchronise(const Execution& execution) {
       for_mbarriers(execution,
                     [&](ir::Word at, int) { execution.barriers.init(execution.warp, at, attributes.count); });
       break;
+    // The copies land now, but only a warp that waits for the mbarrier is ordered after them.
+    case Op::mbarrier_arrive_after_copies:
+      warp.queue(ir::Queue::copies).commit();
+      warp.queue(ir::Queue::copies).wait(0);
+      [[fallthrough]];
     case Op::mbarrier_arrive:
     case Op::mbarrier_expect:
       for_mbarriers(execution,

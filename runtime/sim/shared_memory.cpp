@@ -20,7 +20,8 @@ SharedMemory::SharedMemory(const ir::Kernel& kernel, int warps)
       data_(kernel.shared_bytes()),
       writes_(data_.size() / word_bytes),
       reads_(warps, std::vector<Time>(writes_.size())),
-      fences_(warps) {
+      fences_(warps),
+      fenced_(warps) {
   if (std::ranges::any_of(kernel.body, is_tma_load)) generic_reads_ = reads_;
 }
 
@@ -51,7 +52,7 @@ const std::byte* SharedMemory::read(const Range& range, const Agent& reader, Pro
     if (word > first && last == writes_[word - 1]) continue;
     if (last.time < start_) fault("unwritten memory: reads {}, which nothing has written", place(range, word));
     check_after_write(range, word, reader, "reads");
-    if (proxy == Proxy::async && last.proxy == Proxy::generic && last.time > last_fence(last.agent, reader)) {
+    if (proxy == Proxy::async && last.proxy == Proxy::generic && !is_fenced(last, reader)) {
       fault("missing proxy fence: reads {}, which {} wrote with no fence since", place(range, word), name(last.agent));
     }
   }
@@ -103,6 +104,15 @@ void SharedMemory::check_after_write(const Range& range, int word, const Agent& 
 Time SharedMemory::last_fence(int warp, const Agent& agent) const {
   const std::vector<Time>& times = fences_[warp];
   return *std::prev(std::lower_bound(times.begin() + 1, times.end(), agent.clock.seen[warp]));
+}
+
+void SharedMemory::proxy_fence(Agent& warp) {
+  fenced_[warp.id] = warp.clock;
+  fences_[warp.id].push_back(warp.clock.seen[warp.id]++);
+}
+
+bool SharedMemory::is_fenced(const LastWrite& write, const Agent& reader) const {
+  return write.time <= last_fence(write.agent, reader) || write.time <= fenced_[reader.id].seen[write.agent];
 }
 
 void SharedMemory::check_fenced_reads(const Range& range, const Agent& issuer) const {

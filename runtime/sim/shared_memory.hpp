@@ -37,7 +37,7 @@ class SharedMemory {
   void begin_write(const Range& range, const Agent& issuer, Proxy proxy = Proxy::generic);
   std::byte* finish_write(const Range& range, const Agent& writer, Proxy proxy);
 
-  void proxy_fence(Agent& warp) { fences_[warp.id].push_back(warp.clock.seen[warp.id]++); }
+  void proxy_fence(Agent& warp);
 
   /// Checks only the bounds and the alignment of a range, and returns its offset from `base`.
   int locate(const Range& range) const;
@@ -55,6 +55,8 @@ class SharedMemory {
   void check_after_write(const Range& range, int word, const Agent& agent, const char* verb) const;
   /// Returns the time of the warp's last fence that is ordered before what `agent` does now.
   Time last_fence(int warp, const Agent& agent) const;
+  /// Returns whether the writer or the reader has had a proxy fence between an ordinary write and this moment.
+  bool is_fenced(const LastWrite& write, const Agent& reader) const;
   void check_fenced_reads(const Range& range, const Agent& issuer) const;
   std::string place(const Range& range, int word) const;
   std::string name(int agent) const;
@@ -70,6 +72,8 @@ class SharedMemory {
   std::vector<std::vector<Time>> generic_reads_;
   /// For each warp, this lists the times of its proxy fences, earliest first.
   std::vector<std::vector<Time>> fences_;
+  /// For each warp, this holds all that it was ordered after at its last proxy fence.
+  std::vector<Clock> fenced_;
 };
 
 }  // namespace attnjit::sim

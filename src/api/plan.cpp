@@ -56,7 +56,11 @@ template <class Tensors>
 void Plan<Tensors>::run(const Tensors& tensors, const RunOptions& options) const {
   const detail::Call all(tensors);
   executable_->validate(all, *config_);
-  executable_->run(all, *config_, options);
+  if (!executable_->may_go_without_workspace() || options.workspace.data != nullptr)
+    return executable_->run(all, *config_, options);
+  RunOptions from_pool = options;
+  from_pool.allocate = nullptr;
+  executable_->run_allocating(all, *config_, from_pool);
 }
 
 template <class Tensors>

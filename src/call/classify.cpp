@@ -61,6 +61,19 @@ Decode classify_decode(CallTensors tensors, std::int64_t keys) {
           static_cast<double>(keys) * static_cast<double>(batch) * static_cast<double>(kv_heads) <= few_keys};
 }
 
+// Returns whether a forward call has many more keys than queries, or has long rows and too few tiles for a large GPU.
+// With pages it makes no difference to the schedule, so it is left false, which saves a server compiling another plan.
+bool has_few_queries(CallTensors tensors, std::int64_t keys) {
+  constexpr std::int64_t keys_per_query = 8;
+  constexpr std::int64_t fewest_keys = 512;
+  constexpr double few_rows = 8192;
+  if (find(tensors, TensorId::page_table) != nullptr) return false;
+  const std::int64_t queries = average_queries(tensors);
+  const double rows = static_cast<double>(queries) * static_cast<double>(batch_of(tensors)) *
+                      static_cast<double>(entry_of(tensors, TensorId::q).length(2));
+  return (keys >= fewest_keys && keys / keys_per_query >= queries) || (keys > short_row_keys && rows <= few_rows);
+}
+
 bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
   const ConstTensor& view = tensor.view;
   if (tensor.empty()) return true;
@@ -109,6 +122,7 @@ ProblemClass classify(CallTensors tensors) {
   }
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
   if (is_forward) problem.decode = classify_decode(tensors, keys);
+  problem.few_queries = is_forward && problem.decode == Decode{} && has_few_queries(tensors, keys);
   if (find(tensors, TensorId::dout) != nullptr)
     problem.short_sequences = keys <= short_sequence_keys && average_queries(tensors) <= short_sequence_queries;
   return problem;

@@ -41,8 +41,6 @@ void check_types(const Config& config, Pass pass) {
 void check_invariance(const Config& config, Pass pass) {
   if (!config.batch_invariant) return;
   if (pass != Pass::forward) refuse("batch_invariant is for forward; for backward, see deterministic");
-  if (config.schedule.splits == 0)
-    refuse("splits of 0 follow the size of the batch; with batch_invariant, give a number");
   if (config.dropout != 0)
     refuse("dropout's mask depends on a sequence's place in the batch, so it can't be batch_invariant");
 }
@@ -111,6 +109,7 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
   check_invariance(config, pass);
   if (!config.batch_invariant) length = problem.length;
   if (!config.batch_invariant && pass == Pass::forward) decode = problem.decode;
+  few_queries = !config.batch_invariant && pass == Pass::forward && problem.few_queries;
   short_sequences = pass == Pass::backward && problem.short_sequences;
   if (decode != Decode{} && (!std::has_single_bit<unsigned>(decode.heads) || decode.heads > decode.rows ||
                              (decode.rows != 16 && decode.rows != 64)))

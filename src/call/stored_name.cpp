@@ -1,6 +1,7 @@
 #include "call/stored_name.hpp"
 
 #include <array>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -29,12 +30,19 @@ std::string stored_name(const Request& request) {
   if (variant.has_configuration()) text += fmt::format(" {} head_dim={}", name(variant.q_dtype), variant.head_dim);
   text += describe_features(variant);
   if (request.length == Length::short_rows) text += " short-rows";
+  if (request.few_queries) text += " few-queries";
   if (const Decode& decode = request.decode; decode != Decode{})
     text += fmt::format(" decode={}/{}{}", decode.heads, decode.rows, decode.few_keys ? ",few-keys" : "");
   for (const auto& [tensor, kind] : variant.indexed) text += fmt::format(" {}[{}]", tensor, kind.rank);
   if (!variant.score_function.empty()) text += fmt::format(" score={{{}}}", variant.score_function);
   if (!variant.mask_function.empty()) text += fmt::format(" mask={{{}}}", variant.mask_function);
   return text;
+}
+
+std::vector<std::string> stored_names(Request request) {
+  std::vector<std::string> names{stored_name(request)};
+  if (std::exchange(request.few_queries, false)) names.push_back(stored_name(request));
+  return names;
 }
 
 std::string describe_features(const attention::Variant& variant) {

@@ -246,6 +246,10 @@ void Builder::mbarrier_arrive(const SharedAddress& barrier, const Value& conditi
   in_lanes(condition, [&] { emit_at(Op::mbarrier_arrive, {}, barrier.address, {}, {.buffer = barrier.buffer}); });
 }
 
+void Builder::mbarrier_arrive_after_copies(const SharedAddress& barrier) {
+  emit_at(Op::mbarrier_arrive_after_copies, {}, barrier.address, {}, {.buffer = barrier.buffer});
+}
+
 void Builder::mbarrier_expect(const SharedAddress& barrier, int bytes) {
   emit_at(Op::mbarrier_expect, {}, barrier.address, {}, {.bytes = bytes, .buffer = barrier.buffer});
 }

@@ -103,6 +103,7 @@ class Builder : public FunctionBuilder {
   int reserve_barriers(int count);
   void mbarrier_init(const SharedAddress& barrier, int arrivals);
   void mbarrier_arrive(const SharedAddress& barrier, const Value& condition = true);
+  void mbarrier_arrive_after_copies(const SharedAddress& barrier);
   void mbarrier_expect(const SharedAddress& barrier, int bytes);
   void mbarrier_wait(const SharedAddress& barrier, const Value& parity);
   void grow_registers(int count);

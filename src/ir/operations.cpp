@@ -123,9 +123,11 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::barrier_arrive, "barrier_arrive", "", "i", acts, "count", Feature::named_barriers, whole_warp},
     {Op::mbarrier_init, "mbarrier_init", "", "i", acts, "buffer count", Feature::transaction_barriers},
     {Op::mbarrier_arrive, "mbarrier_arrive", "", "i", acts, "buffer", Feature::transaction_barriers},
-    {Op::mbarrier_expect, "mbarrier_expect", "", "i", acts, "buffer bytes",
-     // This adds `bytes` to what the mbarrier waits for, and also arrives at it.
-     Feature::transaction_barriers},
+    // Each lane arrives once all its earlier `copy_async` have landed, and goes on without waiting for that.
+    {Op::mbarrier_arrive_after_copies, "mbarrier_arrive_after_copies", "", "i", acts, "buffer",
+     Feature::transaction_barriers, whole_warp},
+    // This adds `bytes` to what the mbarrier waits for, and also arrives at it.
+    {Op::mbarrier_expect, "mbarrier_expect", "", "i", acts, "buffer bytes", Feature::transaction_barriers},
     // This waits until the phase whose parity is the second operand has completed.
     {Op::mbarrier_wait, "mbarrier_wait", "", "ii", acts, "buffer", Feature::transaction_barriers},
     {Op::grow_registers, "grow_registers", "", "", acts, "count", Feature::register_reallocation, whole_warp},

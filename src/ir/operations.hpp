@@ -98,6 +98,7 @@ enum class Op : std::uint8_t {
   barrier_arrive,
   mbarrier_init,
   mbarrier_arrive,
+  mbarrier_arrive_after_copies,
   mbarrier_expect,
   mbarrier_wait,
   grow_registers,

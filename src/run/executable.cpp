@@ -78,15 +78,29 @@ bool has_tensor_maps(const ir::Program& program) {
   });
 }
 
+std::shared_ptr<const BundledPlan> usable_bundled(const Device& device, const Request& request) {
+  const auto bundled = find_bundled(request, device.info().target);
+  return bundled && has_tensor_maps(bundled->program) && !usable_target(device).has(ir::Feature::tma) ? nullptr
+                                                                                                      : bundled;
+}
+
 // Returns the request's plan from a bundle, or null if it has to be compiled. Throws UsageError if it has to be, but
 // compiling is forbidden.
 std::shared_ptr<const BundledPlan> from_bundle(const Device& device, const Request& request) {
-  auto bundled = find_bundled(request, device.info().target);
-  if (bundled && has_tensor_maps(bundled->program) && !usable_target(device).has(ir::Feature::tma)) bundled = nullptr;
+  const auto bundled = usable_bundled(device, request);
   if (!bundled) check_may_compile(request, device.info().target);
   // The simulator can't run a bundle's binaries, so it generates the program anyway. It still refuses whatever a GPU of
   // its target would.
   return device.info().simulated ? nullptr : bundled;
+}
+
+// Whether a call has few queries only picks its schedule. So where compiling is forbidden, the plan for the other case
+// serves too. This returns that plan's request, if it is in memory or in a bundle.
+std::optional<Request> ready_twin(const Device& device, Request request) {
+  if (may_compile()) return std::nullopt;
+  request.few_queries = !request.few_queries;
+  const bool is_ready = DeviceState::of(device).plans.contains(request) || usable_bundled(device, request);
+  return is_ready ? std::optional(request) : std::nullopt;
 }
 
 Request tuned_for(const Device& device, const Request& request) {
@@ -129,8 +143,12 @@ std::shared_ptr<Executable> Executable::compile(const Device& device, const Requ
 }
 
 std::shared_ptr<const Executable> Executable::prepare(const Device& device, const Request& request,
-                                                      CallTensors signature) {
+                                                      CallTensors signature) try {
   return DeviceState::of(device).plans.get(request, [&] { return obtain(device, request, signature); });
+} catch (const UsageError&) {
+  const std::optional<Request> twin = ready_twin(device, request);
+  if (!twin) throw;
+  return prepare(device, *twin, signature);
 }
 
 void Executable::record(const Request& request, CallTensors signature) const {
@@ -148,7 +166,7 @@ std::shared_ptr<const Executable> Executable::find(const Device& device, const R
 
 void Executable::check(const Device& device, const Request& request) {
   PlanCache& plans = DeviceState::of(device).plans;
-  if (plans.contains(request) || from_bundle(device, request)) return;
+  if (plans.contains(request) || ready_twin(device, request) || from_bundle(device, request)) return;
   plans.check_once(request, [&] { return Generated(tuned_for(device, request), usable_target(device)); });
 }
 

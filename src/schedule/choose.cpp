@@ -42,11 +42,17 @@ const KernelFamily& choose_family(const Request& request, const ir::TargetInfo& 
 void explain_variant(const attention::Variant& variant, Choice& choice) {
   const attention::Tiling& tiling = choice.tiling;
   std::vector<std::string>& reasons = choice.reasons;
-  if (variant.dtype != variant.q_dtype)
-    reasons.push_back(fmt::format("the target has no matmul for {}, so it is widened to bf16", name(variant.q_dtype)));
+  if (variant.dtype != variant.q_dtype) {
+    const char* lacking = has_segments(variant, tiling) ? "batch invariance" : "the target";
+    reasons.push_back(fmt::format("{} has no matmul for {}, so it is widened to bf16", lacking, name(variant.q_dtype)));
+  }
+  if (tiling.packs_groups()) reasons.emplace_back("all query heads of a KV head share their tiles");
   if (tiling.block_h > 1)
     reasons.push_back(fmt::format("up to {} query heads of a KV head share each tile", tiling.block_h));
-  if (tiling.splits == 0) reasons.emplace_back("each call splits the keys among as many blocks as fill the device");
+  if (tiling.splits == 0) {
+    reasons.emplace_back(tiling.is_planned() ? "a small kernel reads the lengths, and cuts the call into work items"
+                                             : "each call splits the keys among as many blocks as fill the device");
+  }
   if (variant.deterministic) reasons.emplace_back("split, because atomic adds to dQ would come in any order");
   if (const auto awkward = variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::o, TensorId::dout,
                                               TensorId::dq, TensorId::dk, TensorId::dv});
@@ -57,7 +63,7 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
                     join(awkward)));
   }
   if (variant.has(TensorId::bias)) {
-    reasons.emplace_back(choice.family->stages_bias && attention::StagedBias::suits(variant)
+    reasons.emplace_back(choice.family->stages_bias && attention::StagedBias::suits(variant) && tiling.block_h == 1
                              ? "TMA brings the bias through shared memory"
                              : "the bias is read by single elements; TMA needs the specialised schedule, q's type and "
                                "an aligned row for each query");
@@ -74,9 +80,7 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
     reasons.emplace_back("the scale can't be folded into the softmax, and costs a multiply");
 }
 
-}  // namespace
-
-Choice choose(const Request& request, const ir::TargetInfo& target) {
+Choice choose_within_family(const Request& request, const ir::TargetInfo& target) {
   Choice choice;
   choice.family = &choose_family(request, target, choice.reasons);
   const Search search(request, target, *choice.family);
@@ -95,6 +99,31 @@ Choice choose(const Request& request, const ir::TargetInfo& target) {
   if (problem) choice.reasons.push_back("changed to the nearest that works, because " + *problem);
   explain_variant(request.variant, choice);
   return choice;
+}
+
+std::optional<Choice> attempt(const Request& request, const ir::TargetInfo& target) try {
+  return choose_within_family(request, target);
+} catch (const UsageError&) {
+  return std::nullopt;
+}
+
+}  // namespace
+
+// A schedule that names no kind goes to the pass's last family if only that one can honour it, as with small tiles.
+Choice choose(const Request& request, const ir::TargetInfo& target) try {
+  return choose_within_family(request, target);
+} catch (const UsageError&) {
+  if (request.schedule.kind) throw;
+  Request other = request;
+  for (const KernelFamily* family : families) {
+    if (family->pass == request.variant.pass) other.schedule.kind = family->kind;
+  }
+  if (std::optional<Choice> choice = attempt(other, target)) {
+    choice->reasons.front() =
+        fmt::format("{}: only it has the schedule that was asked for", name(choice->family->kind));
+    return *choice;
+  }
+  throw;
 }
 
 }  // namespace attnjit::detail

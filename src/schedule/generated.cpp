@@ -39,7 +39,7 @@ std::string description_of(const attention::Variant& variant, const Choice& choi
   text += fmt::format(" {} {}x{} warps={} stages={}", name(choice.family->kind), tiling.block_m, tiling.block_n,
                       tiling.warps, tiling.stages);
   if (tiling.block_d < variant.value_width) text += fmt::format(" block_d={}", tiling.block_d);
-  if (tiling.block_h > 1) text += fmt::format(" block_h={}", tiling.block_h);
+  if (tiling.block_h != 1) text += fmt::format(" block_h={}", tiling.block_h);
   if (tiling.splits != 1) text += fmt::format(" splits={}", tiling.splits);
   for (const attention::Switch id : tiling.switches.offered()) {
     if (tiling.uses(id)) text.append(" ").append(describe(id).name);
@@ -47,17 +47,19 @@ std::string description_of(const attention::Variant& variant, const Choice& choi
   return text;
 }
 
-// Widens the request's fp8 queries if the target has no matmul for them in the family that they would get.
+// Widens the request's fp8 queries if the target has no matmul for them in the family that they would get. They are
+// also widened if the keys are cut into segments, since fp8's softmax and sums need decisions that a whole warp shares.
 Choice choose_and_widen(Request& request, const ir::TargetInfo& target) {
   const DType asked = request.variant.dtype;
   if (target.has_fp8(asked)) {
     Choice choice = choose(request, target);
-    if (target.has(choice.family->fp8_matmul)) return choice;
+    const bool shares_decisions = is_fp8(asked) && has_segments(request.variant, choice.tiling);
+    if (target.has(choice.family->fp8_matmul) && !shares_decisions) return choice;
   }
   request.variant.dtype = natural_output(asked);
   Choice choice = choose(request, target);
   // If the architecture has this fp8 matmul, then it is the driver that lacks it, and the reasons say so.
-  if (ir::describe(Target::parse(target.name)).has_fp8(asked))
+  if (ir::describe(Target::parse(target.name)).has_fp8(asked) && !has_segments(request.variant, choice.tiling))
     choice.reasons.emplace_back("with a driver for CUDA 12.4, the target has a matmul for these queries");
   return choice;
 }

@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "attention/queries/split_keys.hpp"
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 
@@ -61,8 +60,9 @@ void Search::check_ranges(const Schedule& wanted) const {
     refuse("splits is {}; forward takes 1 to {} or 0 for automatic, and backward 1", splits, max_splits);
   }
   if (const int heads = wanted.block_h.value_or(1);
-      heads != 1 && (!forward || heads > max_block_h || heads < 0 || !std::has_single_bit<unsigned>(heads))) {
-    refuse("block_h is {}; forward takes a power of two up to {}, and backward 1", heads, max_block_h);
+      heads != 1 && (!forward || heads > max_block_h || heads < 0 || std::popcount<unsigned>(heads) > 1)) {
+    refuse("block_h is {}; forward takes a power of two up to {} or 0 for whole groups, and backward 1", heads,
+           max_block_h);
   }
   const int width = request_.variant.value_width;
   if (const int columns = wanted.block_d.value_or(preferred_.tiling.block_d); !is_slice(request_.variant, columns)) {
@@ -84,8 +84,10 @@ Tiling Search::overlay(const Schedule& wanted) const {
   for (const Field& field : fields(family_))
     tiling.*field.chosen = (wanted.*field.wanted).value_or(tiling.*field.chosen);
   tiling.block_d = wanted.block_d.value_or(tiling.block_d);
-  tiling.splits = wanted.splits.value_or(tiling.splits);
-  tiling.block_h = wanted.block_h.value_or(std::gcd(tiling.block_h, tiling.block_m));
+  const auto planned = wanted.switches.find(std::string(describe(Switch::work_items).name));
+  tiling.splits = wanted.splits.value_or(planned != wanted.switches.end() && planned->second ? 0 : tiling.splits);
+  tiling.block_h = wanted.block_h.value_or(tiling.packs_groups() ? 0 : std::gcd(tiling.block_h, tiling.block_m));
+  if (tiling.splits != 0 && tiling.switches.offers(Switch::work_items)) tiling.switches.set(Switch::work_items, false);
   for (const auto& [option, on] : wanted.switches) tiling.switches.set(attention::find_switch(option)->id, on);
   return tiling;
 }

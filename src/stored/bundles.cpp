@@ -45,8 +45,16 @@ Shelf& the_shelf() {
 std::shared_ptr<const BundledPlan> detail::find_bundled(const Request& request, Target target) {
   Shelf& shelf = the_shelf();
   const std::scoped_lock lock(shelf.mutex);
-  const auto found = shelf.plans.find({std::string(target.name()), stored_name(request), request.schedule});
-  return found == shelf.plans.end() ? nullptr : found->second;
+  for (const std::string& name : stored_names(request)) {
+    const auto found = shelf.plans.find({std::string(target.name()), name, request.schedule});
+    if (found != shelf.plans.end()) return found->second;
+  }
+  return nullptr;
+}
+
+bool detail::may_compile() {
+  const std::scoped_lock lock(the_shelf().mutex);
+  return the_shelf().may_compile;
 }
 
 void detail::check_may_compile(const Request& request, Target target) {

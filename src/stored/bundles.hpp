@@ -12,6 +12,7 @@ namespace attnjit::detail {
 /// Returns the plan for this request and target from the loaded bundles, or null if none has it.
 std::shared_ptr<const BundledPlan> find_bundled(const Request& request, Target target);
 
+bool may_compile();
 /// Throws UsageError, which names the request, unless compiling is allowed.
 void check_may_compile(const Request& request, Target target);
 

@@ -82,7 +82,10 @@ void save_tuning(const Tuning& tuning, const std::optional<fs::path>& file) {
 detail::Request detail::tuned(const Request& request, const ir::TargetInfo& target, std::string_view model) {
   if (!request.has_schedule() || request.schedule != Schedule{}) return request;
   const std::vector<Tuning> tunings = read_tunings();
-  const auto found = std::ranges::find_if(tunings, is_for(model, target.name, stored_name(request)));
+  auto found = tunings.end();
+  for (const std::string& name : stored_names(request)) {
+    if (found == tunings.end()) found = std::ranges::find_if(tunings, is_for(model, target.name, name));
+  }
   if (found == tunings.end()) return request;
   Request changed = request;
   changed.schedule = found->schedule;

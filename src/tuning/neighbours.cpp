@@ -34,7 +34,8 @@ std::vector<Schedule> changes(const Request& request, const Schedule& centre) {
   vary(&Schedule::warps, {});
   vary(&Schedule::block_h, {});
   vary(&Schedule::block_d, {});
-  // Splits that follow the call can't be batch-invariant, and a fixed number would only suit this shape.
+  if (request.variant.pass == Pass::forward) all.emplace_back().block_h = centre.block_h == 0 ? 1 : 0;
+  // A fixed number of splits would only suit this shape, and batch invariance means less without automatic ones.
   if (!request.variant.batch_invariant) all.emplace_back().splits = centre.splits == 0 ? 1 : 0;
   for (const attention::KernelFamily* family : families) {
     if (family->pass == request.variant.pass) all.emplace_back().kind = family->kind;

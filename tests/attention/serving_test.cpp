@@ -44,12 +44,7 @@ BACKEND_TEST(pages, "Pages of any size are right, whatever their unused slots ho
   const Config config{.head_dim = 64, .mask = {.causal = true}};
   for (const int page_size : {1, 7, 16, 48, 256}) {
     CAPTURE(page_size);
-    if (backend.kind == ScheduleKind::specialised && page_size % 16 != 0) {
-      CHECK_THAT(message_of<UsageError>([&] { results(backend, config, paged_inputs(config, page_size)); }),
-                 says("multiples of 16 keys"));
-    } else {
-      check_attention(backend, config, paged_inputs(config, page_size));
-    }
+    check_attention(backend, config, paged_inputs(config, page_size));
   }
 }
 

@@ -31,7 +31,8 @@ class Table:
         return list(next(iter(self.rows.values())))
 
     def markdown(self) -> str:
-        ratios = {f"{a} / {b}": [row[a] / row[b] for row in self.rows.values()] for a, b in self.ratios}
+        measured = [pair for pair in self.ratios if set(pair) <= set(self.columns)]
+        ratios = {f"{a} / {b}": [row[a] / row[b] for row in self.rows.values()] for a, b in measured}
         lines = [["", *self.columns, *ratios], ["---", *["---:"] * (len(self.columns) + len(ratios))]]
         for index, (label, row) in enumerate(self.rows.items()):
             values = [f"{value:.0f}" if value >= 100 else f"{value:.{self.decimals}f}" for value in row.values()]
@@ -59,6 +60,8 @@ def draw(tables: list[Table], path: Path, hardware: str) -> None:
     from matplotlib.figure import Figure
 
     panels = [table for table in tables if table.charted != 0]
+    if not panels:
+        return
     widths = [max(3.5, 0.6 * len(table.rows)) for table in panels]
     figure = Figure(figsize=(max(sum(widths), 7), 4.5), layout="constrained")
     figure.suptitle(hardware)

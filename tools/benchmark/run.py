@@ -14,6 +14,8 @@ SUITES = (
     "captured",
     "variants",
     "functions",
+    "serving",
+    "sweep",
     "decode",
     "prefill",
     "training",
@@ -32,6 +34,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     import accuracy
+    import batches
     import functions
     import serving
     import startup
@@ -50,6 +53,8 @@ def main() -> None:
         "captured": throughput.captured,
         "variants": variants.variants,
         "functions": functions.functions,
+        "serving": batches.serving,
+        "sweep": batches.sweep,
         "decode": serving.decode,
         "prefill": serving.prefill,
         "training": training.training,

@@ -6,23 +6,25 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+import rivals
 import torch
-from grid import FA3_OVER_CUDNN, GRID, Shape
+from grid import GRID, Shape
 from problem import BackwardProblem, Contender, Problem
 from report import Settings, Table
 from timing import Burst, time_bursts
 from torch.nn.attention import SDPBackend
 from variant import Variant
 
-_CONTENDERS: dict[str, Callable[[Problem], Contender]] = {
+_CONTENDERS: dict[str, Callable[[Problem], Contender | None]] = {
     "attnjit": lambda problem: problem.attnjit(),
     "cuDNN": lambda problem: problem.pytorch(SDPBackend.CUDNN_ATTENTION),
+    "FA3": lambda problem: problem.peer(attend) if (attend := rivals.dense_fa3(problem.shape.causal)) else None,
     "cooperative": lambda problem: problem.attnjit(schedule="kind=cooperative"),
     "FA2": lambda problem: problem.pytorch(SDPBackend.FLASH_ATTENTION),
     "deterministic": lambda problem: problem.attnjit(deterministic=True),
     "running maximum": lambda problem: problem.attnjit(schedule="fixed-reference=off"),
 }
-_CUDNN, _FA2 = ("attnjit", "cuDNN"), ("cooperative", "FA2")
+_CUDNN, _FA3, _FA2 = ("attnjit", "cuDNN"), ("attnjit", "FA3"), ("cooperative", "FA2")
 
 
 def _measure(title: str, problems: Iterable[Problem], ratios: list[tuple[str, str]], sustain: bool) -> list[Table]:
@@ -31,33 +33,26 @@ def _measure(title: str, problems: Iterable[Problem], ratios: list[tuple[str, st
     sustained = Table(f"{title}-sustained", "TFLOP/s over one second", ratios[:2], charted=0)
     errors = Table(f"{title}-error", "relative L2 error against float64, in millionths", [_CUDNN], charted=0)
     for problem in problems:
-        contenders = {name: make(problem) for name, make in _CONTENDERS.items() if any(name in pair for pair in ratios)}
+        made = {name: make(problem) for name, make in _CONTENDERS.items() if any(name in pair for pair in ratios)}
+        contenders = {name: work for name, work in made.items() if work}
         row, teraflop = problem.label, problem.flops / 1e12
         print(f"{title}: {row}", file=sys.stderr, flush=True)
         errors.rows[row] = {name: 1e6 * problem.error(name, work()) for name, work in contenders.items()}
         graphs = {name: Burst(work) for name, work in contenders.items()}
         bursts.rows[row] = {name: teraflop / seconds for name, seconds in time_bursts(graphs).items()}
         if sustain:
-            names = dict.fromkeys(name for pair in sustained.ratios for name in pair)
+            names = dict.fromkeys(name for pair in sustained.ratios for name in pair if name in graphs)
             sustained.rows[row] = {name: teraflop / graphs[name].sustained_seconds() for name in names}
     return [table for table in (bursts, sustained, errors) if table.rows]
 
 
-def _with_fa3(tables: list[Table]) -> list[Table]:
-    bursts = tables[0]
-    for row, ratio in zip(bursts.rows.values(), FA3_OVER_CUDNN[bursts.name], strict=True):
-        row["FA3, scaled"] = ratio * row["cuDNN"]
-    bursts.ratios.insert(1, ("attnjit", "FA3, scaled"))
-    return tables
-
-
 def forward(settings: Settings) -> list[Table]:
-    return _with_fa3(_measure("forward", map(Problem, GRID), [_CUDNN, _FA2], settings.sustained))
+    return _measure("forward", map(Problem, GRID), [_CUDNN, _FA3, _FA2], settings.sustained)
 
 
 def backward(settings: Settings) -> list[Table]:
-    ratios = [_CUDNN, _FA2, ("deterministic", "attnjit")]
-    return _with_fa3(_measure("backward", map(BackwardProblem, GRID), ratios, settings.sustained))
+    ratios = [_CUDNN, _FA3, _FA2, ("deterministic", "attnjit")]
+    return _measure("backward", map(BackwardProblem, GRID), ratios, settings.sustained)
 
 
 def f16(settings: Settings) -> list[Table]:

@@ -50,7 +50,9 @@ void draw_mask(const Problem& problem, const Schedule& schedule) {
       std::ranges::find_if(sequences, [](const auto& each) { return each.length > 0 && each.queries.size() > 0; });
   if (sequence == sequences.end()) return;
 
-  const std::int64_t height = schedule.block_m.value_or(1) / schedule.block_h.value_or(1);
+  const std::int64_t group = problem.shape.heads / std::max<std::int64_t>(problem.shape.kv_heads, 1);
+  const std::int64_t together = schedule.block_h == 0 ? std::max<std::int64_t>(group, 1) : schedule.block_h.value_or(1);
+  const std::int64_t height = std::max<std::int64_t>(schedule.block_m.value_or(1) / together, 1);
   const std::int64_t width = schedule.block_n.value_or(1);
   const std::int64_t rows = std::min(sequence->queries.size(), most_tiles * height);
   const std::int64_t keys = std::min(sequence->length, most_blocks * width);

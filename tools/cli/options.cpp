@@ -77,7 +77,8 @@ void add_configuration(CLI::App& app, Flags& flags) {
   app.add_flag("--deterministic", flags.deterministic,
                "Make backward give the same bits on every run, as forward does");
   app.add_flag("--batch-invariant", flags.batch_invariant,
-               "Make forward give a sequence the same bits, whatever else is in its batch");
+               "Make forward give a sequence the same bits, whatever else is in its batch and however it is divided "
+               "among calls");
   app.add_option("--layout", flags.layout,
                  "How the axes of q, k, v, o and their gradients are stored: bshd is batch, sequence, head, head dim, "
                  "and bhsd puts the head before the sequence")
@@ -93,8 +94,9 @@ void add_configuration(CLI::App& app, Flags& flags) {
   app.add_option("--block-d", flags.block_d,
                  "How many columns of an output one thread block computes. Scores are computed again for each such "
                  "slice of the head dim");
-  app.add_option("--block-h", flags.block_h,
-                 "How many query heads of one KV head share a tile, in cooperative forward. It must be a power of two");
+  app.add_option(
+      "--block-h", flags.block_h,
+      "How many query heads of one KV head share a tile, in forward. It is a power of two, or 0 for all of them");
   app.add_option("--splits", flags.splits,
                  "How many thread blocks share the keys of each tile of queries, in forward. With 0, each call takes "
                  "as many as fill the device");

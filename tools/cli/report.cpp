@@ -32,9 +32,10 @@ std::string describe(const Problem& problem) {
 }
 
 std::string describe(const Schedule& schedule) {
-  return fmt::format("{}, {} queries x {} keys, {} warps, {} stage(s)", name(schedule.kind.value_or(ScheduleKind{})),
-                     schedule.block_m.value_or(0) / schedule.block_h.value_or(1), schedule.block_n.value_or(0),
-                     schedule.warps.value_or(0), schedule.stages.value_or(0));
+  const int heads = schedule.block_h.value_or(1);
+  return fmt::format("{}, {} {} x {} keys, {} warps, {} stage(s)", name(schedule.kind.value_or(ScheduleKind{})),
+                     schedule.block_m.value_or(0) / std::max(heads, 1), heads == 0 ? "rows" : "queries",
+                     schedule.block_n.value_or(0), schedule.warps.value_or(0), schedule.stages.value_or(0));
 }
 
 bool report(std::FILE* stream, const std::vector<tools::Deviation>& deviations) {

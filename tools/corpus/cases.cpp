@@ -76,8 +76,9 @@ void add_schedules(Cases& all, const Case& family, const std::set<std::string>& 
     for (const std::string& option : names) {
       for (const char* value : {"=on", "=off"}) all.push_back(with_schedule(option + value)(base));
     }
-    for (const char* text : {"block_m=64", "block_m=24", "block_m=512", "block_n=48", "block_n=256", "block_d=64",
-                             "block_h=4", "warps=4", "warps=16", "stages=1", "stages=3", "splits=0", "splits=3"})
+    for (const char* text :
+         {"block_m=64", "block_m=24", "block_m=512", "block_n=48", "block_n=256", "block_d=64", "block_h=0",
+          "block_h=4", "warps=4", "warps=16", "stages=1", "stages=3", "splits=0", "splits=3"})
       all.push_back(with_schedule(text)(base));
   }
   if (!family.config.schedule.kind) all.push_back(with_schedule("kind=specialised")(narrow));

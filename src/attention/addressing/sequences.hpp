@@ -8,6 +8,7 @@
 #include <span>
 
 #include "attention/addressing/arguments.hpp"
+#include "attention/addressing/divisor.hpp"
 
 namespace attnjit::attention {
 
@@ -68,20 +69,28 @@ struct Sequence {
   const Rows& rows(Side side) const { return side == Side::queries ? queries : keys; }
 };
 
-/// One head of one sequence, or `together` consecutive heads that share a tile. In such a tile the heads' rows
-/// alternate: row r is query `r / together` of head `index + r % together`.
+/// One head of one sequence, or `together` consecutive heads that share a tile. The rows of such heads alternate: row r
+/// is query `r / together` of head `index + r % together`.
 struct Head {
   Sequence sequence;
   Value index;
-  int together = 1;
-  /// How many heads of the group are left from `index` on. If that is less than `together`, the tile has rows for heads
-  /// that don't exist.
+  Divisor together = 1;
+  /// How many of those heads exist. If that is less than `together`, the tile has rows that belong to no head.
   Value count = 1;
+  /// If `together` doesn't divide a tile's rows, a tile can start among the heads of a query. This many of that query's
+  /// rows then come before the tile.
+  Value phase = 0;
 
-  // These three say which query and which head a row of the tile belongs to.
-  Value query_in(const Value& row) const { return row / together; }
-  Value has_head_in(const Value& row) const { return together == 1 ? true : row % together < count; }
-  Head head_in(const Value& row) const { return {sequence, index + min(row % together, count - 1)}; }
+  bool is_single() const { return together.value().is(1); }
+  bool is_full() const { return count.operand() == together.value().operand(); }
+
+  // These three say which query and which head a row of the tile belongs to. The query counts from the tile's first.
+  Value query_in(const Value& row) const { return together.quotient(row + phase); }
+  Value has_head_in(const Value& row) const { return is_full() ? true : together.remainder(row + phase) < count; }
+  Head head_in(const Value& row) const {
+    const Value member = together.remainder(row + phase);
+    return {sequence, index + (is_full() ? member : min(member, count - 1))};
+  }
 };
 
 class Sequences {

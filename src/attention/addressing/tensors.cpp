@@ -1,5 +1,7 @@
 #include "attention/addressing/tensors.hpp"
 
+#include <fmt/core.h>
+
 namespace attnjit::attention {
 namespace {
 
@@ -14,31 +16,16 @@ constexpr std::int64_t wrapping_stride = std::int64_t{1} << (64 - 30);
 
 Value accessible(const Rows& rows, Access access) { return access == Access::read ? rows.count : rows.extent; }
 
-// Returns the first key that the window or the chunk lets the sequence's first query see. A server may free the pages
-// before it, which may then hold NaN, and a weight of zero would not hide that. So earlier keys are never read: this
-// one is loaded in their place.
-Value first_needed_key(const KernelContext& context, const Sequence& sequence) {
-  const Value position = max(sequence.diagonal, 0);
-  Value first = 0;
-  if (context.variant.window_left) first = max(position - context.number("window_left", ir::Type::i32), 0);
-  if (context.variant.chunk) first = max(first, position - position % context.number("chunk", ir::Type::i32));
-  return first.is(0) ? first : min(first, max(sequence.keys.count - 1, 0));
-}
-
+// A server may free the pages before the first needed key, which may then hold NaN, and a weight of zero would not hide
+// that. So earlier keys are never read: that one is loaded in their place.
 Value at_least(const Value& key, const Value& first) { return first.is(0) ? key : max(key, first); }
 
 // Returns the page that holds a key, clamped to the pool, and the key's slot in that page.
 std::pair<Value, Value> page_of(const KernelContext& context, const TensorArguments& pool, const Sequence& sequence,
                                 const Value& key) {
-  const Value size = max(pool.shape[row_axis], 1);
-  // Dividing by the page size takes too long for decode, so this multiplies by its inverse. That quotient is at most
-  // one too small, and is then corrected.
-  const Value on_host = max(TensorArguments(context.program, TensorId::k).shape[row_axis], 1);
-  const Value inverse = context.builder.parameter("page_inverse", narrow(std::int64_t{0xffffffff} / on_host));
-  const Value guess = narrow(multiply_wide(key, inverse) >> 32);
-  const Value number = guess + select(key - guess * size < size, 0, 1);
-  const Value page = Lookup(context)(TensorId::page_table, {sequence.batch, number});
-  return {max(min(page, pool.shape[batch_axis] - 1), 0), key - number * size};
+  const Divisor size(context.builder, "page", TensorArguments(context.program, TensorId::k).shape[row_axis]);
+  const Value page = Lookup(context)(TensorId::page_table, {sequence.batch, size.quotient(key)});
+  return {max(min(page, pool.shape[batch_axis] - 1), 0), size.remainder(key)};
 }
 
 // Returns whether a sequence can end before the tensor's rows do, so that TMA must be told where to clip.
@@ -51,15 +38,25 @@ bool is_ragged(const Variant& variant, TensorId tensor) {
 
 }  // namespace
 
-tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of) {
+Value first_needed_key(const KernelContext& context, const Sequence& sequence) {
+  const Value position = max(sequence.diagonal, 0);
+  Value first = 0;
+  if (context.variant.window_left) first = max(position - context.number("window_left", ir::Type::i32), 0);
+  if (context.variant.chunk) first = max(first, position - position % context.number("chunk", ir::Type::i32));
+  return first.is(0) ? first : min(first, max(sequence.keys.count - 1, 0));
+}
+
+// The matrix's rows count from the start of the sequence, and not from that of a tile, so they have no phase.
+tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of) {
+  heads.phase = 0;
   tile::GlobalMatrix matrix = matrix_of(heads);
-  if (heads.together == 1) return matrix;
+  if (heads.is_single()) return matrix;
   matrix.row_address = [heads, matrix_of](const Value& row, int further) {
     return matrix_of(heads.head_in(row + further)).row_address(heads.query_in(row + further), 0);
   };
-  matrix.rows = matrix.rows * heads.together;
+  matrix.rows = matrix.rows * heads.together.value();
   matrix.row_stride.reset();
-  matrix.exists = [heads](const Value& row) { return heads.has_head_in(row); };
+  if (!heads.is_full()) matrix.exists = [heads](const Value& row) { return heads.has_head_in(row); };
   return matrix;
 }
 

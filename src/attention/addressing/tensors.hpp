@@ -10,8 +10,11 @@ namespace attnjit::attention {
 /// TMA can load a paged tensor only if its pages are multiples of this many keys.
 constexpr int page_granule = 16;
 
+/// Returns the first key that the window or the chunk lets a sequence's first query see.
+Value first_needed_key(const KernelContext& context, const Sequence& sequence);
+
 /// Returns the matrix in which the rows of heads that share a tile alternate, given a way to get each single head's.
-tile::GlobalMatrix interleaved(const Head& heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of);
+tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of);
 
 /// A tensor that a kernel moves with ordinary loads and stores. Indexing it with a head gives that head's matrix.
 class StridedTensor {

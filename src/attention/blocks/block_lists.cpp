@@ -4,9 +4,27 @@
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
+namespace {
+
+// Returns the first step whose block has an index below this one, or the number of steps if there is none.
+Value bisect(ir::Builder& builder, const Blocks& blocks, const Value& index) {
+  const Variable low(builder, Value(0));
+  const Variable high(builder, blocks.count);
+  builder.loop([&] {
+    builder.break_if(low >= high);
+    const Value middle = (low + high) / 2;
+    const Value is_below = blocks.at(middle).index < index;
+    low.set(select(is_below, low, middle + 1));
+    high.set(select(is_below, middle, high));
+  });
+  return low;
+}
+
+}  // namespace
 
 BlockRange solved_blocks(const Visibility& visibility, const Cut& cut, const Head& head, const Value& first_row) {
-  if (cut.side == Side::queries) return visibility.key_blocks(head, {first_row, cut.tile_rows}, cut.block_rows);
+  const Value queries = head.phase.is(0) ? Value(cut.tile_rows) : head.query_in(cut.tile_rows - 1) + 1;
+  if (cut.side == Side::queries) return visibility.key_blocks(head, {first_row, queries}, cut.block_rows);
   return visibility.query_blocks(head.sequence, {first_row, cut.tile_rows}, cut.block_rows);
 }
 
@@ -18,7 +36,7 @@ Block block_beyond_the_keys(const Sequence& sequence, int block_rows) {
 BlockLists::BlockLists(const KernelContext& context, Side side)
     : context_(context),
       visibility_(context),
-      cut_(side == Side::queries ? Cut{side, context.tiling.queries(), context.tiling.block_n}
+      cut_(side == Side::queries ? Cut{side, context.tiling.queries(), context.tiling.block_n, context.tiling.block_h}
                                  : Cut{side, context.tiling.block_n, context.tiling.block_m}) {
   if (context.variant.traits.listed) build_list_search(context, lists_.emplace(context.program, context.variant, cut_));
 }
@@ -28,9 +46,11 @@ Blocks BlockLists::of(const Head& head, const Value& first_row) const {
   BlockRange range = solved_blocks(visibility_, cut_, head, first_row);
   if (cut_.side == Side::queries)
     range = {select(range.count == 0, beyond_the_keys(head.sequence).index, range.last), max(range.count, 1)};
-  return {range.count, [last = range.last, rows = cut_.block_rows](const Value& step) {
+  return {range.count,
+          [last = range.last, rows = cut_.block_rows](const Value& step) {
             return Block{last - step, (last - step) * rows};
-          }};
+          },
+          [range](const Value& index) { return max(min(range.last + 1 - index, range.count), 0); }};
 }
 
 // Packed sequences that overlap write over each other's lists. So with packed tensors, all that is read from a list is
@@ -46,11 +66,15 @@ Blocks BlockLists::read(const StoredList& list, const Sequence& sequence) const 
   const auto load = [&builder = context_.builder](const Value& address) {
     return builder.broadcast(builder.load_global(address, ir::Type::i32, 4)[0]);
   };
-  return {limit(load(list.start), of_keys ? 1 : 0, blocks), [=](const Value& step) {
-            const Value stored = min(step, list.room - 1);
-            const Value word = limit(load(list.place(stored)) - 2 * (step - stored), 0, 2 * blocks - 1);
-            return Block{word / 2, word / 2 * rows, word % 2 != 0};
-          }};
+  Blocks listed{limit(load(list.start), of_keys ? 1 : 0, blocks), [=](const Value& step) {
+                  const Value stored = min(step, list.room - 1);
+                  const Value word = limit(load(list.place(stored)) - 2 * (step - stored), 0, 2 * blocks - 1);
+                  return Block{word / 2, word / 2 * rows, word % 2 != 0};
+                }};
+  listed.steps_down_to = [&builder = context_.builder, listed](const Value& index) {
+    return bisect(builder, listed, index);
+  };
+  return listed;
 }
 
 }  // namespace attnjit::attention

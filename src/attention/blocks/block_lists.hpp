@@ -20,6 +20,8 @@ struct Block {
 struct Blocks {
   Value count;
   std::function<Block(const Value& step)> at;
+  /// Returns how many steps visit a block whose index is at least this one.
+  std::function<Value(const Value& index)> steps_down_to{};
 };
 
 /// Returns the range of blocks that solving the mask leaves for the tile that starts at `first_row`.

@@ -45,7 +45,8 @@ void look_at_elements(const KernelContext& context, const Visibility& visibility
                       const Position& first, const Position& last, const Findings& findings) {
   sweep(context.builder, findings, first, last, {16, 128 / context.builder.target().lanes},
         [&](const std::vector<Position>& positions) {
-          for (const Value& visible : visibility.visible(head, positions, Side::keys)) findings.note(visible, visible);
+          for (const Value& visible : visibility.visible(std::vector(positions.size(), head), positions, Side::keys))
+            findings.note(visible, visible);
         });
 }
 

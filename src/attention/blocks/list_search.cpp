@@ -35,6 +35,16 @@ struct ListKernel {
   ir::SharedAddress states;
 };
 
+// Returns the heads whose masks the list of this head must cover. They are several only if heads share a tile and their
+// masks differ.
+Head heads_of(const ListKernel& kernel, const Head& first) {
+  const int together = kernel.lists.cut.heads;
+  if (together == 1) return first;
+  const Value group = kernel.sequences.sizes.group;
+  const Value differ = kernel.context.builder.parameter("head_step", kernel.lists.head_step) == 1;
+  return {first.sequence, first.index, together, select(differ, min(group - first.index % group, together), 1)};
+}
+
 // The search for one tile's blocks. All warps take the same branches and reach the same results, but only the first
 // writes the list.
 class TileSearch {
@@ -44,7 +54,7 @@ class TileSearch {
         builder_(kernel.context.builder),
         cut_(kernel.lists.cut),
         lanes_(builder_.target().lanes),
-        head_(item.head),
+        head_(heads_of(kernel, item.head)),
         tile_{first_row_of(kernel.context.variant, cut_.side, cut_.tile_rows, item), cut_.tile_rows},
         range_(solved_blocks(kernel.visibility, cut_, head_, tile_.first)),
         list_(kernel.lists.of(kernel.context, head_, tile_.first)),
@@ -79,7 +89,8 @@ class TileSearch {
   Rectangle rectangle(Grain grain, const Value& index) const {
     const int rows = kernel_.summaries.rows(grain);
     const Span walked{index * rows, rows};
-    if (cut_.side == Side::queries) return {head_, 1, {tile_.first, walked.first}, {tile_.last(), walked.last()}};
+    if (cut_.side == Side::queries)
+      return {head_, head_.count, {tile_.first, walked.first}, {tile_.last(), walked.last()}};
     const Value heads =
         select(builder_.parameter("head_step", kernel_.lists.head_step) == 1, kernel_.sequences.sizes.group, 1);
     return {{head_.sequence, head_.index * heads}, heads, {walked.first, tile_.first}, {walked.last(), tile_.last()}};
@@ -172,8 +183,10 @@ void build_list_search(const KernelContext& reader, const ListStorage& lists) {
   ir::Builder& builder = reader.program.add_kernel_before(reader.builder, reader.builder.name() + "_lists", list_warps);
   builder.await_earlier();
   const ListKernel kernel({reader.program, builder, reader.variant, {}}, lists);
-  order_work(kernel.sequences, {lists.cut.side, lists.cut.tile_rows, lists.heads})(
-      [&](const WorkItem& item) { TileSearch(kernel, item).emit(); });
+  order_work(kernel.sequences, {lists.cut.side, lists.cut.tile_rows, lists.heads})([&](const WorkItem& item) {
+    const Value leads = item.head.index % kernel.sequences.sizes.group % lists.cut.heads == 0;
+    builder.when(lists.cut.heads == 1 ? Value(true) : leads, [&] { TileSearch(kernel, item).emit(); });
+  });
 }
 
 }  // namespace attnjit::attention

@@ -15,6 +15,8 @@ struct Cut {
   Side side;
   int tile_rows = 0;
   int block_rows = 0;
+  /// How many query heads share a tile of queries. The list of the first serves them all.
+  int heads = 1;
 };
 
 struct StoredList {

@@ -7,9 +7,10 @@ namespace attnjit::attention {
 
 struct Problem {
   Variant variant;
-  /// These three mean what they do in `ProblemClass`. They only pick the default schedule.
+  /// These four mean what they do in `ProblemClass`. They only pick the default schedule.
   Length length = Length::long_rows;
   Decode decode;
+  bool few_queries = false;
   /// Stored names leave this out. So a tuning or a bundle serves short and long sequences alike, and a bundle has the
   /// schedule for long ones.
   bool short_sequences = false;

@@ -32,6 +32,7 @@ enum class Switch : std::uint8_t {
   start_early,
   transposing_reads,
   values_in_registers,
+  work_items,
 };
 
 /// A set of kernel families, with one bit for each pair of a pass and a kind of schedule.
@@ -134,6 +135,10 @@ inline constexpr auto switch_table = [] {
        .help = "V stays in registers, instead of being read from shared memory for each block of queries.",
        .families = cooperative_backward,
        .vendor = ir::Vendor::amd},
+      {Switch::work_items, "work-items",
+       "A small kernel reads the sequences' lengths, and cuts the call into items of about equal cost. It needs "
+       "splits=0.",
+       forward},
   });
 }();
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "attention/problem/switch_table.hpp"
+#include "attention/problem/variant.hpp"
 
 namespace attnjit::attention {
 
@@ -46,8 +47,26 @@ struct Tiling {
   /// splits.
   int resident_blocks = 1;
 
-  int queries() const { return block_m / block_h; }
+  /// Returns whether the rows of all the query heads of a KV head are cut into tiles together, however many they are.
+  bool packs_groups() const { return block_h == 0; }
+  /// Returns the most queries that a tile can have.
+  int queries() const { return packs_groups() ? block_m : block_m / block_h; }
+  /// Returns whether the device plans the work items.
+  bool is_planned() const { return splits == 0 && uses(Switch::work_items); }
   bool uses(Switch id) const { return switches.is_on(id); }
 };
+
+/// The most thread blocks that share one tile's keys, unless those are cut into segments.
+constexpr int max_splits = 128;
+
+/// For batch invariance, a row's keys are cut into segments at multiples of this many, rounded down to whole blocks.
+/// Each segment gets a softmax of its own, and the results are folded together from the last segment to the first. So a
+/// row has the same bits whether one thread block takes all its segments, or each goes to another.
+constexpr int segment_keys = 2048;
+
+inline bool has_segments(const Variant& variant, const Tiling& tiling) {
+  return variant.batch_invariant && tiling.splits == 0;
+}
+inline int blocks_per_segment(const Tiling& tiling) { return segment_keys / tiling.block_n; }
 
 }  // namespace attnjit::attention

@@ -88,9 +88,15 @@ struct Variant {
   /// Returns the names of the listed matrices that are not aligned, leaving out any that the job doesn't take.
   std::vector<std::string_view> unaligned(std::initializer_list<TensorId> matrices) const;
 
-  /// Returns whether the heads of a group need masks or random bits of their own, and so can't share a tile.
-  bool keeps_heads_apart() const {
-    return dropout || traits.mask_by_head || has(TensorId::mask) || has(TensorId::block_mask);
+  /// Returns whether the sequences' lengths are known only on the device.
+  bool has_lengths() const {
+    return std::ranges::any_of(tensors, [](const auto& entry) {
+      return describe(entry.first).locates_sequences() && entry.first != TensorId::page_table;
+    });
+  }
+  /// Returns whether the keys are in pages that are too small for TMA, or in a pool that is too large.
+  bool has_scattered_keys() const {
+    return has(TensorId::page_table) && tensors.at(TensorId::page_table).strides != Strides::aligned;
   }
   /// Returns whether tiles differ in how many blocks they visit.
   bool is_uneven() const { return causal || window_left || window_right || chunk || !mask_function.empty(); }

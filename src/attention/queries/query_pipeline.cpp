@@ -2,7 +2,6 @@
 
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
-#include "tile/copy/shared_conversion.hpp"
 #include "tile/pipeline/roles.hpp"
 
 namespace attnjit::attention {
@@ -17,19 +16,36 @@ std::vector<TensorId> resident_in(Pass pass) {
   return {TensorId::q, TensorId::dout};
 }
 
-int transposing_warps(const Variant& variant) { return is_fp8(variant.dtype) ? ir::warps_per_warpgroup : 0; }
+// The next tile is drawn when this many blocks of K are still to be loaded, which hides the time that drawing takes.
+constexpr int blocks_before_drawing = 2;
+// A planned tile is drawn late anyway, so a deep queue only keeps very short tiles from waiting for the consumers.
+constexpr int planned_tiles_ahead = 4;
 
-// Returns the stages through which an fp8 V is loaded before it is transposed. A large block gets only one, to leave
-// room for more keys.
-int loaded_stages(const Variant& variant, const Tiling& tiling) {
-  if (!is_fp8(variant.dtype)) return 0;
-  return tiling.block_n * tiling.block_d > 16 * kibibyte ? 1 : 2;
+int helper_warps(const Variant& variant) { return size_of(variant.kv_dtype) == 1 ? ir::warps_per_warpgroup : 0; }
+
+// Declares the stages in which a tensor lands, if it has to be converted. A large tile gets only one, to leave room for
+// more keys, and so does V if Q is converted too.
+std::optional<Loader::Landing> landing(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling,
+                                       TensorId tensor, tile::Offset extent) {
+  if (!Route(variant, tiling, tensor).converts()) return std::nullopt;
+  const bool widens = variant.kv_dtype != variant.dtype;
+  const bool large = extent.row * extent.column > 16 * kibibyte || (widens && variant.key_width > 128);
+  const bool crowded = tensor != TensorId::k && variant.q_dtype != variant.dtype;
+  const int stages = large || crowded ? 1 : 2;
+  return Loader::Landing{{layout, name_of(tensor), extent, variant.dtype_of(tensor), stages},
+                         {layout, "landing barriers", stages}};
 }
 
 // Forward computes a slice of o from the same slice of V, and backward needs all of V.
 tile::Offset value_extent(const Variant& variant, const Tiling& tiling) {
   const tile::Offset extent{tiling.block_n, variant.pass == Pass::forward ? tiling.block_d : variant.value_width};
   return is_fp8(variant.dtype) ? extent.transposed() : extent;
+}
+
+Route route_of(const KernelContext& context, TensorId tensor) { return {context.variant, context.tiling, tensor}; }
+
+tile::Ring ring_for(const KernelContext& context, TensorId tensor, const tile::Ring::Barriers& barriers) {
+  return {context.builder, barriers, route_of(context, tensor).writers(), context.tiling.warps};
 }
 
 }  // namespace
@@ -45,10 +61,12 @@ QueryPipeline::Buffers::Buffers(tile::SharedLayout& layout, const Variant& varia
       resident_ring(layout, "Q barriers", options.resident_stages),
       key_ring(layout, "K barriers", tiling.stages),
       value_ring(layout, "V barriers", tiling.stages),
-      work(layout, QueryTiles::word_count(variant, tiling), tiles_ahead(variant, Side::queries, options.grid)),
-      loaded_values(layout, "loaded V", {tiling.block_n, tiling.block_d}, variant.dtype,
-                    loaded_stages(variant, tiling)),
-      loaded_ring(layout, "loaded V barriers", loaded_values.stages) {
+      work(layout, QueryTiles::word_count(variant, tiling),
+           tiling.is_planned() ? planned_tiles_ahead : tiles_ahead(variant, Side::queries, options.grid)),
+      hunger(layout, "hunger barriers", tiling.is_planned() ? 1 : 0),
+      landed_queries(landing(layout, variant, tiling, TensorId::q, resident.extent)),
+      landed_keys(landing(layout, variant, tiling, TensorId::k, keys.extent)),
+      landed_values(landing(layout, variant, tiling, TensorId::v, {tiling.block_n, tiling.block_d})) {
   layout.reserve(round_up(layout.bytes(), ir::swizzle_alignment));
 }
 
@@ -59,14 +77,15 @@ QueryPipeline::QueryPipeline(const KernelContext& context, const Buffers& buffer
       keys(context.builder, buffers.keys),
       values(context.builder, buffers.values),
       bias(context, buffers.bias),
-      resident_ring(context.builder, buffers.resident_ring, 1, context.tiling.warps),
-      key_ring(context.builder, buffers.key_ring, 1, context.tiling.warps),
-      value_ring(context.builder, buffers.value_ring, std::max(transposing_warps(context.variant), 1),
-                 context.tiling.warps),
-      work(context.builder, buffers.work, loader_warps + transposing_warps(context.variant) + context.tiling.warps),
+      resident_ring(ring_for(context, TensorId::q, buffers.resident_ring)),
+      key_ring(ring_for(context, TensorId::k, buffers.key_ring)),
+      value_ring(ring_for(context, TensorId::v, buffers.value_ring)),
+      work(context.builder, buffers.work, loader_warps + helper_warps(context.variant) + context.tiling.warps),
       options_(buffers.options),
-      loaded_values_(context.builder, buffers.loaded_values),
-      loaded_ring_(context.builder, buffers.loaded_ring, 1, transposing_warps(context.variant)) {}
+      hunger_(context.builder, buffers.hunger, 1, 1),
+      query_loader_(context, route_of(context, TensorId::q), resident_tiles, resident_ring, buffers.landed_queries),
+      key_loader_(context, route_of(context, TensorId::k), keys, key_ring, buffers.landed_keys),
+      value_loader_(context, route_of(context, TensorId::v), values, value_ring, buffers.landed_values) {}
 
 Objection QueryPipeline::obstacle(const Problem& problem, const ir::TargetInfo& target) {
   const Variant& variant = problem.variant;
@@ -74,10 +93,6 @@ Objection QueryPipeline::obstacle(const Problem& problem, const ir::TargetInfo& 
     return fmt::format("{} has no wgmma, which the specialised schedule is built on", target.name);
   if (!target.has(ir::Feature::tma)) return "the driver refuses the specialised schedule's tensor maps";
   if (variant.dtype == DType::f32) return "wgmma can't transpose floats, as V would need";
-  if (problem.schedule.block_h.value_or(1) > 1) return "TMA can't load the queries of several heads into one tile";
-  if (variant.kv_dtype != variant.dtype) return "k and v have to be widened, which the warps that compute do";
-  if (variant.has(TensorId::page_table) && variant.tensors.at(TensorId::page_table).strides != Strides::aligned)
-    return "TMA needs pages that are multiples of 16 keys, in pools under 16 GiB";
   const auto awkward = variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::dout});
   if (awkward.empty()) return std::nullopt;
   return fmt::format(
@@ -85,42 +100,52 @@ Objection QueryPipeline::obstacle(const Problem& problem, const ir::TargetInfo& 
       join(awkward));
 }
 
-int QueryPipeline::producer_warps(const Variant& variant) { return tile::producer_warps + transposing_warps(variant); }
+int QueryPipeline::producer_warps(const Variant& variant) { return tile::producer_warps + helper_warps(variant); }
+
+// With the fewest registers, a warp that gathers keys has too few copies in flight. The widest outputs can't spare any.
+int QueryPipeline::producer_registers(const Variant& variant, const Tiling& tiling) {
+  constexpr int comfortable = 32;
+  const bool has_helpers = helper_warps(variant) > 0;
+  const bool is_busy =
+      variant.has_scattered_keys() || variant.kv_dtype != variant.dtype || (has_helpers && tiling.splits != 1);
+  return is_busy && tiling.block_d <= 192 ? comfortable : tile::fewest_registers;
+}
 
 SharedTile QueryPipeline::resident(int index, const Value& stage) const {
   return resident_tiles.stage(stage * static_cast<int>(resident_tensors.size()) + index);
 }
 
 SharedTile QueryPipeline::value_operand(const Value& stage) const {
-  return loaded_values_.stages() > 0 ? values.stage(stage).transposed() : values.stage(stage);
+  return value_loader_.route.conversion == Route::Conversion::transpose ? values.stage(stage).transposed()
+                                                                        : values.stage(stage);
 }
 
 void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) const {
-  const bool transposes = loaded_values_.stages() > 0;
-  const auto load_values = [&] {
-    load_key_blocks(TensorId::v, transposes ? loaded_ring_ : value_ring, transposes ? loaded_values_ : values);
-  };
   std::function<void(const tile::Team&)> helper;
-  if (transposes) helper = [&](const tile::Team& team) { transpose_values(team); };
+  if (helper_warps(tiles.context.variant) > 0) helper = [&](const tile::Team& team) { convert(team); };
   tiles.context.builder.sync_block();
   tile::specialise(tiles.context.builder,
-                   {[&] { pick_tiles(); }, [&] { load_resident(); },
-                    [&] { load_key_blocks(TensorId::k, key_ring, keys); }, load_values},
-                   consumer, helper);
+                   {[&] { pick_tiles(); }, [&] { query_loader_.route.is_direct() ? load_resident() : load_queries(); },
+                    [&] { load_key_blocks(key_loader_); }, [&] { load_key_blocks(value_loader_); }},
+                   consumer, helper, producer_registers(tiles.context.variant, tiles.context.tiling));
 }
 
-void QueryPipeline::transpose_values(const tile::Team& team) const {
+void QueryPipeline::for_each_tile(const std::function<void(const QueryTile&)>& body) const {
+  tile::WorkQueue::Reader(work).for_each(
+      [&](const tile::WorkQueue::Message& message) { body(tiles.from_words(message)); });
+}
+
+void QueryPipeline::convert(const tile::Team& helpers) const {
   ir::Builder& builder = tiles.context.builder;
-  builder.comment("Producer: transpose V");
-  const tile::RingReader reader(loaded_ring_);
-  const tile::RingWriter writer(value_ring);
-  tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
-    builder.repeat(tiles.key_blocks(tiles.from_words(message)).count, [&](const Value&) {
-      writer.write([&](const Value& stage) {
-        transpose(team, values.stage(stage), loaded_values_.stage(reader.wait()));
-        builder.proxy_fence();
-        reader.release();
-      });
+  builder.comment("Helpers: convert what has landed");
+  const ir::Body convert_queries = query_loader_.converter(helpers);
+  const ir::Body convert_keys = key_loader_.converter(helpers);
+  const ir::Body convert_values = value_loader_.converter(helpers);
+  for_each_tile([&](const QueryTile& tile) {
+    convert_queries();
+    builder.repeat(tiles.key_blocks(tile).count, [&](const Value&) {
+      convert_keys();
+      convert_values();
     });
   });
 }
@@ -128,7 +153,12 @@ void QueryPipeline::transpose_values(const tile::Team& team) const {
 void QueryPipeline::pick_tiles() const {
   tiles.context.builder.comment("Producer: pick the tiles");
   const tile::WorkQueue::Writer queue(work);
-  tiles.for_each_tile([&](const QueryTile& tile) { queue.push(tiles.to_words(tile)); });
+  std::optional<tile::RingReader> hunger;
+  if (hunger_.stages > 0) hunger.emplace(hunger_);
+  tiles.for_each_tile([&](const QueryTile& tile) {
+    queue.push(tiles.to_words(tile));
+    if (hunger) hunger->skip();
+  });
   queue.close();
 }
 
@@ -142,8 +172,7 @@ void QueryPipeline::load_resident() const {
   if (options_.prefetches_output && tiles.context.variant.is_aligned(TensorId::o))
     tensors.emplace_back(tiles.context, TensorId::o, load_box(resident_tiles));
   const tile::RingWriter writer(resident_ring);
-  tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
-    const QueryTile tile = tiles.from_words(message);
+  for_each_tile([&](const QueryTile& tile) {
     builder.in_lanes(options_.prefetches ? builder.elect() : Value(false), [&] {
       for (const MappedTensor& tensor : tensors)
         prefetch(builder, resident_tiles.extent(), tensor[tile.head], tile.first_query);
@@ -155,40 +184,38 @@ void QueryPipeline::load_resident() const {
   });
 }
 
-void QueryPipeline::load_key_blocks(TensorId id, const tile::Ring& ring, const SharedTile& stages) const {
-  ir::Builder& builder = tiles.context.builder;
-  builder.comment(fmt::format("Producer: load {}", name_of(id)));
-  const bool paged = tiles.context.variant.has(TensorId::page_table);
-  const MappedTensor tensor(tiles.context, id, load_box(paged ? stages.rows(0, page_granule) : stages));
-  const tile::RingWriter writer(ring);
-  tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
-    const QueryTile tile = tiles.from_words(message);
+void QueryPipeline::load_queries() const {
+  tiles.context.builder.comment("Producer: load q");
+  constexpr int warpgroup_rows = ir::warps_per_warpgroup * tile::square;
+  // The helpers convert all rows, so then none can be left out.
+  const bool leaves_out = rests_warpgroups(tiles.context.tiling) && !query_loader_.route.converts();
+  const Loader::Producer producer(query_loader_);
+  for_each_tile([&](const QueryTile& tile) {
+    const Value rows = leaves_out ? round_up(tile.rows_left(), warpgroup_rows) : tiles.context.tiling.block_m;
+    producer.open(tile.head, 0)(tile.first_row(), rows, {});
+  });
+}
+
+void QueryPipeline::load_key_blocks(const Loader& loader) const {
+  const KernelContext& context = tiles.context;
+  ir::Builder& builder = context.builder;
+  builder.comment(fmt::format("Producer: load {}", name_of(loader.route.tensor)));
+  const bool is_keys = loader.route.tensor == TensorId::k;
+  const bool is_slice = !is_keys && context.variant.pass == Pass::forward;
+  const Loader::Producer producer(loader);
+  std::optional<tile::RingWriter> hunger;
+  if (is_keys && hunger_.stages > 0) hunger.emplace(hunger_);
+  for_each_tile([&](const QueryTile& tile) {
     const Blocks blocks = tiles.key_blocks(tile);
-    const bool is_keys = &stages == &keys;
-    const bool is_slice = !is_keys && stages.extent().column < tiles.context.variant.value_width;
-    const Value first_column = is_slice ? tile.first_column : 0;
-    const int bytes = stages.bytes() + (is_keys ? bias.bytes() : 0);
-    const tile::MappedMatrix whole = tensor[tile.kv_head()].from_column(first_column);
+    const Loader::Producer::Load load = producer.open(tile.kv_head(), is_slice ? tile.first_column : 0);
     builder.repeat(blocks.count, [&](const Value& step) {
+      if (hunger)
+        builder.when(step == max(blocks.count - blocks_before_drawing, 0), [&] { hunger->write([](const Value&) {}); });
       const Value first_key = blocks.at(step).first_row;
-      const auto load_bias = [&](const Value& stage, const ir::SharedAddress& full) {
-        if (is_keys) bias.start_load(stage, tile.head, {tile.first_query, first_key}, full);
-      };
-      if (!paged) {
-        return writer.fill(bytes, [&](const Value& stage, const ir::SharedAddress& full) {
-          start_load(builder, stages.stage(stage), whole, first_key, full);
-          load_bias(stage, full);
-        });
-      }
-      // Each lane looks up the page of `page_granule` rows, before the wait for the stage to be free.
-      const Value down = builder.lane() * page_granule;
-      const tile::MappedMatrix granule =
-          tensor.granule(tiles.context, tile.kv_head(), first_key + down).from_column(first_column);
-      writer.fill_together(bytes, [&](const Value& stage, const ir::SharedAddress& full) {
-        builder.in_lanes(down < stages.extent().row,
-                         [&] { start_load(builder, stages.stage(stage).rows(down, page_granule), granule, 0, full); });
-        builder.in_lanes(down == 0, [&] { load_bias(stage, full); });
-      });
+      const Loader::Companion with_bias{bias.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
+                                          bias.start_load(stage, tile.head, {tile.first_query, first_key}, full);
+                                        }};
+      load(first_key, context.tiling.block_n, is_keys ? with_bias : Loader::Companion{});
     });
   });
 }

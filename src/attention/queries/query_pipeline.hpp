@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "attention/addressing/tensors.hpp"
 #include "attention/problem/kernel_family.hpp"
+#include "attention/queries/loader.hpp"
 #include "attention/queries/query_tiles.hpp"
 #include "attention/scores/staged_bias.hpp"
 #include "tile/pipeline/work_queue.hpp"
@@ -13,8 +13,8 @@
 namespace attnjit::attention {
 
 /// There are four producer warps. One picks the tiles, one loads the resident tensors (those that stay for a whole
-/// tile), one loads K and any bias, and one loads V. wgmma can't transpose fp8, so with fp8 four more warps transpose
-/// V.
+/// tile), one loads K and any bias, and one loads V. If any tensor has to be widened or transposed, four more warps
+/// help with that.
 class QueryPipeline {
  public:
   struct Options {
@@ -36,17 +36,25 @@ class QueryPipeline {
     StagedBias::Buffer bias;
     tile::Ring::Barriers resident_ring, key_ring, value_ring;
     tile::WorkQueue::Buffer work;
-    tile::SharedTile::Buffer loaded_values;
-    tile::Ring::Barriers loaded_ring;
+    tile::Ring::Barriers hunger;
+    std::optional<Loader::Landing> landed_queries, landed_keys, landed_values;
   };
 
   QueryPipeline(const KernelContext& context, const Buffers& buffers);
 
-  /// Returns why TMA can't load a problem's tensors or wgmma can't multiply them, or nothing if both can.
+  /// Returns why the producers can't load a problem's tensors or wgmma can't multiply them, or nothing if both can.
   static Objection obstacle(const Problem& problem, const ir::TargetInfo& target);
   /// The reason given for choosing such a pipeline. In that message, it follows the target's name.
   static constexpr std::string_view advantage = "has TMA and wgmma, and the strides suit them";
   static int producer_warps(const Variant& variant);
+  /// Returns the registers that each thread of those warps keeps.
+  static int producer_registers(const Variant& variant, const Tiling& tiling);
+
+  /// Returns whether a warpgroup sits out a tile in which it has no rows. Those rows of Q may then be left unloaded.
+  static bool rests_warpgroups(const Tiling& tiling) {
+    return (tiling.block_h != 1 || tiling.is_planned()) && tiling.warps > ir::warps_per_warpgroup &&
+           tiling.block_m == tile::square * tiling.warps;
+  }
 
   /// Emits the whole kernel: the producers, and `consumer` for the warps that compute.
   void run(const std::function<void(const tile::Team&)>& consumer) const;
@@ -67,13 +75,16 @@ class QueryPipeline {
  private:
   void pick_tiles() const;
   void load_resident() const;
-  void load_key_blocks(TensorId id, const tile::Ring& ring, const tile::SharedTile& stages) const;
-  void transpose_values(const tile::Team& team) const;
+  void load_queries() const;
+  void load_key_blocks(const Loader& loader) const;
+  void convert(const tile::Team& helpers) const;
+  void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
 
   Options options_;
-  /// With fp8, V is loaded here and then transposed into `values`. With any other type, these have no stages.
-  tile::SharedTile loaded_values_;
-  tile::Ring loaded_ring_;
+  /// With planned work, the warp that loads K signals through this ring that its tile is nearly done. Only then is the
+  /// next one drawn, since an item that is drawn early is one that an idle thread block can't take.
+  tile::Ring hunger_;
+  Loader query_loader_, key_loader_, value_loader_;
 };
 
 }  // namespace attnjit::attention

@@ -1,10 +1,8 @@
 // Work that is cut along the queries: a thread block takes a tile of them, and walks the keys that they see.
 #pragma once
 
-#include "attention/blocks/block_lists.hpp"
-#include "attention/queries/split_keys.hpp"
 #include "attention/scores/features.hpp"
-#include "attention/work/work_order.hpp"
+#include "attention/splits/split_keys.hpp"
 
 namespace attnjit::attention {
 
@@ -14,11 +12,13 @@ struct QueryTile {
   Value first_query;
   /// The first column of the slice of the output that this tile computes.
   Value first_column;
-  /// Says which share of the keys this tile takes, if they are split.
-  Value split;
+  /// Says which of the keys this tile takes, if they are split.
+  Share share;
 
   /// Returns the tile's first row in the matrix where the rows of its heads alternate.
-  Value first_row() const { return first_query * head.together; }
+  Value first_row() const { return first_query * head.together.value() + head.phase; }
+  /// Returns how many rows that matrix has from the tile's first on, which may be more than the tile has.
+  Value rows_left() const { return head.sequence.queries.extent * head.together.value() - first_row(); }
   Head kv_head() const { return {head.sequence, kv_head_index}; }
 };
 
@@ -27,34 +27,34 @@ class QueryTiles {
  public:
   QueryTiles(const KernelContext& context, Grid grid);
 
-  void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
+  /// Emits `body` for each tile of this thread block. If the work is planned and several warps call this, it needs a
+  /// mailbox.
+  void for_each_tile(const std::function<void(const QueryTile&)>& body, const Mailbox& mailbox = {}) const;
   Blocks key_blocks(const QueryTile& tile) const;
 
   // These turn a tile into a few integers and back, so that one warp can tell the others which tile is next.
-  static int word_count(const Variant& variant, const Tiling& tiling) {
-    return Sequences::word_count(variant) + (has_pieces(variant, tiling) ? 4 : 3);
-  }
+  static int word_count(const Variant& variant, const Tiling& tiling);
   std::vector<Value> to_words(const QueryTile& tile) const;
   QueryTile from_words(std::span<const Value> words) const;
 
   KernelContext context;
   Sequences sequences;
   Features features;
-  /// The partial results in the workspace. This is set only if the keys may be split.
-  std::optional<SplitResults> split_results;
+  /// This is set only if the keys may be split.
+  std::optional<SplitKeys> splits;
 
  private:
-  /// Returns whether a tile is cut into several pieces of work, one for each slice of each split.
-  static bool has_pieces(const Variant& variant, const Tiling& tiling) {
-    return tiling.block_d < variant.value_width || tiling.splits != 1;
-  }
   /// Returns how many tiles it takes to cover all heads for the same queries, as a value of the recipe.
   Value head_tiles() const;
-  QueryTile with_piece(const Head& head, const Value& kv_head_index, const Value& first_query,
-                       const Value& piece) const;
+  /// Returns an item's tile, with all of its keys.
+  QueryTile tile_of(const WorkItem& item) const;
+  /// Returns the heads of a tile whose first is `index`.
+  Head heads_from(const Sequence& sequence, const Value& index, const Value& kv_head_index, const Value& phase) const;
 
   BlockLists lists_;
   int slices_;
+  Divisor together_;
+  WorkShape shape_;
   WorkOrder order_;
 };
 

@@ -18,7 +18,7 @@ struct Position {
 /// A run of consecutive queries or keys. A block at the edge may reach outside the sequence, at either end.
 struct Span {
   Value first;
-  int count = 0;
+  Value count = 0;
 
   Value last() const { return first + (count - 1); }
 };
@@ -35,7 +35,7 @@ struct ScoreBlock {
   /// Says whether the block needs masking, if a list of blocks has already settled that.
   std::optional<Value> partial{};
 
-  Span queries() const { return {corner.query, along(query_axis, tile.layout().extent) / head.together}; }
+  Span queries() const { return {corner.query, head.query_in(along(query_axis, tile.layout().extent) - 1) + 1}; }
   Span keys() const { return {corner.key, along(other(query_axis), tile.layout().extent)}; }
 
   /// Returns the query and the key of each register of the tile.

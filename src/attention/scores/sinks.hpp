@@ -5,9 +5,12 @@
 
 namespace attnjit::attention {
 
-/// Returns a finished row's normaliser with its sinks added, if the variant has any. It is row `row` of a tile of these
-/// `heads` that starts at `first_query`. Where several blocks share its keys, `counts` must be true in only one.
-Normaliser with_sinks(const KernelContext& context, const Head& heads, const Value& first_query, const Value& row,
-                      const Value& counts, const Normaliser& keys);
+/// Returns the sinks of row `row` of a tile of these `heads` that starts at `first_query`, as parts of the row's sum.
+/// Where several thread blocks share the row's keys, `counts` must be true in only one.
+std::vector<LogSum> sinks_of(const KernelContext& context, const Head& heads, const Value& first_query,
+                             const Value& row, const Value& counts);
+
+/// Returns a finished row's normaliser with these sinks added.
+Normaliser with_sinks(const Normaliser& keys, std::vector<LogSum> sinks);
 
 }  // namespace attnjit::attention

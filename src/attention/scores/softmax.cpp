@@ -105,6 +105,10 @@ void OnlineSoftmax::follow(const Correction& correction, const Value& anyway) co
 
 Value OnlineSoftmax::next_reference(const Query& query) const {
   const Value peak = scores_.across_lanes(axis_, query.peak, ir::max);
+  if (isolates_rows_) {
+    const Value suits = (fma(peak, log2_factor(), query.bias) <= largest_exponent_) & (abs(query.bias) <= largest_bias);
+    return select(suits, query.reference, max(query.reference, peak));
+  }
   if (!narrow_) return max(query.reference, peak);
   const Value room = largest_sum_exponent - log2(scores_.across_lanes(axis_, query.sum, ir::add));
   const Value descent = min((query.reference - peak) * log2_factor(), room);

@@ -57,6 +57,10 @@ class OnlineSoftmax {
   /// positive.
   void stretch(const Value& times) const;
 
+  /// Makes each reference move only when its own row needs that, so that no row's bits depend on the others in its
+  /// warp. It can't be used with fp8 weights.
+  void isolate_rows() { isolates_rows_ = true; }
+
   /// Forgets all earlier blocks.
   void reset() const;
 
@@ -110,6 +114,7 @@ class OnlineSoftmax {
   std::optional<Variable> log2_factor_;
   /// True if the weights are rounded to fp8, whose range is so narrow that the references must move down as well as up.
   bool narrow_;
+  bool isolates_rows_ = false;
   /// These are base-2 logarithms: of the weight of a score that equals the reference, and of the largest weight
   /// allowed.
   float offset_;

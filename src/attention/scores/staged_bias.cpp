@@ -14,13 +14,14 @@ StagedBias::StagedBias(const KernelContext& context, const Buffer& buffer) : con
 }
 
 bool StagedBias::suits(const Variant& variant) {
-  return variant.has(TensorId::bias) &&
+  // The bias arrives with K, so TMA must bring that straight to the stages that the consumers read.
+  return variant.has(TensorId::bias) && variant.kv_dtype == variant.dtype && !variant.has_scattered_keys() &&
          variant.tensors.at(TensorId::bias) ==
              TensorClass{.dtype = variant.dtype, .strides = Strides::aligned, .one_row = false};
 }
 
 StagedBias::Buffer StagedBias::declare(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling) {
-  if (!suits(variant)) return std::nullopt;
+  if (!suits(variant) || tiling.block_h != 1) return std::nullopt;
   return {{layout, name_of(TensorId::bias), {tiling.block_m, tiling.block_n}, variant.dtype, tiling.stages}};
 }
 

@@ -8,8 +8,8 @@ namespace attnjit::attention {
 
 using expr::Expression;
 
-inline Expression load_from(TensorId tensor, expr::Type type, std::vector<Expression> indices) {
-  return Expression::load(std::string(name_of(tensor)), type, std::move(indices));
+inline Expression load_from(TensorId tensor, expr::Type type, const std::vector<Expression>& indices) {
+  return Expression::load(std::string(name_of(tensor)), type, indices);
 }
 
 struct Terms {

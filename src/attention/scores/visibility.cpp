@@ -56,6 +56,7 @@ Visibility::Visibility(const KernelContext& context)
       mask_(built_in_ && with_block_mask(context, of_user_)) {}
 
 expr::RangeAnalysis Visibility::analyse(const Head& head, Intervals intervals) const {
+  if (!head.is_single()) intervals["h"] = {head.index, head.index + head.count - 1};
   const auto load = [lookup = Lookup(context_)](const expr::Node& node, const std::vector<Value>& indices) mutable {
     return lookup.uniform(tensor_named(node.name), indices);
   };
@@ -100,12 +101,13 @@ Value Visibility::may_hide(const ScoreBlock& scores) const {
 
 // A lane holds few rows of a tile and many columns, so the mask is solved for the side that runs along the columns.
 std::vector<Value> Visibility::visible(const ScoreBlock& scores) const {
-  return visible(scores.head, scores.positions(), scores.query_axis == tile::Axis::row ? Side::keys : Side::queries);
+  return visible(scores.heads(), scores.positions(), scores.query_axis == tile::Axis::row ? Side::keys : Side::queries);
 }
 
 // The mask is solved for the side `across`. Positions that differ only on that side share the solution, which leaves a
 // comparison or two for each score.
-std::vector<Value> Visibility::visible(const Head& head, const std::vector<Position>& positions, Side across) const {
+std::vector<Value> Visibility::visible(const std::vector<Head>& heads, const std::vector<Position>& positions,
+                                       Side across) const {
   context_.builder.comment("Mask");
   const std::string unknown = across == Side::keys ? "kv" : "q";
   Lookup lookup(context_);
@@ -113,8 +115,8 @@ std::vector<Value> Visibility::visible(const Head& head, const std::vector<Posit
     return lookup(node, indices);
   };
   std::vector<Value> result;
-  for (const Position& at : positions) {
-    const expr::Variables variables = variables_of(head, at);
+  for (std::size_t n = 0; n < positions.size(); ++n) {
+    const expr::Variables variables = variables_of(heads[n], positions[n]);
     expr::RangeAnalysis analysis({variables, load}, {{unknown, {}}});
     const expr::Solution solution = solve(mask_, unknown, analysis);
     result.push_back(solution.contains(variables.at(unknown)) & analysis.point(solution.rest));

@@ -41,9 +41,9 @@ class Visibility {
 
   /// Returns whether a block needs masking. It is false only if the whole block is visible.
   Value may_hide(const ScoreBlock& scores) const;
-  /// Returns whether each position is visible. It is cheapest if most of the positions differ only on the side
-  /// `across`.
-  std::vector<Value> visible(const Head& head, const std::vector<Position>& positions, Side across) const;
+  /// Returns whether each position is visible in its head. It is cheapest if most of the positions differ only on the
+  /// side `across`.
+  std::vector<Value> visible(const std::vector<Head>& heads, const std::vector<Position>& positions, Side across) const;
   /// Returns whether the score in each register of a block is visible.
   std::vector<Value> visible(const ScoreBlock& scores) const;
   /// If the block needs masking, sets its hidden scores to -inf and runs `then`. A block that is wholly visible costs

@@ -59,4 +59,52 @@ class BlockExchange {
   ir::SharedAddress places_;
 };
 
+/// Works as `BlockExchange` does, but on several 32-bit values at once, for the price of synchronising once.
+class BatchExchange {
+ public:
+  /// `most` is the largest number of values in one call.
+  BatchExchange(ir::Builder& builder, int most)
+      : builder_(builder), places_(builder.shared_buffer("totals", 4 * most * builder.warps(), 4)) {}
+
+  /// Combines each value over all threads in its own way, and gives every thread the results.
+  std::vector<ir::Value> operator()(std::vector<ir::Value> values, const std::vector<ir::Combine>& ways) const {
+    for (std::size_t n = 0; n < values.size(); ++n) values[n] = over_warp(builder_, values[n], ways[n]);
+    values = publish(values);
+    for (std::size_t n = 0; n < values.size(); ++n)
+      values[n] = builder_.broadcast(over_lanes(builder_, values[n], builder_.warps() - 1, ways[n]));
+    return values;
+  }
+
+  /// Returns the running sum of each term over the threads of the block.
+  std::vector<RunningSum> running_sums(std::vector<ir::Value> terms) const {
+    std::vector<RunningSum> sums;
+    for (ir::Value& term : terms) term = sums.emplace_back(running_sum(builder_, term)).total;
+    terms = publish(terms);
+    const int warp_bits = builder_.warps() - 1;
+    for (std::size_t n = 0; n < terms.size(); ++n) {
+      const ir::Value earlier = select((builder_.lane() & warp_bits) < builder_.warp(), terms[n], 0);
+      sums[n].before = sums[n].before + over_lanes(builder_, earlier, warp_bits);
+      sums[n].total = over_lanes(builder_, terms[n], warp_bits);
+    }
+    return sums;
+  }
+
+ private:
+  /// Takes each warp's values, and gives lane l those of warp `l % warps`.
+  std::vector<ir::Value> publish(std::vector<ir::Value> values) const {
+    const auto place = [&](int n, const ir::Value& warp) { return places_ + (n * builder_.warps() + warp) * 4; };
+    builder_.sync_block();
+    builder_.in_lanes(builder_.lane() == 0, [&] {
+      for (int n = 0; n < std::ssize(values); ++n) builder_.store_shared(place(n, builder_.warp()), {values[n]});
+    });
+    builder_.sync_block();
+    for (int n = 0; n < std::ssize(values); ++n)
+      values[n] = builder_.load_shared(place(n, builder_.lane() % builder_.warps()), values[n].type(), 4)[0];
+    return values;
+  }
+
+  ir::Builder& builder_;
+  ir::SharedAddress places_;
+};
+
 }  // namespace attnjit::attention

@@ -35,13 +35,6 @@ struct Table {
   Value capacity;
 };
 
-// Returns a sequence's number of tiles. On a side that isn't packed, a spare slot has no rows and so no tiles.
-Value tiles_of(const Sequences& sequences, const Sequence& sequence, const WorkShape& shape) {
-  const Rows& rows = sequence.rows(shape.side);
-  const Value has_rows = is_packed(sequences.context.variant, shape.side) ? true : sequence.is_real;
-  return select(has_rows, ceil_div(rows.extent, shape.tile_rows), 0);
-}
-
 Value cost_of(const Sequence& sequence, const WorkShape& shape) { return sequence.rows(other(shape.side)).count; }
 
 // Adds the kernel that sorts exactly. It has a warp for each slot, which compares that slot's cost with all the others.
@@ -143,7 +136,7 @@ class DynamicOrder {
         persistent_(grid != Grid::one_per_tile) {
     const KernelContext& context = sequences.context;
     const Sizes sizes = Sizes::on_host(context.program, context.variant);
-    const Value capacity = TileNumbers(context.variant, sizes, shape.side, shape.tile_rows).count();
+    const Value capacity = most_tiles(context.variant, sizes, shape);
     const Table table{context.program.workspace(widen(capacity + 1) * Table::entry_bytes), capacity};
     sort_by_comparing(context, shape, table, (shape.heads > 0) & (sizes.slots <= most_slots_to_compare));
     sort_into_buckets(context, shape, table, (shape.heads > 0) & (sizes.slots > most_slots_to_compare));
@@ -183,11 +176,7 @@ class DynamicOrder {
     const Sequence sequence = sequences_.in_slot(slot);
     const Value tiles = tiles_of(sequences_, sequence, shape_);
     builder_.when(within(slot, sequences_.sizes.slots) & within(index, tiles * heads_), [&] {
-      const Value section_heads = shape_.uneven ? max(section_tiles_ / tiles, 1) : 1;
-      const Value first_head = index / (section_heads * tiles) * section_heads;
-      const Value heads = min(section_heads, heads_ - first_head);
-      const Value in_section = index - first_head * tiles;
-      visit({.head = {sequence, first_head + in_section % heads}, .rank = in_section / heads});
+      visit(item_in_sections(sequence, index, tiles, heads_, shape_.uneven ? max(section_tiles_ / tiles, 1) : 1));
     });
   }
 

@@ -62,7 +62,7 @@ StaticOrder::StaticOrder(const Sequences& sequences, const WorkShape& shape, Gri
     : sequences_(sequences), builder_(&sequences.context.builder), persistent_(grid == Grid::persistent) {
   const KernelContext& context = sequences.context;
   const Sizes sizes = Sizes::on_host(context.program, context.variant);
-  const Value tiles_per_head = ceil_div(sizes.rows(shape.side), shape.tile_rows);
+  const Value tiles_per_head = shape.tiles_for(sizes, sizes.rows(shape.side));
   const Value chiplets = common_power_of_two(sizes.batch * shape.heads, persistent_ ? 1 : builder_->target().chiplets);
   const Value all_heads = sizes.batch * shape.heads / chiplets;
   const Value tiles = all_heads * tiles_per_head;

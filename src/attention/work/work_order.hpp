@@ -20,6 +20,11 @@ struct WorkItem {
   /// A persistent thread block takes tiles in pairs, and this is 1 for the second of a pair. All thread blocks start
   /// their first tiles at about the same time, and end their second tiles at about the same time.
   Value is_second = 0;
+  /// If the tile's keys are shared out among `splits` items, `split` says which of them this is, and `first_partial` is
+  /// the row of the workspace at which the partial results of its sequence start.
+  Value split = 0;
+  Value splits = 1;
+  Value first_partial = 0;
 };
 
 struct WorkShape {
@@ -31,7 +36,36 @@ struct WorkShape {
   Value heads;
   /// True if a head's tiles differ in how much work they have.
   bool uneven = false;
+  /// True if each query has a row for every head of its group, and the tiles cut up all those rows together.
+  bool packs_groups = false;
+
+  /// Returns the rows that tiles have to cover for this many queries or keys, and the number of those tiles.
+  Value rows_for(const Sizes& sizes, const Value& count) const { return packs_groups ? count * sizes.group : count; }
+  Value tiles_for(const Sizes& sizes, const Value& count) const { return ceil_div(rows_for(sizes, count), tile_rows); }
 };
+
+/// Returns a sequence's number of tiles for one head. On a side that isn't packed, a spare slot has no rows and so no
+/// tiles.
+inline Value tiles_of(const Sequences& sequences, const Sequence& sequence, const WorkShape& shape) {
+  const Value has_rows = is_packed(sequences.context.variant, shape.side) ? true : sequence.is_real;
+  return select(has_rows, shape.tiles_for(sequences.sizes, sequence.rows(shape.side).extent), 0);
+}
+
+/// Returns the most tiles that one head can have in all sequences together.
+inline Value most_tiles(const Variant& variant, Sizes sizes, const WorkShape& shape) {
+  sizes.queries = shape.rows_for(sizes, sizes.queries);
+  return TileNumbers(variant, sizes, shape.side, shape.tile_rows).count();
+}
+
+/// Finds a tile from its place among those of a sequence. The sequence's `heads` are cut into sections of
+/// `section_heads`, and within a section all heads' tiles of one rank come before those of the next.
+inline WorkItem item_in_sections(const Sequence& sequence, const Value& index, const Value& tiles, const Value& heads,
+                                 const Value& section_heads) {
+  const Value first_head = index / (section_heads * tiles) * section_heads;
+  const Value present = min(section_heads, heads - first_head);
+  const Value in_section = index - first_head * tiles;
+  return {.head = {sequence, first_head + in_section % present}, .rank = in_section / present};
+}
 
 // Returns a tile's first row. Tiles of queries count back from the last query, so that under a causal mask the tile
 // that is partly empty is the one with the fewest keys. They start at multiples of 64 where they can, as the blocks of

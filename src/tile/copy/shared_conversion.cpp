@@ -30,32 +30,38 @@ void transpose_piece(ir::Builder& builder, const SharedTile& to, const Point& co
   }
 }
 
+void store_widened(ir::Builder& builder, const SharedTile& to, const Point& at, const std::vector<Value>& chunk,
+                   DType dtype) {
+  const auto element = [&](int n) { return unpack(chunk[n / 4], n % 4, dtype); };
+  for (const int half : {0, matrix_size}) {
+    std::vector<Value> pairs;
+    for (int n = half; n < half + matrix_size; n += 2) pairs.push_back(pack(element(n), element(n + 1), to.dtype()));
+    builder.store_shared(to.address(at + Offset{0, half}), pairs);
+  }
+}
+
 }  // namespace
 
-// Neighbouring lanes go down the rows, which the swizzle spreads over the banks in both tiles.
-void widen(const Team& team, const SharedTile& to, const SharedTile& from) {
+// Neighbouring lanes go down the rows, which the swizzle spreads over the banks in both tiles. A lane keeps to as
+// few columns as it can, since each needs addresses of its own.
+void widen(const Team& team, const SharedTile& to, const SharedTile& from, std::size_t chunks_ahead) {
   ir::Builder& builder = *team.builder;
   const Offset extent = from.extent();
-  const int rows = std::gcd(team.threads(), extent.row);
-  const int chunks = std::gcd(team.threads() / rows, extent.column / ir::chunk_bytes);
+  const int chunks = std::gcd(team.threads() / matrix_size, extent.column / ir::chunk_bytes);
+  const int rows = std::gcd(team.threads() / chunks, extent.row);
   const Point start = position_of(team.thread(), {{rows, {1, 0}}, {chunks, {0, ir::chunk_bytes}}});
   builder.in_lanes(rows * chunks == team.threads() ? Value(true) : team.thread() < rows * chunks, [&] {
+    std::vector<Point> places;
     for (int down = 0; down < extent.row; down += rows) {
-      // All reads come first, since the compiler won't move one past a write.
-      std::vector<std::pair<Point, std::vector<Value>>> pieces;
-      for (int across = 0; across < extent.column; across += chunks * ir::chunk_bytes) {
-        const Point at = start + Offset{down, across};
-        pieces.emplace_back(at, builder.load_shared(from.address(at), ir::Type::i32, ir::chunk_bytes));
-      }
-      for (const auto& [at, words] : pieces) {
-        const auto element = [&, &bytes = words](int n) { return unpack(bytes[n / 4], n % 4, from.dtype()); };
-        for (const int half : {0, matrix_size}) {
-          std::vector<Value> pairs;
-          for (int n = half; n < half + matrix_size; n += 2)
-            pairs.push_back(pack(element(n), element(n + 1), to.dtype()));
-          builder.store_shared(to.address(at + Offset{0, half}), pairs);
-        }
-      }
+      for (int across = 0; across < extent.column; across += chunks * ir::chunk_bytes)
+        places.push_back(start + Offset{down, across});
+    }
+    // The reads are put ahead here, since the compiler won't move one past a write.
+    std::vector<std::vector<Value>> read;
+    for (std::size_t n = 0; n < places.size(); ++n) {
+      while (read.size() < std::min(n + chunks_ahead, places.size()))
+        read.push_back(builder.load_shared(from.address(places[read.size()]), ir::Type::i32, ir::chunk_bytes));
+      store_widened(builder, to, places[n], read[n], from.dtype());
     }
   });
 }

@@ -5,8 +5,9 @@
 
 namespace attnjit::tile {
 
-/// Converts a tile of fp8 into a tile of 16-bit floats with the same extent.
-void widen(const Team& team, const SharedTile& to, const SharedTile& from);
+/// Converts a tile of bytes into a tile of 16-bit floats with the same extent. A lane holds at most `chunks_ahead`
+/// chunks that it has read but not yet written, which limits the registers that it needs.
+void widen(const Team& team, const SharedTile& to, const SharedTile& from, std::size_t chunks_ahead = 8);
 
 /// Whether a right operand of this type must be stored with k along its rows. That is so for fp8 on a target with
 /// matrix loads, since those can only transpose 16-bit elements.

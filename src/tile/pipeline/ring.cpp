@@ -15,10 +15,13 @@ Ring::Barriers::Barriers(SharedLayout& layout, std::string_view name, int stages
     : slot(layout.add(name, 2 * stages * barrier_bytes, barrier_bytes)), stages(stages) {}
 
 Ring::Ring(ir::Builder& builder, const Barriers& declared, int writers, int readers)
-    : builder(&builder), stages(declared.stages), barriers(declared.slot.allocate(builder)) {
+    : builder(&builder),
+      stages(declared.stages),
+      is_copied(writers == copying_warp),
+      barriers(declared.slot.allocate(builder)) {
   builder.in_lanes(Value(stages > 0) & (builder.thread_index() == 0), [&] {
     for (int stage = 0; stage < stages; ++stage) {
-      builder.mbarrier_init(full(stage), writers);
+      builder.mbarrier_init(full(stage), is_copied ? builder.target().lanes : writers);
       builder.mbarrier_init(empty(stage), readers);
     }
     builder.proxy_fence();
@@ -78,10 +81,24 @@ void RingWriter::write(const std::function<void(const Value&)>& stores) const {
   builder.mbarrier_arrive(ring_.full(stage), builder.lane() == 0);
 }
 
+void RingWriter::copy(const std::function<void(const Value&)>& copies) const {
+  const Value stage = acquire();
+  copies(stage);
+  ring_.builder->mbarrier_arrive_after_copies(ring_.full(stage));
+}
+
+// A warp that copies doesn't wait for its copies, so it can't fence them. Its readers do that instead.
 Value RingReader::wait() const {
   const Value current = stage();
   ring_.builder->mbarrier_wait(ring_.full(current), cursor_.lap());
+  if (ring_.is_copied) ring_.builder->proxy_fence();
   return current;
+}
+
+void RingReader::skip() const {
+  const Value current = stage();
+  ring_.builder->mbarrier_wait(ring_.full(current), cursor_.lap());
+  release();
 }
 
 void RingReader::give_back(const Value& condition) const {

@@ -19,6 +19,9 @@ struct Ring {
     int stages;
   };
 
+  /// This stands for the number of writers if one warp fills each stage with `RingWriter::copy`.
+  static constexpr int copying_warp = -1;
+
   /// `writers` and `readers` are the numbers of warps that fill and that use each stage. A ring with no stages emits
   /// nothing.
   Ring(ir::Builder& builder, const Barriers& declared, int writers, int readers);
@@ -28,6 +31,7 @@ struct Ring {
 
   ir::Builder* builder;
   int stages;
+  bool is_copied;
   ir::SharedAddress barriers;
 };
 
@@ -61,6 +65,8 @@ class RingWriter {
                      const std::function<void(const Value& stage, const ir::SharedAddress& full)>& loads) const;
   /// Has the warp write its part of the next stage with ordinary `stores`, and then signals that this part is full.
   void write(const std::function<void(const Value& stage)>& stores) const;
+  /// Has the warp start asynchronous `copies` into the next stage, which becomes full when they have all landed.
+  void copy(const std::function<void(const Value& stage)>& copies) const;
 
  private:
   Value acquire() const;
@@ -75,17 +81,14 @@ class RingReader {
 
   Value stage() const { return cursor_.stage(); }
 
-  /// Waits until the current stage is full, and returns it.
+  /// Waits until the current stage is full and can be read, by wgmma too, and returns it.
   Value wait() const;
 
   /// Gives the current stage back to the writers, and moves on to the next.
   void release() const;
 
   /// Waits for the current stage, and releases it without reading it.
-  void skip() const {
-    wait();
-    release();
-  }
+  void skip() const;
 
   // `release` is these two steps together. `give_back` does nothing unless `condition` is true.
   void give_back(const Value& condition = true) const;

@@ -10,7 +10,6 @@ using ir::warps_per_warpgroup;
 // A thread gets its registers in eights, and each of a multiprocessor's four schedulers has its own quarter of them.
 constexpr int register_granule = 8;
 constexpr int schedulers = 4;
-constexpr int fewest_registers = 24;
 
 // Returns the registers that one thread from each of `groups` warpgroups have between them at launch.
 int register_pool(const ir::TargetInfo& target, int groups) {
@@ -24,20 +23,21 @@ int registers_per_thread(const ir::TargetInfo& target, int warps) {
   return std::min(share / register_granule * register_granule, target.registers_per_thread);
 }
 
-int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps) {
+int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps, int kept) {
   const int groups = consumer_warps / warps_per_warpgroup;
   const int others = other_warps / warps_per_warpgroup;
-  const int share = (register_pool(target, groups + others) - others * fewest_registers) / groups;
+  const int share = (register_pool(target, groups + others) - others * kept) / groups;
   return std::min(share / register_granule * register_granule, target.registers_per_thread);
 }
 
 void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
-                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper) {
+                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper,
+                int kept) {
   const int others = helper ? 2 : 1;
   const int first_consumer = others * warps_per_warpgroup;
   const int consumer_warps = builder.warps() - first_consumer;
   const int groups = consumer_warps / warps_per_warpgroup;
-  const int registers = registers_per_consumer(builder.target(), consumer_warps, first_consumer);
+  const int registers = registers_per_consumer(builder.target(), consumer_warps, first_consumer, kept);
   const int spare = (register_pool(builder.target(), groups + others) - groups * registers) / others;
   const bool rebalance = registers > registers_per_thread(builder.target(), builder.warps());
   builder.when(

@@ -13,13 +13,19 @@ constexpr int producer_warps = ir::warps_per_warpgroup;
 /// Returns how many registers each thread of a block of `warps` can have at launch.
 int registers_per_thread(const ir::TargetInfo& target, int warps);
 
-/// Returns how many registers each consumer thread can have, once the other warps have given up all that they can.
-int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps = producer_warps);
+/// The fewest registers that a thread can be left with.
+constexpr int fewest_registers = 24;
+
+/// Returns how many registers each consumer thread can have, once the other warps have given up all but `kept` of
+/// theirs.
+int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps = producer_warps,
+                           int kept = fewest_registers);
 
 /// Runs each of up to four `producers` on a warp of the first warpgroup, then any `helper` on the second, and
-/// `consumer` on all later warps.
+/// `consumer` on all later warps. The producers and the helpers keep at least `kept` registers.
 void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
-                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper = {});
+                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper = {},
+                int kept = fewest_registers);
 
 /// Some warps of a block `open` a gate and all the others `pass` it, which orders the writes of those that open it
 /// before the reads of those that pass it. Opening waits for the other warps only on a target without named barriers.

@@ -1,5 +1,7 @@
 #include "attention/backward/common/backward.hpp"
 
+#include <fmt/core.h>
+
 #include "attention/backward/common/backward_helpers.hpp"
 #include "attention/backward/common/sink_gradient.hpp"
 #include "attention/backward/common/tensor_gradients.hpp"

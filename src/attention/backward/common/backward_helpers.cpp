@@ -1,5 +1,7 @@
 #include "attention/backward/common/backward_helpers.hpp"
 
+#include <fmt/core.h>
+
 #include "attention/addressing/tensors.hpp"
 #include "attention/backward/common/statistics.hpp"
 #include "attention/scores/score_function.hpp"

@@ -1,5 +1,7 @@
 #include "attention/backward/common/backward_pass.hpp"
 
+#include <fmt/core.h>
+
 #include "attention/backward/common/statistics.hpp"
 #include "support/arithmetic.hpp"
 #include "tile/copy/register_image.hpp"

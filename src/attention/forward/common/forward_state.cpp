@@ -1,7 +1,5 @@
 #include "attention/forward/common/forward_state.hpp"
 
-#include "attention/scores/sinks.hpp"
-
 namespace attnjit::attention {
 
 ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std::optional<tile::SharedTile> spare)
@@ -9,16 +7,18 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std:
       output(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_d})),
       softmax(scores, query_axis, tiles.features.score_function, tiles.context.variant.dtype),
       tiles_(tiles),
-      lse_(tiles.context),
+      results_(tiles),
       spare_(spare) {
   const Variant& variant = tiles.context.variant;
   if (variant.has(TensorId::q_descale) || variant.has(TensorId::k_descale))
     descale_.emplace(tiles.context.builder, ir::Type::f32);
   if (descale_ && tiles.features.score_function.is_plain()) softmax.allow_stretching();
-  // Automatic splits keep each thread block's share of a row short, so with them only fp8's narrow sums need a
-  // `LongSum`.
-  if (tile::LongSum::most_terms(team, variant.dtype) > 0 && (spare_ || tiles.context.tiling.splits != 0))
+  // A segment is too short to need a `LongSum`, whose pauses would depend on where a tile's walk starts.
+  if (has_segments(variant, tiles.context.tiling)) {
+    softmax.isolate_rows();
+  } else if (tile::LongSum::most_terms(team, variant.dtype) > 0) {
     long_sum_.emplace(output);
+  }
 }
 
 Value ForwardState::descale(const QueryTile& tile, std::initializer_list<TensorId> tensors) const {
@@ -121,66 +121,20 @@ std::vector<Value> ForwardState::magnitudes() const {
 
 tile::LongSum::Place ForwardState::place_of_bulk(const QueryTile& tile) const {
   if (spare_) return *spare_;
-  const tile::GlobalMatrix result = tiles_.split_results
-                                        ? tiles_.split_results->output(tile.head, tile.split)
-                                        : StridedTensor(tiles_.context, TensorId::o, Access::write)[tile.head];
-  return tile::LongSum::GlobalRows{result.from_column(tile.first_column), tile.first_row()};
-}
-
-std::vector<LogSum> ForwardState::normalise(const QueryTile& tile,
-                                            const std::vector<OnlineSoftmax::Total>& totals) const {
-  const std::vector<tile::Line> lines = output.lines(query_axis);
-  const Value common = tiles_.features.dropout.scale() * descale(tile, {TensorId::v_descale});
-  std::vector<LogSum> lses;
-  for (std::size_t n = 0; n < lines.size(); ++n) {
-    const Normaliser normaliser = with_sinks(tiles_.context, tile.head, tile.first_query, lines[n].index,
-                                             tile.split == 0, softmax.finish(totals[n]));
-    const Value factor = common.is_constant() ? normaliser.inverse_sum : normaliser.inverse_sum * common;
-    lines[n].update([&](const Value& sum) { return sum * factor; });
-    lses.push_back(normaliser.lse);
-  }
-  return lses;
+  return tile::LongSum::GlobalRows{results_.scratch(tile), tile.first_row()};
 }
 
 void ForwardState::finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals,
                           const Store& store) const {
-  const KernelContext& context = tiles_.context;
   if (long_sum_) long_sum_->gather(place_of_bulk(tile));
-  context.builder.comment("Normalise, and store lse and O");
-  const std::vector<LogSum> lses = normalise(tile, totals);
-  const auto store_lses = [&](const auto& store_one) {
-    const std::vector<tile::Line> lines = output.lines(query_axis);
-    const Value stores = output.leads_line(query_axis) & (tile.first_column == 0);
-    for (std::size_t n = 0; n < lines.size(); ++n) {
-      const Value query = tile.first_query + tile.head.query_in(lines[n].index);
-      store_one(tile.head.head_in(lines[n].index), query, lses[n],
-                stores & tile.head.has_head_in(lines[n].index) & within(query, tile.head.sequence.queries.extent));
-    }
-  };
-  const auto store_output = [&](const tile::GlobalMatrix& to) {
-    tile::store(to.from_column(tile.first_column), tile.first_row(), convert(output, to.dtype));
-  };
-
-  const std::optional<SplitResults>& parts = tiles_.split_results;
-  const ir::Body as_part = [&] {
-    if (!parts) return;
-    store_lses([&](const Head& head, const Value& query, const LogSum& lse, const Value& wanted) {
-      parts->store_lse(head, tile.split, query, lse, wanted);
-    });
-    store_output(parts->output(tile.head, tile.split));
-  };
-  context.builder.when(parts ? parts->count() > 1 : false, as_part, [&] {
-    store_lses([&](const Head& head, const Value& query, const LogSum& lse, const Value& wanted) {
-      lse_.store(row_indices(head, query), lse, wanted);
-    });
-    // If the bulk was stored in the output's own rows, a store by TMA could overtake those earlier stores. So such a
-    // tile is stored straight from registers.
-    const Value bulk_in_place = long_sum_ && !spare_ ? long_sum_->has_bulk() : false;
-    const Value direct = store ? bulk_in_place : true;
-    context.builder.when(
-        direct, [&] { store_output(StridedTensor(context, TensorId::o, Access::write)[tile.head]); },
-        [&] { store(tile, convert(output, context.variant.out_dtype)); });
-  });
+  tiles_.context.builder.comment("Normalise, and store lse and O");
+  const Value common = tiles_.features.dropout.scale() * descale(tile, {TensorId::v_descale});
+  const std::vector<LogSum> lses =
+      results_.normalise(tile, output, common, [&](std::size_t line) { return softmax.finish(totals[line]); });
+  // If the bulk was stored in the output's own rows, a store by TMA could overtake those earlier stores. So such a tile
+  // is stored straight from registers.
+  const auto bulk_in_place = [&] { return long_sum_ && !spare_ ? long_sum_->has_bulk() : false; };
+  results_.store(tile, output, lses, store, store ? bulk_in_place() : true);
 }
 
 int ForwardState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target,

@@ -1,9 +1,7 @@
 // What forward does with a tile of queries, apart from how a schedule feeds and overlaps the two matmuls.
 #pragma once
 
-#include "attention/addressing/tensors.hpp"
-#include "attention/queries/query_tiles.hpp"
-#include "attention/scores/softmax.hpp"
+#include "attention/forward/common/tile_results.hpp"
 #include "tile/matmul/long_sum.hpp"
 
 namespace attnjit::attention {
@@ -41,8 +39,7 @@ class ForwardState {
   /// keeps a long row accurate.
   void repeat(const QueryTile& tile, const Value& steps, const Step& body) const;
 
-  /// Stores a tile's output, which is already in its final type.
-  using Store = std::function<void(const QueryTile&, const tile::RegisterTile&)>;
+  using Store = TileResults::Store;
   /// Normalises the output, and writes it and lse. If `store` is given, the output is written with that where possible.
   void finish(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals, const Store& store = {}) const;
 
@@ -59,15 +56,13 @@ class ForwardState {
  private:
   /// Returns the product of the tile's factors from these descale tensors, leaving out any that the variant lacks.
   Value descale(const QueryTile& tile, std::initializer_list<TensorId> tensors) const;
-  /// Divides the output by the rows' sums, and returns the log-sum of each row that the lane has a share of.
-  std::vector<LogSum> normalise(const QueryTile& tile, const std::vector<OnlineSoftmax::Total>& totals) const;
   /// Returns what each row of the output is divided by while its bulk is stored, to keep it within the output type's
   /// range.
   std::vector<Value> magnitudes() const;
   tile::LongSum::Place place_of_bulk(const QueryTile& tile) const;
 
   const QueryTiles& tiles_;
-  LseTensors lse_;
+  TileResults results_;
   std::optional<tile::SharedTile> spare_;
   /// This is unset if sums of any length are accurate without help.
   std::optional<tile::LongSum> long_sum_;

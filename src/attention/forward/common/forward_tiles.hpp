@@ -1,4 +1,4 @@
-// What every forward family demands of a tiling.
+// What all forward families have in common: how they deal out a problem's work, and what they demand of a tiling.
 #pragma once
 
 #include "attention/problem/kernel_family.hpp"
@@ -11,6 +11,20 @@ struct ForwardTiles {
   int block_n;
   int warps;
   int stages;
+};
+
+/// How a problem's work is dealt out by default.
+struct Dealing {
+  explicit Dealing(const Problem& problem);
+
+  /// Sets a tiling's `splits` and `block_h`.
+  void apply(Tiling& tiling) const;
+
+  /// True if the call may have too few tiles, or tiles that are too uneven, to fill the device without splitting keys.
+  bool splits;
+  /// True if the splits should follow the lengths on the device.
+  bool planned;
+  int block_h = 1;
 };
 
 /// Returns why no forward kernel can take this tiling, or nothing if there is no such reason.

@@ -56,26 +56,33 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const auto [applies, tiles, reason] = default_tiles(problem, target);
   const bool cramped = target.shared_bytes < 128 * kibibyte && variant.key_width * size_of(variant.dtype) > kibibyte;
   Tiling tiling{tiles.block_m, tiles.block_n, tiles.warps, tiles.stages, widest_slice(variant, cramped ? 128 : 256)};
-  if (is_decode) tiling.splits = 0;
-  if (is_decode && !variant.keeps_heads_apart()) tiling.block_h = decode.heads;
+  Dealing dealing(problem);
+  // These tiles were sized for a group that is rounded up to a power of two, which is also cheaper to divide by.
+  if (is_decode && dealing.block_h == 0) dealing.block_h = decode.heads;
 
   const bool narrow = std::max(variant.key_width, variant.value_width) <= 128;
   const bool reads_keys_once =
-      decode.rows == tile::square && tiling.block_h == decode.heads && tiling.block_d == variant.value_width;
+      decode.rows == tile::square && dealing.block_h == decode.heads && tiling.block_d == variant.value_width;
   tiling.switches = {Pass::forward,
                      ScheduleKind::cooperative,
                      target,
                      {{Switch::query_in_registers, is_decode ? narrow : target.vendor == ir::Vendor::amd},
                       {Switch::evict_first, reads_keys_once && streams_aligned(variant)},
-                      {Switch::prefetch_early, reads_keys_once && can_prefetch_early(variant)}}};
+                      {Switch::prefetch_early, reads_keys_once && can_prefetch_early(variant) && !dealing.planned}}};
+  dealing.apply(tiling);
   return {tiling, reason};
 }
 
 Objection objection(const Variant& variant, const Tiling& tiling) {
   if (Objection common = forward_objection(variant, tiling)) return common;
   if (tiling.uses(Switch::evict_first) && !streams_aligned(variant)) return "evict-first needs aligned k and v";
-  if (tiling.uses(Switch::prefetch_early) && (!can_prefetch_early(variant) || !tiling.uses(Switch::start_early)))
-    return "prefetch-early needs start-early and aligned inputs, and can't have packed queries or a list of blocks";
+  if (variant.dtype != variant.q_dtype && tiling.uses(Switch::query_in_registers))
+    return "queries that are widened need query-in-registers=off";
+  if (tiling.uses(Switch::prefetch_early) &&
+      (!can_prefetch_early(variant) || !tiling.uses(Switch::start_early) || tiling.is_planned())) {
+    return "prefetch-early needs start-early and aligned inputs, and can't have packed queries, a list of blocks or "
+           "work-items";
+  }
   return std::nullopt;
 }
 

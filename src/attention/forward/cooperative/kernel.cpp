@@ -1,5 +1,5 @@
 // The cooperative forward kernel, in which every warp both loads and computes. A thread block takes one tile of
-// queries.
+// queries, or draws one work item after another if those are planned.
 //
 // The blocks of K and V form one stream, K0 V0 K1 V1 …, through 2·stages buffers. Before each matmul the thread block
 // waits for the oldest load and synchronises. That also frees the previous matmul's buffer for the next load in the
@@ -43,11 +43,13 @@ struct Buffers {
                 tiling.stages,
                 true},
                target, &keys) {
+    if (tiling.is_planned() && tiling.warps > 1) mailbox = layout.add("mailbox", 4, 4);
     layout.reserve(round_up(layout.bytes(), ir::swizzle_alignment));
   }
 
   tile::SharedLayout layout;
   OperandStream::Buffers queries, keys, values;
+  std::optional<tile::SharedSlot> mailbox;
 };
 
 class CooperativeForward {
@@ -64,13 +66,15 @@ class CooperativeForward {
         v_(context, TensorId::v),
         queries_(builder_, buffers.queries),
         keys_(builder_, buffers.keys),
-        values_(builder_, buffers.values, &keys_) {}
+        values_(builder_, buffers.values, &keys_) {
+    if (buffers.mailbox) mailbox_ = buffers.mailbox->allocate(builder_);
+  }
 
   void emit() const {
     if (tiling_.uses(Switch::prefetch_early))
       builder_.peeking([&] { tiles_.for_each_tile([&](const QueryTile& tile) { prefetch_tile(tile); }); });
-    tiles_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); });
-    if (tiles_.split_results) tiles_.split_results->build_combine();
+    tiles_.for_each_tile([&](const QueryTile& tile) { emit_tile(tile); }, mailbox_);
+    if (tiles_.splits) tiles_.splits->build_combine();
   }
 
  private:
@@ -134,6 +138,8 @@ class CooperativeForward {
       matmul_add(state_.output, convert(state_.scores, dtype_), values_.ready(team_, step % stages));
     });
     state_.finish(tile, state_.softmax.totals());
+    // The next item's loads must not overwrite what another warp is still reading.
+    if (tiling_.is_planned()) builder_.sync_block();
   }
 
   void wait_for_oldest_load() const {
@@ -149,6 +155,7 @@ class CooperativeForward {
   ForwardState state_;
   StridedTensor q_, k_, v_;
   OperandStream queries_, keys_, values_;
+  Mailbox mailbox_;
 };
 
 }  // namespace

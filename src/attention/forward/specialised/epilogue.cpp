@@ -7,7 +7,8 @@ using tile::SharedTile;
 OutputStaging::OutputStaging(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling,
                              const ir::TargetInfo& target) {
   const DType dtype = is_fp8(variant.dtype) ? DType::bf16 : variant.dtype;
-  const bool suits_tma = variant.is_aligned(TensorId::o) && variant.out_dtype != DType::f32 && tiling.splits == 1;
+  const bool suits_tma =
+      variant.is_aligned(TensorId::o) && variant.out_dtype != DType::f32 && tiling.splits == 1 && tiling.block_h == 1;
   const int slab = SharedTile::slab_columns(tiling.block_d, dtype);
   const int spare_slabs =
       std::max(target.shared_bytes - layout.budget(), 0) / SharedTile::bytes({tiling.block_m, slab}, dtype);

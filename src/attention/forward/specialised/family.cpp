@@ -1,6 +1,8 @@
 // The defaults of the specialised forward, as measured on an H100, and the tilings that it can take.
 #include "attention/forward/specialised/family.hpp"
 
+#include <fmt/core.h>
+
 #include "attention/forward/common/forward_tiles.hpp"
 #include "attention/forward/specialised/kernel.hpp"
 #include "attention/queries/query_pipeline.hpp"
@@ -10,14 +12,27 @@ namespace {
 
 bool can_fix_references(const Variant& variant) { return !is_fp8(variant.dtype) && !variant.batch_invariant; }
 
-DefaultRow<ForwardTiles> default_tiles(const Variant& variant, int block_d) {
+DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
+  const Variant& variant = problem.variant;
   const int width = std::max(variant.key_width, variant.value_width);
   const bool heavy = variant.has_heavy_scores();
   const bool gathers = variant.has(TensorId::mask) || (variant.has(TensorId::bias) && !StagedBias::suits(variant));
   const bool fp8 = is_fp8(variant.dtype);
+  const bool streams = Dealing(problem).splits && !heavy;
+  const bool few_rows = problem.few_queries || problem.decode != Decode{};
+  const bool widens = variant.kv_dtype != variant.dtype;
   // clang-format off
   return first_that_applies<ForwardTiles>({
     {width > 256 || (block_d > 192 && gathers), {128, 32, 8, 2},   "the output leaves few registers for the scores"},
+    {streams && fp8 && width <= 128 && (few_rows || variant.has_scattered_keys()),
+                                                {128, 128, 8, 4},  "more stages keep more keys on their way from memory"},
+    {streams && width <= 64 && (few_rows || widens),
+                                                {128, 128, 8, 4},  "more stages keep more keys on their way from memory"},
+    {streams && width <= 64 && !fp8,            {192, 128, 12, 4}, "more stages keep more keys on their way from memory"},
+    {streams && width == 96 && few_rows && !widens,
+                                                {128, 128, 8, 3},  "more stages keep more keys on their way from memory"},
+    {widens && width <= 128 && !gathers,        {128, 128, 8, 2},  "the warps that widen leave registers for two warpgroups"},
+    {widens,                                    {128, 64, 8, 2},   "keys that are widened take memory twice"},
     {fp8 && !heavy && width == 128,             {128, 192, 8, 2},  "fp8 leaves room for more keys"},
     {fp8 && !heavy && width > 128,              {128, 96, 8, 2},   "fp8 leaves room for more keys"},
     {variant.value_width > 128 || width > 192,  {128, 64, 8, 2},   "wide rows take more registers and memory"},
@@ -33,7 +48,7 @@ DefaultRow<ForwardTiles> default_tiles(const Variant& variant, int block_d) {
 Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const Variant& variant = problem.variant;
   const int block_d = widest_slice(variant, 256);
-  const auto [applies, tiles, reason] = default_tiles(variant, block_d);
+  const auto [applies, tiles, reason] = default_tiles(problem, block_d);
   Tiling tiling{tiles.block_m, tiles.block_n, tiles.warps, tiles.stages, block_d};
 
   const int width = std::max(variant.key_width, variant.value_width);
@@ -56,11 +71,18 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
                       {Switch::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},
                       {Switch::fixed_reference, guesses},
                       {Switch::dynamic_order, variant.traits.listed}}};
+  Dealing(problem).apply(tiling);
   return {tiling, reason};
 }
 
+// Packed queries can hide a long prefill among the decodes, so their average length doesn't show that small tiles suit.
 Objection reservation(const Problem& problem) {
-  return problem.decode == Decode{} ? Objection() : "decode needs smaller tiles than wgmma has";
+  const Variant& variant = problem.variant;
+  if (problem.decode == Decode{}) return std::nullopt;
+  const bool surely_small = problem.decode.rows == tile::square && !variant.has(TensorId::cu_seqlens_q);
+  const bool short_walks = problem.length == Length::short_rows && !variant.has(TensorId::page_table);
+  const bool awkward = Dealing(problem).block_h != 0 || std::max(variant.key_width, variant.value_width) > 256;
+  return surely_small || short_walks || awkward ? "decode needs smaller tiles than wgmma has" : Objection();
 }
 
 Objection objection(const Variant& variant, const Tiling& tiling) {

@@ -18,6 +18,8 @@ using tile::RegisterTile;
 using tile::RingReader;
 using tile::SharedTile;
 
+constexpr int warpgroup_rows = ir::warps_per_warpgroup * tile::square;
+
 QueryPipeline::Options pipeline_options(const Tiling& tiling) {
   const bool overlaps = tiling.uses(Switch::overlap_tiles);
   return {.grid = tiling.uses(Switch::dynamic_order) ? Grid::drawing : Grid::persistent,
@@ -73,35 +75,71 @@ class ForwardConsumer {
   void separate_tiles() const {
     work_.for_each([&](const tile::WorkQueue::Message& message) {
       const QueryTile tile = pipeline_.tiles.from_words(message);
-      first_block(tile, false);
-      later_blocks(tile);
-      last_product();
-      epilogue_.store(tile, state_.softmax.totals());
+      builder_.when(
+          is_idle(tile), [&] { sit_out(tile); },
+          [&] {
+            first_block(tile, false);
+            later_blocks(tile);
+            last_product();
+            epilogue_.store(tile, state_.softmax.totals());
+          });
     });
   }
 
   void overlapping_tiles() const {
-    builder_.when(!work_.closed(), [&] {
-      first_block(current_tile(), false);
-      builder_.loop([&] {
-        const QueryTile tile = current_tile();
-        later_blocks(tile);
-        const Totals totals = state_.softmax.totals();
-        work_.next();
-        builder_.when(work_.closed(), [&] { last_product(); }, [&] { first_block(current_tile(), true); });
-        epilogue_.store(tile, totals);
-        builder_.break_if(work_.closed());
+    if (!rests()) return builder_.when(!work_.closed(), [&] { run_of_tiles(); });
+    builder_.loop([&] {
+      builder_.break_if(work_.closed());
+      builder_.when(
+          !is_idle(current_tile()), [&] { run_of_tiles(); },
+          [&] {
+            sit_out(current_tile());
+            work_.next();
+          });
+    });
+  }
+
+  // Takes tiles, each of which starts before the last has ended, until there is none or this warpgroup is idle in one.
+  void run_of_tiles() const {
+    const auto is_over = [&] { return work_.closed() | is_idle(current_tile()); };
+    first_block(current_tile(), false);
+    builder_.loop([&] {
+      const QueryTile tile = current_tile();
+      later_blocks(tile);
+      const Totals totals = state_.softmax.totals();
+      work_.next();
+      builder_.when(is_over(), [&] { last_product(); }, [&] { first_block(current_tile(), true); });
+      epilogue_.store(tile, totals);
+      builder_.break_if(is_over());
+    });
+  }
+
+  bool rests() const { return QueryPipeline::rests_warpgroups(context_.tiling); }
+  Value own_first_row() const { return team_.warp / ir::warps_per_warpgroup * warpgroup_rows; }
+  Value is_idle(const QueryTile& tile) const { return rests() ? own_first_row() >= tile.rows_left() : false; }
+
+  // Frees a tile's stages and takes its turns, in the order in which a warpgroup with rows does, but computes nothing.
+  void sit_out(const QueryTile& tile) const {
+    builder_.comment("A tile in which this warpgroup has no rows");
+    queries_.skip();
+    builder_.repeat(pipeline_.tiles.key_blocks(tile).count, [&](const Value& step) {
+      keys_.skip();
+      turns_.matmuls.skip_turn();
+      builder_.when(step > 0, [&] {
+        values_.skip();
+        turns_.exponentials.skip_turn();
       });
     });
+    values_.skip();
   }
 
   // Returns 1 if this warpgroup can skip the tile's first block, because its queries see none of it and the tile has
   // another. Otherwise returns 0.
   Value skipped_blocks(const QueryTile& tile, const Blocks& blocks) const {
     if (!context_.tiling.uses(Switch::skip_hidden)) return 0;
-    constexpr int rows = ir::warps_per_warpgroup * tile::square;
-    const Position first{tile.first_query + team_.warp / ir::warps_per_warpgroup * rows, blocks.at(0).first_row};
-    const Position last{first.query + (rows - 1), first.key + (context_.tiling.block_n - 1)};
+    const auto query_in = [&](int row) { return tile.first_query + tile.head.query_in(own_first_row() + row); };
+    const Position first{query_in(0), blocks.at(0).first_row};
+    const Position last{query_in(warpgroup_rows - 1), first.key + (context_.tiling.block_n - 1)};
     return select(pipeline_.tiles.features.visibility.verdict(tile.head, first, last).some | (blocks.count == 1), 0, 1);
   }
 
@@ -142,13 +180,13 @@ class ForwardConsumer {
   // Computes one block's S = Q·Kᵀ, and applies the score function and the mask to it.
   ScoreBlock compute_scores(const QueryTile& tile, const Blocks& blocks, const Step& step) const {
     const SharedTile keys = pipeline_.keys.stage(keys_.wait());
-    if (step.with_product) turns_.matmuls.wait_for_turn();
+    // Warpgroups that can rest disagree on where a run of tiles starts, so they take a turn for every block.
+    const bool takes_turn = step.with_product || rests();
+    if (takes_turn) turns_.matmuls.wait_for_turn();
     matmul(state_.scores, query_in_registers() ? tile::LeftOperand(query_) : pipeline_.resident(0, queries_.stage()),
            keys.transposed());
-    if (step.with_product) {
-      start_product();
-      turns_.matmuls.pass_turn();
-    }
+    if (step.with_product) start_product();
+    if (takes_turn) turns_.matmuls.pass_turn();
 
     ScoreBlock block = state_.block(tile, blocks.at(step.index));
     wait_for_matmuls(team_, step.with_product ? 1 : 0);
@@ -199,7 +237,8 @@ class ForwardConsumer {
 Budget specialised_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   return {.shared_bytes = Buffers(variant, tiling, target).layout.budget(),
           .registers = ForwardState::registers(variant, tiling, target, true),
-          .register_limit = tile::registers_per_consumer(target, tiling.warps, QueryPipeline::producer_warps(variant))};
+          .register_limit = tile::registers_per_consumer(target, tiling.warps, QueryPipeline::producer_warps(variant),
+                                                         QueryPipeline::producer_registers(variant, tiling))};
 }
 
 void build_specialised_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
@@ -211,7 +250,7 @@ void build_specialised_forward(ir::ProgramBuilder& program, const Variant& varia
   if (buffers.staging.buffer) staging.emplace(builder, *buffers.staging.buffer);
   pipeline.run(
       [&](const tile::Team& team) { ForwardConsumer(pipeline, staging, buffers.staging.carries_output, team).emit(); });
-  if (pipeline.tiles.split_results) pipeline.tiles.split_results->build_combine();
+  if (pipeline.tiles.splits) pipeline.tiles.splits->build_combine();
 }
 
 }  // namespace attnjit::attention
