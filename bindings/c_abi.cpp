@@ -207,9 +207,15 @@ attnjit_status attnjit_plan_compile(const attnjit_device* device, int32_t pass, 
 
 attnjit_status attnjit_plan_workspace_size(const attnjit_plan* plan, const attnjit_tensor* tensors, size_t count,
                                            size_t* bytes) {
+  return attnjit_plan_workspace_size_with(plan, tensors, count, nullptr, bytes);
+}
+
+attnjit_status attnjit_plan_workspace_size_with(const attnjit_plan* plan, const attnjit_tensor* tensors, size_t count,
+                                                const attnjit_run_options* options, size_t* bytes) {
   return guarded([&] {
-    with_plan(plan, c::shapes_of(tensors, count),
-              [&](const auto& typed, const auto& all) { *required(bytes, "bytes") = typed.workspace_size(all); });
+    with_plan(plan, c::shapes_of(tensors, count), [&](const auto& typed, const auto& all) {
+      *required(bytes, "bytes") = typed.workspace_size(all, c::options_of(options));
+    });
   });
 }
 
@@ -223,6 +229,14 @@ attnjit_status attnjit_plan_run(const attnjit_plan* plan, const attnjit_tensor* 
 
 const char* attnjit_plan_schedule(const attnjit_plan* plan) { return plan == nullptr ? "" : plan->schedule.c_str(); }
 void attnjit_plan_free(attnjit_plan* plan) { delete plan; }
+
+attnjit_status attnjit_warm(const attnjit_device* device, const attnjit_config* config, const attnjit_tensor* tensors,
+                            size_t count, int32_t interleaved) {
+  return guarded([&] {
+    const Device& on = device_of(device);
+    warm(on, c::shapes_of(tensors, count).requests_up_to(on, {c::config_of(config)}, interleaved != 0));
+  });
+}
 
 attnjit_status attnjit_tune(const attnjit_device* device, const attnjit_config* config, const attnjit_tensor* tensors,
                             size_t count, int32_t max_trials, void* stream, attnjit_buffer** schedule) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <limits>
 #include <span>
 
 #include "attnjit/attnjit.h"
@@ -62,7 +63,12 @@ inline Config config_of(const attnjit_config* given) {
 
 inline RunOptions options_of(const attnjit_run_options* given) {
   const attnjit_run_options from = read(given, "the options");
-  return {from.stream, {from.workspace, from.workspace_size}, from.seed, from.offset};
+  constexpr std::int64_t most = std::numeric_limits<int>::max();
+  return {.stream = from.stream,
+          .workspace = {from.workspace, from.workspace_size},
+          .seed = from.seed,
+          .offset = from.offset,
+          .multiprocessor_margin = static_cast<int>(std::clamp(from.multiprocessor_margin, -most, most))};
 }
 
 inline DeviceOptions options_of(const attnjit_device_options* given) {
@@ -74,15 +80,15 @@ inline DeviceOptions options_of(const attnjit_device_options* given) {
 }
 
 inline tools::NamedCall call_of(const attnjit_tensor* tensors, std::size_t count) {
-  constexpr std::array dtypes{DType::f16,      DType::bf16, DType::f32, DType::e4m3,
-                              DType::e4m3fnuz, DType::i32,  DType::i64, DType::boolean};
+  constexpr std::array dtypes{DType::f16, DType::bf16, DType::f32,     DType::e4m3, DType::e4m3fnuz,
+                              DType::i32, DType::i64,  DType::boolean, DType::e5m2, DType::i8};
   tools::NamedCall call;
   const auto* next = reinterpret_cast<const char*>(tensors);
   for (std::size_t n = 0; n < count; ++n) {
     const attnjit_tensor from = read(required(reinterpret_cast<const attnjit_tensor*>(next), "tensors"), "a tensor");
     next += from.size;
     const std::string_view name = required(from.name, "a tensor's name");
-    if (from.dtype < ATTNJIT_F16 || from.dtype > ATTNJIT_BOOL)
+    if (from.dtype < ATTNJIT_F16 || from.dtype > ATTNJIT_I8)
       throw UsageError(std::string(name) + " has the unknown dtype " + std::to_string(from.dtype));
     if (from.rank < 1 || from.rank > Dims::max_rank)
       throw UsageError(std::string(name) + " has rank " + std::to_string(from.rank) + "; it must be from 1 to 6");

@@ -38,7 +38,7 @@ class NamedCall {
     config.head_dim = columns(q);
     config.dtype = q.dtype;
     if (const Tensor v = take(TensorId::v); v.given()) config.head_dim_v = columns(v);
-    if (const DType dtype = take(TensorId::k).dtype; is_fp8(dtype)) config.kv_dtype = dtype;
+    if (const DType dtype = take(TensorId::k).dtype; is_quantised(dtype)) config.kv_dtype = dtype;
     if (const Tensor o = take(TensorId::o); o.given() && o.dtype == DType::f32) config.out_dtype = o.dtype;
     return config;
   }
@@ -89,6 +89,27 @@ class NamedCall {
     attnjit::append(device, as<AppendTensors>(), options);
   }
 
+  /// Returns requests for all the plans that calls up to this size need. The names say which job it is. A pass gets
+  /// them for each of the configurations.
+  std::vector<PlanRequest> requests_up_to(const Device& device, const std::vector<Config>& configs, bool interleaved) {
+    if (has(TensorId::new_k) && !has(TensorId::o))
+      return {PlanRequest::for_append(as<AppendTensors>(), {.interleaved = interleaved})};
+    if (has(TensorId::o_a) && !has(TensorId::q)) return {PlanRequest::for_merge(as<MergeTensors>())};
+    if (configs.empty()) throw UsageError("a call of forward or backward needs a configuration");
+    std::vector<PlanRequest> requests;
+    for (const Config& partial : configs) {
+      NamedCall call = *this;
+      const Config config = call.completed(partial);
+      const auto add = [&]<class Tensors>(Pass pass, const Tensors& tensors) {
+        Plan<Tensors>::check(device, config, tensors);
+        for (const ProblemClass& problem : classify_up_to(tensors)) requests.emplace_back(config, pass, problem);
+      };
+      has(TensorId::dout) ? add(Pass::backward, call.as<BackwardTensors>(config))
+                          : add(Pass::forward, call.as<ForwardTensors>(config));
+    }
+    return requests;
+  }
+
  private:
   struct Entry {
     std::string_view name;
@@ -108,6 +129,7 @@ class NamedCall {
     return tensors;
   }
 
+  bool has(TensorId id) const { return std::ranges::count(tensors_, name_of(id), &Entry::name) > 0; }
   Tensor take(TensorId id) { return take(name_of(id)); }
 
   Tensor take(std::string_view name) {

@@ -9,14 +9,15 @@ namespace attnjit {
 /// The tensors of `append`. A field that forward also has means the same here, so one set of tensors serves both calls.
 struct AppendTensors {
   /// The new keys and values, in f16, bf16 or f32. Each is [batch, rows, kv_heads, its head dim], or is packed without
-  /// the batch axis if `cu_seqlens_q` is given.
+  /// the batch axis. Packed rows need `cu_seqlens_q` or `slot_mapping`.
   ConstTensor new_k{};
   ConstTensor new_v{};
-  /// The cache of keys and values, in any floating type. A new row whose place is outside the cache is dropped.
+  /// The cache of keys and values, in any floating type or in i8. A new row whose place is outside the cache is
+  /// dropped.
   Tensor k{};
   Tensor v{};
   /// A tensor of [batch] integers that holds each sequence's length after the append. The new rows become the
-  /// sequence's last.
+  /// sequence's last. It is required unless there is a `slot_mapping`.
   ConstTensor seqlens_k{};
 
   // All the tensors below are optional.
@@ -33,6 +34,18 @@ struct AppendTensors {
   /// may be the same tensor.
   ConstTensor q{};
   Tensor rotated_q{};
+
+  /// An integer for each new row, shaped as `new_k` without its last two axes, that takes the place of `seqlens_k`,
+  /// `cu_seqlens_q` and `page_table`. Slot `s` is row `s % size` of page `s / size`, where `size` is the length of the
+  /// cache's second axis. A row whose slot is negative is skipped.
+  ConstTensor slot_mapping{};
+  /// An integer for each new row, shaped as `slot_mapping` is, that says which row of `cos` and `sin` rotates it. A
+  /// rotary embedding needs it with `slot_mapping`. Otherwise the default is the row's place in its sequence.
+  ConstTensor positions{};
+  /// If these are given for an 8-bit cache, each new row is scaled so that its largest element is the type's largest,
+  /// and they receive the factor that undoes this. They are f32, and have the shape of k without its last axis.
+  Tensor k_token_descale{};
+  Tensor v_token_descale{};
 };
 
 struct AppendOptions {

@@ -27,7 +27,9 @@ enum {
   ATTNJIT_E4M3FNUZ,
   ATTNJIT_I32,
   ATTNJIT_I64,
-  ATTNJIT_BOOL
+  ATTNJIT_BOOL,
+  ATTNJIT_E5M2,
+  ATTNJIT_I8
 };
 
 enum { ATTNJIT_FORWARD, ATTNJIT_BACKWARD };
@@ -81,6 +83,8 @@ typedef struct attnjit_run_options {
   size_t workspace_size;
   uint64_t seed;
   uint64_t offset;
+  /// The number of multiprocessors that this call leaves to other work, on top of the device's own margin.
+  int64_t multiprocessor_margin;
 } attnjit_run_options;
 
 /// How to open a device, as in the C++ `DeviceOptions`. A null pointer to this struct stands for all the defaults.
@@ -156,6 +160,9 @@ attnjit_status attnjit_plan_compile(const attnjit_device* device, int32_t pass, 
 /// Gives the bytes of workspace that `attnjit_plan_run` needs for tensors of these shapes.
 attnjit_status attnjit_plan_workspace_size(const attnjit_plan* plan, const attnjit_tensor* tensors, size_t count,
                                            size_t* bytes);
+/// Does the same for a run with the multiprocessor margin that these options have.
+attnjit_status attnjit_plan_workspace_size_with(const attnjit_plan* plan, const attnjit_tensor* tensors, size_t count,
+                                                const attnjit_run_options* options, size_t* bytes);
 /// Puts the plan's work on the stream. It never compiles, allocates device memory or synchronises, so a graph can
 /// capture it.
 attnjit_status attnjit_plan_run(const attnjit_plan* plan, const attnjit_tensor* tensors, size_t count,
@@ -163,6 +170,13 @@ attnjit_status attnjit_plan_run(const attnjit_plan* plan, const attnjit_tensor* 
 /// Returns the plan's schedule as text, which lives until the plan is freed.
 const char* attnjit_plan_schedule(const attnjit_plan* plan);
 void attnjit_plan_free(attnjit_plan* plan);
+
+/// Compiles, on all cores, every plan that a call needs if its tensors are like these but have at most as many
+/// sequences, queries and keys. The call is append if there is a "new_k" but no "o", merge if there is an "o_a" but no
+/// "q", and otherwise backward or forward as for `attnjit_tune`. Only append reads `interleaved`, and only the passes
+/// `config`.
+attnjit_status attnjit_warm(const attnjit_device* device, const attnjit_config* config, const attnjit_tensor* tensors,
+                            size_t count, int32_t interleaved);
 
 /// Searches for the fastest schedule, adds it to the tuning file, and gives it as text in `schedule`. It tunes backward
 /// if a tensor is named "do", and otherwise forward. A `max_trials` of 0 stands for the default, 64.

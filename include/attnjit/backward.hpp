@@ -1,6 +1,8 @@
 // The backward pass: the gradients of q, k and v, from those of o and lse.
 #pragma once
 
+#include <vector>
+
 #include "attnjit/extras.hpp"
 #include "attnjit/plan.hpp"
 #include "attnjit/tensor.hpp"
@@ -43,6 +45,8 @@ struct BackwardTensors {
 
 /// Returns the problem class of these tensors, which `BackwardPlan::compile` takes.
 ProblemClass classify(const BackwardTensors& tensors);
+/// Returns the classes of all calls whose tensors are like these, but have at most as many sequences, queries and keys.
+std::vector<ProblemClass> classify_up_to(const BackwardTensors& largest);
 
 using BackwardPlan = Plan<BackwardTensors>;
 

@@ -7,8 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "attnjit/append.hpp"
 #include "attnjit/config.hpp"
 #include "attnjit/device.hpp"
+#include "attnjit/merge.hpp"
 
 namespace attnjit {
 
@@ -20,6 +22,9 @@ struct DeferredRequest;
 class PlanRequest {
  public:
   PlanRequest(const Config& config, Pass pass, const ProblemClass& problem = {});
+  /// These two request the kernel that `append` or `merge` needs for tensors of these types. No data is read.
+  static PlanRequest for_append(const AppendTensors& tensors, const AppendOptions& options = {});
+  static PlanRequest for_merge(const MergeTensors& tensors);
 
  private:
   friend struct detail::DeferredRequest;
@@ -29,7 +34,7 @@ class PlanRequest {
 };
 
 /// Returns a request for every plan that this process has needed so far, on any device including the simulator. This is
-/// the only way to get requests for `merge`, `append` and `find_block_mask`. At most 16,384 are remembered, and it
+/// the only way to get requests for `find_block_mask`. At most 16,384 are remembered, and it
 /// throws UsageError if there have been more.
 std::vector<PlanRequest> plans_requested();
 

@@ -78,9 +78,9 @@ struct Schedule {
 
 /// Describes the attention to compute. Lengths, the batch size and the numbers of heads come from each call's tensors.
 struct Config {
-  /// The type of q, and by default of the other tensors. The 8-bit floats are for forward only, and give a bf16 output.
+  /// The type of q, and by default of the other tensors. e4m3 and e4m3fnuz are for forward, and give a bf16 output.
   DType dtype = DType::bf16;
-  /// The type of k and v, which is `dtype` if unset. In forward it may be an 8-bit float while q has 16 bits.
+  /// The type of k and v, which is `dtype` if unset. In forward it may be an 8-bit float or i8 while q has 16 bits.
   std::optional<DType> kv_dtype{};
   /// The type of o. In forward it may be set to f32, which leaves o unrounded for results that will be merged.
   std::optional<DType> out_dtype{};

@@ -55,6 +55,17 @@ struct Extras {
 
   /// A sink for each query, in f32 and shaped as lse. It can be given instead of `sinks`, or as well.
   ConstTensor query_sinks{};
+
+  /// A tensor of [batch] integers that says how many of each sequence's queries are in use. The others may hold
+  /// anything. Their o and their gradients are zero, and their lse is -inf.
+  ConstTensor seqlens_q{};
+  /// A tensor of [batch] integers that says how many rows of padding come before each sequence's keys, in forward only.
+  /// `seqlens_k` includes those rows. Key 0, for every mask and function, is the first after them.
+  ConstTensor leftpad_k{};
+  /// Each of these multiplies one row of k or of v, in forward only. They are f32, and have the shape of k without its
+  /// last axis, so they are packed or paged as k is.
+  ConstTensor k_token_descale{};
+  ConstTensor v_token_descale{};
 };
 
 }  // namespace attnjit

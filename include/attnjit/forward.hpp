@@ -1,6 +1,8 @@
 // The forward pass: o = softmax(scale · q·kᵀ) · v.
 #pragma once
 
+#include <vector>
+
 #include "attnjit/extras.hpp"
 #include "attnjit/plan.hpp"
 #include "attnjit/tensor.hpp"
@@ -27,6 +29,9 @@ struct ForwardTensors {
 
 /// Returns the problem class of these tensors, which `ForwardPlan::compile` takes.
 ProblemClass classify(const ForwardTensors& tensors);
+/// Returns the classes of all calls whose tensors are like these, but have at most as many sequences, queries and keys.
+/// Packed rows are counted over all sequences, and paged keys by the width of the page table. No data is read.
+std::vector<ProblemClass> classify_up_to(const ForwardTensors& largest);
 
 using ForwardPlan = Plan<ForwardTensors>;
 

@@ -31,6 +31,8 @@ class Plan {
 
   /// Returns the bytes of workspace that `run` needs for tensors of these shapes.
   std::size_t workspace_size(const Tensors& tensors) const;
+  /// Does the same for a run with the multiprocessor margin that these options have.
+  std::size_t workspace_size(const Tensors& tensors, const RunOptions& options) const;
 
   /// Returns the schedule in use, with every field set.
   const Schedule& schedule() const;

@@ -28,6 +28,9 @@ struct RunOptions {
   /// Supplies a workspace, for example from a framework's allocator. The memory must last until the call's work on the
   /// stream is done. If this is unset, the driver's stream-ordered memory pool is used. `Plan::run` never calls it.
   std::function<void*(std::size_t bytes)> allocate{};
+  /// The number of multiprocessors that this call leaves to other work, on top of the device's own margin. It never
+  /// causes a compile, but the size of the workspace can depend on it.
+  int multiprocessor_margin = 0;
 };
 
 }  // namespace attnjit

@@ -20,6 +20,8 @@ DType dtype_of(std::string_view name, const nb::dlpack::dtype& dtype) {
                                                                                   {DType::f32, Float},
                                                                                   {DType::e4m3, Float8_E4M3FN},
                                                                                   {DType::e4m3fnuz, Float8_E4M3FNUZ},
+                                                                                  {DType::e5m2, Float8_E5M2},
+                                                                                  {DType::i8, Int},
                                                                                   {DType::i32, Int},
                                                                                   {DType::i64, Int},
                                                                                   {DType::boolean, Bool}});
@@ -27,7 +29,7 @@ DType dtype_of(std::string_view name, const nb::dlpack::dtype& dtype) {
     if (dtype.code == static_cast<int>(code) && dtype.bits == 8 * size_of(ours) && dtype.lanes == 1) return ours;
   }
   throw UsageError(std::string(name) + " has a type of " + std::to_string(dtype.bits) +
-                   " bits that attnjit lacks; it takes f16, bf16, f32, e4m3, e4m3fnuz, i32, i64 and bool");
+                   " bits that attnjit lacks; it takes f16, bf16, f32, e4m3, e4m3fnuz, e5m2, i8, i32, i64 and bool");
 }
 
 }  // namespace
@@ -118,11 +120,11 @@ Device Borrowed::device() const {
   const std::pair key{place_->device_type, place_->device_id};
   if (const auto found = devices.find(key); found != devices.end()) return found->second;
   std::string name;
-  if (key.first == nb::device::cpu::value) name = "sim:" + simulated_target;
+  if (key.first == nb::device::cpu::value) name = "cpu";
   if (key.first == nb::device::cuda::value) name = "cuda:" + std::to_string(key.second);
   if (key.first == nb::device::rocm::value) name = "hip:" + std::to_string(key.second);
   if (name.empty()) throw UsageError(std::string(first_) + " is on a device that is not the CPU, CUDA or ROCm");
-  return devices.emplace(key, Device::open(name)).first->second;
+  return devices.emplace(key, open_device(name)).first->second;
 }
 
 Stream Borrowed::stream() const {
@@ -137,6 +139,8 @@ Stream Borrowed::stream() const {
   }
   return stream;
 }
+
+Device open_device(const std::string& name) { return Device::open(name == "cpu" ? "sim:" + simulated_target : name); }
 
 bool can_open(std::string_view device) {
   try {

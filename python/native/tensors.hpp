@@ -60,6 +60,9 @@ class Borrowed {
   std::vector<nb::ndarray<nb::ro>> arrays_;
 };
 
+/// Opens a device by name, where "cpu" is the simulator that runs calls whose tensors are in host memory.
+Device open_device(const std::string& name);
+
 /// Whether attnjit has kernels for the device of this name, and its driver can load them.
 bool can_open(std::string_view device);
 

@@ -5,6 +5,7 @@
 #include "attnjit/backward.hpp"
 #include "attnjit/block_mask.hpp"
 #include "attnjit/forward.hpp"
+#include "call/class_sweep.hpp"
 #include "call/classify.hpp"
 #include "call/public_call.hpp"
 #include "call/validate.hpp"
@@ -65,9 +66,14 @@ void Plan<Tensors>::run(const Tensors& tensors, const RunOptions& options) const
 
 template <class Tensors>
 std::size_t Plan<Tensors>::workspace_size(const Tensors& tensors) const {
+  return workspace_size(tensors, {});
+}
+
+template <class Tensors>
+std::size_t Plan<Tensors>::workspace_size(const Tensors& tensors, const RunOptions& options) const {
   const detail::Call all(tensors);
   executable_->validate(all, *config_);
-  return executable_->workspace_size(all, *config_);
+  return executable_->workspace_size(all, *config_, options);
 }
 
 template <class Tensors>
@@ -80,6 +86,13 @@ template class Plan<BackwardTensors>;
 
 ProblemClass classify(const ForwardTensors& tensors) { return detail::classify(detail::Call(tensors)); }
 ProblemClass classify(const BackwardTensors& tensors) { return detail::classify(detail::Call(tensors)); }
+
+std::vector<ProblemClass> classify_up_to(const ForwardTensors& largest) {
+  return detail::classify_up_to(detail::Call(largest));
+}
+std::vector<ProblemClass> classify_up_to(const BackwardTensors& largest) {
+  return detail::classify_up_to(detail::Call(largest));
+}
 
 void forward(const Device& device, const Config& config, const ForwardTensors& tensors, const RunOptions& options) {
   call(device, config, tensors, options);

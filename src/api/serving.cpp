@@ -1,4 +1,5 @@
 // The public functions for the small kernels that an inference engine runs around forward.
+#include "call/deferred_request.hpp"
 #include "call/public_call.hpp"
 #include "call/validate.hpp"
 #include "run/executable.hpp"
@@ -16,7 +17,25 @@ detail::Request checked_request(detail::Job job, detail::CallTensors tensors) {
   return request;
 }
 
+detail::Request append_request(detail::CallTensors tensors, const AppendOptions& options) {
+  detail::Request request = checked_request(detail::Job::append, tensors);
+  if (options.interleaved && !request.variant.has(detail::TensorId::cos))
+    refuse("interleaved is for a rotary embedding, but there is no cos");
+  request.variant.interleaved = options.interleaved;
+  return request;
+}
+
 }  // namespace
+
+PlanRequest PlanRequest::for_append(const AppendTensors& tensors, const AppendOptions& options) {
+  const detail::Call all(tensors);
+  return detail::DeferredRequest::make(append_request(all, options), all);
+}
+
+PlanRequest PlanRequest::for_merge(const MergeTensors& tensors) {
+  const detail::Call all(tensors);
+  return detail::DeferredRequest::make(checked_request(detail::Job::merge, all), all);
+}
 
 void merge(const Device& device, const MergeTensors& tensors, const MergeOptions& options) {
   const detail::Call all(tensors);
@@ -26,10 +45,7 @@ void merge(const Device& device, const MergeTensors& tensors, const MergeOptions
 
 void append(const Device& device, const AppendTensors& tensors, const AppendOptions& options) {
   const detail::Call all(tensors);
-  detail::Request request = checked_request(detail::Job::append, all);
-  if (options.interleaved && !tensors.cos.given()) refuse("interleaved is for a rotary embedding, but there is no cos");
-  request.variant.interleaved = options.interleaved;
-  detail::Executable::find(device, request, all)->run(all, {}, {.stream = options.stream});
+  detail::Executable::find(device, append_request(all, options), all)->run(all, {}, {.stream = options.stream});
 }
 
 }  // namespace attnjit

@@ -106,6 +106,7 @@ class Checker {
     switch (tensor.info().axes) {
       case Axes::key_matrix:
       case Axes::value_matrix: return matrix_shape(tensor.info());
+      case Axes::per_key: return without_last_axes(k_.view.shape, 1);
       case Axes::pages: return {batch_, tensor.length(3)};
       case Axes::per_query: return packed_queries_ ? Dims{heads_, queries_} : Dims{batch_, heads_, queries_};
       case Axes::boundaries: return {batch_ + 1};

@@ -28,11 +28,12 @@ bool is_ordinary(float factor) { return factor >= 0x1p-60F && factor <= 0x1p60F;
 
 void check_types(const Config& config, Pass pass) {
   const bool forward = pass == Pass::forward;
-  if (!is_floating(config.dtype) || (is_fp8(config.dtype) && !forward))
+  if (!is_floating(config.dtype) || config.dtype == DType::e5m2 || (is_fp8(config.dtype) && !forward))
     refuse("dtype is {}; attention takes f16, bf16 or f32, and in forward e4m3 or e4m3fnuz", name(config.dtype));
   if (const DType kv = config.kv_dtype.value_or(config.dtype);
-      kv != config.dtype && (!forward || !is_fp8(kv) || size_of(config.dtype) != 2))
-    refuse("kv_dtype is {}; it must be {}, or in forward an fp8 under 16-bit queries", name(kv), name(config.dtype));
+      kv != config.dtype && (!forward || !is_quantised(kv) || size_of(config.dtype) != 2))
+    refuse("kv_dtype is {}; it must be {}, or in forward an fp8 or i8 under 16-bit queries", name(kv),
+           name(config.dtype));
   const DType natural = natural_output(config.dtype);
   if (const DType out = config.out_dtype.value_or(natural); out != natural && (out != DType::f32 || !forward))
     refuse("out_dtype is {}; it must be {}, or in forward f32", name(out), name(natural));
@@ -162,7 +163,8 @@ void Request::read_functions() {
     if (std::ranges::count(read, tensor) == 0)
       refuse("the tensor '{}' is given, but no function indexes it", expr::printable(tensor));
     if (!kind.has_gradient) continue;
-    if (!is_floating(kind.dtype)) refuse("{} is {}, so it has no gradient", tensor, name(kind.dtype));
+    if (!is_floating(kind.dtype) || is_fp8(kind.dtype))
+      refuse("{} is {}, so it has no gradient", tensor, name(kind.dtype));
     if (variant.deterministic)
       refuse("the gradient of {} is added up with atomics, so it can't be deterministic", tensor);
   }

@@ -27,7 +27,7 @@ bool is_row_major(const ConstTensor& view) {
 }
 
 // The types that a tensor may have. The list ends at its first empty entry.
-using TypeList = std::array<std::optional<DType>, 5>;
+using TypeList = std::array<std::optional<DType>, 7>;
 
 TypeList allowed_types(const attention::TensorInfo& tensor, const attention::Variant& variant) {
   using enum DType;
@@ -35,7 +35,7 @@ TypeList allowed_types(const attention::TensorInfo& tensor, const attention::Var
   if (tensor.is_matrix() && variant.has_configuration()) return {variant.dtype_of(tensor.id)};
   if (tensor.id == TensorId::dbias) return {variant.element_type(TensorId::bias)};
   switch (tensor.types) {
-    case Types::of_kv: return {f16, bf16, f32, e4m3, e4m3fnuz};
+    case Types::of_kv: return {f16, bf16, f32, e4m3, e4m3fnuz, e5m2, i8};
     case Types::of_q:
     case Types::of_o:
     case Types::floats: return {f16, bf16, f32};

@@ -17,6 +17,10 @@ void check_gradient_rows(const NamedTensor& tensor);
 /// Checks that a built-in tensor may have this type.
 void check_type(const attention::TensorInfo& tensor, DType dtype, const attention::Variant& variant);
 
+inline Dims without_last_axes(const Dims& shape, int count) {
+  return Dims(std::span(shape.begin(), shape.end() - count));
+}
+
 // In the shapes that these two are given, a length of -1 matches any length.
 void check_broadcast(const NamedTensor& tensor, const Dims& whole);
 void check_shape(const NamedTensor& tensor, const Dims& shape);

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "ir/evaluate.hpp"
-#include "ir/fp8.hpp"
 #include "ir/function_builder.hpp"
+#include "ir/quantised.hpp"
 #include "ir/verifier.hpp"
 #include "support/error.hpp"
 
@@ -258,8 +258,8 @@ Value pack(const Value& low, const Value& high, DType dtype) {
 }
 
 Value unpack(const Value& word, int index, DType dtype) {
-  if (is_fp8(dtype) && !word.is_constant() && !word.builder()->target().has_fp8(dtype))
-    return decode_fp8(word, index, dtype);
+  if (is_quantised(dtype) && (word.is_constant() || !word.builder()->target().has_fp8(dtype)))
+    return decode_byte(word, index, dtype);
   return compute(Op::unpack, Type::f32, {word}, {.index = index, .dtype = dtype});
 }
 

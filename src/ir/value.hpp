@@ -110,7 +110,7 @@ Value pack(const Value& low, const Value& high, DType dtype);
 /// Converts to float32 element `index` of a register that is full of 8-bit or 16-bit numbers, counted from the lowest.
 Value unpack(const Value& word, int index, DType dtype);
 Value permute(const Value& low, const Value& high, const Value& picks);
-/// Rounds four floats, which must be within range, to the target's own fp8. fp8.hpp converts to the other format.
+/// Rounds four floats, which must be within range, to the target's own fp8. quantised.hpp has the other formats.
 Value pack(const std::array<Value, 4>& numbers, DType dtype);
 
 /// Splits an integer into a varying part plus a constant. Sums keep their constants outermost, so that the addresses of

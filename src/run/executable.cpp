@@ -30,7 +30,12 @@ std::array<ir::Word, number_names.size()> numbers(const DeviceInfo& device, cons
   // A window, chunk or block that is longer than any sequence acts the same as one of `max_length`, and could overflow
   // in the kernel.
   const auto distance = [](int rows) { return std::min<ir::Word>(rows, max_length); };
-  return {device.multiprocessors,
+  const int margin = options.multiprocessor_margin;
+  if (margin < 0 || margin >= device.multiprocessors) {
+    refuse("multiprocessor_margin is {}; {} has {} multiprocessors in use, so it must be from 0 to {}", margin,
+           device.name, device.multiprocessors, device.multiprocessors - 1);
+  }
+  return {device.multiprocessors - margin,
           reinterpret_cast<ir::Word>(options.workspace.data),
           ir::to_word(scale_of(config)),
           ir::to_word(config.softcap),
@@ -185,13 +190,13 @@ void Executable::validate(CallTensors tensors, const Config& config) const {
   detail::validate(tensors, variant_, config);
 }
 
-std::size_t Executable::workspace_size(CallTensors tensors, const Config& config) const {
-  return evaluate(tensors, config, {})(workspace_bytes_);
+std::size_t Executable::workspace_size(CallTensors tensors, const Config& config, const RunOptions& options) const {
+  return evaluate(tensors, config, options)(workspace_bytes_);
 }
 
 void Executable::run_allocating(CallTensors tensors, const Config& config, const RunOptions& options) const {
   const bool offered = options.workspace.data != nullptr || options.workspace.size > 0;
-  const std::size_t bytes = offered || workspace_bytes_.is_constant() ? 0 : workspace_size(tensors, config);
+  const std::size_t bytes = offered || workspace_bytes_.is_constant() ? 0 : workspace_size(tensors, config, options);
   if (bytes == 0) return run(tensors, config, options);
   const std::shared_ptr<void> memory = options.allocate ? nullptr : device_.allocate_on(options.stream, bytes);
   RunOptions with_memory = options;

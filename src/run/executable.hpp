@@ -38,7 +38,7 @@ class Executable {
   /// Works as `run` does, but if the options have no workspace, it takes one from `RunOptions::allocate` or from the
   /// stream's memory pool.
   void run_allocating(CallTensors tensors, const Config& config, const RunOptions& options) const;
-  std::size_t workspace_size(CallTensors tensors, const Config& config) const;
+  std::size_t workspace_size(CallTensors tensors, const Config& config, const RunOptions& options = {}) const;
   /// Returns whether `Plan::run` takes memory from the stream's pool if it is given no workspace. A caller whose
   /// queries aren't packed has no reason to expect that a default schedule splits its keys.
   bool may_go_without_workspace() const { return schedule_.splits == 0 && !variant_.has(TensorId::cu_seqlens_q); }

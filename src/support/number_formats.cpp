@@ -1,5 +1,6 @@
 #include "support/number_formats.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -23,6 +24,8 @@ constexpr auto dtype_spellings = std::to_array<Spelling<DType>>({
     {DType::i32, "i32", "int32"},
     {DType::i64, "i64", "int64"},
     {DType::boolean, "bool", "boolean"},
+    {DType::e5m2, "e5m2", "fp8_e5m2 f8_e5m2 float8_e5m2"},
+    {DType::i8, "i8", "int8"},
 });
 
 std::uint16_t shift_to_nearest_even(std::uint32_t bits, int shift) {
@@ -54,6 +57,7 @@ std::uint16_t to_bf16(float value) {
 }
 
 float from_fp8(std::uint8_t bits, DType dtype) {
+  if (dtype == DType::e5m2) return from_f16(bits << 8);
   const Fp8Format format(dtype);
   if (const int code = bits; code == format.nan || code == (format.nan | Fp8Format::sign)) return NAN;
   // Placed in an f16, these bits have the right mantissa whether they are subnormal or not, so only the exponent's bias
@@ -66,8 +70,8 @@ std::uint8_t to_fp8(float value, DType dtype) {
   if (std::isnan(value)) return format.nan;
   const float magnitude = std::min(std::abs(value), format.largest);
   const int exponent = std::max(std::ilogb(magnitude), 1 - format.bias);
-  const int steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, Fp8Format::mantissa_bits - exponent)));
-  const int bits = ((exponent + format.bias - 1) << Fp8Format::mantissa_bits) + steps;
+  const int steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, format.mantissa_bits - exponent)));
+  const int bits = ((exponent + format.bias - 1) << format.mantissa_bits) + steps;
   return std::signbit(value) && (bits != 0 || format.has_negative_zero()) ? bits | Fp8Format::sign : bits;
 }
 
@@ -78,19 +82,21 @@ std::int64_t read_integer(const void* element, DType dtype) {
   std::int64_t bits = 0;
   std::memcpy(&bits, element, size_of(dtype));
   if (dtype == DType::boolean) return bits != 0 ? 1 : 0;
+  if (dtype == DType::i8) return (bits ^ 0x80) - 0x80;
   return dtype == DType::i32 ? static_cast<std::int32_t>(bits) : bits;
 }
 
 float read_element(const void* element, DType dtype) {
   if (!is_floating(dtype)) return static_cast<float>(read_integer(element, dtype));
   std::uint32_t bits = 0;
-  std::memcpy(&bits, element, size_of(dtype));
+  std::memcpy(&bits, element, std::min<std::size_t>(size_of(dtype), sizeof bits));
   return dtype == DType::f32 ? std::bit_cast<float>(bits) : from_word(bits, 0, dtype);
 }
 
 void write_element(void* element, DType dtype, float value) {
   std::int64_t bits = value != 0 ? 1 : 0;
   if (dtype == DType::i32 || dtype == DType::i64) bits = std::llrint(value);
+  if (dtype == DType::i8) bits = std::isnan(value) ? 0 : std::llrint(std::clamp(value, -128.0F, 127.0F));
   if (dtype == DType::f32) bits = std::bit_cast<std::uint32_t>(value);
   if (size_of(dtype) == 2) bits = to_half(value, dtype);
   if (is_fp8(dtype)) bits = to_fp8(value, dtype);

@@ -19,22 +19,29 @@ inline float from_half(std::uint16_t bits, DType dtype) {
 }
 inline std::uint16_t to_half(float value, DType dtype) { return dtype == DType::f16 ? to_f16(value) : to_bf16(value); }
 
-/// Describes an 8-bit float. Both formats have four bits of exponent, three of mantissa, and no infinities.
+/// Describes an 8-bit float. Only e5m2 has infinities, and its bits are the upper half of an f16's.
 struct Fp8Format {
-  explicit constexpr Fp8Format(DType dtype)
-      : bias(dtype == DType::e4m3 ? 7 : 8),
-        largest(dtype == DType::e4m3 ? 448 : 240),
-        nan(dtype == DType::e4m3 ? 0x7f : 0x80) {}
+  explicit constexpr Fp8Format(DType dtype) {
+    if (dtype == DType::e4m3fnuz) *this = {3, 8, 240, sign};
+    if (dtype == DType::e5m2) *this = {2, 15, 57344, nan};
+  }
 
   static constexpr int sign = 0x80;
-  static constexpr int mantissa_bits = 3;
 
   bool has_negative_zero() const { return nan != sign; }
 
-  int bias;
-  float largest;
-  int nan;
+  int mantissa_bits = 3;
+  int bias = 7;
+  float largest = 448;
+  int nan = 0x7f;
+
+ private:
+  constexpr Fp8Format(int mantissa_bits, int bias, float largest, int nan)
+      : mantissa_bits(mantissa_bits), bias(bias), largest(largest), nan(nan) {}
 };
+
+/// Returns the largest finite number that an 8-bit float or i8 can hold.
+constexpr float largest_quantised(DType dtype) { return dtype == DType::i8 ? 127 : Fp8Format(dtype).largest; }
 
 float from_fp8(std::uint8_t bits, DType dtype);
 /// Rounds to an 8-bit float. A value beyond the format's range becomes its largest, with the same sign.

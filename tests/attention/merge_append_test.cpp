@@ -115,21 +115,23 @@ BACKEND_TEST(appends, "New rows go to their pages, rotated, and rows with no pla
              says("no sin"));
 }
 
-BACKEND_TEST(quantises, "Appending rounds every bf16 to either fp8 as the host does", "[serving]") {
+BACKEND_TEST(quantises, "Appending rounds every bf16 to each 8-bit type as the host does", "[serving]") {
   HostTensor all(DType::bf16, {1, 256, 1, 256});
   for (std::size_t n = 0; n < all.bytes.size(); ++n) all.bytes[n] = static_cast<std::byte>(n / 2 >> n % 2 * 8);
-  const Placed at(backend.device, {{"new_k", all},
-                                   {"new_v", all},
-                                   {"k", HostTensor(DType::e4m3, all.shape)},
-                                   {"v", HostTensor(DType::e4m3fnuz, all.shape)},
-                                   {"seqlens_k", tensor_of(DType::i32, {256})}});
-  append(backend.device, at.for_append());
-  for (const char* name : {"k", "v"}) {
-    const HostTensor cache = at.download(name);
-    HostTensor wanted = cache;
-    for (std::int64_t n = 0; n < all.size(); ++n) wanted.set(n, all.get(n));
-    const bool same = cache.bytes == wanted.bytes;
-    CHECK(same);
+  for (const auto& [of_k, of_v] : {std::pair{DType::e4m3, DType::e4m3fnuz}, {DType::e5m2, DType::i8}}) {
+    const Placed at(backend.device, {{"new_k", all},
+                                     {"new_v", all},
+                                     {"k", HostTensor(of_k, all.shape)},
+                                     {"v", HostTensor(of_v, all.shape)},
+                                     {"seqlens_k", tensor_of(DType::i32, {256})}});
+    append(backend.device, at.for_append());
+    for (const char* name : {"k", "v"}) {
+      const HostTensor cache = at.download(name);
+      HostTensor wanted = cache;
+      for (std::int64_t n = 0; n < all.size(); ++n) wanted.set(n, all.get(n));
+      const bool same = cache.bytes == wanted.bytes;
+      CHECK(same);
+    }
   }
 }
 

@@ -22,6 +22,7 @@ class Draw {
     if (one_in(2)) draw_schedule();
     if (one_in(3)) draw_functions();
     if (!inputs.contains("do") && config.dtype != DType::f32) draw_serving();
+    draw_for_engines();
   }
 
   Config config;
@@ -143,6 +144,27 @@ class Draw {
       if (one_in(2)) inputs[name + "_descale"] = tensor_of(DType::f32, {pick({0.5F, 1.25F, -1.0F})});
     }
     if (inputs.contains("bias")) inputs["bias"] = HostTensor::random(DType::f32, inputs["bias"].shape, generator_());
+  }
+
+  void draw_for_engines() {
+    const ConstTensor q = inputs.at("q").view();
+    const ConstTensor k = inputs.at("k").view();
+    const std::int64_t batch = inputs.contains("cu_seqlens_q") ? inputs.at("cu_seqlens_q").size() - 1 : q.shape[0];
+    const auto lengths = [&](std::int64_t most) {
+      return tensor_of(pick({DType::i32, DType::i64}), numbers(batch, most));
+    };
+    if (one_in(4)) inputs["seqlens_q"] = lengths(tools::length(q, 1));
+    if (one_in(4)) options.multiprocessor_margin = 1 + up_to(2);
+    if (inputs.contains("do")) return;
+    if (one_in(3)) inputs["leftpad_k"] = lengths(tools::length(k, 1) / 2);
+    const bool widens = size_of(config.dtype) == 2 && config.kv_dtype && one_in(2);
+    if (widens) config.kv_dtype = pick({DType::e5m2, DType::i8});
+    for (const std::string name : {"k", "v"}) {
+      if (widens)
+        inputs[name] = HostTensor::random(config.kv_dtype.value_or(config.dtype), inputs[name].shape, generator_());
+      const Dims tokens(std::span(k.shape.begin(), k.shape.end() - 1));
+      if (one_in(3)) inputs[name + "_token_descale"] = HostTensor::random(DType::f32, tokens, generator_());
+    }
   }
 
   void draw_schedule() {

@@ -31,6 +31,13 @@ class Run(ProgramTest):
         for got, keys in zip(outputs["lse"][1], [1, 2, 3] * 2, strict=True):
             self.assertAlmostEqual(got, math.log(keys), 5)
 
+    def test_descales_of_tokens_follow_the_layout(self):
+        heads_first = [1, 2, 3, 32]
+        tensors = {"q": (heads_first, 0), "k": (heads_first, 1), "v": (heads_first, 1)}
+        self.write(encode(tensors | {"v_token_descale": ([1, 2, 3], [2, 4, 9, 1, 1, 4])}, "F32"))
+        for got, wanted in zip(self.outputs("--causal --layout bhsd")["o"][1][::32], [2, 3, 5, 1, 1, 2], strict=True):
+            self.assertAlmostEqual(got, wanted, 5)
+
     def test_do_asks_for_gradients(self):
         self.write(encode(PLAIN | {"do": (SHAPE, 6)}))
         outputs = self.outputs("--causal --deterministic")

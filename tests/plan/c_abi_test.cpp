@@ -132,6 +132,27 @@ TEST_CASE("A plan runs backward in the caller's workspace", "[c]") {
   attnjit_plan_free(plan);
 }
 
+TEST_CASE("A call that was warmed compiles nothing, whatever its margin", "[c]") {
+  Problem problem{"q", "k", "v", "o"};
+  problem.tensors[0].dtype = problem.tensors[3].dtype = ATTNJIT_F16;
+  problem.tensors[1].dtype = ATTNJIT_E5M2;
+  problem.tensors[2].dtype = ATTNJIT_I8;
+  CHECK_THAT(problem.objection(), says("v is i8; it must be e5m2"));
+  problem.tensors[1].dtype = ATTNJIT_I8;
+  const attnjit_tensor* tensors = problem.tensors.data();
+  REQUIRE(attnjit_warm(problem.device, nullptr, tensors, 4, 0) == ATTNJIT_OK);
+  attnjit_allow_compiling(0);
+  attnjit_run_options options{.size = sizeof options, .multiprocessor_margin = 3};
+  CHECK(attnjit_forward(problem.device, nullptr, tensors, 4, &options) == ATTNJIT_OK);
+  attnjit_plan* plan = nullptr;
+  CHECK(attnjit_plan_compile(problem.device, ATTNJIT_FORWARD, nullptr, tensors, 4, &plan) == ATTNJIT_OK);
+  attnjit_allow_compiling(1);
+  options.multiprocessor_margin = std::int64_t{1} << 32;
+  CHECK(attnjit_plan_workspace_size_with(plan, tensors, 4, &options, &options.workspace_size) == ATTNJIT_USAGE_ERROR);
+  CHECK_THAT(attnjit_last_error(), says("from 0 to 3"));
+  attnjit_plan_free(plan);
+}
+
 TEST_CASE("Rows of the lowest bias get their gradient from lse_residual", "[c]") {
   Problem problem{"q", "k", "v", "o", "lse", "lse_residual", "bias", "do", "dq", "dk", "dv"};
   constexpr std::int64_t one = 1;

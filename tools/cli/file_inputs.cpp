@@ -79,7 +79,7 @@ void take_from_file(const tools::TensorFiles& file, Problem& problem) {
   const Tensor q = matrix(TensorId::q, TensorId::cu_seqlens_q);
   const Tensor k = matrix(TensorId::k, TensorId::cu_seqlens_k);
   problem.config.dtype = q.dtype;
-  if (is_fp8(k.dtype)) problem.config.kv_dtype = k.dtype;
+  if (is_quantised(k.dtype)) problem.config.kv_dtype = k.dtype;
   problem.config.head_dim = columns(q);
   problem.config.head_dim_v = columns(matrix(TensorId::v, TensorId::cu_seqlens_k));
   problem.shape = {

@@ -80,8 +80,8 @@ void add_configuration(CLI::App& app, Flags& flags) {
                "Make forward give a sequence the same bits, whatever else is in its batch and however it is divided "
                "among calls");
   app.add_option("--layout", flags.layout,
-                 "How the axes of q, k, v, o and their gradients are stored: bshd is batch, sequence, head, head dim, "
-                 "and bhsd puts the head before the sequence")
+                 "How the axes of q, k, v, o, their gradients and the descales of tokens are stored: bshd is batch, "
+                 "sequence, head, head dim, and bhsd puts the head before the sequence")
       ->capture_default_str();
 
   app.option_defaults()->group("Schedule (chosen for you if not given)");
@@ -124,8 +124,8 @@ void add_problem(CLI::App& app, Flags& flags) {
                           "The type of q, k and v: f16, bf16 or f32, or in forward e4m3 or e4m3fnuz")
                ->capture_default_str(),
            app.add_option("--kv-dtype", flags.kv_dtype,
-                          "A separate type for k and v, in forward with a 16-bit q: e4m3 or e4m3fnuz. Default: the "
-                          "same as --dtype"),
+                          "A separate type for k and v, in forward with a 16-bit q: e4m3, e4m3fnuz, e5m2 or i8. "
+                          "Default: the same as --dtype"),
            app.add_option("--head-dim", flags.head_dim,
                           "The head dim of q and k: 1 to 512, or up to 576 in forward with --head-dim-v")
                ->capture_default_str(),

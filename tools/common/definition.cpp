@@ -98,25 +98,33 @@ std::vector<Sequence> Definition::sequences() const {
     };
     Sequence sequence{real ? batch : -1, rows(extras.cu_seqlens_q, length(call.q, 1)),
                       rows(extras.cu_seqlens_k, length(call.k, 1) * pages)};
-    if (real) sequence.length = sequence.keys.size();
-    if (real && extras.seqlens_k.given())
-      sequence.length = std::clamp<std::int64_t>(integer(extras.seqlens_k, batch), 0, sequence.length);
+    const auto at_most = [&](const ConstTensor& lengths, std::int64_t most) {
+      return lengths.given() ? std::clamp<std::int64_t>(integer(lengths, batch), 0, most) : most;
+    };
+    if (real) {
+      const std::int64_t end = at_most(extras.seqlens_k, sequence.keys.size());
+      sequence.padding = extras.leftpad_k.given() ? at_most(extras.leftpad_k, end) : 0;
+      sequence.length = end - sequence.padding;
+      sequence.queries_in_use = at_most(extras.seqlens_q, sequence.queries.size());
+    }
     if (sequence.queries.size() + sequence.keys.size() > 0) result.push_back(sequence);
   }
   return result;
 }
 
 std::pair<std::int64_t, std::int64_t> Definition::place_of_key(const Sequence& sequence, std::int64_t key) const {
-  if (!call.extras.page_table.given()) return {sequence.batch, sequence.keys.begin + key};
+  const std::int64_t row = sequence.padding + key;
+  if (!call.extras.page_table.given()) return {sequence.batch, sequence.keys.begin + row};
   const std::int64_t size = call.k.shape[1];
-  return {std::llrint(element(call.extras.page_table, {0, 0, sequence.batch, key / size})), key % size};
+  return {std::llrint(element(call.extras.page_table, {0, 0, sequence.batch, row / size})), row % size};
 }
 
 std::int64_t Definition::position(const Sequence& sequence, std::int64_t row) const {
-  return config.mask.align == Align::top_left ? row : row + sequence.length - sequence.queries.size();
+  return config.mask.align == Align::top_left ? row : row + sequence.length - sequence.queries_in_use;
 }
 
 Interval Definition::keys_seen(const Sequence& sequence, std::int64_t row) const {
+  if (row >= sequence.queries_in_use) return {};
   const Mask& mask = config.mask;
   const std::int64_t q = position(sequence, row);
   Interval seen{0, sequence.length};
@@ -194,7 +202,7 @@ Score Definition::score(const Sequence& sequence, std::int64_t head, std::int64_
 std::vector<Sink> Definition::sinks(const Sequence& sequence, std::int64_t head, std::int64_t row) const {
   std::vector<Sink> result;
   const auto add = [&](TensorId id, const ConstTensor& tensor, const Index& index) {
-    if (tensor.given() && sequence.batch >= 0) result.push_back({element(tensor, index), id, index});
+    if (tensor.given() && row < sequence.queries_in_use) result.push_back({element(tensor, index), id, index});
   };
   add(TensorId::sinks, call.extras.sinks, {0, 0, 0, head});
   const std::int64_t batch = call.extras.cu_seqlens_q.given() ? 0 : sequence.batch;

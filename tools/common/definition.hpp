@@ -44,6 +44,9 @@ struct Sequence {
   Interval keys;
   /// How many of the keys are in use.
   std::int64_t length = 0;
+  /// The rows of padding that come before those keys.
+  std::int64_t padding = 0;
+  std::int64_t queries_in_use = 0;
 };
 
 struct Score {

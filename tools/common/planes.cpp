@@ -53,8 +53,14 @@ bool for_planes(const Definition& definition, double effort, const std::function
                 sample(sequence.keys.size(), share)};
     for (std::int64_t key = 0; key < sequence.length; ++key) {
       const auto [first, second] = definition.place_of_key(sequence, key);
-      plane.keys.emplace_back(plane.descaled(row_of(call.k, first, second, kv_head), call.extras.k_descale));
-      plane.values.emplace_back(plane.descaled(row_of(call.v, first, second, kv_head), call.extras.v_descale));
+      const auto descaled = [&, place = Index{0, first, second, kv_head}](
+                                const ConstTensor& stored, const ConstTensor& of_head, const ConstTensor& of_token) {
+        Row row = plane.descaled(row_of(stored, place[1], place[2], kv_head), of_head);
+        for (double& value : row) value *= of_token.given() ? element(of_token, place) : 1;
+        return row;
+      };
+      plane.keys.emplace_back(descaled(call.k, call.extras.k_descale, call.extras.k_token_descale));
+      plane.values.emplace_back(descaled(call.v, call.extras.v_descale, call.extras.v_token_descale));
     }
     visit(plane);
   }

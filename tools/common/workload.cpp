@@ -40,6 +40,9 @@ Dims convert_layout(const Dims& shape, TensorLayout layout) {
 
 Tensor library_view(const Config& config, std::string_view name, const Tensor& stored, TensorLayout layout) {
   const TensorInfo* row = built_in(config, name);
+  const int rank = stored.shape.rank();
+  if (row != nullptr && row->axes == attention::Axes::per_key && layout == TensorLayout::bhsd && rank >= 2)
+    return stored.transposed(rank - 2, rank - 1);
   if (row == nullptr || !row->is_matrix()) return stored;
   return {stored.data, stored.dtype, convert_layout(stored.shape, layout), convert_layout(stored.strides, layout)};
 }
@@ -125,8 +128,8 @@ Workload::Workload(const Device& device, Config config, HostTensors inputs, Tens
 
   const bool is_backward = backward_.dout.given();
   workspace_ = device.allocate(
-      is_backward ? BackwardPlan::compile(device, config_, classify(backward_)).workspace_size(backward_)
-                  : ForwardPlan::compile(device, config_, classify(forward_)).workspace_size(forward_));
+      is_backward ? BackwardPlan::compile(device, config_, classify(backward_)).workspace_size(backward_, options)
+                  : ForwardPlan::compile(device, config_, classify(forward_)).workspace_size(forward_, options));
   options_.workspace = {workspace_.data(), workspace_.size()};
   if (!is_backward || inputs_.contains(key_of(TensorId::o))) return;
   Config for_forward = config_;

@@ -18,7 +18,8 @@ enum class TensorLayout : std::uint8_t { bshd, bhsd };
 
 /// Converts a matrix's shape or strides from the stored layout to the library's, which is bshd, or back again.
 Dims convert_layout(const Dims& shape, TensorLayout layout);
-/// Returns a stored tensor as the library takes it. The layout applies only to the built-in matrices.
+/// Returns a stored tensor as the library takes it. The layout applies only to the built-in matrices, and to
+/// the tensors that have a number for each of their rows of keys.
 Tensor library_view(const Config& config, std::string_view name, const Tensor& stored, TensorLayout layout);
 
 struct Shape {
@@ -56,7 +57,7 @@ class Workload {
  public:
   /// `inputs` holds q, k, v and any extras. If it also holds do, the pass is backward, and the configuration's schedule
   /// is for that pass. This constructor then runs forward, on the same kind of schedule, unless `inputs` holds o and
-  /// lse too. The outputs start as NaN. `options` gives dropout's seed and offset.
+  /// lse too. The outputs start as NaN. `options` gives dropout's seed and offset, and any margin.
   Workload(const Device& device, Config config, HostTensors inputs, TensorLayout layout = TensorLayout::bshd,
            const RunOptions& options = {}, const Gradients& wanted = {}, Residual residual = Residual::for_backward);
 

@@ -103,6 +103,14 @@ void add_small_jobs(Cases& all, Target target) {
     all.push_back(rotated);
   }
 
+  const Case by_slots = with_tensors(
+      {"slot_mapping"}, {i64})(with_tensors({"new_k", "new_v"}, {bf16})(job(attention::Job::append, "append")));
+  for (const DType cache : {e5m2, i8}) {
+    const Case base = with_tensors({"k", "v"}, {cache})(by_slots);
+    all.insert(all.end(), {base, with_tensors({"k_token_descale", "v_token_descale"}, {f32})(base),
+                           with_tensors({"positions"}, {i64})(with_tensors({"cos", "sin"}, {f32})(base))});
+  }
+
   const Case search =
       with_tensors({"found_block_mask"}, {i32})(with_head_dim(1)(job(attention::Job::block_mask, "search")));
   for (const Change& feature : features()) {

@@ -59,7 +59,7 @@ std::vector<Change> types() {
   std::vector<Change> all{{"out=f32", [](Case& each) { each.config.out_dtype = f32; }}};
   for (const DType dtype : {bf16, f16, f32, e4m3, e4m3fnuz})
     all.push_back({std::string(name(dtype)), [=](Case& each) { each.config.dtype = dtype; }});
-  for (const DType dtype : {e4m3, e4m3fnuz})
+  for (const DType dtype : {e4m3, e4m3fnuz, e5m2, i8})
     all.push_back({fmt::format("kv={}", name(dtype)), [=](Case& each) { each.config.kv_dtype = dtype; }});
   return all;
 }
@@ -112,6 +112,9 @@ std::vector<Change> features() {
       with_function("learned", score, "score + table[h, min(abs(q - kv), 31)]", {{"table", {f32, 2, true}}}),
       with_tensors({"query_sinks"}, {f32}),
       with_tensors({"query_sinks", "dquery_sinks"}, {f32}),
+      with_tensors({"seqlens_q"}, {i32}),
+      with_tensors({"leftpad_k"}, {i32}),
+      with_tensors({"k_token_descale", "v_token_descale"}, {f32}),
   };
 }
 

@@ -19,6 +19,7 @@ constexpr std::size_t max_type_bytes = 32;
 constexpr auto stored_types = std::to_array<std::pair<std::string_view, DType>>({{"<f2", DType::f16},
                                                                                  {"<f4", DType::f32},
                                                                                  {"<f8", DType::f32},
+                                                                                 {"|i1", DType::i8},
                                                                                  {"<i4", DType::i32},
                                                                                  {"<i8", DType::i64},
                                                                                  {"|b1", DType::boolean}});

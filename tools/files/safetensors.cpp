@@ -26,6 +26,8 @@ constexpr auto stored_types = std::to_array<StoredType>({{DType::f16, "F16"},
                                                          {DType::f32, "F32"},
                                                          {DType::e4m3, "F8_E4M3"},
                                                          {DType::e4m3fnuz, "F8_E4M3FNUZ"},
+                                                         {DType::e5m2, "F8_E5M2"},
+                                                         {DType::i8, "I8"},
                                                          {DType::i32, "I32"},
                                                          {DType::i64, "I64"},
                                                          {DType::boolean, "BOOL"}});

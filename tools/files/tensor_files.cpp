@@ -83,7 +83,7 @@ ConstTensor TensorFiles::describe(const std::string& name) const {
     if (!stored.dtype) {
       throw UsageError(
           fmt::format("tensor '{}' is {}; attnjit reads little-endian float16, bfloat16, float32, float64, e4m3, "
-                      "int32, int64 and bool",
+                      "e5m2, int8, int32, int64 and bool",
                       name, stored.type_name));
     }
     if (stored.shape.size() > Dims::max_rank)

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/fp8.hpp"
+#include "ir/quantised.hpp"
 
 namespace attnjit::attention {
 
@@ -47,13 +47,14 @@ Value load_element(ir::Builder& builder, const Value& address, DType dtype, cons
   if (dtype == DType::i64) return concatenate(words[0], words[1]);
   const Value& bits = words[0];
   if (is_floating(dtype) && dtype != DType::f32) return unpack(bits, 0, dtype);
+  if (dtype == DType::i8) return (bits ^ 0x80) - 0x80;
   return dtype == DType::boolean ? bits != 0 : bits;
 }
 
 void store_element(ir::Builder& builder, const Value& address, const Value& number, DType dtype,
                    const Value& condition) {
   Value bits = number;
-  if (dtype != DType::f32) bits = is_fp8(dtype) ? encode_fp8(number, dtype) : pack(number, number, dtype);
+  if (dtype != DType::f32) bits = is_quantised(dtype) ? encode_byte(number, dtype) : pack(number, number, dtype);
   builder.store_global(address, {bits}, size_of(dtype), condition);
 }
 

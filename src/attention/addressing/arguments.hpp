@@ -50,10 +50,10 @@ struct TensorArguments {
   Value has_elements = true;
 };
 
-/// Loads one element as a float, a predicate, or an integer of the element's width. Lanes in which `condition` is false
-/// get zero.
+/// Loads one element as a float, a predicate, or an integer of 32 or 64 bits. Lanes in which `condition` is false get
+/// zero.
 Value load_element(ir::Builder& builder, const Value& address, DType dtype, const Value& condition);
-/// Rounds a float to a floating type and stores it, in the lanes where `condition` is true.
+/// Rounds a float to a floating type or to i8 and stores it, in the lanes where `condition` is true.
 void store_element(ir::Builder& builder, const Value& address, const Value& number, DType dtype,
                    const Value& condition);
 

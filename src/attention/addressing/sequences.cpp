@@ -6,6 +6,8 @@ namespace attnjit::attention {
 namespace {
 
 constexpr std::array sides{Side::queries, Side::keys};
+// Each of these tensors that a call has gives a sequence one more word, in this order.
+constexpr std::array length_tensors{TensorId::seqlens_k, TensorId::seqlens_q, TensorId::leftpad_k};
 
 Value clamp(const Value& value, const Value& low, const Value& high) { return min(max(value, low), high); }
 
@@ -47,7 +49,8 @@ int Sequences::spare_slots(const Variant& variant) {
 }
 
 int Sequences::word_count(const Variant& variant) {
-  int count = variant.has(TensorId::seqlens_k) ? 2 : 1;
+  int count = 1;
+  for (const TensorId lengths : length_tensors) count += variant.has(lengths) ? 1 : 0;
   for (const Side side : sides) count += is_packed(variant, side) ? 2 : 0;
   return count;
 }
@@ -63,7 +66,9 @@ std::vector<Value> Sequences::read_words(const Value& slot) const {
     const Value end = select(batch < sizes.batch, clamp(lookup(boundaries_of(side), {batch + 1}), begin, rows), rows);
     words.insert(words.end(), {begin, end - begin});
   }
-  if (context.variant.has(TensorId::seqlens_k)) words.push_back(max(lookup(TensorId::seqlens_k, {batch}), 0));
+  for (const TensorId lengths : length_tensors) {
+    if (context.variant.has(lengths)) words.push_back(max(lookup(lengths, {batch}), 0));
+  }
   return words;
 }
 
@@ -89,9 +94,14 @@ Sequence Sequences::from_words(std::span<const Value> words) const {
     rows.count = select(is_real, rows.extent, 0);
     return rows;
   };
-  const Rows queries = rows_of(Side::queries);
+  Rows queries = rows_of(Side::queries);
   Rows keys = rows_of(Side::keys);
   if (variant.has(TensorId::seqlens_k)) keys.count = min(keys.count, words[next++]);
+  if (variant.has(TensorId::seqlens_q)) queries.count = min(queries.count, words[next++]);
+  if (variant.has(TensorId::leftpad_k)) {
+    const Value padding = min(keys.count, words[next++]);
+    keys = {.first = keys.first + padding, .count = keys.count - padding, .extent = keys.extent - padding};
+  }
   return {.words = {words.begin(), words.begin() + word_count(variant)},
           .batch = select(is_real, batch, 0),
           .is_real = is_real,

@@ -17,6 +17,10 @@ inline TensorId boundaries_of(Side side) {
   return side == Side::queries ? TensorId::cu_seqlens_q : TensorId::cu_seqlens_k;
 }
 inline bool is_packed(const Variant& variant, Side side) { return variant.has(boundaries_of(side)); }
+/// Returns whether only the device knows how many queries each sequence has.
+inline bool has_ragged_queries(const Variant& variant) {
+  return is_packed(variant, Side::queries) || variant.has(TensorId::seqlens_q);
+}
 
 struct Sizes {
   Value batch;
@@ -42,9 +46,10 @@ struct Sizes {
 };
 
 struct Rows {
+  /// The sequence's first row in its tensor, after any padding. Paged keys count it within their own pages.
   Value first = 0;
   /// `count` rows of the inputs are read, and `extent` rows of the outputs are written. The extent is the larger in a
-  /// spare slot, or where a length leaves some keys unused.
+  /// spare slot, or where a length leaves some rows unused.
   Value count;
   Value extent;
 };

@@ -22,7 +22,8 @@ Value at_least(const Value& key, const Value& first) { return first.is(0) ? key 
 
 // Returns the page that holds a key, clamped to the pool, and the key's slot in that page.
 std::pair<Value, Value> page_of(const KernelContext& context, const TensorArguments& pool, const Sequence& sequence,
-                                const Value& key) {
+                                const Value& unpadded) {
+  const Value key = unpadded + sequence.keys.first;
   const Divisor size(context.builder, "page", TensorArguments(context.program, TensorId::k).shape[row_axis]);
   const Value page = Lookup(context)(TensorId::page_table, {sequence.batch, size.quotient(key)});
   return {max(min(page, pool.shape[batch_axis] - 1), 0), size.remainder(key)};
@@ -31,9 +32,9 @@ std::pair<Value, Value> page_of(const KernelContext& context, const TensorArgume
 // Returns whether a sequence can end before the tensor's rows do, so that TMA must be told where to clip.
 bool is_ragged(const Variant& variant, TensorId tensor) {
   const Side side = describe(tensor).side;
-  return is_packed(variant, side) ||
-         (side == Side::keys &&
-          (variant.has(TensorId::seqlens_k) || variant.has(TensorId::page_table) || is_packed(variant, Side::queries)));
+  if (side == Side::queries) return has_ragged_queries(variant);
+  return is_packed(variant, side) || is_packed(variant, Side::queries) || variant.has(TensorId::seqlens_k) ||
+         variant.has(TensorId::leftpad_k) || variant.has(TensorId::page_table);
 }
 
 }  // namespace
@@ -58,6 +59,16 @@ tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatri
   matrix.row_stride.reset();
   if (!heads.is_full()) matrix.exists = [heads](const Value& row) { return heads.has_head_in(row); };
   return matrix;
+}
+
+Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key) {
+  const Sequence& sequence = kv_head.sequence;
+  const auto [outer, row] = context.variant.has(TensorId::page_table)
+                                ? page_of(context, TensorArguments(context, TensorId::k), sequence,
+                                          at_least(key, first_needed_key(context, sequence)))
+                                : std::pair{sequence.batch, sequence.keys.first + key};
+  return load_element(context.builder, TensorArguments(context, tensor).address({outer, row, kv_head.index}),
+                      DType::f32, within(key, sequence.keys.count));
 }
 
 StridedTensor::StridedTensor(const KernelContext& context, TensorId tensor, Access access)

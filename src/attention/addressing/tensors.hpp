@@ -16,6 +16,10 @@ Value first_needed_key(const KernelContext& context, const Sequence& sequence);
 /// Returns the matrix in which the rows of heads that share a tile alternate, given a way to get each single head's.
 tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of);
 
+/// Loads a key's float from a tensor that is shaped as k without its last axis. It reads only the places whose keys are
+/// read, and gives 0 for a key beyond the sequence's length.
+Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key);
+
 /// A tensor that a kernel moves with ordinary loads and stores. Indexing it with a head gives that head's matrix.
 class StridedTensor {
  public:

@@ -37,6 +37,10 @@ void for_each_field(MaybeConst<Extras> auto& extras, auto&& visit) {
   visit(k_descale, extras.k_descale);
   visit(v_descale, extras.v_descale);
   visit(query_sinks, extras.query_sinks);
+  visit(seqlens_q, extras.seqlens_q);
+  visit(leftpad_k, extras.leftpad_k);
+  visit(k_token_descale, extras.k_token_descale);
+  visit(v_token_descale, extras.v_token_descale);
 }
 
 void for_each_field(MaybeConst<ForwardTensors> auto& tensors, auto&& visit) {
@@ -94,6 +98,10 @@ void for_each_field(MaybeConst<AppendTensors> auto& tensors, auto&& visit) {
   visit(sin, tensors.sin);
   visit(q, tensors.q);
   visit(rotated_q, tensors.rotated_q);
+  visit(slot_mapping, tensors.slot_mapping);
+  visit(positions, tensors.positions);
+  visit(k_token_descale, tensors.k_token_descale);
+  visit(v_token_descale, tensors.v_token_descale);
 }
 
 }  // namespace attnjit::attention

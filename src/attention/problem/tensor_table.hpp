@@ -46,6 +46,10 @@ enum class Axes : std::uint8_t {
   blocks,
   /// [positions, pairs of columns]
   angles,
+  /// [batch, keys, kv_heads], which is the shape of k without its last axis.
+  per_key,
+  /// [batch, rows], with the rows that are appended.
+  per_new_row,
 };
 
 /// The types that a tensor may have.
@@ -128,6 +132,12 @@ enum class TensorId : std::uint8_t {
   rotated_q,
   query_sinks,
   dquery_sinks,
+  seqlens_q,
+  leftpad_k,
+  k_token_descale,
+  v_token_descale,
+  slot_mapping,
+  positions,
 };
 
 struct TensorInfo {
@@ -192,7 +202,7 @@ inline constexpr auto tensor_table = [] {
     {found_block_mask, "found_block_mask", blocks,       queries, i32,      {no,    no,    x_out, no,    no}},
     {cu_seqlens_q, "cu_seqlens_q",         boundaries,   queries, integers, {x_in,  x_in,  x_in,  no,    x_in}},
     {cu_seqlens_k, "cu_seqlens_k",         boundaries,   keys,    integers, {x_in,  x_in,  x_in,  no,    no}},
-    {seqlens_k, "seqlens_k",               per_sequence, keys,    integers, {x_in,  x_in,  x_in,  no,    in}},
+    {seqlens_k, "seqlens_k",               per_sequence, keys,    integers, {x_in,  x_in,  x_in,  no,    x_in}},
     {bias, "bias",                         scores,       queries, of_bias,  {x_in,  x_in,  x_in,  no,    no}, dbias},
     {mask, "mask",                         scores,       queries, boolean,  {x_in,  x_in,  x_in,  no,    no}},
     {alibi_slopes, "alibi_slopes",         head_planes,  queries, f32,      {x_in,  x_in,  x_in,  no,    no}},
@@ -217,6 +227,12 @@ inline constexpr auto tensor_table = [] {
     {query_sinks, "query_sinks",           per_query,    queries, f32,      {x_in,  x_in,  x_in,  no,    no},
      dquery_sinks, yields},
     {dquery_sinks, "dquery_sinks",         per_query,    queries, f32,      {no,    x_out, no,    no,    no}, {}, yields},
+    {seqlens_q, "seqlens_q",               per_sequence, queries, integers, {x_in,  x_in,  x_in,  no,    no}, {}, yields},
+    {leftpad_k, "leftpad_k",               per_sequence, keys,    integers, {x_in,  no,    x_in,  no,    no}, {}, yields},
+    {k_token_descale, "k_token_descale",   per_key,      keys,    f32,      {x_in,  no,    x_in,  no,    x_out}, {}, yields},
+    {v_token_descale, "v_token_descale",   per_key,      keys,    f32,      {x_in,  no,    x_in,  no,    x_out}, {}, yields},
+    {slot_mapping, "slot_mapping",         per_new_row,  queries, integers, {no,    no,    no,    no,    x_in}, {}, yields},
+    {positions, "positions",               per_new_row,  queries, integers, {no,    no,    no,    no,    x_in}, {}, yields},
   });
   // clang-format on
 }();

@@ -94,9 +94,11 @@ struct Variant {
       return describe(entry.first).locates_sequences() && entry.first != TensorId::page_table;
     });
   }
-  /// Returns whether the keys are in pages that are too small for TMA, or in a pool that is too large.
+  /// Returns whether the keys are in pages that are too small for TMA or that padding shifts them within, or in a
+  /// pool that is too large.
   bool has_scattered_keys() const {
-    return has(TensorId::page_table) && tensors.at(TensorId::page_table).strides != Strides::aligned;
+    return has(TensorId::page_table) &&
+           (tensors.at(TensorId::page_table).strides != Strides::aligned || has(TensorId::leftpad_k));
   }
   /// Returns whether tiles differ in how many blocks they visit.
   bool is_uneven() const { return causal || window_left || window_right || chunk || !mask_function.empty(); }

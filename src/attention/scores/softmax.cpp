@@ -59,7 +59,15 @@ void OnlineSoftmax::reset() const {
 }
 
 void OnlineSoftmax::measure() const {
-  for (const Query& query : queries_) query.peak.set(query.scores.reduce(ir::max));
+  const tile::RegisterTile measured = exponents_ ? tile::RegisterTile(scores_.team(), scores_.layout()) : scores_;
+  if (exponents_) {
+    const Value per_exponent = reciprocal(log2_factor());
+    measured.assign(scores_);
+    measured.combine(exponents_(),
+                     [&](const Value& score, const Value& exponent) { return fma(exponent, per_exponent, score); });
+  }
+  const std::vector<tile::Line> lines = measured.lines(axis_);
+  for (std::size_t n = 0; n < queries_.size(); ++n) queries_[n].peak.set(lines[n].reduce(ir::max));
 }
 
 void OnlineSoftmax::start() const {

@@ -61,6 +61,12 @@ class OnlineSoftmax {
   /// warp. It can't be used with fp8 weights.
   void isolate_rows() { isolates_rows_ = true; }
 
+  /// Returns a base-2 logarithm for each register of the present block's scores.
+  using Exponents = std::function<std::vector<Value>()>;
+  /// Says that each weight will be multiplied by 2 to the power of its exponent before it is rounded. The references
+  /// then follow those products, so that it is they that keep to the range of the weights' type.
+  void allow_for_factors(Exponents exponents) { exponents_ = std::move(exponents); }
+
   /// Forgets all earlier blocks.
   void reset() const;
 
@@ -74,8 +80,8 @@ class OnlineSoftmax {
   /// block must have been measured.
   void follow(const Correction& correction, const Value& anyway = false) const;
   /// Returns whether `follow` must be called for this block, because some query of the warp has a reference that is
-  /// huge or missing.
-  Value must_follow() const { return careful_; }
+  /// huge or missing, or because the weights have factors that their sums don't show.
+  Value must_follow() const { return exponents_ ? Value(true) : careful_; }
 
   /// Turns the scores into weights in `into`, which may be the scores' own tile.
   Weights exponentiate(const tile::RegisterTile& into) const;
@@ -112,6 +118,7 @@ class OnlineSoftmax {
   const ScoreFunction& function_;
   /// The factor after `stretch`. It is unset unless `allow_stretching` has been called.
   std::optional<Variable> log2_factor_;
+  Exponents exponents_;
   /// True if the weights are rounded to fp8, whose range is so narrow that the references must move down as well as up.
   bool narrow_;
   bool isolates_rows_ = false;

@@ -30,9 +30,10 @@ Expression built_in_mask(const KernelContext& context) {
   if (variant.window_left) mask = mask && at.q - number("window_left") <= at.kv;
   if (variant.window_right) mask = mask && at.kv <= at.q + number("window_right");
   if (variant.chunk) mask = mask && floor_divide(at.kv, number("chunk")) == floor_divide(at.q, number("chunk"));
-  // A user's function may give NaN for a query that doesn't exist. Backward sums over the queries for dK and dV, so it
-  // has to mask those rows.
-  if (variant.pass == Pass::backward && !variant.score_function.empty())
+  // A user's function may give NaN for a query that doesn't exist, and so may the bias of one that is not in use.
+  // Backward sums over the queries for dK and dV, so it has to mask those rows.
+  const bool has_unused_bias = variant.has(TensorId::bias) && variant.has(TensorId::seqlens_q);
+  if (variant.pass == Pass::backward && (!variant.score_function.empty() || has_unused_bias))
     mask = mask && 0 <= at.row && at.row < at.queries;
   return mask;
 }
@@ -68,7 +69,8 @@ BlockRange Visibility::key_blocks(const Head& head, const Span& queries, int blo
   const expr::Range rows{queries.first, min(queries.last(), sequence.queries.count - 1)};
   expr::RangeAnalysis analysis = analyse(head, intervals_of(sequence, rows, {}));
   const expr::Solution keys = solve(mask_, "kv", analysis);
-  return blocks_of(keys.holds, keys.range, sequence.keys.count, block_size);
+  const Value in_use = context_.variant.has(TensorId::seqlens_q) ? queries.first < sequence.queries.count : true;
+  return blocks_of(keys.holds & in_use, keys.range, sequence.keys.count, block_size);
 }
 
 BlockRange Visibility::query_blocks(const Sequence& sequence, const Span& keys, int block_size) const {

@@ -69,11 +69,11 @@ inline WorkItem item_in_sections(const Sequence& sequence, const Value& index, c
 
 // Returns a tile's first row. Tiles of queries count back from the last query, so that under a causal mask the tile
 // that is partly empty is the one with the fewest keys. They start at multiples of 64 where they can, as the blocks of
-// keys do. A packed sequence has no rows to spare before it, so its tiles start at multiples of their own size, and in
+// keys do. A ragged sequence has no rows to spare before it, so its tiles start at multiples of their own size, and in
 // batch-invariant mode every sequence is cut that way.
 inline Value first_row_of(const Variant& variant, Side side, int tile_rows, const WorkItem& item) {
   if (side == Side::keys) return item.rank * tile_rows;
-  const int multiple = is_packed(variant, side) || variant.batch_invariant ? tile_rows : std::gcd(tile_rows, 64);
+  const int multiple = has_ragged_queries(variant) || variant.batch_invariant ? tile_rows : std::gcd(tile_rows, 64);
   return round_up(item.head.sequence.queries.extent, multiple) - (item.rank + 1) * tile_rows;
 }
 

@@ -8,6 +8,7 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std:
       softmax(scores, query_axis, tiles.features.score_function, tiles.context.variant.dtype),
       tiles_(tiles),
       results_(tiles),
+      token_descales_(tiles.context, scores, query_axis, softmax),
       spare_(spare) {
   const Variant& variant = tiles.context.variant;
   if (variant.has(TensorId::q_descale) || variant.has(TensorId::k_descale))
@@ -44,6 +45,7 @@ void ForwardState::begin(const QueryTile& tile) const {
 void ForwardState::prepare_scores(const ScoreBlock& block, bool measured) const {
   const Features& features = tiles_.features;
   if (descale_) tiles_.context.builder.when(descale_->get() != 1.0F, [&] { scores.scale(*descale_); });
+  token_descales_.apply_to_products(block);
   features.score_function.apply(block);
   // A nonlinear score function is slow. Finding the maximum before the mask's branch lets the compiler interleave the
   // two; a block that is masked then has to be measured again.
@@ -57,6 +59,7 @@ void ForwardState::prepare_scores(const ScoreBlock& block, bool measured) const 
 
 OnlineSoftmax::Weights ForwardState::weigh(const ScoreBlock& block, const tile::RegisterTile& into) const {
   OnlineSoftmax::Weights weights = softmax.exponentiate(into);
+  token_descales_.apply_to_weights(into);
   if (!tiles_.features.dropout.is_on()) return weights;
   tiles_.context.builder.comment("Dropout");
   ScoreBlock weighed = block;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/forward/common/tile_results.hpp"
+#include "attention/scores/token_descales.hpp"
 #include "tile/matmul/long_sum.hpp"
 
 namespace attnjit::attention {
@@ -63,6 +64,7 @@ class ForwardState {
 
   const QueryTiles& tiles_;
   TileResults results_;
+  TokenDescales token_descales_;
   std::optional<tile::SharedTile> spare_;
   /// This is unset if sums of any length are accurate without help.
   std::optional<tile::LongSum> long_sum_;

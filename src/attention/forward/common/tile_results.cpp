@@ -1,6 +1,7 @@
 #include "attention/forward/common/tile_results.hpp"
 
 #include "attention/scores/sinks.hpp"
+#include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -9,6 +10,16 @@ constexpr tile::Axis rows = tile::Axis::row;
 
 tile::GlobalMatrix partial_rows(const PartialResults& partials, const QueryTile& tile) {
   return partials.output(tile.share.place, tile.head).from_column(tile.first_column);
+}
+
+// Gives each query that is not in use the result of one that sees no key and has no sink.
+void clear_unused(const QueryTile& tile, const tile::RegisterTile& output, std::vector<LogSum>& lses) {
+  const std::vector<tile::Line> lines = output.lines(rows);
+  for (std::size_t n = 0; n < lines.size(); ++n) {
+    const Value used = tile.first_query + tile.head.query_in(lines[n].index) < tile.head.sequence.queries.count;
+    lines[n].update([&](const Value& number) { return select(used, number, 0.0F); });
+    lses[n] = {select(used, lses[n].base, -infinity), select(used, lses[n].rest, 0.0F)};
+  }
 }
 
 }  // namespace
@@ -52,6 +63,7 @@ std::vector<LogSum> TileResults::normalise(const QueryTile& tile, const tile::Re
     lses.push_back(normaliser.lse);
   }
   if (folds && tiles_.splits) fold(tile, tiles_.splits->partials(), output, lses);
+  if (context_.variant.has(TensorId::seqlens_q)) clear_unused(tile, output, lses);
   return lses;
 }
 

@@ -29,7 +29,7 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
   const bool tight = target.extra_registers > 0;
   const bool aligned = variant.is_aligned(TensorId::q) && streams_aligned(variant);
   const int rows = problem.decode.rows;
-  const bool waits_for_loads = rows > tile::square || (problem.decode.few_keys && !is_fp8(variant.kv_dtype));
+  const bool waits_for_loads = rows > tile::square || (problem.decode.few_keys && !is_quantised(variant.kv_dtype));
   // clang-format off
   return first_that_applies<ForwardTiles>({
     {rows > 0 && waits_for_loads,       {rows, 32, rows / 16, 2}, "this decode has too few blocks to hide its loads"},
