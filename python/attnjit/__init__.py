@@ -21,6 +21,7 @@ from attnjit._native import (
     write_bundle,
 )
 from attnjit._native import __version__ as __version__
+from attnjit._warming import warm
 
 __all__ = [
     "Config",
@@ -37,5 +38,6 @@ __all__ = [
     "merge",
     "simulate",
     "tune",
+    "warm",
     "write_bundle",
 ]

@@ -62,6 +62,15 @@ def _is_on_the_host(tensor: Tensor) -> bool:
     return bool(tensor.is_cpu and type(tensor) is Tensor and not torch.compiler.is_compiling())
 
 
+def _positions(starts: Tensor, new: Tensor, boundaries: Tensor | None) -> Tensor:
+    """Returns the position of each new row, given that of each sequence's first."""
+    rows = torch.arange(new.shape[-3], device=new.device)
+    if boundaries is None:
+        return starts[:, None] + rows
+    sequences = torch.bucketize(rows, boundaries[1:-1].long(), right=True)
+    return rows + (starts - boundaries[:-1])[sequences]
+
+
 def with_cache(
     q: Tensor,
     cache: tuple[Tensor, Tensor],
@@ -70,19 +79,26 @@ def with_cache(
     lengths: int | Tensor | None,
     batch_indices: Tensor | None,
     page_table: Tensor | None,
+    rotary_starts: Tensor | None = None,
     **options: Any,
 ) -> Any:
-    """Appends the `new` keys and values after the first `lengths` rows of the cache, and attends to old and new."""
+    """Appends the `new` keys and values after the first `lengths` rows of the cache, and attends to old and new.
+
+    `rotary_starts` gives the position of each sequence's first new row, if that is not its place in the cache.
+    """
     (k, v), (cos, sin, interleaved), boundaries = new, rotary, options.get("cu_seqlens_q")
     if batch_indices is not None:
         refuse(cache_batch_idx_with_pages=page_table)
         # Each sequence of the cache is one large page.
         page_table = batch_indices[:, None]
     if k is not None and lengths is not None:
-        _check_room(cache[0], k, lengths, boundaries, page_table, cos)
+        _check_room(cache[0], k, lengths, boundaries, page_table, cos if rotary_starts is None else None)
     if isinstance(lengths, int):
         batch = len(q) if boundaries is None else len(boundaries) - 1
         lengths = torch.full((batch,), whole("cache_seqlens", lengths), dtype=torch.int32, device=q.device)
+
+    if rotary_starts is not None and cos is None:
+        raise ValueError("rotary_seqlens is for a rotary embedding, but there is no rotary_cos")
 
     if k is not None or v is not None:
         if k is None or v is None or lengths is None:
@@ -93,7 +109,10 @@ def with_cache(
         if cos is not None and not at_own_positions:
             refuse(rotary_cos_with_several_queries_and_no_mask=cos)
         lengths = lengths + (k.shape[1] if boundaries is None else boundaries.diff())
-        rotation = {} if cos is None and sin is None else {"cos": cos, "sin": sin, "interleaved": interleaved, "q": q}
+        rotation: dict[str, Any] = {}
+        if cos is not None or sin is not None:
+            positions = None if rotary_starts is None else _positions(rotary_starts, k, boundaries)
+            rotation = {"cos": cos, "sin": sin, "interleaved": interleaved, "q": q, "positions": positions}
         rotated = append(*cache, k, v, lengths, cu_seqlens_q=boundaries, page_table=page_table, **rotation)
         q = q if rotated is None else rotated
     elif cos is not None or sin is not None:

@@ -37,6 +37,7 @@ def forward(
     stream: int | None = None,
     seed: int = 0,
     offset: int = 0,
+    multiprocessor_margin: int = 0,
 ) -> None:
     """Runs forward on tensors given by name, and fills those that are its outputs.
 
@@ -50,6 +51,7 @@ def backward(
     stream: int | None = None,
     seed: int = 0,
     offset: int = 0,
+    multiprocessor_margin: int = 0,
 ) -> None:
     """Runs backward on tensors given by name, and fills those that are gradients. The arguments are as in `forward`."""
 
@@ -60,6 +62,7 @@ def find_block_mask(
     stream: int | None = None,
     seed: int = 0,
     offset: int = 0,
+    multiprocessor_margin: int = 0,
 ) -> None:
     """Finds which blocks the mask hides or shows, and writes their states to the tensor named "found_block_mask"."""
 
@@ -71,6 +74,14 @@ def append(tensors: dict[str, Any], interleaved: bool = False, stream: int | Non
 
 def tune(config: Config, tensors: dict[str, Any], max_trials: int = 64, stream: int | None = None) -> str:
     """Tunes backward if there is a "do", and else forward. It adds the winner to the tuning file, and returns it."""
+
+def warm(
+    configs: Sequence[Config],
+    calls: Sequence[dict[str, tuple[str, list[int], list[int] | None]]],
+    device: str,
+    interleaved: bool,
+) -> None:
+    """Does the work of `attnjit.warm`. Each tensor is given as its type, its shape, and its strides or None."""
 
 def write_bundle(file: str | PathLike[str], targets: Sequence[str], tuned_for: str = "") -> None:
     """Writes a bundle, for these targets, of every plan that this process has used on a GPU or on the simulator."""

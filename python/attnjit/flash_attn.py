@@ -176,8 +176,7 @@ def flash_attn_with_kvcache(
     num_splits: int = 0,
     return_softmax_lse: bool = False,
 ) -> Any:
-    refuse(cache_leftpad=cache_leftpad)
     options = common(softmax_scale, causal, window_size, softcap, num_splits)
-    options |= {"alibi_slopes": alibi_slopes, "return_lse": return_softmax_lse}
+    options |= {"alibi_slopes": alibi_slopes, "leftpad_k": cache_leftpad, "return_lse": return_softmax_lse}
     rotary = rotary_cos, rotary_sin, rotary_interleaved
     return with_cache(q, (k_cache, v_cache), (k, v), rotary, cache_seqlens, cache_batch_idx, block_table, **options)

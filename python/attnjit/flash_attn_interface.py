@@ -28,8 +28,9 @@ def _more(
     qv: Tensor | None = None,
     pack_gqa: bool | None = None,
 ) -> dict[str, Any]:
-    refuse(qv=qv, sm_margin=sm_margin or None, pack_gqa=pack_gqa)
-    return {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale, "chunk": chunk}
+    refuse(qv=qv, pack_gqa=pack_gqa)
+    descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
+    return descales | {"chunk": chunk, "multiprocessor_margin": sm_margin}
 
 
 def flash_attn_func(
@@ -107,10 +108,10 @@ def flash_attn_varlen_func(
     sm_margin: int = 0,
     return_attn_probs: bool = False,
 ) -> Any:
-    refuse(seqused_q=seqused_q)
     options = common(softmax_scale, causal, window_size, softcap, num_splits)
     options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv, pack_gqa)
-    options |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k, "seqlens_k": seqused_k}
+    options |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    options |= {"seqlens_q": seqused_q, "seqlens_k": seqused_k}
     return attention(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
 
 
@@ -146,12 +147,13 @@ def flash_attn_with_kvcache(
     sm_margin: int = 0,
     return_softmax_lse: bool = False,
 ) -> Any:
-    refuse(cache_leftpad=cache_leftpad, rotary_seqlens=rotary_seqlens, scheduler_metadata=scheduler_metadata)
+    refuse(scheduler_metadata=scheduler_metadata)
     if k is not None and cu_seqlens_k_new is not cu_seqlens_q:
         raise NotImplementedError("attnjit needs cu_seqlens_k_new to be the very tensor that cu_seqlens_q is")
     options = common(softmax_scale, causal, window_size, softcap, num_splits)
     options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv, pack_gqa)
-    options |= {"cu_seqlens_q": cu_seqlens_q, "return_lse": return_softmax_lse}
+    options |= {"cu_seqlens_q": cu_seqlens_q, "leftpad_k": cache_leftpad, "rotary_starts": rotary_seqlens}
+    options |= {"return_lse": return_softmax_lse}
     rotary = rotary_cos, rotary_sin, rotary_interleaved
     return with_cache(q, (k_cache, v_cache), (k, v), rotary, cache_seqlens, cache_batch_idx, page_table, **options)
 

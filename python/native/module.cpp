@@ -1,9 +1,11 @@
 // The Python extension module, whose functions _native.pyi documents.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <bit>
@@ -48,9 +50,9 @@ void launch(const nb::dict& tensors, Outputs outputs, OptionalStream stream, Wor
 template <auto Method, Job Kind>
 void define_pass(nb::module_& module, const char* name) {
   const auto run = [](const Config& config, const nb::dict& tensors, nb::handle allocate, OptionalStream stream,
-                      std::uint64_t seed, std::uint64_t offset) {
+                      std::uint64_t seed, std::uint64_t offset, int margin) {
     launch(tensors, {Kind, &config}, stream, [&](Borrowed& borrowed, const Device& device, Stream chosen) {
-      RunOptions options{.stream = chosen, .seed = seed, .offset = offset};
+      RunOptions options{.stream = chosen, .seed = seed, .offset = offset, .multiprocessor_margin = margin};
       if (!allocate.is_none()) {
         options.allocate = [&](std::size_t bytes) {
           const nb::gil_scoped_acquire locked;
@@ -61,7 +63,7 @@ void define_pass(nb::module_& module, const char* name) {
     });
   };
   module.def(name, run, "config"_a, "tensors"_a, "allocate"_a = nb::none(), "stream"_a = nb::none(), "seed"_a = 0,
-             "offset"_a = 0);
+             "offset"_a = 0, "multiprocessor_margin"_a = 0);
 }
 
 std::string tune(const Config& config, const nb::dict& tensors, int max_trials, OptionalStream stream) {
@@ -72,6 +74,28 @@ std::string tune(const Config& config, const nb::dict& tensors, int max_trials, 
            schedule = borrowed.call.tune(on, config, {chosen, max_trials}).schedule;
          });
   return to_string(schedule);
+}
+
+// A tensor's type, shape and strides, of which the last are missing if it is contiguous.
+using Description = std::tuple<std::string, std::vector<std::int64_t>, std::optional<std::vector<std::int64_t>>>;
+
+void warm_described(const std::vector<Config>& configs, const std::vector<std::map<std::string, Description>>& calls,
+                    const std::string& device_name, bool interleaved) {
+  const Device device = open_device(device_name);
+  const nb::gil_scoped_release unlocked;
+  std::vector<PlanRequest> requests;
+  for (const auto& tensors : calls) {
+    tools::NamedCall call;
+    for (const auto& [name, description] : tensors) {
+      const auto& [dtype, lengths, strides] = description;
+      const Dims shape = lengths.empty() ? Dims{1} : Dims(lengths);
+      call.add(name, {nullptr, parse_dtype(dtype), shape,
+                      strides && !lengths.empty() ? Dims(*strides) : contiguous_strides(shape)});
+    }
+    call.invent_addresses();
+    std::ranges::move(call.requests_up_to(device, configs, interleaved), std::back_inserter(requests));
+  }
+  warm(device, requests);
 }
 
 void write_all_requested(const std::filesystem::path& file, const std::vector<std::string>& targets,
@@ -133,6 +157,7 @@ void define(nb::module_& module) {
   module.def("append", append, "tensors"_a, "interleaved"_a = false, "stream"_a = nb::none());
   module.def("tune", tune, "config"_a, "tensors"_a, "max_trials"_a = TuneOptions{}.max_trials, "stream"_a = nb::none());
   module.def("write_bundle", write_all_requested, "file"_a, "targets"_a, "tuned_for"_a = "");
+  module.def("warm", warm_described, "configs"_a, "calls"_a, "device"_a, "interleaved"_a);
   module.def("load_bundle", load_bundle, "file"_a);
   module.def("allow_compiling", allow_compiling, "allowed"_a);
   module.def("simulate", set_simulated_target, "target"_a);

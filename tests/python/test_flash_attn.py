@@ -124,15 +124,62 @@ def test_a_lone_split_is_zero_where_it_saw_no_key(device):
     assert torch.equal(got_lse, lse[0])
 
 
+@pytest.mark.parametrize("version", [v2, v3])
+@pytest.mark.parametrize("order", [None, [1, 0]])
+@torch.no_grad()
+def test_the_padding_before_a_cache_is_skipped(device, version, order):
+    q, k, v = inputs(device, queries=2)
+    pads, ends = (torch.tensor(each, device=device, dtype=torch.int32) for each in ([5, 19], [38, 30]))
+    caches = [k.clone(), v.clone()]
+    for cache in caches:
+        cache[0, :5] = cache[1, :19] = torch.nan
+    new = [torch.stack([x[0, 38:], x[1, 30:32]]) for x in (k, v)]
+    options = {"cache_seqlens": ends, "cache_leftpad": pads, "causal": True}
+    if order:
+        caches = [cache.flip(0) for cache in caches]
+        options["cache_batch_idx"] = torch.tensor(order, device=device, dtype=torch.int32)
+    o = version.flash_attn_with_kvcache(q, *caches, *new, **options)
+    for b, rows in enumerate([slice(5, 40), slice(19, 32)]):
+        assert_near(o[b, None], exact(q[b, None], k[b, None, rows], v[b, None, rows], mask=causal)[0])
+
+
+def test_queries_in_use_and_a_margin(device):
+    q, k, v = inputs(device)
+    steps = torch.tensor([0, 40, 80], device=device, dtype=torch.int32)
+    used = torch.tensor([25, 25], device=device, dtype=torch.int32)
+    packed = (x.flatten(0, 1) for x in (q, k, v))
+    o = v3.flash_attn_varlen_func(*packed, steps, steps, 40, 40, used, causal=True, sm_margin=2).view(q.shape)
+    assert not o[:, 25:].any()
+    assert_same_function(o[:, :25], exact(q[:, :25], k, v, mask=causal)[0], [q, k, v])
+    with pytest.raises(ValueError, match="multiprocessor_margin is 1000"):
+        v3.flash_attn_func(q, k, v, sm_margin=1000)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@torch.no_grad()
+def test_rotary_seqlens_moves_the_rotation_but_not_the_rows(device, packed):
+    q, k, v = inputs(device, queries=3, keys=3)
+    angles = torch.rand(20, 16, device=device) * 6
+    starts = torch.tensor([7, 12], device=device, dtype=torch.int32)
+    steps = torch.tensor([0, 3, 6], device=device, dtype=torch.int32) if packed else None
+    caches = [torch.zeros(2, 8, 2, 32, device=device, dtype=torch.float16) for _ in "kv"]
+    new_q, new_k, new_v = (x.flatten(0, 1) if packed else x for x in (q, k, v))
+    options = {"rotary_cos": angles.cos(), "rotary_sin": angles.sin(), "rotary_seqlens": starts, "causal": True}
+    v3.flash_attn_with_kvcache(
+        new_q, *caches, new_k, new_v, cache_seqlens=2, cu_seqlens_q=steps, cu_seqlens_k_new=steps, **options
+    )
+    turns = torch.polar(torch.ones_like(angles), angles)[starts[:, None] + torch.arange(3, device=device), None]
+    wanted = torch.view_as_real(torch.view_as_complex(k.float().unflatten(-1, (16, 2))) * turns).flatten(-2)
+    assert_near(caches[0][:, 2:5], wanted)
+
+
 def test_what_cannot_be_honoured_raises():
     q, k, v = inputs("cpu")
     for function, arguments in [
         (v2.flash_attn_func, {"return_attn_probs": True, "dropout_p": 0.1}),
-        (v2.flash_attn_with_kvcache, {"cache_leftpad": torch.zeros(2)}),
         (v3.flash_attn_func, {"qv": q}),
-        (v3.flash_attn_func, {"sm_margin": 4}),
         (v3.flash_attn_func, {"pack_gqa": True}),
-        (v3.flash_attn_with_kvcache, {"rotary_seqlens": torch.zeros(2)}),
+        (v3.flash_attn_with_kvcache, {"scheduler_metadata": torch.zeros(2)}),
     ]:
         with pytest.raises(NotImplementedError, match=next(iter(arguments))):
             function(q, k, v, **arguments)

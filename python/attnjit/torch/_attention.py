@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import attnjit
 from attnjit.torch import _operators
+from attnjit.torch._into import check_out, forward_into
 from attnjit.torch._kernels import Settings, config_of, draw_seed, run_while_compiling, workspace_beside
 from attnjit.torch._options import UNBOUNDED, lengths_may_differ, real, sides, warn_of_alignment, whole
 from attnjit.torch._tensors import EXTRAS, FLOAT32_EXTRAS, GRADIENTS, RESERVED, YIELDING, indexed_tensors
@@ -38,6 +39,10 @@ class Extras(TypedDict, total=False):
     seed: Tensor | None
     offset: Tensor | None
     query_sinks: Tensor | None
+    seqlens_q: Tensor | None
+    leftpad_k: Tensor | None
+    k_token_descale: Tensor | None
+    v_token_descale: Tensor | None
 
 
 _BLOCK_SIZE = 128
@@ -66,13 +71,16 @@ def attention(
     backward_schedule: str | None = "",
     out_dtype: torch.dtype | None = None,
     return_lse: bool = False,
+    out: Tensor | None = None,
+    multiprocessor_margin: int | None = 0,
     **extras: Unpack[Extras],
 ) -> Any:
     """Returns o, or with `return_lse` o and lse. Tensors are [batch, rows, heads, head_dim], or packed.
 
     `score_function` and `mask_function` may each be the text of an expression, which can index `tensors` by name; a
     callable of the form that FlexAttention takes; or the result of `trace_score` or `trace_mask`. Passing None for an
-    option selects its default, which for `align` is "bottom-right".
+    option selects its default, which for `align` is "bottom-right". With `out`, o is written to that tensor, and
+    has no gradient.
     """
     if functional.scaled_dot_product_attention is not _SDPA:
         _refuse_context_parallelism()
@@ -105,7 +113,10 @@ def attention(
         schedule or "",
         backward_schedule or "",
         out_dtype,
+        whole("multiprocessor_margin", multiprocessor_margin) if multiprocessor_margin else 0,
     )
+    if out is not None:
+        return forward_into(out, q, k, v, named, settings, return_lse)
     return _operators.forward(q, k, v, named, settings, return_lse)
 
 
@@ -120,6 +131,7 @@ def find_block_mask(
     block_size: int | None = _BLOCK_SIZE,
     mask_function: UserFunction = "",
     tensors: Mapping[str, Tensor] | None = None,
+    out: Tensor | None = None,
     **extras: Unpack[Extras],
 ) -> Tensor:
     """Finds the blocks that the mask hides. Given the result as `block_mask`, `attention` skips its own search."""
@@ -133,8 +145,11 @@ def find_block_mask(
     mask = causal or False, "bottom-right" if align is None else align, *sides(window), whole("chunk", chunk or 0)
     config = config_of(Settings(*mask, block_size, mask_function=text))
     blocks = [-(-rows // max(block_size, 1)) for rows in (q.shape[-3], keys)]
-    found = q.new_empty((batch, q.shape[-2], *blocks), dtype=torch.int32)
+    if out is not None:
+        check_out(out, ())
+    found = q.new_empty((batch, q.shape[-2], *blocks), dtype=torch.int32) if out is None else out
     attnjit.find_block_mask(config, named | {"q": q, "k": k, "found_block_mask": found}, workspace_beside(q))
+    torch.autograd.graph.increment_version(found)
     return found
 
 

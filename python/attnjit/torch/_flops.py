@@ -47,3 +47,9 @@ def _backward(tensors: Sequence[Tensor], names: str, *rest: Any, **options: Any)
 def register_flop_formulas() -> None:
     register_flop_formula(torch.ops.attnjit.forward, get_raw=True)(_forward)
     register_flop_formula(torch.ops.attnjit.backward, get_raw=True)(_backward)
+
+
+def register_flop_formula_into() -> None:
+    """Registers the formula of the operator that takes an output before the arguments of forward."""
+    register = register_flop_formula(torch.ops.attnjit.forward_into, get_raw=True)
+    register(lambda out, *arguments, **options: _forward(*arguments))

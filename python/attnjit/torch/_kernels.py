@@ -35,12 +35,15 @@ class Settings(NamedTuple):
     schedule: str = ""
     backward_schedule: str = ""
     out_dtype: torch.dtype | None = None
+    multiprocessor_margin: int = 0
 
 
+# A setting with a default here may be missing from an operator's arguments: an exported program may be older than it,
+# and the dispatcher leaves it out when it has that value.
 SETTINGS_SCHEMA = (
     "bool causal, str align, int left, int right, int chunk, int block_size, float? scale, float softcap, "
     "float dropout, str score_function, str mask_function, bool deterministic, bool batch_invariant, str schedule, "
-    "str backward_schedule, ScalarType? out_dtype"
+    "str backward_schedule, ScalarType? out_dtype, int multiprocessor_margin=0"
 )
 
 Packed = tuple[Any, ...]
@@ -49,6 +52,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _WIDEST_HEAD = {torch.float16: 512, torch.bfloat16: 512, torch.float32: 256}
 _MOST_ROWS = 2**30
 _DETERMINISTIC = Settings._fields.index("deterministic")
+_MARGIN = Settings._fields.index("multiprocessor_margin")
+OUT_DTYPE = Settings._fields.index("out_dtype")
 
 _counts = {"forward": 0, "backward": 0, "fallback": 0}
 
@@ -89,7 +94,7 @@ def is_within_limits(
 @lru_cache(maxsize=256)
 def config_of(settings: Packed) -> attnjit.Config:
     fields = Settings(*settings)._asdict()
-    del fields["backward_schedule"], fields["out_dtype"]
+    del fields["backward_schedule"], fields["out_dtype"], fields["multiprocessor_margin"]
     fields["window"] = fields.pop("left"), fields.pop("right")
     # One at a time, so that an error names the option.
     for name, value in fields.items():
@@ -106,8 +111,12 @@ def _backward_config(settings: Packed, deterministic: bool) -> attnjit.Config:
     return config_of(of._replace(schedule=of.backward_schedule, batch_invariant=False, deterministic=deterministic))
 
 
+def _margin(settings: Packed) -> int:
+    return settings[_MARGIN] if len(settings) > _MARGIN else 0
+
+
 def launch_forward(settings: Packed, tensors: dict[str, Tensor | None]) -> None:
-    attnjit.forward(config_of(settings), tensors, workspace_beside(tensors["q"]))
+    attnjit.forward(config_of(settings), tensors, workspace_beside(tensors["q"]), None, 0, 0, _margin(settings))
     _counts["forward"] += 1
 
 
@@ -128,7 +137,9 @@ def launch_backward(settings: Packed, tensors: dict[str, Tensor]) -> None:
     if summed is not None:
         scores = (q.shape[0], q.shape[2], q.shape[1], tensors["k"].shape[1])
         usable |= {"bias": tensors["bias"].expand(scores), "dbias": summed.new_empty(scores)}
-    attnjit.backward(_backward_config(settings, deterministic), usable, workspace_beside(q))
+    attnjit.backward(
+        _backward_config(settings, deterministic), usable, workspace_beside(q), None, 0, 0, _margin(settings)
+    )
     if summed is not None:
         summed.copy_(usable["dbias"].sum_to_size(summed.shape))
     _counts["backward"] += 1

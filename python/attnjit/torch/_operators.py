@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 import attnjit
 from attnjit.torch._flops import register_flop_formulas
-from attnjit.torch._kernels import SETTINGS_SCHEMA, Packed, Settings, launch_backward, launch_forward
+from attnjit.torch._kernels import OUT_DTYPE, SETTINGS_SCHEMA, Packed, Settings, launch_backward, launch_forward
 from attnjit.torch._names import RESIDUAL, read_names, write_names
 from attnjit.torch._outputs import allocate_outputs, gradient_for, lse_for, output_for
 from attnjit.torch._tensors import gradient_name
@@ -32,7 +32,7 @@ def _outputs_for(
     q: Tensor, k: Tensor, v: Tensor, extras: Sequence[Tensor], names: str, *settings: Any
 ) -> tuple[Tensor, Tensor]:
     _, stands_for, with_residual = read_names(names)
-    return output_for(q, v, settings[-1], stands_for), lse_for(q, 2) if with_residual else lse_for(q)
+    return output_for(q, v, settings[OUT_DTYPE], stands_for), lse_for(q, 2) if with_residual else lse_for(q)
 
 
 def _forward(
@@ -135,7 +135,7 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Packed, q: Tensor, k: Tensor, v: Tensor, *tensors: Tensor) -> Any:
         extras, settings, return_lse, stands_for = call
-        o, lse, residual = allocate_outputs(q, v, settings[-1], stands_for)
+        o, lse, residual = allocate_outputs(q, v, settings[OUT_DTYPE], stands_for)
         launch_forward(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, "lse_residual": residual, **extras})
         ctx.call = (*extras,), settings, stands_for
         ctx.save_for_backward(q, k, v, o, lse, residual, *tensors)
@@ -184,6 +184,6 @@ def forward(
     elif torch.is_grad_enabled() and (q.requires_grad or torch._C._any_requires_grad(*tensors)):
         return _apply_eagerly((extras, settings, return_lse, stands_for), *tensors)
     else:
-        o, lse = output_for(q, v, settings[-1], stands_for), lse_for(q) if return_lse else None
+        o, lse = output_for(q, v, settings[OUT_DTYPE], stands_for), lse_for(q) if return_lse else None
         launch_forward(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, **extras})
     return (o, lse) if return_lse else o

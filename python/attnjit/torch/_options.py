@@ -44,7 +44,7 @@ def sides(window: Any) -> tuple[int, int]:
 
 def lengths_may_differ(q: Tensor, k: Tensor, named: dict[str, Tensor]) -> bool:
     """Whether a sequence may have more or fewer queries than keys, as far as the host can tell."""
-    if "seqlens_k" in named or "page_table" in named:
+    if any(name in named for name in ("seqlens_q", "seqlens_k", "leftpad_k", "page_table")):
         return True
     if "cu_seqlens_q" in named or "cu_seqlens_k" in named:
         return named.get("cu_seqlens_q") is not named.get("cu_seqlens_k")

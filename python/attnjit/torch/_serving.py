@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import attnjit
+from attnjit.torch._into import check_out
 from attnjit.torch._transforms import refuse_tangents, register_transforms
 
 _library = torch.library.Library("attnjit", "FRAGMENT")
@@ -54,10 +55,32 @@ torch.library.register_fake("attnjit::merge", _merged_like, lib=_library)
 register_transforms(_library, "merge", _record_merge, _differentiate_merge)
 
 
+@torch.library.custom_op("attnjit::merge_into", mutates_args=("out",))
+def _merge_into(out: Tensor, o_a: Tensor, lse_a: Tensor, o_b: Tensor, lse_b: Tensor) -> Tensor:
+    lse = lse_a.new_empty(lse_a.shape)
+    attnjit.merge({"o_a": o_a, "lse_a": lse_a, "o_b": o_b, "lse_b": lse_b, "o": out, "lse": lse})
+    return lse
+
+
+_merge_into.register_fake(lambda out, o_a, lse_a, o_b, lse_b: lse_a.new_empty(lse_a.shape))
+
+
 def merge(
-    o_a: Tensor, lse_a: Tensor, o_b: Tensor, lse_b: Tensor, *, out_dtype: torch.dtype | None = None
+    o_a: Tensor,
+    lse_a: Tensor,
+    o_b: Tensor,
+    lse_b: Tensor,
+    *,
+    out_dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Combines the o and lse of two shards of the keys into those of all the keys. Either shard may have no keys."""
+    """Combines the o and lse of two shards of the keys into those of all the keys. Either shard may have no keys.
+
+    With `out`, which may be `o_a` or `o_b`, o is written to that tensor, and there is no gradient.
+    """
+    if out is not None:
+        check_out(out, (o_a, lse_a, o_b, lse_b), out_dtype)
+        return out, _merge_into(out, o_a, lse_a, o_b, lse_b)
     o, lse = torch.ops.attnjit.merge(o_a, lse_a, o_b, lse_b, out_dtype)
     return o, lse
 
@@ -71,12 +94,18 @@ def _append(
     )
 
 
+@torch.library.custom_op("attnjit::append_scaling", mutates_args=("outputs",))
+def _append_scaling(outputs: list[Tensor], inputs: list[Tensor], names: str, interleaved: bool) -> None:
+    """Appends and also writes the descales of tokens. `names` has those of the outputs, and then of the inputs."""
+    attnjit.append(dict(zip(names.split(), [*outputs, *inputs], strict=True)), interleaved)
+
+
 def append(
     k: Tensor,
     v: Tensor,
     new_k: Tensor,
     new_v: Tensor,
-    seqlens_k: Tensor,
+    seqlens_k: Tensor | None = None,
     *,
     cu_seqlens_q: Tensor | None = None,
     page_table: Tensor | None = None,
@@ -86,11 +115,17 @@ def append(
     sin: Tensor | None = None,
     interleaved: bool = False,
     q: Tensor | None = None,
+    slot_mapping: Tensor | None = None,
+    positions: Tensor | None = None,
+    k_token_descale: Tensor | None = None,
+    v_token_descale: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor | None:
-    """Writes `new_k` and `new_v` into the cache `k` and `v`, as the last rows of each sequence.
+    """Writes `new_k` and `new_v` into the cache `k` and `v`: as the last rows of each sequence, or by `slot_mapping`.
 
     `seqlens_k` has the lengths with the new rows included. With `cos` and `sin`, rotary embedding is applied to the new
-    keys. If `q` is given, it is rotated too, and the result is returned.
+    keys. If `q` is given, it is rotated too, and the result is returned, in `out` if that is given. `k_token_descale`
+    and `v_token_descale` receive a factor for each new row of an 8-bit cache.
     """
     named = {
         "new_k": new_k,
@@ -100,10 +135,21 @@ def append(
         "page_table": page_table,
     }
     named |= {"k_descale": k_descale, "v_descale": v_descale, "cos": cos, "sin": sin, "q": q}
+    named |= {"slot_mapping": slot_mapping, "positions": positions}
     given = {name: tensor for name, tensor in named.items() if tensor is not None}
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given.values()):
         raise attnjit.UsageError("append has no gradient; call it under torch.no_grad()")
     refuse_tangents((k, v, *given.values()))
-    rotated_q = None if q is None else q.new_empty(q.shape)
-    _append(k, v, rotated_q, list(given.values()), " ".join(given), interleaved or False)
+    if out is not None:
+        if q is None:
+            raise attnjit.UsageError("out is for the rotated queries, but there is no q")
+        check_out(out, ())
+    rotated_q = q.new_empty(q.shape) if q is not None and out is None else out
+    if k_token_descale is None and v_token_descale is None:
+        _append(k, v, rotated_q, list(given.values()), " ".join(given), interleaved or False)
+    else:
+        descales = {"k_token_descale": k_token_descale, "v_token_descale": v_token_descale}
+        written = {"k": k, "v": v, "rotated_q": rotated_q, **descales}
+        outputs = {name: tensor for name, tensor in written.items() if tensor is not None}
+        _append_scaling(list(outputs.values()), list(given.values()), " ".join(outputs | given), interleaved or False)
     return rotated_q
