@@ -188,7 +188,8 @@ BACKEND_TEST(token_descales, "Each token has its own descales, which may be NaN 
 
 BACKEND_TEST(extreme_descales, "Descales of values far from 1 neither overflow nor underflow weights in f16",
              "[engines]") {
-  const Config config{.dtype = DType::f16, .kv_dtype = DType::i8, .out_dtype = DType::f32, .head_dim = 32};
+  Config config{.dtype = DType::f16, .kv_dtype = DType::i8, .out_dtype = DType::f32, .head_dim = 32};
+  if (backend.kind == ScheduleKind::specialised) config.schedule.switches["fixed-reference"] = true;
   for (const float size : {1e-7F, 1e9F}) {
     CAPTURE(size);
     HostTensors inputs = random_inputs(config, Shape{1, 1, 1, 20, 400});

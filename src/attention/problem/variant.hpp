@@ -105,7 +105,10 @@ struct Variant {
   /// Returns whether a tile may visit only a few of a long row's blocks.
   bool has_short_walks() const { return window_left || chunk || traits.listed; }
   /// Returns whether each score needs registers besides its own, for random bits or for values loaded from tensors.
-  bool has_heavy_scores() const { return dropout || has(TensorId::bias) || traits.gathers; }
+  bool has_heavy_scores() const {
+    return dropout || has(TensorId::bias) || traits.gathers || has(TensorId::k_token_descale) ||
+           has(TensorId::v_token_descale);
+  }
   /// Returns whether the score function reads a tensor, such as the bias, whose gradient is wanted.
   bool has_tensor_gradients() const {
     return has(TensorId::dbias) ||
