@@ -69,7 +69,7 @@ foreach(suite commands driver deployment compatibility amd install)
     set_tests_properties(${suite} PROPERTIES DISABLED TRUE)
   endif()
 endforeach()
-foreach(suite package files attention arguments names residual sdpa stock flash_attn engines transformers transformers_models)
+foreach(suite package files attention arguments names residual serving sdpa stock flash_attn engines transformers transformers_models)
   add_test(NAME python-${suite} COMMAND "${Python_EXECUTABLE}" -B -m pytest -q -rs -p no:cacheprovider test_${suite}.py
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/python")
   set_tests_properties(python-${suite} PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")

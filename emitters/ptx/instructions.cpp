@@ -204,6 +204,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
 
     case Op::shuffle: return format("shfl.sync.idx.b32 {}, {}, 31, -1;", list(out), list(in));
     case Op::await_earlier: return "griddepcontrol.wait;\ngriddepcontrol.launch_dependents;";
+    case Op::allow_later: return "griddepcontrol.launch_dependents;";
     case Op::shuffle_xor:
       return format("shfl.sync.bfly.b32 {}, {}, {}, 31, -1;", list(out), list(in), attributes.index);
     case Op::broadcast: return format("shfl.sync.idx.b32 {}, {}, {}, 31, -1;", list(out), list(in), attributes.index);
@@ -231,8 +232,9 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
       return format("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes {}, [{}], {}, [{}];", at(),
                     operand_text(in[1]), attributes.bytes, operand_text(in[2]));
     case Op::tensor_load:
-      return format("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [{}], {}, [{}];",
-                    operand_text(in[5]), box(), operand_text(in[6]));
+      return format("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes{} [{}], {}, [{}]{};",
+                    attributes.evict_first ? ".L2::cache_hint" : "", operand_text(in[5]), box(), operand_text(in[6]),
+                    attributes.evict_first ? ", %policy" : "");
     case Op::tensor_store:
       return format("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group {}, [{}];", box(), operand_text(in[5]));
     case Op::tensor_prefetch: return format("cp.async.bulk.prefetch.tensor.4d.L2.global {};", box());

@@ -159,6 +159,7 @@ bool Block::execute(const Execution& execution) {
     case Op::tensor_prefetch:
     case Op::prefetch:
     case Op::await_earlier:
+    case Op::allow_later:
     case Op::schedule_group:
     case Op::schedule_fence:
     case Op::set_priority:

@@ -185,8 +185,9 @@ void Builder::bulk_load(const SharedAddress& to, const Value& from, int bytes, c
 }
 
 void Builder::tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at,
-                          const SharedAddress& barrier) {
-  emit(Op::tensor_load, {}, {map, at[0], at[1], at[2], at[3], to.address, barrier.address}, {.buffer = to.buffer});
+                          const SharedAddress& barrier, bool evict_first) {
+  emit(Op::tensor_load, {}, {map, at[0], at[1], at[2], at[3], to.address, barrier.address},
+       {.buffer = to.buffer, .evict_first = evict_first});
 }
 
 void Builder::tensor_store(const SharedAddress& from, const Value& map, const Coordinates& at) {
@@ -265,8 +266,12 @@ void Builder::await_earlier() {
   if (target().has(Feature::early_start)) emit(Op::await_earlier, {}, {});
 }
 
+void Builder::allow_later() {
+  if (target().has(Feature::early_start)) emit(Op::allow_later, {}, {});
+}
+
 void Builder::peeking(const Body& body) {
-  peeking_ = true;
+  peeking_ = target().has(Feature::early_start);
   body();
   peeking_ = false;
 }

@@ -78,7 +78,8 @@ class Builder : public FunctionBuilder {
   void load_to_shared(const SharedAddress& to, const Value& base, const Value& offset, int bytes,
                       const Value& condition = true);
   void bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier);
-  void tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at, const SharedAddress& barrier);
+  void tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at, const SharedAddress& barrier,
+                   bool evict_first = false);
   void tensor_store(const SharedAddress& from, const Value& map, const Coordinates& at);
   void tensor_prefetch(const Value& map, const Coordinates& at);
   void prefetch(const Value& address, const Value& condition = true);
@@ -112,8 +113,10 @@ class Builder : public FunctionBuilder {
   /// Lets the kernel start before the one ahead of it has ended, if the target can do that, and waits here for that
   /// end. Call it before emitting any access to global memory.
   void await_earlier();
-  /// Emits the global loads of `body` so that they may run before the wait of `await_earlier`. They can then read stale
-  /// data, so `body` must use their results for nothing but prefetches.
+  /// Lets the next kernel start now, which is otherwise done by `await_earlier`.
+  void allow_later();
+  /// Emits the global loads of `body` so that they may run before the wait of `await_earlier`. They then read stale
+  /// data if a kernel that is still running writes it, so the caller must check such results or use them only as hints.
   void peeking(const Body& body);
 
   void schedule_group(Unit unit, int count);

@@ -96,7 +96,7 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::bulk_load, "bulk_load", "", "ili", acts, "buffer bytes", Feature::tma},
     // The operands of a TMA load are a tensor map, four coordinates, a shared address and an mbarrier. A store has no
     // mbarrier, and a prefetch has no shared address either.
-    {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer", Feature::tma},
+    {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer evict_first", Feature::tma},
     {Op::tensor_store, "tensor_store", "", "liiiii", acts, "buffer", Feature::tma},
     {Op::tensor_prefetch, "tensor_prefetch", "", "liiii", acts, "", Feature::tma},
     // A prefetch brings the line at its address into L2, if the predicate holds.
@@ -136,6 +136,8 @@ constexpr auto table = std::to_array<OpInfo>({
     // A kernel with this instruction may start early. It waits here for all that is ahead of it in the stream, and lets
     // the next kernel start.
     {Op::await_earlier, "await_earlier", "", "", acts, "", Feature::early_start},
+    // This lets the next kernel start without waiting for anything. That kernel still waits for the end of this one.
+    {Op::allow_later, "allow_later", "", "", acts, "", Feature::early_start},
 
     // A group asks the compiler to put `count` instructions of the Unit `index` next. No matmul or access to memory
     // passes a scheduling fence, but arithmetic may.

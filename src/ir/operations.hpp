@@ -104,8 +104,9 @@ enum class Op : std::uint8_t {
   grow_registers,
   shrink_registers,
 
-  // This orders a kernel after those ahead of it in the stream.
+  // These order a kernel after those ahead of it in the stream, and before the next.
   await_earlier,
+  allow_later,
   // These hints change how fast a kernel runs, and never what it computes.
   schedule_group,
   schedule_fence,

@@ -14,8 +14,11 @@ Value decode_i8(const Value& word, int index) {
   return bit_cast(biased, Type::f32) - (integer_anchor + 0x80);
 }
 
+// NaN becomes 0. It is recognised by its bits, because ptxas takes a comparison such as `abs(x) >= 0` to be always
+// true.
 Value encode_i8(const Value& number) {
-  const Value clamped = select(abs(number) >= 0, min(max(number, -128.0F), 127.0F), 0.0F);
+  const Value is_number = (bit_cast(number, Type::i32) & 0x7fffffff) <= 0x7f800000;
+  const Value clamped = select(is_number, min(max(number, -128.0F), 127.0F), 0.0F);
   return bit_cast(clamped + integer_anchor, Type::i32) & 0xff;
 }
 

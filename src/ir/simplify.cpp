@@ -1,6 +1,7 @@
 #include "ir/simplify.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace attnjit::ir {
@@ -118,15 +119,23 @@ void merge_writes(Function& function) {
 }
 
 // Moves `await_earlier` down as far as is safe, so that a kernel that starts early does all that it can before it
-// waits.
+// waits. It passes whole regions or none of them, and never leaves the one that it is in.
 void delay_await(Kernel& kernel) {
   const auto await = std::ranges::find(kernel.body, Op::await_earlier, &Instruction::op);
   if (await == kernel.body.end()) return;
-  const auto may_depend = [](const Instruction& each) {
-    if (each.op == Op::comment || each.op == Op::prefetch) return false;
-    return each.op == Op::load_global || describe(each.op).effect == Effect::acts;
+  const auto may_depend = [](Op op) {
+    constexpr std::array local{Op::comment,       Op::prefetch,    Op::begin_if,    Op::end_if,
+                               Op::mbarrier_init, Op::proxy_fence, Op::barrier_sync};
+    return op == Op::load_global || (describe(op).effect == Effect::acts && std::ranges::count(local, op) == 0);
   };
-  std::rotate(await, await + 1, std::find_if(await + 1, kernel.body.end(), may_depend));
+  auto place = await + 1;
+  int depth = 0;
+  for (auto next = place; next != kernel.body.end() && !may_depend(next->op); ++next) {
+    if (next->op == Op::begin_if) ++depth;
+    if (next->op == Op::end_if && --depth < 0) break;
+    if (depth == 0) place = next + 1;
+  }
+  std::rotate(await, await + 1, place);
 }
 
 // Numbers the registers and parameters that remain in the order of their first appearance.

@@ -114,6 +114,14 @@ BACKEND_TEST(cut_prompts, "In batch-invariant mode a row has the same bits in a 
       HostTensors part = inputs_of({{count, keys - queries + first + count}, {0, keys}});
       part["q"].bytes = rows_of(whole.at("q"), first, count);
       CHECK(results(backend, config, part).at("o").bytes == rows_of(wanted, first, count));
+      if (backend.kind == ScheduleKind::cooperative && count == 1) {
+        Config small = config;
+        const Target target = backend.device.info().target;
+        const ProblemClass problem = classify(tools::Workload(backend.device, config, part).forward_tensors());
+        const Schedule usual = generate(backend.configure(config), Pass::forward, target, problem).schedule();
+        small.schedule = {.block_m = 16, .block_n = usual.block_n, .warps = 1};
+        CHECK(results(backend, small, part).at("o").bytes == rows_of(wanted, first, count));
+      }
       if (count == queries) check_attention(backend, config, part);
     }
   }
@@ -130,6 +138,12 @@ TEST_CASE("A dense call with few queries splits its keys, and its plan still run
   CHECK(plan.workspace_size(workload.forward_tensors()) > 0);
   plan.run(workload.forward_tensors());
   check_results(workload.check());
+}
+
+BACKEND_TEST(many_cut_rows, "A cut sequence with more rows than the combining kernel has lanes for is right",
+             "[serving]") {
+  const Config config{.head_dim = 120, .schedule = {.switches = {{"work-items", true}}}};
+  check_attention(backend, config, batch_of(config, {{1, 9}, {32, 1500}}, 4));
 }
 
 TEST_CASE("A schedule with no kind gets the cooperative kernel if only that has its tiles", "[serving]") {

@@ -12,7 +12,7 @@ namespace {
 // These overheads are in keys, and take as long as visiting that many. Every item costs the first. A whole tile of
 // partial results costs the second to write and to combine, and a call in which anything is cut costs the third.
 constexpr int item_overhead = 96;
-constexpr int partial_overhead = 256;
+constexpr int partial_overhead = 352;
 constexpr int combine_overhead = 128;
 
 constexpr int fewest_keys = 128;
@@ -101,9 +101,10 @@ Value CostModel::top_item(const Value& longest, const Value& limit) const {
   return as_float(longest) * reciprocal(as_float(min(ceil_div(longest, limit), max_splits))) + in_blocks(item_overhead);
 }
 
-// Small items can be spread evenly, but the large ones come in whole rounds, and no call is shorter than its largest
-// item.
-Value CostModel::finishing_time(const Value& limit, const Value& longest, const Value& blocks) const {
+// Small items can be spread evenly, but the large ones come in whole rounds, of which the last has the least of them.
+// And no call is shorter than its largest item.
+Value CostModel::finishing_time(const Demands& demands, const Value& limit, const Value& longest,
+                                const Value& blocks) const {
   ir::Builder& builder = context_.builder;
   const int lanes = builder.target().lanes;
   const Value threshold = top_item(longest, limit) * large;
@@ -112,8 +113,9 @@ Value CostModel::finishing_time(const Value& limit, const Value& longest, const 
   const Variable large_items = zero();
   const Variable large_cost = zero();
   const Variable largest = zero();
+  const Variable least_large(builder, Value(infinity));
   builder.repeat(ceil_div(sequences_.sizes.slots, lanes), [&](const Value& round) {
-    const Demand each = demand(round * lanes + builder.lane());
+    const Demand each = demands(round * lanes + builder.lane());
     const Value count = splits(each, limit);
     const Price cost = price(each, count);
     const Value margin = fma(-threshold, reciprocal(cost.largest), 1.0F);
@@ -122,12 +124,14 @@ Value CostModel::finishing_time(const Value& limit, const Value& longest, const 
     total.set(total + cost.total);
     large_items.set(large_items + items);
     large_cost.set(fma(items * cost.largest, fma(each.spread * fraction, -0.5F, 1.0F), large_cost));
+    least_large.set(min(least_large, select(items > 0.0F, cost.largest * fma(each.spread, -fraction, 1.0F), infinity)));
     largest.set(max(largest, select(each.tiles > 0, cost.largest, 0.0F)));
   });
   const Value per_block = reciprocal(as_float(blocks));
   const Value items = max(sum_over_lanes(builder, large_items), 1.0F);
   const Value rounds = as_float(nearest_integer(fma(items, per_block, 0.4995F)));
-  const Value in_rounds = rounds * sum_over_lanes(builder, large_cost) * reciprocal(items);
+  const Value average = sum_over_lanes(builder, large_cost) * reciprocal(items);
+  const Value in_rounds = fma(rounds - 1.0F, average, min(over_warp(builder, least_large, ir::min), average));
   const Value spread_evenly = sum_over_lanes(builder, total) * per_block;
   return max(max(spread_evenly, in_rounds), over_warp(builder, largest, ir::max)) +
          select(longest > limit, in_blocks(combine_overhead), 0.0F);

@@ -25,6 +25,9 @@ struct Demand {
   Value segments;
 };
 
+/// Gives the demand of each lane's slot.
+using Demands = std::function<Demand(const Value& slot)>;
+
 /// What a sequence's items cost.
 struct Price {
   Value largest;
@@ -53,7 +56,7 @@ class CostModel {
   Value top_item(const Value& longest, const Value& limit) const;
   /// Estimates when the last of `blocks` thread blocks would finish with this limit. One warp goes through all
   /// sequences.
-  Value finishing_time(const Value& limit, const Value& longest, const Value& blocks) const;
+  Value finishing_time(const Demands& demands, const Value& limit, const Value& longest, const Value& blocks) const;
 
  private:
   float in_blocks(int keys) const;

@@ -77,8 +77,10 @@ inline constexpr auto switch_table = [] {
       {Switch::dynamic_order, "dynamic-order",
        "Persistent blocks draw their tiles from a counter in memory, instead of following a fixed list.",
        specialised_forward | specialised_backward},
-      {Switch::evict_first, "evict-first", "K and V are marked to leave the L2 cache before anything else.",
-       cooperative_forward, ir::Feature::eviction_hints},
+      {Switch::evict_first, "evict-first",
+       "K and V are marked to leave the L2 cache before anything else. The specialised schedule marks them only in "
+       "sequences that have a single tile.",
+       forward, ir::Feature::eviction_hints},
       {Switch::fixed_reference, "fixed-reference",
        "The softmax guesses that each row's reference score still suits a block of keys, and looks for the block's "
        "maximum only if the guess was wrong.",

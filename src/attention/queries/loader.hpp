@@ -25,13 +25,15 @@ struct Route {
 
   bool converts() const { return conversion != Conversion::none; }
   bool is_direct() const { return transport == Transport::boxes && !converts(); }
-  /// These two give the `writers` of the ring that the producer fills, and of the ring that the consumers read.
-  int producers() const { return transport == Transport::gather ? tile::Ring::copying_warp : 1; }
-  int writers() const { return converts() ? ir::warps_per_warpgroup : producers(); }
+  /// These two give the writers of the ring that the producers fill, and of the ring that the consumers read.
+  tile::Ring::Writers producers() const { return {warps, transport == Transport::gather}; }
+  tile::Ring::Writers writers() const { return converts() ? ir::warps_per_warpgroup : producers(); }
 
   TensorId tensor;
   Transport transport = Transport::boxes;
   Conversion conversion = Conversion::none;
+  /// The number of producers, each of which moves its own rows of a tile.
+  int warps = 1;
 };
 
 class Loader {
@@ -55,20 +57,23 @@ class Loader {
   /// The state of the warp that moves the bytes.
   class Producer {
    public:
-    explicit Producer(const Loader& loader);
+    /// `index` says which of the route's producers this warp is.
+    explicit Producer(const Loader& loader, const Value& index = 0);
 
     /// Fills the next stage with a head's rows from `first_row` on. Those from `needed_rows` on may be left out.
     using Load = std::function<void(const Value& first_row, const Value& needed_rows, const Companion&)>;
     /// Does the arithmetic that all tiles of one head share, and returns the way to load each.
-    Load open(const Head& head, const Value& first_column) const;
+    /// Where `read_once` is true, TMA marks the rows to leave L2 first.
+    Load open(const Head& head, const Value& first_column, const Value& read_once = false) const;
 
    private:
-    Load open_boxes(const Head& head, const Value& first_column) const;
-    Load open_granules(const Head& head, const Value& first_column) const;
+    Load open_boxes(const Head& head, const Value& first_column, const Value& read_once) const;
+    Load open_granules(const Head& head, const Value& first_column, const Value& read_once) const;
     Load open_gather(const Head& head, const Value& first_column) const;
 
     const Loader& loader_;
     ir::Builder& builder_;
+    Value index_;
     tile::RingWriter writer_;
   };
 

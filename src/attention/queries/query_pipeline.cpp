@@ -9,29 +9,33 @@ namespace {
 
 using tile::SharedTile;
 
-constexpr int loader_warps = 3;
-
 std::vector<TensorId> resident_in(Pass pass) {
   if (pass == Pass::forward) return {TensorId::q};
   return {TensorId::q, TensorId::dout};
 }
 
 // The next tile is drawn when this many blocks of K are still to be loaded, which hides the time that drawing takes.
-constexpr int blocks_before_drawing = 2;
+constexpr int blocks_before_drawing = 3;
 // A planned tile is drawn late anyway, so a deep queue only keeps very short tiles from waiting for the consumers.
 constexpr int planned_tiles_ahead = 4;
 
 int helper_warps(const Variant& variant) { return size_of(variant.kv_dtype) == 1 ? ir::warps_per_warpgroup : 0; }
 
-// Declares the stages in which a tensor lands, if it has to be converted. A large tile gets only one, to leave room for
-// more keys, and so does V if Q is converted too.
+// Returns the number of producer warps that follow the tiles, which is all but the one that picks them.
+int following_warps(const Variant& variant, const Tiling& tiling) {
+  int warps = helper_warps(variant);
+  for (const TensorId tensor : {TensorId::q, TensorId::k, TensorId::v}) warps += Route(variant, tiling, tensor).warps;
+  return warps;
+}
+
+// Declares the stages in which a tensor lands, if it has to be converted. Q and large tiles get only one, to leave room
+// for more keys.
 std::optional<Loader::Landing> landing(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling,
                                        TensorId tensor, tile::Offset extent) {
   if (!Route(variant, tiling, tensor).converts()) return std::nullopt;
   const bool widens = variant.kv_dtype != variant.dtype;
   const bool large = extent.row * extent.column > 16 * kibibyte || (widens && variant.key_width > 128);
-  const bool crowded = tensor != TensorId::k && variant.q_dtype != variant.dtype;
-  const int stages = large || crowded ? 1 : 2;
+  const int stages = large || tensor == TensorId::q ? 1 : 2;
   return Loader::Landing{{layout, name_of(tensor), extent, variant.dtype_of(tensor), stages},
                          {layout, "landing barriers", stages}};
 }
@@ -80,9 +84,9 @@ QueryPipeline::QueryPipeline(const KernelContext& context, const Buffers& buffer
       resident_ring(ring_for(context, TensorId::q, buffers.resident_ring)),
       key_ring(ring_for(context, TensorId::k, buffers.key_ring)),
       value_ring(ring_for(context, TensorId::v, buffers.value_ring)),
-      work(context.builder, buffers.work, loader_warps + helper_warps(context.variant) + context.tiling.warps),
+      work(context.builder, buffers.work, following_warps(context.variant, context.tiling) + context.tiling.warps),
       options_(buffers.options),
-      hunger_(context.builder, buffers.hunger, 1, 1),
+      hunger_(context.builder, buffers.hunger, route_of(context, TensorId::k).warps, 1),
       query_loader_(context, route_of(context, TensorId::q), resident_tiles, resident_ring, buffers.landed_queries),
       key_loader_(context, route_of(context, TensorId::k), keys, key_ring, buffers.landed_keys),
       value_loader_(context, route_of(context, TensorId::v), values, value_ring, buffers.landed_values) {}
@@ -100,14 +104,15 @@ Objection QueryPipeline::obstacle(const Problem& problem, const ir::TargetInfo& 
       join(awkward));
 }
 
-int QueryPipeline::producer_warps(const Variant& variant) { return tile::producer_warps + helper_warps(variant); }
+int QueryPipeline::producer_warps(const Variant& variant, const Tiling& tiling) {
+  return round_up(1 + following_warps(variant, tiling), ir::warps_per_warpgroup);
+}
 
-// With the fewest registers, a warp that gathers keys has too few copies in flight. The widest outputs can't spare any.
+// With the fewest registers, a warp that gathers rows has too few copies in flight. The widest outputs can't spare any.
 int QueryPipeline::producer_registers(const Variant& variant, const Tiling& tiling) {
   constexpr int comfortable = 32;
-  const bool has_helpers = helper_warps(variant) > 0;
   const bool is_busy =
-      variant.has_scattered_keys() || variant.kv_dtype != variant.dtype || (has_helpers && tiling.splits != 1);
+      tiling.block_h != 1 || tiling.is_planned() || variant.has_scattered_keys() || variant.kv_dtype != variant.dtype;
   return is_busy && tiling.block_d <= 192 ? comfortable : tile::fewest_registers;
 }
 
@@ -121,13 +126,18 @@ SharedTile QueryPipeline::value_operand(const Value& stage) const {
 }
 
 void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) const {
-  std::function<void(const tile::Team&)> helper;
-  if (helper_warps(tiles.context.variant) > 0) helper = [&](const tile::Team& team) { convert(team); };
-  tiles.context.builder.sync_block();
-  tile::specialise(tiles.context.builder,
-                   {[&] { pick_tiles(); }, [&] { query_loader_.route.is_direct() ? load_resident() : load_queries(); },
-                    [&] { load_key_blocks(key_loader_); }, [&] { load_key_blocks(value_loader_); }},
-                   consumer, helper, producer_registers(tiles.context.variant, tiles.context.tiling));
+  const KernelContext& context = tiles.context;
+  const auto load_own_rows = [&](const tile::Team& team) {
+    query_loader_.route.is_direct() ? load_resident() : load_queries(team.warp);
+  };
+  std::vector<tile::Role> producers{[&] { pick_tiles(); }, {query_loader_.route.warps, load_own_rows}};
+  for (const Loader* loader : {&key_loader_, &value_loader_})
+    producers.emplace_back(loader->route.warps,
+                           [this, loader](const tile::Team& team) { load_key_blocks(*loader, team.warp); });
+  if (const int helpers = helper_warps(context.variant); helpers > 0)
+    producers.emplace_back(helpers, [&](const tile::Team& team) { convert(team); });
+  context.builder.sync_block();
+  tile::specialise(context.builder, producers, consumer, producer_registers(context.variant, context.tiling));
 }
 
 void QueryPipeline::for_each_tile(const std::function<void(const QueryTile&)>& body) const {
@@ -184,30 +194,32 @@ void QueryPipeline::load_resident() const {
   });
 }
 
-void QueryPipeline::load_queries() const {
+void QueryPipeline::load_queries(const Value& index) const {
   tiles.context.builder.comment("Producer: load q");
   constexpr int warpgroup_rows = ir::warps_per_warpgroup * tile::square;
   // The helpers convert all rows, so then none can be left out.
   const bool leaves_out = rests_warpgroups(tiles.context.tiling) && !query_loader_.route.converts();
-  const Loader::Producer producer(query_loader_);
+  const Loader::Producer producer(query_loader_, index);
   for_each_tile([&](const QueryTile& tile) {
     const Value rows = leaves_out ? round_up(tile.rows_left(), warpgroup_rows) : tiles.context.tiling.block_m;
     producer.open(tile.head, 0)(tile.first_row(), rows, {});
   });
 }
 
-void QueryPipeline::load_key_blocks(const Loader& loader) const {
+void QueryPipeline::load_key_blocks(const Loader& loader, const Value& index) const {
   const KernelContext& context = tiles.context;
   ir::Builder& builder = context.builder;
   builder.comment(fmt::format("Producer: load {}", name_of(loader.route.tensor)));
   const bool is_keys = loader.route.tensor == TensorId::k;
   const bool is_slice = !is_keys && context.variant.pass == Pass::forward;
-  const Loader::Producer producer(loader);
+  const Loader::Producer producer(loader, index);
   std::optional<tile::RingWriter> hunger;
   if (is_keys && hunger_.stages > 0) hunger.emplace(hunger_);
   for_each_tile([&](const QueryTile& tile) {
     const Blocks blocks = tiles.key_blocks(tile);
-    const Loader::Producer::Load load = producer.open(tile.kv_head(), is_slice ? tile.first_column : 0);
+    const Value read_once =
+        options_.evicts ? (tile.first_row() <= 0) & (tile.rows_left() <= context.tiling.block_m) : false;
+    const Loader::Producer::Load load = producer.open(tile.kv_head(), is_slice ? tile.first_column : 0, read_once);
     builder.repeat(blocks.count, [&](const Value& step) {
       if (hunger)
         builder.when(step == max(blocks.count - blocks_before_drawing, 0), [&] { hunger->write([](const Value&) {}); });

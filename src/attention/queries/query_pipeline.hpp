@@ -12,9 +12,9 @@
 
 namespace attnjit::attention {
 
-/// There are four producer warps. One picks the tiles, one loads the resident tensors (those that stay for a whole
-/// tile), one loads K and any bias, and one loads V. If any tensor has to be widened or transposed, four more warps
-/// help with that.
+/// The producers have four roles: to pick the tiles, to load the resident tensors (those that stay for a whole tile),
+/// to load K and any bias, and to load V. Each takes one warp, except that rows may be gathered by several. If any
+/// tensor has to be widened or transposed, four more warps help with that.
 class QueryPipeline {
  public:
   struct Options {
@@ -25,6 +25,8 @@ class QueryPipeline {
     bool prefetches = true;
     /// If true, o is prefetched with the resident tensors, for consumers that read it from global memory themselves.
     bool prefetches_output = false;
+    /// If true, keys and values that only one tile reads are marked to leave L2 first.
+    bool evicts = false;
   };
 
   /// The declaration of the pipeline's shared memory. Its budget is rounded up to where another tile could start.
@@ -46,7 +48,7 @@ class QueryPipeline {
   static Objection obstacle(const Problem& problem, const ir::TargetInfo& target);
   /// The reason given for choosing such a pipeline. In that message, it follows the target's name.
   static constexpr std::string_view advantage = "has TMA and wgmma, and the strides suit them";
-  static int producer_warps(const Variant& variant);
+  static int producer_warps(const Variant& variant, const Tiling& tiling);
   /// Returns the registers that each thread of those warps keeps.
   static int producer_registers(const Variant& variant, const Tiling& tiling);
 
@@ -75,8 +77,8 @@ class QueryPipeline {
  private:
   void pick_tiles() const;
   void load_resident() const;
-  void load_queries() const;
-  void load_key_blocks(const Loader& loader) const;
+  void load_queries(const Value& index) const;
+  void load_key_blocks(const Loader& loader, const Value& index) const;
   void convert(const tile::Team& helpers) const;
   void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
 

@@ -1,119 +1,95 @@
 #include "attention/splits/combine.hpp"
 
+#include "attention/splits/combiner.hpp"
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
 namespace {
 
-// A thread takes a piece of four columns of a row. Up to eight lanes share out the splits of one piece.
 constexpr int combine_warps = 4;
-constexpr int piece_columns = 4;
-constexpr int most_sharing = 8;
 
-// A planned call's rows are shared out among this many thread blocks for each multiprocessor.
-constexpr int resident_combiners = 8;
+// A planned call's rows are shared out among this many thread blocks for each multiprocessor. The registers are limited
+// so that more would fit, which leaves room for the next call's planner to start while they run.
+constexpr int resident_combiners = 4;
+constexpr int fitting_blocks = 6;
 
-// One row of the output, and where its partial results are.
-struct CutRow {
-  Value batch;
-  Value head;
-  /// The row's index in o, which for packed queries counts from the first sequence.
-  Value query;
-  /// The first partial result's row in the workspace, the distance to the next, and how many there are.
-  Value place;
-  Value stride;
-  Value splits;
-};
+KernelContext add_kernel(const KernelContext& main) {
+  ir::Builder& builder = main.program.add_kernel("attnjit_forward_combine", combine_warps, fitting_blocks);
+  return {main.program, builder, main.variant, main.tiling};
+}
 
-class Combiner {
- public:
-  Combiner(const KernelContext& main, const PartialResults& partials, int splits_in_flight)
-      : context{main.program, main.program.add_kernel("attnjit_forward_combine", combine_warps), main.variant,
-                main.tiling},
-        threads(combine_warps * context.builder.target().lanes),
-        pieces(main.variant.value_width / piece_columns),
-        folds(has_segments(main.variant, main.tiling)),
-        partials_(partials.in(context)),
-        in_flight_(splits_in_flight) {}
-
-  // Writes one piece of a row, if it is `wanted`. The lanes that share it are 2^`bits` neighbours.
-  void combine(const CutRow& row, const Value& piece, const Value& bits, const Value& wanted) const {
-    ir::Builder& builder = context.builder;
-    const Value column = piece * piece_columns;
-    const Value sharing = Value(1) << bits;
-    const Value stores = wanted & ((builder.lane() & (sharing - 1)) == 0);
-    const Partial result = merge_splits(row, column, sharing);
-    for (int n = 0; n < piece_columns; ++n) {
-      const Value address = TensorArguments(context, TensorId::o).address({row.batch, row.query, row.head, column + n});
-      store_element(builder, address, result.columns[n], context.variant.out_dtype,
-                    stores & (column + n < context.variant.head_dim_v));
-    }
-    LseTensors(context).store({row.batch, row.head, row.query}, result.lse, stores & (column == 0));
-  }
-
-  KernelContext context;
-  int threads;
-  int pieces;
-  /// True if the splits are segments, which must be folded in one by one, exactly as a single thread block would.
-  bool folds;
-
- private:
-  Partial merge_splits(const CutRow& row, const Value& column, const Value& sharing) const {
-    ir::Builder& builder = context.builder;
-    const Variable base(builder, Value(-infinity));
-    const Variable rest(builder, Value(0.0F));
-    std::vector<Variable> sums;
-    while (sums.size() < piece_columns) sums.emplace_back(builder, Value(0.0F));
-    const auto current = [&] { return Partial{{base, rest}, {sums.begin(), sums.end()}}; };
-    const auto absorb = [&](std::vector<Partial> parts) {
-      parts.insert(parts.begin(), current());
-      const Partial all = merged(parts);
-      base.set(all.lse.base);
-      rest.set(all.lse.rest);
-      for (std::size_t n = 0; n < sums.size(); ++n) sums[n].set(all.columns[n]);
-    };
-
-    builder.repeat(ceil_div(row.splits, sharing * in_flight_), [&](const Value& round) {
-      std::vector<Partial> parts;
-      for (int n = 0; n < in_flight_; ++n) {
-        const Value split = (round * in_flight_ + n) * sharing + (builder.lane() & (sharing - 1));
-        parts.push_back(partials_.load(row.place + split * row.stride, column, piece_columns, split < row.splits));
-      }
-      if (!folds) return absorb(parts);
-      for (const Partial& part : parts) absorb({part});
+// A sequence that the planner has cut.
+struct CutSequence {
+  // Finds the sequence that has this one of all the rows that are cut. The table and the lengths were complete before
+  // the main kernel let this one start, so they need not be waited for.
+  CutSequence(const Sequences& sequences, const PlanTable& table, const Value& number) {
+    std::vector<Value> entry;
+    sequences.context.builder.peeking([&] {
+      const Value slot = table.search(PlanTable::cut_rows_before, number);
+      sequence = sequences.in_slot(slot);
+      entry = table.read(table.address(slot, PlanTable::cut_rows_before), 4);
     });
-    for (int bit = 1; bit < most_sharing; bit *= 2) {
-      builder.when(bit < sharing, [&] {
-        Partial other = current();
-        other.lse = {builder.shuffle_xor(base, bit), builder.shuffle_xor(rest, bit)};
-        for (Value& value : other.columns) value = builder.shuffle_xor(value, bit);
-        absorb({other});
-      });
-    }
-    return current();
+    rows_before = entry[0];
+    rows = sequence.queries.extent * sequences.sizes.heads;
+    first_partial = entry[PlanTable::first_partial - PlanTable::cut_rows_before];
+    splits = entry[PlanTable::splits - PlanTable::cut_rows_before];
   }
 
-  PartialResults partials_;
-  int in_flight_;
+  CutRow row(const Value& number) const {
+    const Value head = number / sequence.queries.extent;
+    const Value query = sequence.queries.first + number - head * sequence.queries.extent;
+    return {sequence.batch, head, query, first_partial + number, rows, splits};
+  }
+
+  Sequence sequence;
+  Value rows_before, rows, first_partial, splits;
 };
+
+// Shares out all pieces of the `rows` that are cut among `warps`, with 2^`bits` lanes for each piece. Each warp gets a
+// run of consecutive ones, and so seldom has to search for another sequence.
+void combine_cut_rows(const Combiner& combiner, const PlanTable& table, const Value& rows, const Value& bits,
+                      const Value& warps) {
+  ir::Builder& builder = combiner.context.builder;
+  const int lanes = builder.target().lanes;
+  const Sequences sequences(combiner.context);
+  const Value pieces = rows * combiner.pieces();
+  const Value run = round_up(ceil_div(pieces, warps), lanes >> bits);
+  const Variable next(builder, (builder.block_index() * combine_warps + builder.warp()) * run);
+  const Value end = min(next + run, pieces);
+  builder.loop([&] {
+    builder.break_if(next >= end);
+    const CutSequence cut(sequences, table, next / combiner.pieces());
+    const Value first = next - cut.rows_before * combiner.pieces();
+    const Value count = max(min(end - next, cut.rows * combiner.pieces() - first), 1);
+    builder.await_earlier();
+    builder.repeat(ceil_div(count << bits, lanes), [&](const Value& step) {
+      const Value further = (step * lanes + builder.lane()) >> bits;
+      const Value piece = first + min(further, count - 1);
+      combiner.combine(cut.row(piece / combiner.pieces()), piece % combiner.pieces(), bits, further < count);
+    });
+    next.set(next + count);
+  });
+}
 
 }  // namespace
 
 void build_combine(const KernelContext& main, const PartialResults& partials, const Value& splits) {
-  constexpr int in_flight = 8;
-  const Combiner combiner(main, partials, in_flight);
-  ir::Builder& builder = combiner.context.builder;
+  const KernelContext context = add_kernel(main);
+  const PartialResults own = partials.in(context);
+  const Combiner combiner{context, own, 4, 8};
+  ir::Builder& builder = context.builder;
+  const int threads = combine_warps * builder.target().lanes;
   Value lane_bits = 0;
-  for (int lanes = 1; lanes < most_sharing; lanes *= 2)
-    lane_bits = lane_bits + select(splits > lanes * in_flight, 1, 0);
+  for (int lanes = 1; lanes < Combiner::most_sharing; lanes *= 2)
+    lane_bits = lane_bits + select(splits > lanes * combiner.in_flight, 1, 0);
   const Sizes on_host = Sizes::on_host(main.program, main.variant);
-  const Value threads = on_host.all_queries(main.variant) * on_host.heads * combiner.pieces << lane_bits;
-  builder.set_blocks(select(splits > 1, narrow(ceil_div(threads, combiner.threads)), 0));
+  const Value pieces = on_host.all_queries(main.variant) * on_host.heads * combiner.pieces();
+  builder.set_blocks(select(splits > 1, narrow(ceil_div(pieces << lane_bits, threads)), 0));
 
-  const Sizes sizes = Sizes::in_kernel(combiner.context);
+  const Sizes sizes = Sizes::in_kernel(context);
   const Value bits = builder.parameter("sharing_bits", lane_bits);
-  const Value piece = (widen(builder.block_index()) * combiner.threads + builder.thread_index()) >> bits;
-  const Value number = narrow(piece / combiner.pieces);
+  const Value piece = (widen(builder.block_index()) * threads + builder.thread_index()) >> bits;
+  const Value number = narrow(piece / combiner.pieces());
   const Value queries = narrow(sizes.all_queries(main.variant));
   const Value index = min(number / sizes.heads, queries - 1);
   const Value head = number % sizes.heads;
@@ -124,55 +100,39 @@ void build_combine(const KernelContext& main, const PartialResults& partials, co
                    .place = head * queries + index,
                    .stride = sizes.heads * queries,
                    .splits = builder.parameter("splits", splits)};
-  const Value in_row = narrow(piece % combiner.pieces);
   builder.await_earlier();
-  combiner.combine(row, in_row, bits, number / sizes.heads < queries);
+  combiner.combine(row, narrow(piece % combiner.pieces()), bits, number / sizes.heads < queries);
 }
 
-// The pieces of a row are dealt out to whole warps, in units of as many as a warp takes at once. Each warp gets a run
-// of consecutive units, and so seldom has to search for another sequence.
+// Few rows may have many splits each, so they get narrow pieces and as many lanes as there are. Many rows have few
+// splits, and wide pieces keep more of their loads in flight.
 void build_combine(const KernelContext& main, const PartialResults& partials, const WorkPlan& plan) {
-  const Combiner combiner(main, partials, has_segments(main.variant, main.tiling) ? 8 : 4);
-  ir::Builder& builder = combiner.context.builder;
-  const int lanes = builder.target().lanes;
-  const Value blocks =
-      min(ceil_div(plan.room, 2), main.program.input("multiprocessors", ir::Type::i32) * resident_combiners);
+  const KernelContext context = add_kernel(main);
+  const PartialResults own = partials.in(context);
+  const bool folds = has_segments(main.variant, main.tiling);
+  const Combiner for_few{context, own, 4, folds ? 8 : 4};
+  const Combiner for_many{context, own, 8, 4};
+  ir::Builder& builder = context.builder;
+  const Value places = main.program.input("multiprocessors", ir::Type::i32) * resident_combiners;
+  const Value blocks = min(ceil_div(plan.room, 2), places);
   builder.set_blocks(blocks);
-  builder.await_earlier();
+  builder.allow_later();
 
-  const Sequences sequences(combiner.context);
-  const PlanTable table = plan.table.in(combiner.context);
+  const PlanTable table = plan.table.in(context);
   const Value warps = builder.parameter("blocks", blocks) * combine_warps;
-  const Value rows = table.read(table.address(PlanTable::cut_rows))[0];
+  Value rows;
+  builder.peeking([&] { rows = table.read(table.address(PlanTable::cut_rows))[0]; });
+  const auto has_lanes_for = [&](int sharing) {
+    return rows * (for_few.pieces() * sharing) <= warps * builder.target().lanes;
+  };
   Value bits = 0;
-  for (int sharing = 2; sharing <= most_sharing && !combiner.folds; sharing *= 2)
-    bits = bits + select(rows * ceil_div(combiner.pieces * sharing, lanes) <= warps, 1, 0);
-  const Value units_per_row = ceil_div(combiner.pieces << bits, lanes);
-  const Value run = ceil_div(rows * units_per_row, warps);
-  const Variable next(builder, (builder.block_index() * combine_warps + builder.warp()) * run);
-  const Value end = min(next + run, rows * units_per_row);
-  builder.loop([&] {
-    builder.break_if(next >= end);
-    const Value slot = table.search(PlanTable::cut_rows_before, next / units_per_row);
-    const Sequence sequence = sequences.in_slot(slot);
-    const std::vector<Value> entry = table.read(table.address(slot, PlanTable::cut_rows_before), 4);
-    const Value own_rows = sequence.queries.extent * sequences.sizes.heads;
-    const Value first = next - entry[0] * units_per_row;
-    const Value count = min(end - next, own_rows * units_per_row - first);
-    builder.repeat(count, [&](const Value& step) {
-      const Value number = (first + step) / units_per_row;
-      const Value piece = ((first + step - number * units_per_row) * lanes + builder.lane()) >> bits;
-      const Value head = number / sequence.queries.extent;
-      const CutRow row{.batch = sequence.batch,
-                       .head = head,
-                       .query = sequence.queries.first + number - head * sequence.queries.extent,
-                       .place = entry[PlanTable::first_partial - PlanTable::cut_rows_before] + number,
-                       .stride = own_rows,
-                       .splits = entry[PlanTable::splits - PlanTable::cut_rows_before]};
-      combiner.combine(row, min(piece, combiner.pieces - 1), bits, piece < combiner.pieces);
-    });
-    next.set(next + max(count, 1));
-  });
+  for (int sharing = 2; sharing <= Combiner::most_sharing && !folds; sharing *= 2)
+    bits = bits + select(has_lanes_for(sharing), 1, 0);
+  builder.when(
+      has_lanes_for(1), [&] { combine_cut_rows(for_few, table, rows, bits, warps); },
+      [&] { combine_cut_rows(for_many, table, rows, 0, warps); });
+  // Later kernels rely on this one not to end before the main kernel, even if it has nothing to combine.
+  builder.when(builder.block_index() == 0, [&] { builder.await_earlier(); });
 }
 
 }  // namespace attnjit::attention

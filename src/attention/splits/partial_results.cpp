@@ -51,8 +51,13 @@ LogSum PartialResults::load_lse(const Value& row, const Value& column, const Val
 }
 
 Partial PartialResults::load(const Value& row, const Value& column, int columns, const Value& condition) const {
-  return {load_lse(row, column, condition),
-          context_.builder.load_global(output_address(row) + column * 4, ir::Type::f32, 4 * columns, condition)};
+  Partial partial{load_lse(row, column, condition), {}};
+  for (int n = 0; n < columns; n += ir::chunk_bytes / 4) {
+    const Value address = output_address(row) + (column + n) * 4;
+    std::ranges::copy(context_.builder.load_global(address, ir::Type::f32, ir::chunk_bytes, condition),
+                      std::back_inserter(partial.columns));
+  }
+  return partial;
 }
 
 }  // namespace attnjit::attention

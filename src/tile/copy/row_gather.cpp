@@ -20,7 +20,7 @@ RowGather::RowGather(ir::Builder& builder, GlobalMatrix from, const Value& first
 // The groups are copied in a loop, since unrolled copies would make the compiler keep all their addresses at once.
 void RowGather::start(const SharedTile& to, const Value& needed_rows) const {
   const int lanes = builder_.target().lanes;
-  builder_.repeat(ceil_div(min(needed_rows, to.extent().row), lanes), [&](const Value& group) {
+  builder_.repeat(ceil_div(max(min(needed_rows, to.extent().row), 0), lanes), [&](const Value& group) {
     copy_group(to, group * lanes);
     for (std::size_t n = 1; n < addresses_.size(); ++n) addresses_[n - 1].set(addresses_[n]);
   });

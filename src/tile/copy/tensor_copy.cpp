@@ -31,7 +31,7 @@ Offset store_box(const SharedTile& staging) { return {square, staging.slab_colum
 void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& from, const Value& first_row,
                 const ir::SharedAddress& barrier) {
   for_boxes(to.extent(), from, first_row, [&](const Point& corner, const ir::Coordinates& at) {
-    builder.tensor_load(to.unswizzled_address(corner), from.tensor.map, at, barrier);
+    builder.tensor_load(to.unswizzled_address(corner), from.tensor.map, at, barrier, from.evict_first);
   });
 }
 

@@ -21,8 +21,10 @@ struct MappedMatrix {
   std::array<Value, 2> plane;
   /// This is the row and the column, within the mapped tensor, of the matrix's first element.
   Point origin{};
+  /// Whether this block is the only one to read the matrix, so that `start_load` needn't leave it in L2.
+  bool evict_first = false;
 
-  MappedMatrix from_column(const Value& first) const { return {tensor, plane, origin + Point{0, first}}; }
+  MappedMatrix from_column(const Value& first) const { return {tensor, plane, origin + Point{0, first}, evict_first}; }
   ir::Coordinates coordinates(const Point& at) const {
     return {origin.column / tensor.columns + at.column / tensor.columns, origin.row + at.row, plane[0], plane[1]};
   }

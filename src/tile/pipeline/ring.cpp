@@ -14,14 +14,11 @@ bool wraps_by_itself(int stages) { return std::has_single_bit(static_cast<unsign
 Ring::Barriers::Barriers(SharedLayout& layout, std::string_view name, int stages)
     : slot(layout.add(name, 2 * stages * barrier_bytes, barrier_bytes)), stages(stages) {}
 
-Ring::Ring(ir::Builder& builder, const Barriers& declared, int writers, int readers)
-    : builder(&builder),
-      stages(declared.stages),
-      is_copied(writers == copying_warp),
-      barriers(declared.slot.allocate(builder)) {
+Ring::Ring(ir::Builder& builder, const Barriers& declared, Writers writers, int readers)
+    : builder(&builder), stages(declared.stages), is_copied(writers.copy), barriers(declared.slot.allocate(builder)) {
   builder.in_lanes(Value(stages > 0) & (builder.thread_index() == 0), [&] {
     for (int stage = 0; stage < stages; ++stage) {
-      builder.mbarrier_init(full(stage), is_copied ? builder.target().lanes : writers);
+      builder.mbarrier_init(full(stage), writers.warps * (is_copied ? builder.target().lanes : 1));
       builder.mbarrier_init(empty(stage), readers);
     }
     builder.proxy_fence();

@@ -19,12 +19,17 @@ struct Ring {
     int stages;
   };
 
-  /// This stands for the number of writers if one warp fills each stage with `RingWriter::copy`.
-  static constexpr int copying_warp = -1;
+  /// The warps that fill each stage.
+  struct Writers {
+    Writers(int warps, bool copy = false) : warps(warps), copy(copy) {}
 
-  /// `writers` and `readers` are the numbers of warps that fill and that use each stage. A ring with no stages emits
-  /// nothing.
-  Ring(ir::Builder& builder, const Barriers& declared, int writers, int readers);
+    int warps;
+    /// True if they use `RingWriter::copy`.
+    bool copy;
+  };
+
+  /// `readers` is the number of warps that use each stage. A ring with no stages emits nothing.
+  Ring(ir::Builder& builder, const Barriers& declared, Writers writers, int readers);
 
   ir::SharedAddress full(const Value& stage) const;
   ir::SharedAddress empty(const Value& stage) const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/arithmetic.hpp"
+
 namespace attnjit::tile {
 namespace {
 
@@ -30,10 +32,11 @@ int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int
   return std::min(share / register_granule * register_granule, target.registers_per_thread);
 }
 
-void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
-                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper,
-                int kept) {
-  const int others = helper ? 2 : 1;
+void specialise(ir::Builder& builder, const std::vector<Role>& producers,
+                const std::function<void(const Team&)>& consumer, int kept) {
+  int busy_warps = 0;
+  for (const Role& role : producers) busy_warps += role.warps;
+  const int others = ceil_div(busy_warps, warps_per_warpgroup);
   const int first_consumer = others * warps_per_warpgroup;
   const int consumer_warps = builder.warps() - first_consumer;
   const int groups = consumer_warps / warps_per_warpgroup;
@@ -44,10 +47,13 @@ void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
       builder.warp() < first_consumer,
       [&] {
         if (rebalance) builder.shrink_registers(spare / register_granule * register_granule);
-        for (int warp = 0; warp < std::ssize(producers); ++warp) builder.when(builder.warp() == warp, producers[warp]);
-        if (helper)
-          builder.when(builder.warp() >= producer_warps,
-                       [&] { helper({&builder, builder.warp() - producer_warps, warps_per_warpgroup}); });
+        int first = 0;
+        for (const Role& role : producers) {
+          const Value warp = builder.warp() - first;
+          builder.when(role.warps == 1 ? builder.warp() == first : within(warp, role.warps),
+                       [&] { role.body({&builder, role.warps == 1 ? 0 : warp, role.warps}); });
+          first += role.warps;
+        }
       },
       [&] {
         if (rebalance) builder.grow_registers(registers / register_granule * register_granule);

@@ -1,6 +1,7 @@
 // These helpers give a block's warps different roles, and keep them in step.
 #pragma once
 
+#include <concepts>
 #include <functional>
 #include <vector>
 
@@ -21,11 +22,21 @@ constexpr int fewest_registers = 24;
 int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int other_warps = producer_warps,
                            int kept = fewest_registers);
 
-/// Runs each of up to four `producers` on a warp of the first warpgroup, then any `helper` on the second, and
-/// `consumer` on all later warps. The producers and the helpers keep at least `kept` registers.
-void specialise(ir::Builder& builder, const std::vector<ir::Body>& producers,
-                const std::function<void(const Team&)>& consumer, const std::function<void(const Team&)>& helper = {},
-                int kept = fewest_registers);
+/// A job for some consecutive warps of a block.
+struct Role {
+  /// Makes a role for one warp.
+  template <std::invocable Body>
+  Role(Body body) : warps(1), body([body](const Team&) { body(); }) {}
+  Role(int warps, std::function<void(const Team&)> body) : warps(warps), body(std::move(body)) {}
+
+  int warps;
+  std::function<void(const Team&)> body;
+};
+
+/// Gives the block's first warps to the `producers` in order, and runs `consumer` on all warpgroups after theirs. The
+/// producers keep at least `kept` registers.
+void specialise(ir::Builder& builder, const std::vector<Role>& producers,
+                const std::function<void(const Team&)>& consumer, int kept = fewest_registers);
 
 /// Some warps of a block `open` a gate and all the others `pass` it, which orders the writes of those that open it
 /// before the reads of those that pass it. Opening waits for the other warps only on a target without named barriers.

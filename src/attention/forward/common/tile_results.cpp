@@ -73,12 +73,7 @@ std::vector<LogSum> TileResults::normalise(const QueryTile& tile, const tile::Re
 void TileResults::fold(const QueryTile& tile, const PartialResults& partials, const tile::RegisterTile& output,
                        std::vector<LogSum>& lses) const {
   const Share& share = tile.share;
-  const tile::RegisterTile earlier(output.team(), output.layout());
-  tile::GlobalMatrix stored = partial_rows(partials, tile);
-  stored.rows = select(share.resumes, stored.rows, 0);
-  load(earlier, stored, tile.first_row());
   const std::vector<tile::Line> lines = output.lines(rows);
-  const std::vector<tile::Line> earlier_lines = earlier.lines(rows);
   for (std::size_t n = 0; n < lines.size(); ++n) {
     const Row row = row_of(tile, lines[n]);
     LogSum before = partials.load_lse(partials.row(share.place, row.head, row.query), tile.first_column,
@@ -87,11 +82,22 @@ void TileResults::fold(const QueryTile& tile, const PartialResults& partials, co
       const LogSum all = shares_of(sinks).total;
       before = {select(share.opens, all.base, before.base), select(share.opens, all.rest, before.rest)};
     }
-    const std::vector<Variable>& old = earlier_lines[n].elements;
     const std::vector<Variable>& own = lines[n].elements;
-    const Partial both = merged({{before, {old.begin(), old.end()}}, {lses[n], {own.begin(), own.end()}}});
-    for (std::size_t at = 0; at < own.size(); ++at) own[at].set(both.columns[at]);
-    lses[n] = both.lse;
+    const auto fold_into = [&](const std::vector<Value>& columns) {
+      const Partial both = merged({{before, columns}, {lses[n], {own.begin(), own.end()}}});
+      for (std::size_t at = 0; at < own.size(); ++at) own[at].set(both.columns[at]);
+    };
+    // A branch for each row keeps ptxas from loading the whole tile at once, for which there are too few registers.
+    context_.builder.when(
+        share.resumes,
+        [&] {
+          const tile::RegisterTile earlier(output.team(), output.layout());
+          load(earlier, partial_rows(partials, tile), tile.first_row());
+          const std::vector<Variable> old = earlier.lines(rows)[n].elements;
+          fold_into({old.begin(), old.end()});
+        },
+        [&] { fold_into(std::vector<Value>(own.size(), 0.0F)); });
+    lses[n] = shares_of({before, lses[n]}).total;
   }
   // Only one lane of a row stores its log-sum, which the others have just read.
   context_.builder.sync_warp();

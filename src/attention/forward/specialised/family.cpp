@@ -18,21 +18,25 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
   const bool heavy = variant.has_heavy_scores();
   const bool gathers = variant.has(TensorId::mask) || (variant.has(TensorId::bias) && !StagedBias::suits(variant));
   const bool fp8 = is_fp8(variant.dtype);
+  const bool widens = variant.kv_dtype != variant.dtype;
+  // Such a call reads many keys for each query, or may do so. In a lean one, larger tiles would be partly empty, or
+  // would leave no registers for the warps that feed them.
   const bool streams = Dealing(problem).splits && !heavy;
   const bool few_rows = problem.few_queries || problem.decode != Decode{};
-  const bool widens = variant.kv_dtype != variant.dtype;
+  const bool lean =
+      streams && (few_rows || widens || variant.has_scattered_keys() || problem.length == Length::short_rows);
+  const bool widens_queries = variant.q_dtype != variant.dtype;
   // clang-format off
   return first_that_applies<ForwardTiles>({
     {width > 256 || (block_d > 192 && gathers), {128, 32, 8, 2},   "the output leaves few registers for the scores"},
-    {streams && fp8 && width <= 128 && (few_rows || variant.has_scattered_keys()),
-                                                {128, 128, 8, 4},  "more stages keep more keys on their way from memory"},
-    {streams && width <= 64 && (few_rows || widens),
-                                                {128, 128, 8, 4},  "more stages keep more keys on their way from memory"},
-    {streams && width <= 64 && !fp8,            {192, 128, 12, 4}, "more stages keep more keys on their way from memory"},
-    {streams && width == 96 && few_rows && !widens,
-                                                {128, 128, 8, 3},  "more stages keep more keys on their way from memory"},
-    {widens && width <= 128 && !gathers,        {128, 128, 8, 2},  "the warps that widen leave registers for two warpgroups"},
-    {widens,                                    {128, 64, 8, 2},   "keys that are widened take memory twice"},
+    {lean && width <= 64,                       {128, 128, 8, 3},  "narrow rows need a third stage to hide their loads"},
+    {lean && fp8 && width <= 128,               {128, 128, 8, 2},  "fp8 that streams from memory needs no more keys"},
+    {streams && fp8 && width == 128,            {128, 160, 8, 2},  "the warp that gathers Q keeps more registers"},
+    {streams && width <= 64 && !fp8,            {192, 128, 12, 3}, "narrow rows need a third stage to hide their loads"},
+    {widens && (width > 128 || gathers),        {128, 64, 8, 2},   "keys that are widened take memory twice"},
+    {widens_queries && width == 128,            {128, 96, 8, 2},   "queries that are widened take memory twice"},
+    {widens,                                    {128, 128, 8, 2},  "the helpers leave registers for two warpgroups"},
+    {streams && few_rows && width == 96,        {128, 128, 8, 2},  "few rows don't fill three warpgroups"},
     {fp8 && !heavy && width == 128,             {128, 192, 8, 2},  "fp8 leaves room for more keys"},
     {fp8 && !heavy && width > 128,              {128, 96, 8, 2},   "fp8 leaves room for more keys"},
     {variant.value_width > 128 || width > 192,  {128, 64, 8, 2},   "wide rows take more registers and memory"},
@@ -60,18 +64,25 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   // With fp8 at this width the exponentials take as long as the matmuls, so the warpgroups take turns at the
   // exponentials instead.
   const bool softmax_bound = is_fp8(variant.dtype) && width == 128;
-  tiling.switches = {Pass::forward,
-                     ScheduleKind::specialised,
-                     target,
-                     {{Switch::query_in_registers, width == 128 && !heavy},
-                      {Switch::overlap_tiles, width <= 192 && !variant.has(TensorId::bias) && !softmax_bound},
-                      {Switch::ping_pong, (width != 128 || !long_rows || !plain) && !softmax_bound},
-                      {Switch::softmax_turns, (guesses && width == 128 && long_rows) || softmax_bound},
-                      {Switch::overlap_softmax, !is_fp8(variant.dtype) || softmax_bound},
-                      {Switch::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},
-                      {Switch::fixed_reference, guesses},
-                      {Switch::dynamic_order, variant.traits.listed}}};
-  Dealing(problem).apply(tiling);
+  const Dealing dealing(problem);
+  // Turns at the exponentials pay only in long walks that all warpgroups take part in.
+  const bool steady = width == 128 && long_rows && !dealing.splits;
+  // The host splits few tiles so that most thread blocks get just one, which leaves nothing to overlap it with.
+  const bool single_tiles = problem.few_queries && long_rows && !dealing.planned;
+  tiling.switches = {
+      Pass::forward,
+      ScheduleKind::specialised,
+      target,
+      {{Switch::query_in_registers, width == 128 && !heavy},
+       {Switch::overlap_tiles, width <= 192 && !variant.has(TensorId::bias) && !softmax_bound && !single_tiles},
+       {Switch::ping_pong, (!steady || !plain) && !softmax_bound},
+       {Switch::softmax_turns, (guesses && steady) || softmax_bound},
+       {Switch::overlap_softmax, !is_fp8(variant.dtype) || softmax_bound},
+       {Switch::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},
+       {Switch::fixed_reference, guesses},
+       {Switch::evict_first, dealing.block_h == 0 && block_d == variant.value_width && !variant.has_scattered_keys()},
+       {Switch::dynamic_order, variant.traits.listed}}};
+  dealing.apply(tiling);
   return {tiling, reason};
 }
 
@@ -94,6 +105,7 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
     return "fixed-reference can't be used with fp8 or batch_invariant";
   if (tiling.uses(Switch::skip_hidden) && (tiling.stages < 2 || tiling.block_m != tile::square * tiling.warps))
     return "skip-hidden needs at least 2 stages, and 16 rows for each warp";
+  if (tiling.uses(Switch::evict_first) && variant.has_scattered_keys()) return "evict-first needs keys that TMA loads";
   for (const Switch turns : {Switch::ping_pong, Switch::softmax_turns}) {
     if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)
       return fmt::format("{} needs at least 8 warps", describe(turns).name);

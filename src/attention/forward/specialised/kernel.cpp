@@ -24,7 +24,8 @@ QueryPipeline::Options pipeline_options(const Tiling& tiling) {
   const bool overlaps = tiling.uses(Switch::overlap_tiles);
   return {.grid = tiling.uses(Switch::dynamic_order) ? Grid::drawing : Grid::persistent,
           .resident_stages = overlaps && !tiling.uses(Switch::query_in_registers) ? 2 : 1,
-          .prefetches = !overlaps};
+          .prefetches = !overlaps,
+          .evicts = tiling.uses(Switch::evict_first)};
 }
 
 struct Buffers {
@@ -237,12 +238,14 @@ class ForwardConsumer {
 Budget specialised_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   return {.shared_bytes = Buffers(variant, tiling, target).layout.budget(),
           .registers = ForwardState::registers(variant, tiling, target, true),
-          .register_limit = tile::registers_per_consumer(target, tiling.warps, QueryPipeline::producer_warps(variant),
-                                                         QueryPipeline::producer_registers(variant, tiling))};
+          .register_limit =
+              tile::registers_per_consumer(target, tiling.warps, QueryPipeline::producer_warps(variant, tiling),
+                                           QueryPipeline::producer_registers(variant, tiling))};
 }
 
 void build_specialised_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
-  ir::Builder& builder = program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant) + tiling.warps);
+  ir::Builder& builder =
+      program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant, tiling) + tiling.warps);
   builder.await_earlier();
   const Buffers buffers(variant, tiling, program.target());
   const QueryPipeline pipeline({program, builder, variant, tiling}, buffers.pipeline);
