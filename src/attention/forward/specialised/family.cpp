@@ -69,12 +69,15 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const bool steady = width == 128 && long_rows && !dealing.splits;
   // The host splits few tiles so that most thread blocks get just one, which leaves nothing to overlap it with.
   const bool single_tiles = problem.few_queries && long_rows && !dealing.planned;
+  // Widened keys leave no memory for the next tile's Q, and heavy scores leave no registers for this tile's.
+  const bool crowded = heavy && width == 128 && variant.kv_dtype != variant.dtype;
+  const bool overlaps = width <= 192 && !variant.has(TensorId::bias) && !softmax_bound && !single_tiles && !crowded;
   tiling.switches = {
       Pass::forward,
       ScheduleKind::specialised,
       target,
       {{Switch::query_in_registers, width == 128 && !heavy},
-       {Switch::overlap_tiles, width <= 192 && !variant.has(TensorId::bias) && !softmax_bound && !single_tiles},
+       {Switch::overlap_tiles, overlaps},
        {Switch::ping_pong, (!steady || !plain) && !softmax_bound},
        {Switch::softmax_turns, (guesses && steady) || softmax_bound},
        {Switch::overlap_softmax, !is_fp8(variant.dtype) || softmax_bound},
