@@ -191,10 +191,9 @@ void multiply_on_warpgroups(const Product& product) {
   const std::vector<int> rows = product.rows();
   constexpr int spare_registers = 32;
   const int whole = static_cast<int>(result.registers().size() / rows.size());
+  const bool can_halve = product.right.is_transposed() || whole % product.right.slab_columns() == 0;
   const int parts =
-      whole + spare_registers > registers_per_thread(builder.target(), builder.warps()) && product.right.is_transposed()
-          ? 2
-          : 1;
+      whole + spare_registers > registers_per_thread(builder.target(), builder.warps()) && can_halve ? 2 : 1;
   const int width = whole / parts;
   const SharedTile* shared = product.left_in_shared();
   const ir::Attributes attributes{.dtype = product.right.dtype(),
