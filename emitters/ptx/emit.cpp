@@ -26,11 +26,13 @@ std::string declaration(const ir::Parameter& parameter) {
 // These instructions need a newer version of PTX than the oldest target that has them does.
 constexpr Version version_of_fp8{81, 121};
 constexpr Version version_of_vector_atomics{81, 121};
+constexpr Version version_of_peer_stores{81, 121};
 constexpr Version version_of_warp_fp8{84, 124};
 
 Version version_for(const Instruction& instruction) {
   if (is_fp8(instruction.attributes.dtype)) return instruction.op == Op::mma ? version_of_warp_fp8 : version_of_fp8;
   if (instruction.op == Op::atomic_add && instruction.operands.size() > 2) return version_of_vector_atomics;
+  if (instruction.op == Op::peer_store) return version_of_peer_stores;
   if (instruction.attributes.evict_first) return {74, 114};
   return {};
 }
@@ -53,8 +55,11 @@ class KernelWriter {
       text_ += fmt::format("// {}+{}: {}, {} bytes\n", shared_array, buffer.offset, buffer.name, buffer.bytes);
     }
     // ptxas only honours setmaxnreg in a kernel that declares both .maxntid and .minnctapersm.
-    text_ += fmt::format(".visible .entry {}(\n{})\n.maxntid {}, 1, 1\n.minnctapersm {}\n{{\n", kernel_.name,
+    text_ += fmt::format(".visible .entry {}(\n{})\n.maxntid {}, 1, 1\n.minnctapersm {}\n", kernel_.name,
                          join(kernel_.parameters, ",\n", declaration), kernel_.threads, kernel_.resident_blocks);
+    if (kernel_.cluster > 1) text_ += fmt::format(".explicitcluster\n.reqnctapercluster {}, 1, 1\n", kernel_.cluster);
+    text_ += "{\n";
+    if (kernel_.cluster > 1) lines(".reg .b32 %peer<2>;");
     lines(
         fmt::format(".reg .pred %p<{0}>, %ready;\n.reg .b32 %r<{0}>, %tries, %pair;\n.reg .b64 %d<{0}>;\n.reg .f32 "
                     "%f<{0}>;\n.reg .b16 %half<2>;",
@@ -163,6 +168,7 @@ Version version_for(const ir::Program& program) {
 void forgo_after(int cuda, ir::TargetInfo& target) {
   if (cuda < version_of_fp8.cuda) target.forgo(ir::Feature::fp8);
   if (cuda < version_of_vector_atomics.cuda) target.forgo(ir::Feature::vector_atomics);
+  if (cuda < version_of_peer_stores.cuda) target.forgo(ir::Feature::clusters);
   if (cuda < version_of_warp_fp8.cuda) target.forgo(ir::Feature::warp_fp8);
 }
 

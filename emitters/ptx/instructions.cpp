@@ -144,6 +144,32 @@ std::string copy_async(const Instruction& instruction) {
                      operand_text(in[0]), instruction.displacement, source);
 }
 
+std::string tensor_load(const Instruction& instruction, const std::string& box, int cluster) {
+  const ir::Attributes& attributes = instruction.attributes;
+  return fmt::format(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes{}{} [{}], {}, [{}]{}{};",
+      attributes.multicast ? ".multicast::cluster" : "", attributes.evict_first ? ".L2::cache_hint" : "",
+      operand_text(instruction.operands[5]), box, operand_text(instruction.operands[6]),
+      attributes.multicast ? fmt::format(", {}", (1 << cluster) - 1) : "", attributes.evict_first ? ", %policy" : "");
+}
+
+std::string peer_access(const Instruction& instruction) {
+  const Operands in = instruction.operands;
+  if (in[2].is_constant() && in[2].bits == 0) return "";
+  const auto map = [&](int index, const Operand& address) {
+    return fmt::format("mapa.shared::cluster.u32 %peer{}, {}, {};\n", index, operand_text(address),
+                       operand_text(in[1]));
+  };
+  const std::string place = fmt::format("[%peer0+{}]", instruction.displacement);
+  if (instruction.op == Op::peer_store) {
+    return fmt::format("{}{}{}st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 {}, {}, [%peer1];",
+                       map(0, in[0]), map(1, in[3]), guard(in[2]), place, braced(in.last(4)));
+  }
+  const int bytes = instruction.attributes.bytes;
+  return fmt::format("{}{}mbarrier.arrive{}.shared::cluster.b64 _, {}{};", map(0, in[0]), guard(in[2]),
+                     bytes > 0 ? ".expect_tx" : "", place, bytes > 0 ? fmt::format(", {}", bytes) : "");
+}
+
 std::string queue_instruction(const Instruction& instruction) {
   constexpr std::array commits{"cp.async.commit_group", "cp.async.bulk.commit_group",
                                "wgmma.commit_group.sync.aligned"};
@@ -231,10 +257,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::bulk_load:
       return format("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes {}, [{}], {}, [{}];", at(),
                     operand_text(in[1]), attributes.bytes, operand_text(in[2]));
-    case Op::tensor_load:
-      return format("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes{} [{}], {}, [{}]{};",
-                    attributes.evict_first ? ".L2::cache_hint" : "", operand_text(in[5]), box(), operand_text(in[6]),
-                    attributes.evict_first ? ", %policy" : "");
+    case Op::tensor_load: return tensor_load(instruction, box(), kernel.cluster);
     case Op::tensor_store:
       return format("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group {}, [{}];", box(), operand_text(in[5]));
     case Op::tensor_prefetch: return format("cp.async.bulk.prefetch.tensor.4d.L2.global {};", box());
@@ -257,6 +280,9 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::mbarrier_arrive_after_copies: return format("cp.async.mbarrier.arrive.noinc.shared::cta.b64 {};", at());
     case Op::mbarrier_expect:
       return format("mbarrier.arrive.expect_tx.shared::cta.b64 _, {}, {};", at(), attributes.bytes);
+    case Op::sync_cluster: return "barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;";
+    case Op::peer_arrive:
+    case Op::peer_store: return peer_access(instruction);
     case Op::grow_registers: return format("setmaxnreg.inc.sync.aligned.u32 {};", attributes.count);
     case Op::shrink_registers: return format("setmaxnreg.dec.sync.aligned.u32 {};", attributes.count);
     default: internal_error("no PTX for {}", describe(instruction.op).name);

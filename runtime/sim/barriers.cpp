@@ -9,6 +9,8 @@ namespace attnjit::sim {
 void Barriers::reset(Time start) {
   start_ = start;
   named_ = {};
+  cluster_ = {};
+  visits_ = {};
   phased_.clear();
 }
 
@@ -23,11 +25,13 @@ Barriers::Named& Barriers::named(ir::Word id) {
   return named_[id];
 }
 
-void Barriers::arrive(Warp& warp, ir::Word id, int threads) {
-  Named& barrier = named(id);
-  if (barrier.arrived > 0 && barrier.expected != threads) {
-    fault("barrier {} is used for {} threads and for {} at once", id, barrier.expected, threads);
-  }
+void Barriers::arrive(Warp& warp, ir::Word id, int threads) { arrive(warp, named(id), threads); }
+bool Barriers::sync(Warp& warp, ir::Word id, int threads) { return sync(warp, named(id), threads); }
+bool Barriers::sync_cluster(Warp& warp, int threads) { return sync(warp, cluster_, threads); }
+
+void Barriers::arrive(Warp& warp, Named& barrier, int threads) {
+  if (barrier.arrived > 0 && barrier.expected != threads)
+    fault("the barrier is used for {} threads and for {} at once", barrier.expected, threads);
   barrier.expected = threads;
   barrier.arrived += warp.lanes();
   warp.release(barrier.gathering);
@@ -35,10 +39,9 @@ void Barriers::arrive(Warp& warp, ir::Word id, int threads) {
   barrier = {.generation = barrier.generation + 1, .opened = barrier.gathering};
 }
 
-bool Barriers::sync(Warp& warp, ir::Word id, int threads) {
-  const Named& barrier = named(id);
+bool Barriers::sync(Warp& warp, Named& barrier, int threads) {
   const int generation = warp.barrier_generation.value_or(barrier.generation);
-  if (!warp.barrier_generation) arrive(warp, id, threads);
+  if (!warp.barrier_generation) arrive(warp, barrier, threads);
   warp.barrier_generation = generation;
   if (barrier.generation == generation) return false;
   warp.barrier_generation.reset();
@@ -47,8 +50,8 @@ bool Barriers::sync(Warp& warp, ir::Word id, int threads) {
 }
 
 void Barriers::init(Warp& warp, ir::Word address, int arrivals) {
-  const int agent = warps_ + static_cast<int>(phased_.size());
-  if (agent >= max_agents) fault("the simulator follows at most {} warps and mbarriers", max_agents);
+  if (std::ssize(phased_) >= agents_) fault("the simulator follows at most {} warps and mbarriers", max_agents);
+  const int agent = first_agent_ + static_cast<int>(phased_.size());
   Phased barrier{.agent = {.id = agent},
                  .initialiser = warp.id,
                  .initialised = warp.now(),
@@ -79,6 +82,15 @@ void Barriers::arrive_at(Warp& warp, ir::Word address, int expected_bytes) {
   barrier.bytes_due += expected_bytes;
   warp.release(barrier.agent.clock);
   barrier.complete_if_ready();
+}
+
+void Barriers::arrive_from_peer(Warp& warp, ir::Word address, int expected_bytes) {
+  visits_.seen[warp.id] = warp.now();
+  arrive_at(warp, address, expected_bytes);
+}
+
+bool Barriers::has_outlasted_peers(const Clock& end) const {
+  return std::ranges::equal(visits_.seen, end.seen, std::less_equal{});
 }
 
 void Barriers::add_transfer(const Warp& warp, ir::Word address, int bytes, Transfer transfer) {

@@ -15,7 +15,8 @@ class Barriers {
   /// A transfer writes a TMA load's bytes to shared memory, on behalf of the agent `writer`.
   using Transfer = std::function<void(const Agent& writer)>;
 
-  explicit Barriers(int warps) : warps_(warps) {}
+  /// The block's mbarriers become the `agents` agents from `first_agent` on.
+  Barriers(int first_agent, int agents) : first_agent_(first_agent), agents_(agents) {}
 
   void reset(Time start);
   /// Returns the latest time that any mbarrier's own clock has reached.
@@ -25,15 +26,21 @@ class Barriers {
   /// Arrives at a named barrier and waits for it. It returns false while the warp has to wait, and the warp then calls
   /// it again.
   bool sync(Warp& warp, ir::Word id, int threads);
+  /// Works as `sync` does, for the barrier of the whole cluster. All its warps must use the same block's.
+  bool sync_cluster(Warp& warp, int threads);
 
   void init(Warp& warp, ir::Word address, int arrivals);
   void arrive_at(Warp& warp, ir::Word address, int expected_bytes);
+  /// Works as `arrive_at` does, for a warp that may belong to another block of the cluster.
+  void arrive_from_peer(Warp& warp, ir::Word address, int expected_bytes);
   /// Attaches a transfer to an mbarrier. It happens only when a warp waits for that barrier and nothing else is
   /// missing.
   void add_transfer(const Warp& warp, ir::Word address, int bytes, Transfer transfer);
   bool try_wait(Warp& warp, ir::Word address, ir::Word parity);
 
   bool transfers_pending() const;
+  /// Returns whether every arrival from a peer is ordered before this clock.
+  bool has_outlasted_peers(const Clock& end) const;
 
  private:
   struct Named {
@@ -62,8 +69,15 @@ class Barriers {
   Named& named(ir::Word id);
   Phased& phased(const Warp& warp, ir::Word address);
 
-  int warps_;
+  static void arrive(Warp& warp, Named& barrier, int threads);
+  static bool sync(Warp& warp, Named& barrier, int threads);
+
+  int first_agent_;
+  int agents_;
   Time start_ = 0;
+  Named cluster_;
+  /// This holds the time of each warp's last arrival as a peer.
+  Clock visits_;
   std::array<Named, 16> named_{};
   std::map<ir::Word, Phased> phased_;
 };

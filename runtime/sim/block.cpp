@@ -9,8 +9,6 @@ namespace {
 
 using ir::Op;
 
-int warp_count(const Code& code) { return code.kernel.threads / code.lanes; }
-
 LaneMask lanes_where(const Warp& warp, const ir::Operand& condition) {
   LaneMask mask = 0;
   const Lanes values = warp.read(condition);
@@ -28,7 +26,7 @@ void for_mbarriers(const Execution& execution, Visit visit) {
 }
 
 bool synchronise(const Execution& execution) {
-  const auto& [instruction, warp, shared, barriers, launch] = execution;
+  const auto& [instruction, warp, shared, barriers, launch, cluster] = execution;
   const ir::Attributes& attributes = instruction.attributes;
   switch (instruction.op) {
     case Op::barrier_sync: return barriers.sync(warp, warp.uniform(instruction.operands[0]), attributes.count);
@@ -47,6 +45,14 @@ bool synchronise(const Execution& execution) {
       for_mbarriers(execution,
                     [&](ir::Word at, int) { execution.barriers.arrive_at(execution.warp, at, attributes.bytes); });
       break;
+    case Op::peer_arrive:
+      for_mbarriers(execution, [&](ir::Word at, int lane) {
+        if (execution.operand(2)[lane] != 0)
+          execution.peer(lane).barriers.arrive_from_peer(execution.warp, at, attributes.bytes);
+      });
+      break;
+    case Op::sync_cluster:
+      return cluster[0].barriers.sync_cluster(warp, launch.code.kernel.threads * launch.code.kernel.cluster);
     case Op::mbarrier_wait:
       return barriers.try_wait(warp, warp.uniform(instruction.operands[0]) + instruction.displacement,
                                warp.uniform(instruction.operands[1]));
@@ -58,41 +64,62 @@ bool synchronise(const Execution& execution) {
 }  // namespace
 
 Block::Block(Launch& launch)
-    : launch_(launch), code_(launch.code), shared_(code_.kernel, warp_count(code_)), barriers_(warp_count(code_)) {
-  warps_.reserve(warp_count(code_));
-  for (int index = 0; index < warp_count(code_); ++index) warps_.emplace_back(code_, index);
+    : launch_(launch), code_(launch.code), warps_in_block_(code_.kernel.threads / code_.lanes) {
+  const int blocks = code_.kernel.cluster;
+  const int warps = blocks * warps_in_block_;
+  if (warps > max_agents) device_error("the simulator follows at most {} warps in a cluster", max_agents);
+  warps_.reserve(warps);
+  for (int index = 0; index < warps; ++index) warps_.emplace_back(code_, index);
+  const int mbarriers = (max_agents - warps) / blocks;
+  storage_.reserve(blocks);
+  for (int rank = 0; rank < blocks; ++rank)
+    storage_.push_back({{code_.kernel, warps}, {warps + rank * mbarriers, mbarriers}});
 }
 
 void Block::run(int index) {
   index_ = index;
-  Time start = barriers_.latest() + 1;
+  Time start = 0;
+  for (const Storage& block : storage_) start = std::max(start, block.barriers.latest() + 1);
   for (const Warp& warp : warps_) start = std::max(start, warp.now() + 1);
   for (Warp& warp : warps_) warp.reset(start);
-  shared_.reset(start);
-  barriers_.reset(start);
+  for (Storage& block : storage_) {
+    block.shared.reset(start);
+    block.barriers.reset(start);
+  }
 
   while (!std::ranges::all_of(warps_, [&](const Warp& warp) { return finished(warp); })) {
     bool progress = false;
     for (Warp& warp : warps_) progress |= take_turn(warp);
     if (!progress) report_deadlock();
   }
-  if (barriers_.transfers_pending()) report("missing wait: the block ends while a TMA load is in flight");
+  for (int rank = 0; rank < code_.kernel.cluster; ++rank) check_end(rank);
+}
+
+void Block::check_end(int rank) const {
+  const auto own = std::span(warps_).subspan(static_cast<std::size_t>(rank) * warps_in_block_, warps_in_block_);
+  const Barriers& barriers = storage_[rank].barriers;
+  if (barriers.transfers_pending()) report(own[0], "missing wait: the block ends while a TMA load is in flight");
+  Clock end;
+  for (const Warp& warp : own) end.merge(warp.clock);
+  if (!barriers.has_outlasted_peers(end))
+    report(own[0], "race: the block ends while another of its cluster may still arrive at its mbarriers");
 }
 
 bool Block::take_turn(Warp& warp) {
   const bool at_barrier = warp.barrier_generation.has_value();
+  Storage& own = storage_[rank_of(warp)];
   bool progress = false;
   try {
     for (; !finished(warp); ++warp.position, progress = true) {
       const ir::Instruction& instruction = code_.kernel.body[warp.position];
       warp.check_register_hazards(instruction);
-      if (!execute({instruction, warp, shared_, barriers_, launch_})) {
+      if (!execute({instruction, warp, own.shared, own.barriers, launch_, storage_})) {
         return progress || at_barrier != warp.barrier_generation.has_value();
       }
     }
     retire(warp);
   } catch (const Fault& problem) {
-    report(fmt::format("{}; warp {} at {}", problem.what(), warp.id, code_.describe(warp.position)));
+    report(warp, fmt::format("{}; warp {} at {}", problem.what(), warp.id, code_.describe(warp.position)));
   }
   return progress;
 }
@@ -109,8 +136,8 @@ bool Block::execute(const Execution& execution) {
   const auto yield = [&](auto value) { warp.write(instruction.results[0], value); };
   const auto everywhere = [&](ir::Word value) { yield([value](int) { return value; }); };
   switch (instruction.op) {
-    case Op::thread_index: yield([&](int lane) { return warp.id * warp.lanes() + lane; }); break;
-    case Op::block_index: everywhere(index_); break;
+    case Op::thread_index: yield([&](int lane) { return warp.id % warps_in_block_ * warp.lanes() + lane; }); break;
+    case Op::block_index: everywhere(block_of(warp)); break;
     case Op::parameter: everywhere(launch_.arguments[attributes.index]); break;
     case Op::shared_base: everywhere(SharedMemory::base); break;
 
@@ -138,9 +165,10 @@ bool Block::execute(const Execution& execution) {
     case Op::bulk_load: bulk_load(execution); break;
     case Op::tensor_load: tensor_load(execution); break;
     case Op::tensor_store: tensor_store(execution); break;
+    case Op::peer_store: peer_store(execution); break;
     case Op::commit: warp.queue(attributes.queue).commit(); break;
     case Op::wait: warp.queue(attributes.queue).wait(attributes.count); break;
-    case Op::proxy_fence: shared_.proxy_fence(warp); break;
+    case Op::proxy_fence: execution.shared.proxy_fence(warp); break;
     case Op::mma: mma(execution); break;
     case Op::wgmma: wgmma(execution); break;
     case Op::load_transposed: load_transposed(execution); break;
@@ -196,8 +224,8 @@ void Block::retire(Warp& warp) {
   if (!warp.queue(ir::Queue::matmuls).idle()) fault("missing wait: a wgmma is still in flight");
 }
 
-void Block::report(std::string_view problem) const {
-  device_error("simulated kernel {}, block {}: {}", code_.kernel.name, index_, problem);
+void Block::report(const Warp& warp, std::string_view problem) const {
+  device_error("simulated kernel {}, block {}: {}", code_.kernel.name, block_of(warp), problem);
 }
 
 void Block::report_deadlock() const {
@@ -207,7 +235,7 @@ void Block::report_deadlock() const {
     if (finished(warp) || std::exchange(previous, warp.position) == warp.position) continue;
     waits += fmt::format("\n  warp {} waits at {}", warp.id, code_.describe(warp.position));
   }
-  report("deadlock" + waits);
+  report(warps_[0], "deadlock" + waits);
 }
 
 }  // namespace attnjit::sim

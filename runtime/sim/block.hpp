@@ -1,5 +1,5 @@
 // The simulator runs a block one warp at a time. Each warp goes on until it has to wait, and then the next takes its
-// turn.
+// turn. The blocks of a cluster run together, as if all their warps were those of one block.
 #pragma once
 
 #include <vector>
@@ -8,13 +8,13 @@
 
 namespace attnjit::sim {
 
-/// A Block holds one multiprocessor's storage, and is reused for block after block of a launch.
+/// A Block holds the storage of one block, or of one cluster, and is reused all through a launch.
 class Block {
  public:
   explicit Block(Launch& launch);
 
-  /// Runs the block with this index. At the first fault, it throws a DeviceError that names the warp and the
-  /// instruction.
+  /// Runs the block or the cluster with this index. At the first fault, it throws a DeviceError that names the warp and
+  /// the instruction.
   void run(int index);
 
   /// Returns the bank cycles of all the blocks that have run here so far.
@@ -27,16 +27,21 @@ class Block {
   bool execute(const Execution& execution);
   void branch(const ir::Instruction& instruction, Warp& warp) const;
   static void retire(Warp& warp);
+  /// Checks that nothing can still reach a block once all its warps have ended.
+  void check_end(int rank) const;
+  int rank_of(const Warp& warp) const { return warp.id / warps_in_block_; }
+  int block_of(const Warp& warp) const { return index_ * code_.kernel.cluster + rank_of(warp); }
   bool finished(const Warp& warp) const { return warp.position >= std::ssize(code_.kernel.body); }
-  [[noreturn]] void report(std::string_view problem) const;
+  [[noreturn]] void report(const Warp& warp, std::string_view problem) const;
   [[noreturn]] void report_deadlock() const;
 
   Launch& launch_;
   const Code& code_;
   int index_ = 0;
+  int warps_in_block_;
+  /// The warps are numbered through the whole cluster.
   std::vector<Warp> warps_;
-  SharedMemory shared_;
-  Barriers barriers_;
+  std::vector<Storage> storage_;
   BankCycles bank_cycles_;
 };
 

@@ -103,14 +103,14 @@ void start_copies(const Execution& execution, Piece piece) {
   });
 }
 
-// Starts a TMA load, whose `contents` reach shared memory when a warp waits for them on the barrier.
-void start_transfer(const Execution& execution, const SharedMemory::Range& range, std::vector<std::byte> contents,
-                    ir::Word barrier) {
-  execution.shared.begin_write(range, execution.warp, Proxy::async);
-  auto transfer = [&shared = execution.shared, range, contents = std::move(contents)](const Agent& writer) {
+// Starts an asynchronous write, whose `contents` reach shared memory when a warp waits for them on the barrier.
+void start_transfer(const Warp& warp, SharedMemory& shared, Barriers& barriers, const SharedMemory::Range& range,
+                    std::vector<std::byte> contents, ir::Word barrier) {
+  shared.begin_write(range, warp, Proxy::async);
+  auto transfer = [&shared, range, contents = std::move(contents)](const Agent& writer) {
     std::ranges::copy(contents, shared.finish_write(range, writer, Proxy::async));
   };
-  execution.barriers.add_transfer(execution.warp, barrier, range.bytes, std::move(transfer));
+  barriers.add_transfer(warp, barrier, range.bytes, std::move(transfer));
 }
 
 }  // namespace
@@ -174,7 +174,7 @@ void copy_async(const Execution& execution) {
 }
 
 void load_to_shared(const Execution& execution) {
-  const auto& [instruction, warp, shared, barriers, launch] = execution;
+  const auto& [instruction, warp, shared, barriers, launch, cluster] = execution;
   const int bytes = instruction.attributes.bytes;
   const ir::Word to = warp.uniform(instruction.operands[0]) + instruction.displacement;
   const ir::Word base = warp.uniform(instruction.operands[1]);
@@ -191,7 +191,8 @@ void bulk_load(const Execution& execution) {
   execution.warp.for_active_lanes([&](int lane) {
     const std::byte* from =
         execution.launch.global(execution.operand(1)[lane], attributes.bytes, ir::chunk_bytes, Access::read);
-    start_transfer(execution, {attributes.buffer, execution.address(lane), attributes.bytes, ir::chunk_bytes},
+    start_transfer(execution.warp, execution.shared, execution.barriers,
+                   {attributes.buffer, execution.address(lane), attributes.bytes, ir::chunk_bytes},
                    {from, from + attributes.bytes}, execution.operand(2)[lane]);
   });
 }
@@ -203,7 +204,22 @@ void tensor_load(const Execution& execution) {
     box.for_chunks([&](ir::Word offset, ir::Word address, int bytes) {
       std::ranges::copy(read_chunk(execution.launch, address, bytes), &contents.at(offset));
     });
-    start_transfer(execution, box.range, std::move(contents), execution.operand(6)[lane]);
+    for (Storage& block : execution.cluster) {
+      if (execution.instruction.attributes.multicast || &block.shared == &execution.shared)
+        start_transfer(execution.warp, block.shared, block.barriers, box.range, contents, execution.operand(6)[lane]);
+    }
+  });
+}
+
+void peer_store(const Execution& execution) {
+  execution.warp.for_active_lanes([&](int lane) {
+    if (execution.operand(2)[lane] == 0) return;
+    std::vector<std::byte> contents(ir::chunk_bytes);
+    from_registers(execution, lane, 4, contents.data());
+    Storage& block = execution.peer(lane);
+    start_transfer(execution.warp, block.shared, block.barriers,
+                   execution.range(execution.address(lane), ir::chunk_bytes), std::move(contents),
+                   execution.operand(3)[lane]);
   });
 }
 

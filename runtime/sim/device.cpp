@@ -34,7 +34,8 @@ class BankLedger {
   std::map<std::string, BankCycles> totals_;
 };
 
-// Blocks start in the order of their indices, as on a GPU, and each multiprocessor holds one at a time.
+// Blocks start in the order of their indices, as on a GPU, and each multiprocessor holds one at a time. With clusters,
+// the caller counts both the blocks and the multiprocessors in clusters.
 void run_grid(Launch& launch, int blocks, int multiprocessors, BankLedger& ledger) {
   std::atomic<std::int64_t> next = 0;
   std::mutex mutex;
@@ -70,7 +71,8 @@ class SimulatedModule final : public runtime::Module {
       const auto blocks = static_cast<int>(values(code.kernel.blocks));
       if (blocks == 0) continue;
       Launch launch(code, values, regions);
-      run_grid(launch, blocks, multiprocessors_, ledger_);
+      const int cluster = code.kernel.cluster;
+      run_grid(launch, blocks / cluster, ceil_div(multiprocessors_, cluster), ledger_);
     }
   }
 

@@ -10,6 +10,12 @@
 
 namespace attnjit::sim {
 
+/// A block's own memory and barriers, which the other blocks of its cluster can reach too.
+struct Storage {
+  SharedMemory shared;
+  Barriers barriers;
+};
+
 /// An Execution holds only references, so deferred work can keep a copy of it cheaply.
 struct Execution {
   const ir::Instruction& instruction;
@@ -17,9 +23,18 @@ struct Execution {
   SharedMemory& shared;
   Barriers& barriers;
   Launch& launch;
+  /// The storage of each block of the cluster, by rank.
+  std::span<Storage> cluster;
 
   Lanes operand(int index) const { return warp.read(instruction.operands[index]); }
   ir::Word address(int lane) const { return operand(0)[lane] + instruction.displacement; }
+
+  /// Returns the block that the lane's second operand names.
+  Storage& peer(int lane) const {
+    const ir::Word rank = operand(1)[lane];
+    if (rank < 0 || rank >= std::ssize(cluster)) fault("out of bounds: the cluster has no block of rank {}", rank);
+    return cluster[rank];
+  }
 
   /// Describes `bytes` bytes of the instruction's buffer, which must be aligned to their size.
   SharedMemory::Range range(ir::Word address, int bytes) const {
@@ -51,6 +66,7 @@ void load_to_shared(const Execution& execution);
 void bulk_load(const Execution& execution);
 void tensor_load(const Execution& execution);
 void tensor_store(const Execution& execution);
+void peer_store(const Execution& execution);
 
 // These are defined in matrix_unit.cpp.
 void load_matrix(const Execution& execution);

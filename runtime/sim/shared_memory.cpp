@@ -9,10 +9,6 @@ namespace {
 
 constexpr int word_bytes = 4;
 
-bool is_tma_load(const ir::Instruction& instruction) {
-  return instruction.op == ir::Op::tensor_load || instruction.op == ir::Op::bulk_load;
-}
-
 }  // namespace
 
 SharedMemory::SharedMemory(const ir::Kernel& kernel, int warps)
@@ -22,7 +18,7 @@ SharedMemory::SharedMemory(const ir::Kernel& kernel, int warps)
       reads_(warps, std::vector<Time>(writes_.size())),
       fences_(warps),
       fenced_(warps) {
-  if (std::ranges::any_of(kernel.body, is_tma_load)) generic_reads_ = reads_;
+  if (std::ranges::any_of(kernel.body, ir::is_refill, &ir::Instruction::op)) generic_reads_ = reads_;
 }
 
 void SharedMemory::reset(Time start) {

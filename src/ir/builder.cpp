@@ -49,7 +49,7 @@ Value Builder::tensor_map(std::string name, const TensorMap<Value>& argument) {
   return declare({.name = std::move(name), .map = map}, Type::i64);
 }
 
-void Builder::set_blocks(const Value& argument) { kernel_.blocks = recipe_.own(argument); }
+void Builder::set_blocks(const Value& argument) { kernel_.blocks = recipe_.own(argument * cluster()); }
 
 SharedAddress Builder::shared_buffer(std::string name, int bytes, int alignment) {
   const int offset = round_up(kernel_.shared_bytes(), alignment);
@@ -58,7 +58,8 @@ SharedAddress Builder::shared_buffer(std::string name, int bytes, int alignment)
 }
 
 Value Builder::thread_index() { return reuse_or_emit(Op::thread_index, Type::i32, {}); }
-Value Builder::block_index() { return reuse_or_emit(Op::block_index, Type::i32, {}); }
+Value Builder::block_index() { return reuse_or_emit(Op::block_index, Type::i32, {}) / cluster(); }
+Value Builder::rank() { return cluster() == 1 ? 0 : reuse_or_emit(Op::block_index, Type::i32, {}) % cluster(); }
 Value Builder::lane() { return thread_index() % target().lanes; }
 
 void Builder::region(const Value& condition, bool uniform, const Body& then, const Body& otherwise) {
@@ -185,9 +186,9 @@ void Builder::bulk_load(const SharedAddress& to, const Value& from, int bytes, c
 }
 
 void Builder::tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at,
-                          const SharedAddress& barrier, bool evict_first) {
+                          const SharedAddress& barrier, LoadOptions options) {
   emit(Op::tensor_load, {}, {map, at[0], at[1], at[2], at[3], to.address, barrier.address},
-       {.buffer = to.buffer, .evict_first = evict_first});
+       {.buffer = to.buffer, .evict_first = options.evict_first, .multicast = options.multicast});
 }
 
 void Builder::tensor_store(const SharedAddress& from, const Value& map, const Coordinates& at) {
@@ -261,6 +262,18 @@ void Builder::mbarrier_wait(const SharedAddress& barrier, const Value& parity) {
 
 void Builder::grow_registers(int count) { emit(Op::grow_registers, {}, {}, {.count = count}); }
 void Builder::shrink_registers(int count) { emit(Op::shrink_registers, {}, {}, {.count = count}); }
+
+void Builder::sync_cluster() { cluster() == 1 ? sync_block() : void(emit(Op::sync_cluster, {}, {})); }
+
+void Builder::peer_arrive(const SharedAddress& barrier, const Value& rank, const Value& condition, int expected_bytes) {
+  emit_at(Op::peer_arrive, {}, barrier.address, {rank, condition}, {.bytes = expected_bytes, .buffer = barrier.buffer});
+}
+
+void Builder::peer_store(const SharedAddress& to, const Value& rank, const Value& condition,
+                         const SharedAddress& barrier, std::span<const Value, 4> words) {
+  emit_at(Op::peer_store, {}, to.address, joined({std::array{rank, condition, barrier.address}, words}),
+          {.bytes = chunk_bytes, .buffer = to.buffer});
+}
 
 void Builder::await_earlier() {
   if (target().has(Feature::early_start)) emit(Op::await_earlier, {}, {});

@@ -23,6 +23,13 @@ struct SharedAddress {
 };
 
 using Coordinates = std::array<Value, TensorMap<Value>::rank>;
+
+/// How a TMA load is made. The fields mean what they do in `Attributes`.
+struct LoadOptions {
+  bool evict_first = false;
+  bool multicast = false;
+};
+
 using Body = std::function<void()>;
 
 /// Builds one kernel. Each method without a comment emits the operation of its name.
@@ -34,13 +41,19 @@ class Builder : public FunctionBuilder {
   /// launch passes for it. A constant needs no parameter, and is returned as it is.
   Value parameter(std::string name, const Value& argument);
   Value tensor_map(std::string name, const TensorMap<Value>& argument);
+  /// Groups the kernel's blocks into clusters of this many, which share their work. `set_blocks` and `block_index` then
+  /// count whole clusters, so this must be called before either.
+  void set_cluster(int blocks) { kernel_.cluster = blocks; }
   void set_blocks(const Value& argument);
   SharedAddress shared_buffer(std::string name, int bytes, int alignment);
 
   const std::string& name() const { return kernel_.name; }
   int warps() const { return kernel_.threads / target().lanes; }
+  int cluster() const { return kernel_.cluster; }
   Value thread_index();
   Value block_index();
+  /// Returns the block's place in its cluster, counted from 0.
+  Value rank();
   Value lane();
   /// Returns the warp's index in the block. It comes through a shuffle, which tells the compiler that it is the same in
   /// every lane. Without that, ptxas would not keep wgmma's descriptors in uniform registers.
@@ -79,7 +92,7 @@ class Builder : public FunctionBuilder {
                       const Value& condition = true);
   void bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier);
   void tensor_load(const SharedAddress& to, const Value& map, const Coordinates& at, const SharedAddress& barrier,
-                   bool evict_first = false);
+                   LoadOptions options = {});
   void tensor_store(const SharedAddress& from, const Value& map, const Coordinates& at);
   void tensor_prefetch(const Value& map, const Coordinates& at);
   void prefetch(const Value& address, const Value& condition = true);
@@ -109,6 +122,12 @@ class Builder : public FunctionBuilder {
   void mbarrier_wait(const SharedAddress& barrier, const Value& parity);
   void grow_registers(int count);
   void shrink_registers(int count);
+
+  /// Waits for all threads of the cluster. A block must not end while a peer may still arrive at its mbarriers.
+  void sync_cluster();
+  void peer_arrive(const SharedAddress& barrier, const Value& rank, const Value& condition, int expected_bytes = 0);
+  void peer_store(const SharedAddress& to, const Value& rank, const Value& condition, const SharedAddress& barrier,
+                  std::span<const Value, 4> words);
 
   /// Lets the kernel start before the one ahead of it has ended, if the target can do that, and waits here for that
   /// end. Call it before emitting any access to global memory.

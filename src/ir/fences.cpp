@@ -31,12 +31,12 @@ std::map<std::size_t, Buffers> find_releases(const std::vector<Instruction>& bod
   int expecting = 0;
   for (const Instruction& each : body) {
     if (each.op == Op::mbarrier_expect) expecting = each.attributes.buffer;
-    if (each.op == Op::tensor_load || each.op == Op::bulk_load)
-      stages_of_barrier[expecting].insert(each.attributes.buffer);
+    if (is_refill(each.op)) stages_of_barrier[expecting].insert(each.attributes.buffer);
   }
   std::map<std::size_t, Buffers> releases;
   for (std::size_t at = 0; at < body.size(); ++at) {
-    if (body[at].op != Op::mbarrier_arrive || !stages_of_barrier.contains(body[at].attributes.buffer)) continue;
+    const bool arrives = body[at].op == Op::mbarrier_arrive || body[at].op == Op::peer_arrive;
+    if (!arrives || !stages_of_barrier.contains(body[at].attributes.buffer)) continue;
     std::size_t place = at;
     while (place > 0 && may_follow_fence(body[place - 1])) --place;
     add_all(releases[place], stages_of_barrier[body[at].attributes.buffer]);

@@ -9,8 +9,8 @@ namespace attnjit::ir {
 /// this adds a fence wherever a warp gives back a stage that it may have loaded from since its last fence. A stage that
 /// only wgmma has read needs no fence.
 ///
-/// A stage is any buffer that TMA loads after an `mbarrier_expect`. A warp gives it back by arriving at any mbarrier
-/// that lies in the same buffer as the mbarrier of that `mbarrier_expect`.
+/// A stage is any buffer that TMA or `peer_store` writes after an `mbarrier_expect`. A warp gives it back by arriving
+/// at any mbarrier that lies in the same buffer as the mbarrier of that `mbarrier_expect`.
 void fence_refills(Kernel& kernel);
 
 }  // namespace attnjit::ir

@@ -96,7 +96,7 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::bulk_load, "bulk_load", "", "ili", acts, "buffer bytes", Feature::tma},
     // The operands of a TMA load are a tensor map, four coordinates, a shared address and an mbarrier. A store has no
     // mbarrier, and a prefetch has no shared address either.
-    {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer evict_first", Feature::tma},
+    {Op::tensor_load, "tensor_load", "", "liiiiii", acts, "buffer evict_first multicast", Feature::tma},
     {Op::tensor_store, "tensor_store", "", "liiiii", acts, "buffer", Feature::tma},
     {Op::tensor_prefetch, "tensor_prefetch", "", "liiii", acts, "", Feature::tma},
     // A prefetch brings the line at its address into L2, if the predicate holds.
@@ -132,6 +132,14 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::mbarrier_wait, "mbarrier_wait", "", "ii", acts, "buffer", Feature::transaction_barriers},
     {Op::grow_registers, "grow_registers", "", "", acts, "count", Feature::register_reallocation, whole_warp},
     {Op::shrink_registers, "shrink_registers", "", "", acts, "count", Feature::register_reallocation, whole_warp},
+
+    // This is a barrier for all threads of the cluster.
+    {Op::sync_cluster, "sync_cluster", "", "", acts, "", Feature::clusters, whole_warp},
+    // The first operand of these two is an address in the block's own shared memory. They act on the same place in the
+    // block whose rank is the second operand, in the lanes where the third holds. An arrival first adds `bytes` to what
+    // its mbarrier waits for. A store also takes an mbarrier, which counts the bytes of its four words as they arrive.
+    {Op::peer_arrive, "peer_arrive", "", "iip", acts, "buffer bytes", Feature::clusters},
+    {Op::peer_store, "peer_store", "", "iipiiiii", acts, "buffer bytes", Feature::clusters},
 
     // A kernel with this instruction may start early. It waits here for all that is ahead of it in the stream, and lets
     // the next kernel start.

@@ -104,6 +104,11 @@ enum class Op : std::uint8_t {
   grow_registers,
   shrink_registers,
 
+  // These reach the other blocks of a cluster.
+  sync_cluster,
+  peer_arrive,
+  peer_store,
+
   // These order a kernel after those ahead of it in the stream, and before the next.
   await_earlier,
   allow_later,
@@ -150,6 +155,9 @@ struct OpInfo {
 
 const OpInfo& describe(Op op);
 
+/// Returns whether the operation writes shared memory by TMA's path, which only a proxy fence orders after earlier
+/// loads.
+inline bool is_refill(Op op) { return op == Op::tensor_load || op == Op::bulk_load || op == Op::peer_store; }
 inline bool is_global_load(Op op) { return op == Op::load_global || op == Op::peek_global; }
 
 }  // namespace attnjit::ir

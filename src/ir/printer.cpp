@@ -28,6 +28,7 @@ std::string print_attributes(const Instruction& instruction) {
   show("transpose", attributes.transpose);
   show("uniform", attributes.uniform);
   show("evict_first", attributes.evict_first);
+  show("multicast", attributes.multicast);
   if (instruction.displacement != 0) text += fmt::format(" displacement={}", instruction.displacement);
   return text;
 }
@@ -68,7 +69,8 @@ std::string print(const Program& program) {
                                  print_operand(program.workspace_bytes), print_body(program.recipe));
   for (const Kernel& kernel : program.kernels) {
     text +=
-        fmt::format("\nkernel {} threads={} blocks={}\n", kernel.name, kernel.threads, print_operand(kernel.blocks));
+        fmt::format("\nkernel {} threads={} blocks={}{}\n", kernel.name, kernel.threads, print_operand(kernel.blocks),
+                    kernel.cluster > 1 ? fmt::format(" cluster={}", kernel.cluster) : "");
     for (const Parameter& parameter : kernel.parameters) {
       text += fmt::format("  argument {} = {}\n", parameter.name, print_argument(parameter));
     }

@@ -58,6 +58,8 @@ struct Attributes {
   bool uniform = false;
   /// Whether the data that a copy reads should leave L2 before anything else.
   bool evict_first = false;
+  /// Whether a TMA load writes to the same place in every block of the cluster, and reports to each one's mbarrier.
+  bool multicast = false;
 
   auto operator<=>(const Attributes&) const = default;
 };
@@ -126,6 +128,8 @@ struct Kernel : Function {
   int threads = 0;
   /// The compiler must leave room for this many blocks on a multiprocessor.
   int resident_blocks = 1;
+  /// This many consecutive blocks form a cluster. The compiled kernel records it, so a launch need not know.
+  int cluster = 1;
   std::vector<SharedBuffer> buffers{};
   /// The number of blocks is a value of the recipe. The launch is skipped if it is zero.
   Operand blocks{};

@@ -19,7 +19,7 @@ constexpr FeatureSet blackwell =
                        Feature::early_start});
 constexpr FeatureSet hopper =
     blackwell | feature_set({Feature::wgmma, Feature::tma, Feature::proxy_fences, Feature::election,
-                             Feature::transaction_barriers, Feature::register_reallocation});
+                             Feature::transaction_barriers, Feature::register_reallocation, Feature::clusters});
 constexpr FeatureSet cdna2 = feature_set({Feature::core, Feature::mfma, Feature::warp_loads, Feature::scheduling});
 constexpr FeatureSet cdna3 = cdna2 | feature_set({Feature::fp8, Feature::warp_fp8, Feature::bf16_atomics});
 constexpr FeatureSet cdna4 =

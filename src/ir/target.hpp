@@ -80,6 +80,8 @@ enum class Feature : std::uint8_t {
   scheduling,
   /// Starting a kernel before the one ahead of it in the stream has ended (programmatic dependent launch).
   early_start,
+  /// Groups of blocks that run at the same time, and can reach each other's shared memory and mbarriers.
+  clusters,
 };
 
 /// A set of features, with one bit for each.

@@ -12,6 +12,9 @@
 namespace attnjit::ir {
 namespace {
 
+// No larger cluster is sure to fit on every GPU that has clusters.
+constexpr int max_cluster = 8;
+
 void check(bool holds, const Instruction& instruction, std::string_view problem) {
   if (!holds) internal_error("{}: `{}`", problem, print(instruction));
 }
@@ -81,6 +84,7 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
       return operands == 2 || (operands == 5 && target.has(Feature::vector_atomics));
     case Op::load_to_shared:
       return attributes.bytes == 4 || (attributes.bytes == 16 && target.has(Feature::wide_warp_loads));
+    case Op::tensor_load:
     case Op::copy_async: return !attributes.evict_first || target.has(Feature::eviction_hints);
     case Op::set_priority: return attributes.index >= 0 && attributes.index <= 3;
     case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
@@ -123,6 +127,9 @@ class RegionChecker {
       check(instruction.op != Op::barrier_sync || target_.has(Feature::named_barriers) ||
                 instruction.attributes.count == kernel_.threads,
             instruction, "this target's barriers are for the whole block");
+      check(kernel_.cluster > 1 ||
+                !(describe(instruction.op).feature == Feature::clusters || instruction.attributes.multicast),
+            instruction, "this is for a kernel with clusters");
       follow_control(instruction);
     }
     ensure(regions_.size() == 1, "a region of {} is never closed", kernel_.name);
@@ -202,6 +209,8 @@ void verify(const Program& program) {
     ensure(kernel.threads <= target.threads_per_block, "{} has too many threads for {}", kernel.name, target.name);
     ensure(kernel.shared_bytes() <= target.shared_bytes, "{} has {} bytes of shared memory, too much for {}",
            kernel.name, kernel.shared_bytes(), target.name);
+    ensure(kernel.cluster >= 1 && kernel.cluster <= (target.has(Feature::clusters) ? max_cluster : 1),
+           "{} can't have clusters of {} blocks on {}", kernel.name, kernel.cluster, target.name);
     RegionChecker(kernel, target).run();
   }
 }

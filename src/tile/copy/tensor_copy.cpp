@@ -29,9 +29,10 @@ Offset load_box(const SharedTile& tile) {
 Offset store_box(const SharedTile& staging) { return {square, staging.slab_columns()}; }
 
 void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& from, const Value& first_row,
-                const ir::SharedAddress& barrier) {
+                const ir::SharedAddress& barrier, bool multicast) {
   for_boxes(to.extent(), from, first_row, [&](const Point& corner, const ir::Coordinates& at) {
-    builder.tensor_load(to.unswizzled_address(corner), from.tensor.map, at, barrier, from.evict_first);
+    builder.tensor_load(to.unswizzled_address(corner), from.tensor.map, at, barrier,
+                        {.evict_first = from.evict_first, .multicast = multicast});
   });
 }
 

@@ -36,7 +36,7 @@ Offset store_box(const SharedTile& staging);
 
 // A single thread must run `start_load` or `prefetch`. The caller must tell `barrier` to expect the tile's bytes.
 void start_load(ir::Builder& builder, const SharedTile& to, const MappedMatrix& from, const Value& first_row,
-                const ir::SharedAddress& barrier);
+                const ir::SharedAddress& barrier, bool multicast = false);
 void prefetch(ir::Builder& builder, Offset extent, const MappedMatrix& from, const Value& first_row);
 
 /// Starts to store a tile with TMA. Each warp sends its own rows through its part of `staging`, in several rounds if

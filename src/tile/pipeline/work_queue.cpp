@@ -18,10 +18,29 @@ WorkQueue::Buffer::Buffer(SharedLayout& layout, int words, int stages)
 WorkQueue::WorkQueue(ir::Builder& builder, const Buffer& buffer, int reader_warps)
     : words_(buffer.words),
       messages_(buffer.messages.allocate(builder)),
-      ring_(builder, buffer.barriers, 1, reader_warps) {}
+      ring_(builder, buffer.barriers, 1, reader_warps * builder.cluster()) {}
 
 void WorkQueue::Writer::push(Message message) const {
   message.resize(queue_.words_, 0);
+  queue_.ring_.builder->cluster() == 1 ? send_to_block(message) : send_to_cluster(message);
+  if (queue_.ring_.stages == 1) ring_.wait();
+}
+
+// Each of the first few lanes serves the block of its own rank.
+void WorkQueue::Writer::send_to_cluster(const Message& message) const {
+  ir::Builder& builder = *queue_.ring_.builder;
+  const int bytes = 4 * queue_.words_;
+  const Value serves = builder.lane() < builder.cluster();
+  ring_.fill_together(bytes, [&](const Value& stage, const ir::SharedAddress& full) {
+    builder.peer_arrive(full, builder.lane(), serves & (builder.lane() > 0), bytes);
+    for (int n = 0; n < queue_.words_; n += chunk_words) {
+      builder.peer_store(queue_.slot(stage, n), builder.lane(), serves, full,
+                         std::span(message).subspan(n).first<chunk_words>());
+    }
+  });
+}
+
+void WorkQueue::Writer::send_to_block(const Message& message) const {
   ir::Builder& builder = *queue_.ring_.builder;
   ring_.write([&](const Value& stage) {
     builder.in_lanes(builder.lane() == 0, [&] {
@@ -30,7 +49,6 @@ void WorkQueue::Writer::push(Message message) const {
       }
     });
   });
-  if (queue_.ring_.stages == 1) ring_.wait();
 }
 
 WorkQueue::Reader::Reader(const WorkQueue& queue) : queue_(queue), ring_(queue.ring_) {
@@ -46,7 +64,9 @@ void WorkQueue::Reader::next() const {
     // The broadcast lets the compiler keep the words in uniform registers.
     for (int n = 0; n < chunk_words; ++n) words_[first + n].set(builder.broadcast(words[n]));
   }
-  ring_.release();
+  if (builder.cluster() == 1) return ring_.release();
+  builder.peer_arrive(queue_.ring_.empty(stage), 0, builder.lane() == 0);
+  ring_.advance();
 }
 
 void WorkQueue::Reader::for_each(const std::function<void(const Message&)>& body) const {

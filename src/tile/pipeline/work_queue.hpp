@@ -1,5 +1,5 @@
 // How one warp tells the others of a persistent thread block which tile is next, so that only it does the divisions
-// that find the tile.
+// that find the tile. In a cluster, a warp of the first block tells those of all the blocks.
 #pragma once
 
 #include <array>
@@ -23,6 +23,7 @@ class WorkQueue {
     Ring::Barriers barriers;
   };
 
+  /// `reader_warps` is the number in each block.
   WorkQueue(ir::Builder& builder, const Buffer& buffer, int reader_warps);
 
   class Writer {
@@ -35,6 +36,9 @@ class WorkQueue {
     void close() const { push({-1}); }
 
    private:
+    void send_to_block(const Message& message) const;
+    void send_to_cluster(const Message& message) const;
+
     const WorkQueue& queue_;
     RingWriter ring_;
   };
