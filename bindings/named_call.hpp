@@ -36,6 +36,9 @@ class NamedCall {
     const Tensor q = take(TensorId::q);
     if (!q.given()) throw UsageError("there is no tensor named " + std::string(name_of(TensorId::q)));
     config.head_dim = columns(q);
+    if (const Tensor rest = take(TensorId::q_rope);
+        rest.given() && built_in(config, name_of(TensorId::q_rope)) != nullptr)
+      config.head_dim = std::min(config.head_dim, 1 << 29) + columns(rest);
     config.dtype = q.dtype;
     if (const Tensor v = take(TensorId::v); v.given()) config.head_dim_v = columns(v);
     if (const DType dtype = take(TensorId::k).dtype; is_quantised(dtype)) config.kv_dtype = dtype;

@@ -27,7 +27,7 @@ file(MAKE_DIRECTORY "${stand_in_folder}")
 file(CREATE_LINK libcuda.so.1 "${stand_in_folder}/libnvidia-ptxjitcompiler.so.1" SYMBOLIC)
 
 # One test for each Catch2 tag. The last five need ptxas, the vendors' headers and a GPU.
-set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions serving engines fp8 random plan c tools fuzz threads stand-in stand-in-old stand-in-hip ptxas cuda-headers compiler-header hip-headers gpu)
+set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions serving latent engines fp8 random plan c tools fuzz threads stand-in stand-in-old stand-in-hip ptxas cuda-headers compiler-header hip-headers gpu)
 foreach(tag IN LISTS tags)
   add_test(NAME ${tag} COMMAND attnjit_tests "[${tag}]" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()

@@ -46,6 +46,9 @@ enum class ScheduleKind : std::uint8_t {
   cooperative,
   /// Some warps load while the others compute, in persistent thread blocks. It needs sm_90a and aligned strides.
   specialised,
+  /// One warpgroup computes the scores, and two others each sum half of the output. It needs sm_90a, and is for the
+  /// forward calls that have `ProblemClass::values_in_keys`.
+  latent,
 };
 
 /// Says how the work is tiled. Fields that are left unset are chosen for the target. A field that is set is either
@@ -179,6 +182,11 @@ struct ProblemClass {
   /// True for a forward call that isn't decode, but has few queries for its keys. It picks a default schedule that
   /// packs heads and can split the keys.
   bool few_queries = false;
+  /// True for a forward call of latent attention: k has more than 512 columns, and v is a view of more than 384 of its
+  /// first ones.
+  bool values_in_keys = false;
+  /// True if such a call has a multiple of 128 query heads for each KV head. It only picks the default schedule.
+  bool large_groups = false;
 
   auto operator<=>(const ProblemClass&) const = default;
 };

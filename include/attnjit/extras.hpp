@@ -66,6 +66,10 @@ struct Extras {
   /// last axis, so they are packed or paged as k is.
   ConstTensor k_token_descale{};
   ConstTensor v_token_descale{};
+
+  /// The queries' last `head_dim - head_dim_v` columns, for forward only. If it is given, q has only the first
+  /// `head_dim_v`, which must make a multiple of 128 bytes. Its type and its other axes are those of q.
+  ConstTensor q_rope{};
 };
 
 }  // namespace attnjit

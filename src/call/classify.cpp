@@ -74,6 +74,21 @@ bool has_few_queries(CallTensors tensors, std::int64_t keys) {
   return (keys >= fewest_keys && keys / keys_per_query >= queries) || (keys > short_row_keys && rows <= few_rows);
 }
 
+// Only the shapes of the latent schedule count. A plan for any other stays valid for a v that lies elsewhere, even if
+// it was classified with one buffer standing in for both k and v.
+bool is_latent(CallTensors tensors) {
+  constexpr int widest_ordinary_keys = 512;
+  constexpr int widest_ordinary_values = 384;
+  return entry_of(tensors, TensorId::k).length(3) > widest_ordinary_keys &&
+         entry_of(tensors, TensorId::v).length(3) > widest_ordinary_values && has_values_in_keys(tensors);
+}
+
+bool has_large_groups(CallTensors tensors) {
+  constexpr int large_group = 128;
+  const std::int64_t kv_heads = std::max<std::int64_t>(entry_of(tensors, TensorId::k).length(2), 1);
+  return entry_of(tensors, TensorId::q).length(2) / kv_heads % large_group == 0;
+}
+
 bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
   const ConstTensor& view = tensor.view;
   if (tensor.empty()) return true;
@@ -92,6 +107,14 @@ bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
 }
 
 }  // namespace
+
+bool has_values_in_keys(CallTensors tensors) {
+  const NamedTensor& k = entry_of(tensors, TensorId::k);
+  const NamedTensor& v = entry_of(tensors, TensorId::v);
+  bool same = v.view.data == k.view.data && v.length(3) <= k.length(3);
+  for (int axis = 0; axis < attention::tensor_axes; ++axis) same = same && v.stride(axis) == k.stride(axis);
+  return same;
+}
 
 TensorClass classify(const NamedTensor& tensor, CallTensors all) {
   const DType dtype = tensor.view.dtype;
@@ -115,7 +138,7 @@ ProblemClass classify(CallTensors tensors) {
       continue;
     }
     const TensorClass kind = classify(tensor, tensors);
-    if (tensor.info().is_matrix() ? kind.strides == Strides::any : tensor.role.presence == Presence::extra)
+    if (tensor.role.presence == Presence::extra || (tensor.info().is_matrix() && kind.strides == Strides::any))
       problem.tensors.emplace(tensor.name, kind);
     if (tensor.is(TensorId::page_table)) keys = std::min(keys, max_length) * std::min(tensor.length(3), max_length);
     if (tensor.is(TensorId::cu_seqlens_k)) keys /= std::max<std::int64_t>(tensor.length(3) - 1, 1);
@@ -123,6 +146,8 @@ ProblemClass classify(CallTensors tensors) {
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
   if (is_forward) problem.decode = classify_decode(tensors, keys);
   problem.few_queries = is_forward && problem.decode == Decode{} && has_few_queries(tensors, keys);
+  problem.values_in_keys = is_forward && is_latent(tensors);
+  problem.large_groups = problem.values_in_keys && has_large_groups(tensors);
   if (find(tensors, TensorId::dout) != nullptr)
     problem.short_sequences = keys <= short_sequence_keys && average_queries(tensors) <= short_sequence_queries;
   return problem;

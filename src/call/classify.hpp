@@ -10,4 +10,7 @@ TensorClass classify(const NamedTensor& tensor, CallTensors all);
 /// Classifies a call of forward, of backward or of `find_block_mask`. Its tensors need not be valid.
 ProblemClass classify(CallTensors tensors);
 
+/// Returns whether v is a view of the first columns of k.
+bool has_values_in_keys(CallTensors tensors);
+
 }  // namespace attnjit::detail

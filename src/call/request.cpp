@@ -82,6 +82,13 @@ void check_extras(const Config& config, const attention::Variant& variant) {
     if (const auto input = is_extra_gradient ? differentiated(id) : std::nullopt; input && !variant.has(*input))
       refuse("{} is given, but there is no {}", name_of(id), name_of(*input));
   }
+  const int slab = 128 / size_of(variant.q_dtype);
+  if (variant.has(TensorId::q_rope) && (variant.head_dim_v >= variant.head_dim || variant.head_dim_v % slab != 0)) {
+    refuse(
+        "with q_rope, q has the head dim of v, which must be a multiple of {} and less than that of k; they are {} and "
+        "{}",
+        slab, variant.head_dim_v, variant.head_dim);
+  }
   for (const TensorId id : {TensorId::seed, TensorId::offset}) {
     if (variant.has(id) && !variant.dropout) refuse("a tensor gives the {}, but dropout is 0", name_of(id));
   }
@@ -112,6 +119,8 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
   if (!config.batch_invariant && pass == Pass::forward) decode = problem.decode;
   few_queries = !config.batch_invariant && pass == Pass::forward && problem.few_queries;
   short_sequences = pass == Pass::backward && problem.short_sequences;
+  const bool values_in_keys = pass == Pass::forward && problem.values_in_keys;
+  large_groups = values_in_keys && problem.large_groups && !config.batch_invariant;
   if (decode != Decode{} && (!std::has_single_bit<unsigned>(decode.heads) || decode.heads > decode.rows ||
                              (decode.rows != 16 && decode.rows != 64)))
     refuse("the problem's class has {} heads in {} rows for decode; use classify(tensors)", decode.heads, decode.rows);
@@ -137,11 +146,14 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
              .ordinary_scale = is_ordinary(scale_of(config)) && !problem.tensors.contains(name_of(TensorId::scale)),
              .deterministic = config.deterministic && pass == Pass::backward,
              .batch_invariant = config.batch_invariant,
+             .values_in_keys = values_in_keys,
              .score_function = config.score_function,
              .mask_function = config.mask_function,
              .strides = problem.strides,
              .tensors = classes_by_id(problem.tensors),
              .indexed = problem.indexed};
+  if (values_in_keys && head_dim_v > config.head_dim)
+    refuse("head_dim_v is {}, so v can't be a view of the {} columns of k", head_dim_v, config.head_dim);
   check_indexed_count(variant.indexed.size());
   if (!variant.tensors.empty()) check_extras(config, variant);
 }

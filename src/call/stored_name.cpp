@@ -29,6 +29,7 @@ std::string stored_name(const Request& request) {
   std::string text(jobs.at(static_cast<int>(variant.job)));
   if (variant.has_configuration()) text += fmt::format(" {} head_dim={}", name(variant.q_dtype), variant.head_dim);
   text += describe_features(variant);
+  if (request.large_groups) text += " large-groups";
   if (request.length == Length::short_rows) text += " short-rows";
   if (request.few_queries) text += " few-queries";
   if (const Decode& decode = request.decode; decode != Decode{})
@@ -41,6 +42,8 @@ std::string stored_name(const Request& request) {
 
 std::vector<std::string> stored_names(Request request) {
   std::vector<std::string> names{stored_name(request)};
+  if (std::exchange(request.large_groups, false)) names.push_back(stored_name(request));
+  if (std::exchange(request.variant.values_in_keys, false)) names.push_back(stored_name(request));
   if (std::exchange(request.few_queries, false)) names.push_back(stored_name(request));
   return names;
 }
@@ -62,6 +65,7 @@ std::string describe_features(const attention::Variant& variant) {
                                  {variant.deterministic, "deterministic"},
                                  {variant.batch_invariant, "batch-invariant"},
                                  {variant.interleaved, "interleaved"},
+                                 {variant.values_in_keys, "values-in-keys"},
                                  {!variant.ordinary_scale, "any-scale"},
                                  {variant.strides == Strides::any, "any-strides"}}) {
     if (on) text.append(" ").append(word);

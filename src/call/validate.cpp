@@ -92,6 +92,8 @@ void validate(CallTensors tensors, const attention::Variant& variant, const Conf
   }
   check_function_tensors(tensors, variant.indexed);
   check_shapes(tensors, variant, config);
+  if (variant.values_in_keys && !entry_of(tensors, TensorId::v).empty() && !has_values_in_keys(tensors))
+    refuse("this plan needs v to be a view of the first columns of k; compile one for classify(tensors)");
   for (const NamedTensor& tensor : tensors) {
     if (!tensor.view.given()) continue;
     if (tensor.is_output() && !tensor.empty()) check_no_overlap(tensor);

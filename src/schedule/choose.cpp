@@ -1,6 +1,7 @@
 #include "schedule/choose.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "attention/scores/staged_bias.hpp"
 #include "schedule/families.hpp"
@@ -23,7 +24,8 @@ const KernelFamily& choose_family(const Request& request, const ir::TargetInfo& 
 
   Objection passed_over;
   for (const KernelFamily* family : candidates) {
-    if (wanted && family->kind != *wanted) continue;
+    if (wanted ? family->kind != *wanted : family->is_meant_for != nullptr && !family->is_meant_for(request.variant))
+      continue;
     Objection objection = family->obstacle != nullptr ? family->obstacle(request, target) : std::nullopt;
     if (objection && wanted)
       refuse("the {} schedule is impossible: {}. Try --schedule {}.", name(*wanted), *objection,
@@ -34,6 +36,7 @@ const KernelFamily& choose_family(const Request& request, const ir::TargetInfo& 
       reasons.push_back(fmt::format("{}: {}", name(family->kind), wanted ? "as asked" : reason));
       return *family;
     }
+    if (family->is_meant_for != nullptr) reasons.push_back(fmt::format("not {}: {}", name(family->kind), *objection));
     passed_over = objection;
   }
   refuse("{} has no {} schedule", name(request.variant.pass), name(wanted.value_or(candidates.back()->kind)));
@@ -54,8 +57,8 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
                                              : "each call splits the keys among as many blocks as fill the device");
   }
   if (variant.deterministic) reasons.emplace_back("split, because atomic adds to dQ would come in any order");
-  if (const auto awkward = variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::o, TensorId::dout,
-                                              TensorId::dq, TensorId::dk, TensorId::dv});
+  if (const auto awkward = variant.unaligned({TensorId::q, TensorId::q_rope, TensorId::k, TensorId::v, TensorId::o,
+                                              TensorId::dout, TensorId::dq, TensorId::dk, TensorId::dv});
       !awkward.empty()) {
     reasons.push_back(
         fmt::format("single elements are moved of {}, whose rows aren't contiguous and aligned to 16 bytes; of the "
@@ -115,6 +118,13 @@ Choice choose(const Request& request, const ir::TargetInfo& target) try {
 } catch (const UsageError&) {
   if (request.schedule.kind) throw;
   Request other = request;
+  // Every family can read a v that is a view of k as it reads any other.
+  if (std::exchange(other.variant.values_in_keys, false)) {
+    if (std::optional<Choice> choice = attempt(other, target)) {
+      choice->reasons.emplace(choice->reasons.begin(), "not latent: it lacks the schedule that was asked for");
+      return *choice;
+    }
+  }
   for (const KernelFamily* family : families) {
     if (family->pass == request.variant.pass) other.schedule.kind = family->kind;
   }

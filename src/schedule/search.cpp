@@ -65,7 +65,8 @@ void Search::check_ranges(const Schedule& wanted) const {
            max_block_h);
   }
   const int width = request_.variant.value_width;
-  if (const int columns = wanted.block_d.value_or(preferred_.tiling.block_d); !is_slice(request_.variant, columns)) {
+  if (const int columns = wanted.block_d.value_or(preferred_.tiling.block_d);
+      columns != preferred_.tiling.block_d && !is_slice(request_.variant, columns)) {
     refuse("block_d is {}; it must be at most 256, and be the padded head dim {} or divide it in multiples of {}",
            columns, width, tile::SharedTile::slab_columns(width, request_.variant.dtype));
   }

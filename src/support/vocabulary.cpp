@@ -21,6 +21,7 @@ constexpr auto aligns = std::to_array<Spelling<Align>>({
 constexpr auto schedule_kinds = std::to_array<Spelling<ScheduleKind>>({
     {ScheduleKind::cooperative, "cooperative"},
     {ScheduleKind::specialised, "specialised", "specialized"},
+    {ScheduleKind::latent, "latent"},
 });
 
 constexpr auto stride_classes =

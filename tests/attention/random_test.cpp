@@ -16,8 +16,13 @@ using tools::HostTensor;
 
 class Draw {
  public:
-  Draw(int number, bool specialised) : generator_(number), specialised_(specialised) {
+  Draw(int number, ScheduleKind kind)
+      : generator_(number), specialised_(kind != ScheduleKind::cooperative), latent_(kind == ScheduleKind::latent) {
     draw_config();
+    if (latent_) {
+      draw_latent();
+      return;
+    }
     draw_tensors();
     if (one_in(2)) draw_schedule();
     if (one_in(3)) draw_functions();
@@ -61,8 +66,9 @@ class Draw {
     const int kv_heads = 1 + up_to(1);
     // A bias needs rows of a multiple of 8 keys for TMA.
     const auto length = [&] { return one_in(8) ? up_to(3) : up_to(280) & pick({-1, -8}); };
-    const tools::Shape shape{1 + up_to(2), kv_heads * (1 + up_to(2)), kv_heads, length(), length()};
-    inputs = random_inputs(config, shape, one_in(4) ? Pass::forward : Pass::backward);
+    tools::Shape shape{1 + up_to(2), kv_heads * (1 + up_to(2)), kv_heads, length(), length()};
+    if (latent_) shape.queries /= 8;
+    inputs = random_inputs(config, shape, latent_ || one_in(4) ? Pass::forward : Pass::backward);
     const std::int64_t queries =
         shape.queries * (draw_packing("cu_seqlens_q", shape.batch, shape.queries) ? shape.batch : 1);
     const std::int64_t keys = shape.keys * (draw_packing("cu_seqlens_k", shape.batch, shape.keys) ? shape.batch : 1);
@@ -167,6 +173,20 @@ class Draw {
     }
   }
 
+  // The tools take a view of k for a v that the inputs lack.
+  void draw_latent() {
+    config.head_dim = pick({576, 576, 528});
+    config.head_dim_v = pick({512, 512, 448});
+    draw_tensors();
+    if (one_in(3)) draw_functions();
+    draw_for_engines();
+    inputs.erase("v");
+    gradients.clear();
+    config.schedule.block_m = pick({64, 128});
+    config.schedule.block_h = pick({0, 0, 1, 4});
+    config.schedule.splits = pick({0, 0, 1, 3});
+  }
+
   void draw_schedule() {
     Schedule& schedule = config.schedule;
     if (one_in(2)) schedule.block_m = pick({16, 32, 64, 64, 128, 192});
@@ -180,6 +200,7 @@ class Draw {
 
   std::mt19937_64 generator_;
   bool specialised_;
+  bool latent_;
 };
 
 std::string what_is_wrong(const Backend& backend, const Draw& draw) {
@@ -211,9 +232,7 @@ std::optional<std::string> try_draw(const Backend& backend, Draw draw) try {
   return error.what();
 }
 
-}  // namespace
-
-BACKEND_TEST(combinations, "Random combinations of features, shapes and schedules are right", "[random]") {
+void check_draws(const Backend& backend) {
   const bool many = !backend.device.info().simulated || environment_flag("ATTNJIT_TEST_EXHAUSTIVE");
   const int count = many ? 200 : 20;
   std::vector<std::optional<std::string>> outcomes(count);
@@ -223,7 +242,7 @@ BACKEND_TEST(combinations, "Random combinations of features, shapes and schedule
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
         for (int number = next++; number < count; number = next++)
-          outcomes[number] = try_draw(backend, {number, backend.kind == ScheduleKind::specialised});
+          outcomes[number] = try_draw(backend, {number, backend.kind});
       });
     }
   }
@@ -235,6 +254,16 @@ BACKEND_TEST(combinations, "Random combinations of features, shapes and schedule
   fmt::print("{} {}: {} of {} draws ran; the rest were refused\n", backend.device.info().name, name(backend.kind), ran,
              count);
   CHECK(ran >= count * 9 / 10);
+}
+
+}  // namespace
+
+BACKEND_TEST(combinations, "Random combinations of features, shapes and schedules are right", "[random]") {
+  check_draws(backend);
+}
+
+SCHEDULE_TEST(latent, latent_combinations, "Random combinations are right on the latent schedule", "[random]") {
+  check_draws(backend);
 }
 
 }  // namespace attnjit::test

@@ -21,6 +21,12 @@ class Tuning(ProgramTest):
         for other in ("sim:sm_86", "sim:sm_80 --causal", "sim:sm_80 --stages 1"):
             self.assertNotIn("x 48 keys", self.attnjit(f"check {SMALL} --device {other}")[0])
 
+    def test_a_tuning_that_says_nothing_of_v_serves_one_that_is_a_view_of_k(self):
+        latent = "--head-dim 576 --head-dim-v 512 --heads 1 --queries 1 --keys 40 --device sim:sm_90a"
+        self.assertIn("latent, ", self.attnjit(f"check {latent} --values-in-keys --q-rope")[0])
+        self.attnjit(f"tune {latent} --block-n 16 --max-trials 1")
+        self.assertIn("x 16 keys", self.attnjit(f"check {latent} --values-in-keys")[0])
+
     def test_a_file_that_is_damaged_or_newer_is_named_and_kept(self):
         file, good = self.folder / "tuning.json", (SAMPLES / "tuning-1.json").read_text()
         for text, message in [

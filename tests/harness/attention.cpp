@@ -32,6 +32,10 @@ std::vector<Backend> backends(bool on_gpu) {
 
 std::vector<Backend> backends(bool on_gpu, ScheduleKind kind) {
   std::vector<Backend> all = backends(on_gpu);
+  // The latent schedule runs wherever the specialised one does, but it is left out of the tests of all backends.
+  for (Backend& backend : all) {
+    if (kind == ScheduleKind::latent && backend.kind == ScheduleKind::specialised) backend.kind = kind;
+  }
   if (std::erase_if(all, [&](const Backend& backend) { return backend.kind != kind; }) > 0 && all.empty())
     skip("this GPU has no " + std::string(name(kind)) + " schedule");
   return all;

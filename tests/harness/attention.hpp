@@ -51,7 +51,7 @@ void rewrite(tools::HostTensor& tensor, const std::function<float(float, std::in
   TEST_CASE(name " (GPU)", "[gpu]") { std::ranges::for_each(backends(true), function); } \
   static void function(const Backend& backend)
 
-/// Defines such a test for only one kind of schedule: `cooperative` or `specialised`.
+/// Defines such a test for only one kind of schedule: `cooperative`, `specialised` or `latent`.
 #define SCHEDULE_TEST(kind, function, name, tag)                                                             \
   static void function(const Backend& backend);                                                              \
   TEST_CASE(name, tag) { std::ranges::for_each(backends(false, ScheduleKind::kind), function); }             \

@@ -51,6 +51,17 @@ def test_each_query_can_have_a_sink_with_a_gradient(device):
     assert_same_function(attention(q, k, v, query_sinks=sinks), wanted, [q, k, v, sinks])
 
 
+def test_latent_attention_takes_q_whole_or_in_two_parts(device):
+    q = torch.randn(1, 2, 8, 576, device=device, dtype=torch.bfloat16)
+    k = torch.randn(1, 70, 1, 576, device=device, dtype=torch.bfloat16)
+    v = k[..., :512]
+    whole = attention(q, k, v, causal=True)
+    assert_near(whole, exact(q, k, v, mask=causal)[0])
+    assert torch.equal(attention(q[..., :512].clone(), k, v, q_rope=q[..., 512:].clone(), causal=True), whole)
+    with pytest.raises(attnjit.UsageError, match="q_rope has shape"):
+        attention(q[..., :512], k, v, q_rope=q[:, :1, :, 512:])
+
+
 def test_the_gradient_of_a_sum_and_a_transposed_one_are_read_rightly(device):
     leaves = inputs(device)
     for reduce in (torch.sum, lambda o: (o.mT * torch.arange(4, device=device)).sum()):

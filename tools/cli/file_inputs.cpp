@@ -80,7 +80,9 @@ void take_from_file(const tools::TensorFiles& file, Problem& problem) {
   const Tensor k = matrix(TensorId::k, TensorId::cu_seqlens_k);
   problem.config.dtype = q.dtype;
   if (is_quantised(k.dtype)) problem.config.kv_dtype = k.dtype;
-  problem.config.head_dim = columns(q);
+  const bool in_two_parts =
+      has(TensorId::q_rope) && tools::built_in(problem.config, name_of(TensorId::q_rope)) != nullptr;
+  problem.config.head_dim = columns(in_two_parts ? k : q);
   problem.config.head_dim_v = columns(matrix(TensorId::v, TensorId::cu_seqlens_k));
   problem.shape = {
       .batch = q.shape.rank() == 4 ? q.shape[0] : std::max<std::int64_t>(last_length(TensorId::cu_seqlens_q) - 1, 0),

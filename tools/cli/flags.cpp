@@ -99,8 +99,31 @@ ProblemClass classify_inputs(const Problem& problem) {
   const auto find = [&](std::string_view name) {
     return library_view(problem.config, name, all[std::string(name)], problem.layout);
   };
-  return problem.pass == Pass::forward ? classify(tools::tensors_named<ForwardTensors>(problem.config, find))
-                                       : classify(tools::tensors_named<BackwardTensors>(problem.config, find));
+  if (problem.pass == Pass::backward) return classify(tools::tensors_named<BackwardTensors>(problem.config, find));
+  auto tensors = tools::tensors_named<ForwardTensors>(problem.config, find);
+  if (!tensors.v.given()) tensors.v = tools::values_in_keys(problem.config, tensors.k);
+  return classify(tensors);
+}
+
+// Moves the columns of q that follow the first `head_dim_v` to a tensor of their own.
+void split_queries(const Config& config, tools::Descriptions& inputs) {
+  const int first = config.head_dim_v.value_or(config.head_dim);
+  if (first < 1 || first >= config.head_dim)
+    throw UsageError("--q-rope needs a --head-dim-v that is less than --head-dim");
+  const Tensor whole = inputs.at(key_of(TensorId::q));
+  for (const auto& [id, columns] : {std::pair{TensorId::q, first}, {TensorId::q_rope, config.head_dim - first}}) {
+    Dims shape = whole.shape;
+    shape[shape.rank() - 1] = columns;
+    inputs[key_of(id)] = Tensor::contiguous(nullptr, whole.dtype, shape);
+  }
+}
+
+// Takes v from the inputs if it is to be a view of k, which is how the tools know that it is one.
+void drop_values(Problem& problem) {
+  if (problem.pass != Pass::forward) throw UsageError("--values-in-keys is for the forward pass");
+  if (problem.config.head_dim_v > problem.config.head_dim)
+    throw UsageError("--values-in-keys needs the head dim of v to be at most that of k");
+  problem.inputs.erase(key_of(TensorId::v));
 }
 
 void check_gradients(const Problem& problem) {
@@ -144,6 +167,8 @@ Problem::Problem(const Flags& flags)
   if (file) take_from_file(*file, *this);
   check_shape(shape);
   if (!file) inputs = describe_inputs(config, shape, pass, layout);
+  if (flags.q_rope) split_queries(config, inputs);
+  if (flags.values_in_keys) drop_values(*this);
   check_gradients(*this);
   if (flags.block_size && !inputs.contains(key_of(TensorId::block_mask)))
     throw UsageError("--block-size is that of a file's block_mask, and there is none");
@@ -168,7 +193,8 @@ tools::HostTensors Problem::random_inputs() const {
     const tools::TensorInfo* row = tools::built_in(config, name);
     // Forward's outputs would not suit the random inputs, so they are left for forward to compute again.
     if (row != nullptr && row->role_in(Job::forward).access == Access::write) continue;
-    const bool random = !file || (row != nullptr && row->role_in(Job::forward).presence != Presence::extra);
+    const bool random =
+        !file || (row != nullptr && (row->is_matrix() || row->role_in(Job::forward).presence != Presence::extra));
     result[name] = random ? tools::HostTensor::random(like.dtype, like.shape, result.size()) : file->read(name);
   }
   return result;

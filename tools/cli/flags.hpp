@@ -33,6 +33,8 @@ struct Flags {
   std::string dtype = "bf16";
   int head_dim = 128;
   std::optional<int> head_dim_v;
+  bool values_in_keys = false;
+  bool q_rope = false;
   std::optional<std::string> kv_dtype, out_dtype;
   std::int64_t batch = 1;
   std::int64_t heads = 4;

@@ -1,6 +1,6 @@
 #include "cli/options.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include "attention/problem/switch_table.hpp"
 
@@ -11,12 +11,14 @@ namespace {
 std::string families_of(const attention::SwitchInfo& row) {
   std::string text;
   for (const Pass pass : {Pass::forward, Pass::backward}) {
-    const bool cooperative = row.belongs_to(pass, ScheduleKind::cooperative);
-    const bool specialised = row.belongs_to(pass, ScheduleKind::specialised);
-    if (!cooperative && !specialised) continue;
+    std::vector<std::string_view> kinds;
+    for (const ScheduleKind kind : {ScheduleKind::cooperative, ScheduleKind::specialised, ScheduleKind::latent}) {
+      if (row.belongs_to(pass, kind)) kinds.push_back(name(kind));
+    }
+    if (kinds.empty()) continue;
     if (!text.empty()) text += ", ";
-    if (cooperative != specialised)
-      text += fmt::format("{} ", name(cooperative ? ScheduleKind::cooperative : ScheduleKind::specialised));
+    // Only forward has a latent schedule.
+    if (kinds.size() < (pass == Pass::forward ? 3 : 2)) text += fmt::format("{} ", fmt::join(kinds, " and "));
     text += name(pass);
   }
   return row.feature == ir::Feature::core && !row.vendor ? text : text + "; only on some targets";
@@ -74,6 +76,9 @@ void add_configuration(CLI::App& app, Flags& flags) {
   app.add_option("--out-dtype", flags.out_dtype,
                  "The type of forward's output o; f32 keeps it from being rounded. Default: the type of q, or bf16 if "
                  "that is fp8");
+  app.add_flag(
+      "--values-in-keys", flags.values_in_keys,
+      "Make v a view of the first columns of k, as in latent attention. A file's v then gives only its head dim");
   app.add_flag("--deterministic", flags.deterministic,
                "Make backward give the same bits on every run, as forward does");
   app.add_flag("--batch-invariant", flags.batch_invariant,
@@ -87,7 +92,7 @@ void add_configuration(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Schedule (chosen for you if not given)");
   app.add_option("--schedule", flags.schedule,
                  "The kind of kernel: in cooperative, all warps both load and compute; in specialised, which needs "
-                 "sm_90a, some warps load while the others compute");
+                 "sm_90a, some warps load while the others compute; latent is sm_90a's kernel for --values-in-keys");
   app.add_option("--block-m", flags.block_m,
                  "The number of rows in a tile of scores, which is its queries times --block-h");
   app.add_option("--block-n", flags.block_n, "The number of keys in a tile of scores");
@@ -131,6 +136,8 @@ void add_problem(CLI::App& app, Flags& flags) {
                ->capture_default_str(),
            app.add_option("--head-dim-v", flags.head_dim_v,
                           "The head dim of v and o: 1 to 512. Default: the same as --head-dim"),
+           app.add_flag("--q-rope", flags.q_rope,
+                        "Give q in two parts: its first --head-dim-v columns, and the rest as the tensor q_rope"),
            app.add_option("--batch", flags.batch, "The number of sequences")->capture_default_str(),
            app.add_option("--heads", flags.heads, "The number of query heads")->capture_default_str(),
            app.add_option("--kv-heads", flags.kv_heads,

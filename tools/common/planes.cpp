@@ -34,7 +34,7 @@ bool for_planes(const Definition& definition, double effort, const std::function
   double all = 1;
   double least = 1;
   for (const Sequence& sequence : sequences) {
-    const auto cost = static_cast<double>(kv_heads * (sequence.length + 1) * (length(call.q, 3) + length(call.v, 3)));
+    const auto cost = static_cast<double>(kv_heads * (sequence.length + 1) * (length(call.k, 3) + length(call.v, 3)));
     const auto queries = static_cast<double>(group * sequence.queries.size() + 1);
     all += cost * queries;
     // Reading a KV head costs as much as attending to it from a few dozen rows.

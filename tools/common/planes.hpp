@@ -15,6 +15,14 @@ struct Plane {
   Row query_row(const ConstTensor& tensor, std::int64_t row, std::int64_t head) const {
     return row_of(tensor, sequence.batch, sequence.queries.begin + row, head);
   }
+  /// Returns a row of q, followed by that of any q_rope.
+  Row whole_query(const HostCall& call, std::int64_t row, std::int64_t head) const {
+    Row query = query_row(call.q, row, head);
+    if (!call.extras.q_rope.given()) return query;
+    const Row rest = query_row(call.extras.q_rope, row, head);
+    query.insert(query.end(), rest.begin(), rest.end());
+    return query;
+  }
   double query_number(const ConstTensor& tensor, std::int64_t row, std::int64_t head) const {
     return tensor.given() ? element(tensor, {0, sequence.batch, head, sequence.queries.begin + row}) : 0;
   }

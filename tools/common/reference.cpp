@@ -23,7 +23,7 @@ std::int64_t rows_in(const ConstTensor& tensor) { return length(tensor, 0) * len
 struct Softmax {
   Softmax(const Definition& definition, const Plane& plane, std::int64_t row, std::int64_t head)
       : seen(definition.keys_seen(plane.sequence, row)) {
-    const Row query = plane.descaled(plane.query_row(definition.call.q, row, head), definition.call.extras.q_descale);
+    const Row query = plane.descaled(plane.whole_query(definition.call, row, head), definition.call.extras.q_descale);
     const std::vector<Sink> sinks = definition.sinks(plane.sequence, head, row);
     for (const Sink& sink : sinks) largest = std::max(largest, sink.logit);
     for (std::int64_t key = seen.begin; key < seen.end; ++key) {

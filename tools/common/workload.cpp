@@ -20,7 +20,9 @@ Tensor describe_output(const TensorInfo& row, const Config& config, const Descri
   const Tensor& q = inputs.at(key_of(TensorId::q));
   if (row.axes == attention::Axes::value_matrix && row.types == attention::Types::of_o) {
     Dims shape = q.shape;
-    shape[std::max(shape.rank() - 1, 0)] = length(inputs.at(key_of(TensorId::v)), 3);
+    const auto v = inputs.find(key_of(TensorId::v));
+    shape[std::max(shape.rank() - 1, 0)] =
+        length(v != inputs.end() ? ConstTensor(v->second) : values_in_keys(config, inputs.at(key_of(TensorId::k))), 3);
     return Tensor::contiguous(nullptr, config.out_dtype.value_or(is_fp8(q.dtype) ? DType::bf16 : q.dtype), shape);
   }
   if (row.axes == attention::Axes::per_query && row.types == attention::Types::f32) {
@@ -45,6 +47,12 @@ Tensor library_view(const Config& config, std::string_view name, const Tensor& s
     return stored.transposed(rank - 2, rank - 1);
   if (row == nullptr || !row->is_matrix()) return stored;
   return {stored.data, stored.dtype, convert_layout(stored.shape, layout), convert_layout(stored.strides, layout)};
+}
+
+ConstTensor values_in_keys(const Config& config, ConstTensor k) {
+  const int last = k.shape.rank() - 1;
+  if (last >= 0) k.shape[last] = std::min<std::int64_t>(k.shape[last], config.head_dim_v.value_or(config.head_dim));
+  return k;
 }
 
 Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, TensorLayout layout) {
@@ -98,10 +106,12 @@ HostTensors random_inputs(const Config& config, const Shape& shape, Pass pass, T
 }
 
 HostCall host_call(const Config& config, const HostTensors& tensors, TensorLayout layout) {
-  return tensors_named<HostCall>(config, [&](std::string_view name) {
+  auto call = tensors_named<HostCall>(config, [&](std::string_view name) {
     const auto found = tensors.find(std::string(name));
     return found == tensors.end() ? Tensor{} : library_view(config, name, found->second.view(), layout);
   });
+  if (!call.v.given()) call.v = values_in_keys(config, call.k);
+  return call;
 }
 
 Schedule compile(const Device& device, const Config& config, Pass pass, const ProblemClass& problem) {
@@ -125,6 +135,7 @@ Workload::Workload(const Device& device, Config config, HostTensors inputs, Tens
   };
   forward_ = tensors_named<ForwardTensors>(config_, find);
   backward_ = tensors_named<BackwardTensors>(config_, find);
+  if (!forward_.v.given()) forward_.v = values_in_keys(config_, forward_.k);
 
   const bool is_backward = backward_.dout.given();
   workspace_ = device.allocate(

@@ -22,6 +22,9 @@ Dims convert_layout(const Dims& shape, TensorLayout layout);
 /// the tensors that have a number for each of their rows of keys.
 Tensor library_view(const Config& config, std::string_view name, const Tensor& stored, TensorLayout layout);
 
+/// Returns the view of the first `head_dim_v` columns of k. The tools use it as v wherever the inputs have none.
+ConstTensor values_in_keys(const Config& config, ConstTensor k);
+
 struct Shape {
   std::int64_t batch = 1;
   std::int64_t heads = 1;

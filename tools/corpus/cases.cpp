@@ -48,6 +48,24 @@ void add_types(Cases& all, const Case& family) {
   latent.name += " head_dim_v=512";
   latent.config.head_dim_v = 512;
   all.push_back(latent);
+  all.push_back(with_tensors({"q_rope"}, {bf16, Strides::aligned})(latent));
+}
+
+// The latent schedule is for one shape on one target, so it is not among the `families`.
+void add_latent(Cases& all) {
+  Case base = with_head_dim(576)(plain(Target::parse("sm_90a"), Pass::forward));
+  base.name += " values-in-keys";
+  base.config.head_dim_v = 512;
+  base.problem.values_in_keys = true;
+  for (const Case& each : {base, with_tensors({"cu_seqlens_q", "seqlens_k"}, {i32})(base)}) {
+    all.push_back(with_tensors({"q_rope"}, {bf16, Strides::aligned})(each));
+    for (const Change& type : types()) all.push_back(type(each));
+    for (const Change& feature : features()) all.push_back(feature(each));
+    for (const auto& [option, on] : switches_of(each))
+      all.push_back(with_schedule(option + (on ? "=off" : "=on"))(each));
+    for (const char* text : {"block_m=64", "block_m=128", "block_h=4", "block_h=0", "stages=4", "splits=0", "splits=3"})
+      all.push_back(with_schedule(text)(each));
+  }
 }
 
 void add_features(Cases& all, const Case& family) {
@@ -144,6 +162,7 @@ std::vector<Case> all_cases() {
     if (family.target.name() == "sm_90a" && !family.config.schedule.kind) add_pairs(all, family);
   }
   for (const Target target : Target::all()) add_small_jobs(all, target);
+  add_latent(all);
   return all;
 }
 

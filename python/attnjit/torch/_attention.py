@@ -43,6 +43,7 @@ class Extras(TypedDict, total=False):
     leftpad_k: Tensor | None
     k_token_descale: Tensor | None
     v_token_descale: Tensor | None
+    q_rope: Tensor | None
 
 
 _BLOCK_SIZE = 128
@@ -214,9 +215,10 @@ def _autocast(q: Tensor, k: Tensor, v: Tensor, named: dict[str, Tensor]) -> list
     dtype = torch.get_autocast_dtype(q.device.type)
     if "bias" in named and named["bias"].dtype != torch.float32:
         named["bias"] = named["bias"].to(dtype)
-    return [
-        each.to(dtype) if each.dtype in (torch.float32, torch.float16, torch.bfloat16) else each for each in (q, k, v)
-    ]
+    floats = torch.float32, torch.float16, torch.bfloat16
+    if "q_rope" in named and named["q_rope"].dtype in floats:
+        named["q_rope"] = named["q_rope"].to(dtype)
+    return [each.to(dtype) if each.dtype in floats else each for each in (q, k, v)]
 
 
 def _refuse_context_parallelism() -> None:

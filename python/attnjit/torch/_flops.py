@@ -35,7 +35,7 @@ def _scores(named: dict[str, Tensor]) -> Any:
 def _forward(q: Tensor, k: Tensor, v: Tensor, extras: Sequence[Tensor], names: str, *rest: Any, **options: Any) -> Any:
     """Counts the two matmuls Q·Kᵀ and P·V."""
     named = dict(zip(read_names(names).tensors, extras, strict=True), q=q, k=k)
-    return 2 * _scores(named) * (q.shape[-1] + v.shape[-1])
+    return 2 * _scores(named) * (k.shape[-1] + v.shape[-1])
 
 
 def _backward(tensors: Sequence[Tensor], names: str, *rest: Any, **options: Any) -> Any:

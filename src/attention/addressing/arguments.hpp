@@ -26,6 +26,12 @@ struct KernelContext {
   Variant variant;
   Tiling tiling;
 
+  /// Returns how many multiprocessors the grid is for, as a value of the recipe. Those of a cluster count as one.
+  Value multiprocessors() const {
+    const Value all = program.input("multiprocessors", ir::Type::i32);
+    return tiling.cluster == 1 ? all : max(all / tiling.cluster, 1);
+  }
+
   /// Passes a number of the call, such as "scale", to the kernel, and returns that parameter.
   Value number(std::string_view name, ir::Type type) const {
     return builder.parameter(std::string(name), program.input(std::string(name), type));

@@ -108,7 +108,8 @@ tile::GlobalMatrix StridedTensor::single(const Head& head) const {
   return matrix;
 }
 
-MappedTensor::MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access)
+MappedTensor::MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access,
+                           std::string_view suffix)
     : arguments_(context, tensor),
       side_(describe(tensor).side),
       access_(access),
@@ -128,8 +129,9 @@ MappedTensor::MappedTensor(const KernelContext& context, TensorId tensor, tile::
     map.sizes = {map.sizes[0], ragged_rows, longest, longest};
     map.strides = {map.strides[0], ir::chunk_bytes, wrapping_stride - map.strides[0]};
   }
-  map_ = {
-      .map = context.builder.tensor_map(fmt::format("{}_map", name_of(tensor)), map), .box = box, .columns = paired};
+  map_ = {.map = context.builder.tensor_map(fmt::format("{}_map{}", name_of(tensor), suffix), map),
+          .box = box,
+          .columns = paired};
 }
 
 tile::MappedMatrix MappedTensor::operator[](const Head& head) const {
@@ -139,9 +141,10 @@ tile::MappedMatrix MappedTensor::operator[](const Head& head) const {
 }
 
 tile::MappedMatrix MappedTensor::granule(const KernelContext& context, const Head& head, const Value& first_key) const {
-  const Value key = at_least(first_key, first_needed_key(context, head.sequence) / page_granule * page_granule);
+  const int rows = map_.box.row;
+  const Value key = at_least(first_key, first_needed_key(context, head.sequence) / rows * rows);
   const auto [page, slot] = page_of(context, arguments_, head.sequence, key);
-  return clipped(page, slot, max(min(head.sequence.keys.count - key, page_granule), 0), head.index);
+  return clipped(page, slot, max(min(head.sequence.keys.count - key, rows), 0), head.index);
 }
 
 tile::MappedMatrix MappedTensor::clipped(const Value& batch, const Value& first, const Value& count,

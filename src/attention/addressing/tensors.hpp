@@ -45,7 +45,8 @@ class MappedTensor {
   /// A ragged tensor, one whose sequences' lengths are read on the device, must span less than this many bytes.
   static constexpr std::int64_t max_ragged_bytes = std::int64_t{1} << 34;
 
-  MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access = Access::read);
+  MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access = Access::read,
+               std::string_view suffix = "");
 
   tile::MappedMatrix operator[](const Head& head) const;
   /// Returns the `page_granule` rows of a paged tensor that start at this key.

@@ -86,7 +86,8 @@ Value CostModel::splits(const Demand& demand, const Value& limit) const {
 
 Price CostModel::price(const Demand& demand, const Value& splits) const {
   const Value blocks = as_float(demand.walk) * reciprocal(as_float(splits));
-  const Value overhead = select(splits > 1, demand.fill * in_blocks(partial_overhead), 0.0F) + in_blocks(item_overhead);
+  const Value overhead = select(splits > 1, demand.fill * in_blocks(partial_overhead * context_.tiling.cluster), 0.0F) +
+                         in_blocks(item_overhead);
   const Value average = fma(blocks, fma(demand.spread, -0.5F, 1.0F), overhead);
   return {blocks + overhead, average * as_float(demand.tiles) * as_float(splits)};
 }

@@ -19,7 +19,7 @@ WorkPlan::WorkPlan(const Sequences& sequences, const WorkShape& shape)
     : shape(shape), table(sequences.context.program, sequences.context.variant), sequences_(sequences) {
   const KernelContext& context = sequences.context;
   const Sizes sizes = Sizes::on_host(context.program, context.variant);
-  const Value places = context.program.input("multiprocessors", ir::Type::i32) * context.tiling.resident_blocks;
+  const Value places = context.multiprocessors() * context.tiling.resident_blocks;
   const Value splits = CostModel::most_splits(context);
   const Value rows = select(splits > 1, sizes.all_queries(context.variant) * sizes.heads, std::int64_t{0});
   blocks = narrow(min(widen(most_tiles(context.variant, sizes, shape)) * shape.heads * splits, places));

@@ -42,6 +42,9 @@ struct KernelFamily {
   /// target's name.
   std::string_view advantage{};
 
+  /// Says whether the family is meant for this kind of attention. If it isn't, the reasons for a choice don't mention
+  /// it, and `obstacle` must refuse the problem. It is null if the family is meant for every kind.
+  bool (*is_meant_for)(const Variant&) = nullptr;
   /// Says why no tiling of this family can take the problem. It is null if the family takes every problem.
   Objection (*obstacle)(const Problem&, const ir::TargetInfo&) = nullptr;
   /// Says why a later family should be the default, although this one could take the problem. It may be null.

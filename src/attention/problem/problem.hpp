@@ -14,6 +14,8 @@ struct Problem {
   /// Stored names leave this out. So a tuning or a bundle serves short and long sequences alike, and a bundle has the
   /// schedule for long ones.
   bool short_sequences = false;
+  /// This means what it does in `ProblemClass`.
+  bool large_groups = false;
   /// The parts of the schedule that the user has chosen.
   Schedule schedule;
 

@@ -63,9 +63,10 @@ struct SwitchInfo {
 inline constexpr auto switch_table = [] {
   constexpr Families cooperative_forward = family_bit(Pass::forward, ScheduleKind::cooperative);
   constexpr Families specialised_forward = family_bit(Pass::forward, ScheduleKind::specialised);
+  constexpr Families latent_forward = family_bit(Pass::forward, ScheduleKind::latent);
   constexpr Families cooperative_backward = family_bit(Pass::backward, ScheduleKind::cooperative);
   constexpr Families specialised_backward = family_bit(Pass::backward, ScheduleKind::specialised);
-  constexpr Families forward = cooperative_forward | specialised_forward;
+  constexpr Families forward = cooperative_forward | specialised_forward | latent_forward;
   constexpr Families backward = cooperative_backward | specialised_backward;
   return std::to_array<SwitchInfo>({
       {.id = Switch::bf16_atomics,
@@ -108,7 +109,7 @@ inline constexpr auto switch_table = [] {
        specialised_forward},
       {Switch::prefetch_early, "prefetch-early",
        "A block prefetches its first tiles while the kernel before it in the stream is still ending.",
-       cooperative_forward, ir::Feature::early_start},
+       cooperative_forward | latent_forward, ir::Feature::early_start},
       {Switch::query_in_registers, "query-in-registers",
        "Q stays in registers, instead of being read from shared memory for each block of keys.", forward},
       {Switch::skip_hidden, "skip-hidden",

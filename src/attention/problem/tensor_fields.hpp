@@ -41,6 +41,7 @@ void for_each_field(MaybeConst<Extras> auto& extras, auto&& visit) {
   visit(leftpad_k, extras.leftpad_k);
   visit(k_token_descale, extras.k_token_descale);
   visit(v_token_descale, extras.v_token_descale);
+  visit(q_rope, extras.q_rope);
 }
 
 void for_each_field(MaybeConst<ForwardTensors> auto& tensors, auto&& visit) {

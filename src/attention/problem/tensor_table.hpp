@@ -138,6 +138,7 @@ enum class TensorId : std::uint8_t {
   v_token_descale,
   slot_mapping,
   positions,
+  q_rope,
 };
 
 struct TensorInfo {
@@ -233,6 +234,7 @@ inline constexpr auto tensor_table = [] {
     {v_token_descale, "v_token_descale",   per_key,      keys,    f32,      {x_in,  no,    x_in,  no,    x_out}, {}, yields},
     {slot_mapping, "slot_mapping",         per_new_row,  queries, integers, {no,    no,    no,    no,    x_in}, {}, yields},
     {positions, "positions",               per_new_row,  queries, integers, {no,    no,    no,    no,    x_in}, {}, yields},
+    {q_rope, "q_rope",                     key_matrix,   queries, of_q,     {x_in,  no,    x_in,  no,    no}, {}, yields},
   });
   // clang-format on
 }();

@@ -46,6 +46,8 @@ struct Tiling {
   /// How many thread blocks should share a multiprocessor. It is used only when a call chooses its own number of
   /// splits.
   int resident_blocks = 1;
+  /// How many thread blocks share the rows of each tile, as a cluster.
+  int cluster = 1;
 
   /// Returns whether the rows of all the query heads of a KV head are cut into tiles together, however many they are.
   bool packs_groups() const { return block_h == 0; }

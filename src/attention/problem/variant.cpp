@@ -22,6 +22,18 @@ DType Variant::element_type(const AnyTensor& tensor) const {
   return tensors.at(std::get<TensorId>(tensor)).dtype;
 }
 
+int Variant::columns(TensorId matrix) const {
+  if (matrix == TensorId::q_rope) return head_dim - head_dim_v;
+  const bool is_first_part = matrix == TensorId::q && has(TensorId::q_rope);
+  return is_first_part || describe(matrix).axes == Axes::value_matrix ? head_dim_v : head_dim;
+}
+
+int Variant::width(TensorId matrix) const {
+  if (matrix == TensorId::q_rope) return key_width - head_dim_v;
+  if (matrix == TensorId::q && has(TensorId::q_rope)) return head_dim_v;
+  return describe(matrix).axes == Axes::value_matrix ? value_width : key_width;
+}
+
 bool Variant::is_aligned(TensorId matrix) const {
   const auto found = tensors.find(matrix);
   return columns(matrix) * size_of(dtype_of(matrix)) % 16 == 0 &&
@@ -31,7 +43,9 @@ bool Variant::is_aligned(TensorId matrix) const {
 std::vector<std::string_view> Variant::unaligned(std::initializer_list<TensorId> matrices) const {
   std::vector<std::string_view> names;
   for (const TensorId matrix : matrices) {
-    if (describe(matrix).is_in(job) && !is_aligned(matrix)) names.push_back(name_of(matrix));
+    const Presence presence = describe(matrix).role_in(job).presence;
+    const bool is_taken = presence == Presence::extra ? has(matrix) : presence != Presence::never;
+    if (is_taken && !is_aligned(matrix)) names.push_back(name_of(matrix));
   }
   return names;
 }

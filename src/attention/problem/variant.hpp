@@ -56,6 +56,8 @@ struct Variant {
   bool batch_invariant = false;
   /// This is set only for append, where it picks which columns the rotary embedding pairs.
   bool interleaved = false;
+  /// This means what it does in `ProblemClass`.
+  bool values_in_keys = false;
 
   std::string score_function{};
   std::string mask_function{};
@@ -81,8 +83,8 @@ struct Variant {
     if (describe(matrix).types == Types::of_o) return out_dtype;
     return describe(matrix).types == Types::of_q ? q_dtype : kv_dtype;
   }
-  int columns(TensorId matrix) const { return describe(matrix).axes == Axes::value_matrix ? head_dim_v : head_dim; }
-  int width(TensorId matrix) const { return describe(matrix).axes == Axes::value_matrix ? value_width : key_width; }
+  int columns(TensorId matrix) const;
+  int width(TensorId matrix) const;
   /// Returns whether a matrix's rows are contiguous, and start and end at multiples of 16 bytes.
   bool is_aligned(TensorId matrix) const;
   /// Returns the names of the listed matrices that are not aligned, leaving out any that the job doesn't take.

@@ -19,6 +19,13 @@ struct QueryTile {
   Value first_row() const { return first_query * head.together.value() + head.phase; }
   /// Returns how many rows that matrix has from the tile's first on, which may be more than the tile has.
   Value rows_left() const { return head.sequence.queries.extent * head.together.value() - first_row(); }
+  /// Returns the rest of the tile after this many rows.
+  QueryTile without_rows(const Value& rows) const {
+    QueryTile rest = *this;
+    rest.first_query = first_query + head.query_in(rows);
+    rest.head.phase = head.together.remainder(rows + head.phase);
+    return rest;
+  }
   Head kv_head() const { return {head.sequence, kv_head_index}; }
 };
 

@@ -21,7 +21,7 @@ Value for_small_blocks(const Tiling& tiling, const Value& tiles, const Value& ke
 // returns the one that ends soonest. Times are in blocks of keys.
 Value for_persistent_blocks(const Tiling& tiling, const Value& tiles, const Value& keys, const Value& places) {
   constexpr int item_overhead = 1;
-  constexpr int partial_overhead = 2;
+  const int partial_overhead = 2 * tiling.cluster;
   const Value blocks = ceil_div(keys, tiling.block_n);
   Value best = std::int64_t{1};
   Value soonest = ceil_div(tiles, places) * (blocks + item_overhead);
@@ -44,7 +44,7 @@ Value even_splits(const KernelContext& context, const WorkShape& shape, Grid gri
   const Sizes sizes = Sizes::on_host(context.program, variant);
   const Value tiles_down = shape.tiles_for(sizes, sizes.queries);
   const Value down = is_packed(variant, Side::queries) ? max(sizes.batch, tiles_down) : widen(sizes.batch) * tiles_down;
-  const Value places = context.program.input("multiprocessors", ir::Type::i32) * tiling.resident_blocks;
+  const Value places = context.multiprocessors() * tiling.resident_blocks;
   Value keys = sizes.keys;
   if (variant.window_left && variant.causal)
     keys = min(keys, context.program.input("window_left", ir::Type::i32) + min(sizes.queries, tiling.queries()));

@@ -141,7 +141,7 @@ class DynamicOrder {
     sort_by_comparing(context, shape, table, (shape.heads > 0) & (sizes.slots <= most_slots_to_compare));
     sort_into_buckets(context, shape, table, (shape.heads > 0) & (sizes.slots > most_slots_to_compare));
 
-    const Value multiprocessors = context.program.input("multiprocessors", ir::Type::i32);
+    const Value multiprocessors = context.multiprocessors();
     const Value blocks = persistent_ ? min(multiprocessors, capacity * shape.heads) : capacity * shape.heads;
     builder_.set_blocks(blocks);
     table_ = table.pass_to(builder_);

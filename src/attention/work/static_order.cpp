@@ -67,7 +67,7 @@ StaticOrder::StaticOrder(const Sequences& sequences, const WorkShape& shape, Gri
   const Value all_heads = sizes.batch * shape.heads / chiplets;
   const Value tiles = all_heads * tiles_per_head;
   const Value per_head = max(tiles_per_head, 1);
-  const Value width = max(min(context.program.input("multiprocessors", ir::Type::i32) / chiplets, tiles), 1);
+  const Value width = max(min(context.multiprocessors() / chiplets, tiles), 1);
 
   const Value section_heads = shape.uneven ? max(min(2 * width / per_head, all_heads), 1) : 1;
   const Value section_tiles = section_heads * per_head;

@@ -43,7 +43,7 @@ void RowGather::copy_group(const SharedTile& to, const Value& top) const {
     builder_.when(always_inside ? Value(true) : top + down < to.extent().row, [&] {
       for (int across = 0; across < to.extent().column; across += to.slab_columns()) {
         builder_.copy_async(group.address(start + Offset{down, across}), source + across * element_bytes,
-                            exists & from_.has_column(start.column + across));
+                            exists & from_.has_column(start.column + across), from_.evict_first);
       }
     });
   }

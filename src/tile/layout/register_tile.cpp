@@ -31,6 +31,20 @@ RegisterTile::RegisterTile(const Team& team, Layout layout, DType dtype)
     registers_.emplace_back(*team.builder, dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32);
 }
 
+RegisterTile RegisterTile::columns(int first, int count) const {
+  RegisterTile part = *this;
+  part.layout_.extent.column = count;
+  part.layout_.elements.clear();
+  part.registers_.clear();
+  for (std::size_t n = 0; n < layout_.elements.size(); ++n) {
+    const Offset element = layout_.elements[n];
+    if (element.column < first || element.column >= first + count) continue;
+    part.layout_.elements.push_back({element.row, element.column - first});
+    if (n * size_of(dtype_) % 4 == 0) part.registers_.push_back(at(element));
+  }
+  return part;
+}
+
 const Variable& RegisterTile::at(Offset offset) const {
   return registers_[layout_.index_of(offset) * size_of(dtype_) / 4];
 }

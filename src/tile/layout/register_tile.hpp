@@ -33,6 +33,10 @@ class RegisterTile {
   DType dtype() const { return dtype_; }
   const std::vector<Variable>& registers() const { return registers_; }
 
+  /// Returns a handle to `count` columns from `first` on. Both are multiples of 16, and every warp must hold all
+  /// columns.
+  RegisterTile columns(int first, int count) const;
+
   /// Returns the register that holds the element at this offset from `origin()`.
   const Variable& at(Offset offset) const;
 

@@ -22,7 +22,8 @@ int LongSum::most_terms(const Team& team, DType operands) {
   return summation == ir::Summation::narrow && team.unit == MatrixUnit::warpgroup ? 2048 : 16384;
 }
 
-LongSum::LongSum(const RegisterTile& sums) : sums_(sums), has_bulk_(*sums.team().builder, ir::Type::pred) {
+LongSum::LongSum(const RegisterTile& sums, int piece)
+    : sums_(sums), piece_(piece), has_bulk_(*sums.team().builder, ir::Type::pred) {
   while (factors_.size() < sums.layout().offsets(Axis::row).size())
     factors_.emplace_back(*sums.team().builder, Value(1.0F));
 }
@@ -33,47 +34,64 @@ void LongSum::scale(const std::vector<Variable>& factors) const {
   for (std::size_t n = 0; n < factors.size(); ++n) factors_[n].set(factors_[n] * factors[n]);
 }
 
-void LongSum::add(const RegisterTile& bulk, float sign) const {
+// The warp synchronises after each piece, which also keeps the compiler from moving the next one's loads ahead.
+void LongSum::for_pieces(const Place& place,
+                         const std::function<void(const RegisterTile&, const Place&)>& visit) const {
+  const int columns = sums_.layout().extent.column;
+  for (int first = 0; first < columns; first += piece_ > 0 ? piece_ : columns) {
+    if (piece_ > 0) {
+      const auto& [matrix, first_row] = std::get<GlobalRows>(place);
+      visit(sums_.columns(first, piece_), GlobalRows{matrix.from_column(first), first_row});
+    } else {
+      visit(sums_, place);
+    }
+    sums_.team().builder->sync_warp();
+  }
+}
+
+void LongSum::add(const RegisterTile& sums, const RegisterTile& bulk, float sign) const {
   std::vector<Value> of_rows;
   of_rows.reserve(factors_.size());
   for (const Variable& factor : factors_) of_rows.push_back(sign < 0 ? -factor.get() : factor.get());
-  const std::vector<Value> factors = sums_.spread(Axis::row, of_rows);
+  const std::vector<Value> factors = sums.spread(Axis::row, of_rows);
   const std::vector<Value> values = convert(bulk, DType::f32).values();
   for (std::size_t n = 0; n < values.size(); ++n)
-    sums_.registers()[n].set(fma(values[n], factors[n], sums_.registers()[n]));
+    sums.registers()[n].set(fma(values[n], factors[n], sums.registers()[n]));
 }
 
 void LongSum::gather(const Place& place) const {
   ir::Builder& builder = *sums_.team().builder;
   builder.when(has_bulk_, [&] {
     builder.comment("Take the bulk of the sums back");
-    const RegisterTile bulk = operand_like(sums_, dtype_at(place));
-    const auto* rows = std::get_if<GlobalRows>(&place);
-    rows != nullptr ? load(bulk, rows->matrix, rows->first_row) : load(bulk, std::get<SharedTile>(place));
-    add(bulk, 1);
-    builder.sync_warp();
+    for_pieces(place, [&](const RegisterTile& sums, const Place& from) {
+      const RegisterTile bulk = operand_like(sums, dtype_at(from));
+      const auto* rows = std::get_if<GlobalRows>(&from);
+      rows != nullptr ? load(bulk, rows->matrix, rows->first_row) : load(bulk, std::get<SharedTile>(from));
+      add(sums, bulk, 1);
+    });
   });
 }
 
 void LongSum::relieve(const Place& place, const std::vector<Value>& magnitudes) const {
   ir::Builder& builder = *sums_.team().builder;
-  const auto* rows = std::get_if<GlobalRows>(&place);
-  if (rows == nullptr) wait_for_stores(builder);
+  if (std::holds_alternative<SharedTile>(place)) wait_for_stores(builder);
   gather(place);
 
   builder.comment("Move the bulk of the sums out of the accumulators");
-  const RegisterTile scaled(sums_.team(), sums_.layout());
-  scaled.assign(sums_);
-  const std::vector<Line> lines = scaled.lines(Axis::row);
-  for (std::size_t n = 0; n < lines.size(); ++n) {
-    factors_[n].set(magnitudes[n]);
-    if (!magnitudes[n].is_constant())
-      lines[n].update([&](const Value& sum) { return sum * reciprocal(magnitudes[n]); });
-  }
-  const RegisterTile bulk = convert(scaled, dtype_at(place));
-  rows != nullptr ? store(rows->matrix, rows->first_row, bulk) : store(std::get<SharedTile>(place), bulk);
-  add(bulk, -1);
-  builder.sync_warp();
+  for_pieces(place, [&](const RegisterTile& sums, const Place& to) {
+    const RegisterTile scaled(sums.team(), sums.layout());
+    scaled.assign(sums);
+    const std::vector<Line> lines = scaled.lines(Axis::row);
+    for (std::size_t n = 0; n < lines.size(); ++n) {
+      factors_[n].set(magnitudes[n]);
+      if (!magnitudes[n].is_constant())
+        lines[n].update([&](const Value& sum) { return sum * reciprocal(magnitudes[n]); });
+    }
+    const RegisterTile bulk = convert(scaled, dtype_at(to));
+    const auto* rows = std::get_if<GlobalRows>(&to);
+    rows != nullptr ? store(rows->matrix, rows->first_row, bulk) : store(std::get<SharedTile>(to), bulk);
+    add(sums, bulk, -1);
+  });
   has_bulk_.set(true);
 }
 

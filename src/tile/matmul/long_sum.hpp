@@ -25,7 +25,9 @@ class LongSum {
   /// limit.
   static int most_terms(const Team& team, DType operands);
 
-  explicit LongSum(const RegisterTile& sums);
+  /// If `piece` is positive, the bulk moves only that many columns at a time, which needs fewer spare registers. Its
+  /// place must then be in global memory.
+  explicit LongSum(const RegisterTile& sums, int piece = 0);
 
   void reset() const;
   /// Multiplies the rows of the stored bulk by `factors`. Call it whenever the accumulators' rows are multiplied by
@@ -40,10 +42,13 @@ class LongSum {
   Value has_bulk() const { return has_bulk_; }
 
  private:
-  /// Adds `sign` times the stored bulk to the accumulators.
-  void add(const RegisterTile& bulk, float sign) const;
+  /// Visits each piece of the accumulators, with the place of its bulk.
+  void for_pieces(const Place& place, const std::function<void(const RegisterTile&, const Place&)>& visit) const;
+  /// Adds `sign` times the stored bulk to a piece of the accumulators.
+  void add(const RegisterTile& sums, const RegisterTile& bulk, float sign) const;
 
   RegisterTile sums_;
+  int piece_;
   Variable has_bulk_;
   /// Each row of the stored bulk must be multiplied by its factor to give its true value.
   std::vector<Variable> factors_;

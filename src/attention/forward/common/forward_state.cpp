@@ -3,8 +3,12 @@
 namespace attnjit::attention {
 
 ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std::optional<tile::SharedTile> spare)
-    : scores(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_n})),
-      output(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_d})),
+    : ForwardState(tiles, team, {{tiles.context.tiling.block_m, tiles.context.tiling.block_d}}, spare) {}
+
+ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, const Part& part,
+                           std::optional<tile::SharedTile> spare)
+    : scores(accumulator(team, {part.extent.row, tiles.context.tiling.block_n})),
+      output(accumulator(team, part.extent)),
       softmax(scores, query_axis, tiles.features.score_function, tiles.context.variant.dtype),
       tiles_(tiles),
       results_(tiles),
@@ -18,7 +22,7 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std:
   if (has_segments(variant, tiles.context.tiling)) {
     softmax.isolate_rows();
   } else if (tile::LongSum::most_terms(team, variant.dtype) > 0) {
-    long_sum_.emplace(output);
+    long_sum_.emplace(output, part.bulk_columns);
   }
 }
 
@@ -114,8 +118,7 @@ void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step&
 }
 
 std::vector<Value> ForwardState::magnitudes() const {
-  // Of the output types, only f16 has too small a range for sums that aren't yet normalised.
-  const bool narrow = tiles_.context.variant.out_dtype == DType::f16;
+  const bool narrow = scales_bulk(tiles_.context.variant);
   std::vector<Value> result;
   for (const OnlineSoftmax::Total& total : softmax.totals())
     result.push_back(narrow ? max(output.across_lanes(query_axis, total.sum, ir::add), 1.0F) : 1.0F);

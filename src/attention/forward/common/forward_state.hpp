@@ -13,6 +13,15 @@ class ForwardState {
   /// In a long row, the bulk of the sums is moved out of the accumulators now and then (see `tile::LongSum`). It goes
   /// to `spare` if that is given, and otherwise to the tile's own rows of the result.
   ForwardState(const QueryTiles& tiles, const tile::Team& team, std::optional<tile::SharedTile> spare = {});
+  /// The share of a tile that a team holds, if that isn't all of it.
+  struct Part {
+    /// Its rows, and its columns of the output.
+    tile::Offset extent;
+    /// If this is positive, the team has so few spare registers that the bulk must move this many columns at a time.
+    int bulk_columns = 0;
+  };
+  ForwardState(const QueryTiles& tiles, const tile::Team& team, const Part& part,
+               std::optional<tile::SharedTile> spare);
 
   /// Returns `scores` as the block of the score matrix where this tile meets these keys.
   ScoreBlock block(const QueryTile& tile, const Block& keys) const {
@@ -47,6 +56,10 @@ class ForwardState {
   /// Estimates the registers that a thread needs. A kernel that `holds_weights` keeps one block's weights while it
   /// computes the next one's scores.
   static int registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target, bool holds_weights);
+
+  /// Returns whether `repeat` divides the bulk by the softmax's sums. Of the output types, only f16 has too small a
+  /// range for a bulk that isn't normalised.
+  static bool scales_bulk(const Variant& variant) { return variant.out_dtype == DType::f16; }
 
   static constexpr tile::Axis query_axis = tile::Axis::row;
 

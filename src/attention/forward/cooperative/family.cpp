@@ -78,6 +78,8 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
   if (tiling.uses(Switch::evict_first) && !streams_aligned(variant)) return "evict-first needs aligned k and v";
   if (variant.dtype != variant.q_dtype && tiling.uses(Switch::query_in_registers))
     return "queries that are widened need query-in-registers=off";
+  if (variant.has(TensorId::q_rope) && tiling.uses(Switch::query_in_registers))
+    return "queries in two parts need query-in-registers=off";
   if (tiling.uses(Switch::prefetch_early) &&
       (!can_prefetch_early(variant) || !tiling.uses(Switch::start_early) || tiling.is_planned())) {
     return "prefetch-early needs start-early and aligned inputs, and can't have packed queries, a list of blocks or "

@@ -84,13 +84,24 @@ class CooperativeForward {
   void prefetch_tile(const QueryTile& tile) const {
     builder_.comment("Prefetch Q and the first keys");
     const Value first_key = tiles_.key_blocks(tile).at(0).first_row;
-    prefetch(team_, queries_.buffers().extent(), q_[tile.head], tile.first_row());
+    prefetch(team_, {tiling_.block_m, tiles_.context.variant.width(TensorId::q)}, q_[tile.head], tile.first_row());
     prefetch(team_, keys_.buffers().extent(), k_[tile.kv_head()], first_key);
     if (tiling_.stages > 1) prefetch(team_, values_.buffers().extent(), values_of(tile), first_key);
   }
 
   tile::GlobalMatrix values_of(const QueryTile& tile) const {
     return v_[tile.kv_head()].from_column(tile.first_column);
+  }
+
+  tile::LeftOperand hold_queries(const QueryTile& tile) const {
+    const Variant& variant = tiles_.context.variant;
+    const tile::SharedTile& buffer = queries_.buffers();
+    if (!variant.has(TensorId::q_rope)) return hold(team_, buffer, q_[tile.head], tile.first_row());
+    const int first = variant.width(TensorId::q);
+    start_load(team_, buffer.columns(0, first), q_[tile.head], tile.first_row());
+    start_load(team_, buffer.columns(first, variant.width(TensorId::q_rope)),
+               StridedTensor(tiles_.context, TensorId::q_rope)[tile.head], tile.first_row());
+    return buffer;
   }
 
   void emit_tile(const QueryTile& tile) const {
@@ -106,7 +117,7 @@ class CooperativeForward {
     };
 
     builder_.comment("Load Q, and fill all buffers of K and V but one");
-    tile::LeftOperand query = hold(team_, queries_.buffers(), q_[tile.head], tile.first_row());
+    tile::LeftOperand query = hold_queries(tile);
     for (int step = 0; step < stages; ++step) {
       load(keys_, k, step);
       if (step + 1 < stages) load(values_, v, step);

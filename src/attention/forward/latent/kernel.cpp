@@ -1,0 +1,263 @@
+// The latent forward kernel, for Hopper. Its thread blocks are persistent, and each warpgroup has a role of its own.
+//
+// The producers pick the tiles and load the keys. The scorer holds Q, and computes each block's scores and weights. The
+// two summers each hold half of O, and multiply the weights by their half of the same keys. The first summer starts on
+// a block at once, which frees its buffer early. The second starts only when the scorer has issued the next block's
+// Q·Kᵀ, so that its product keeps the matrix units busy during that block's softmax.
+#include "attention/forward/latent/kernel.hpp"
+
+#include "attention/forward/common/forward_state.hpp"
+#include "attention/forward/latent/handover.hpp"
+#include "attention/forward/latent/key_stream.hpp"
+#include "tile/matmul/matmul.hpp"
+#include "tile/pipeline/roles.hpp"
+#include "tile/pipeline/work_queue.hpp"
+
+namespace attnjit::attention {
+namespace latent {
+namespace {
+
+using ir::warps_per_warpgroup;
+using tile::SharedTile;
+
+// A planned tile is drawn when this many blocks are still to be loaded, which hides the time that drawing takes.
+constexpr int blocks_before_drawing = 3;
+constexpr int planned_tiles_ahead = 2;
+// While the planner runs, the memory can bring about this many blocks of keys for each tile.
+constexpr int blocks_to_prefetch = 2;
+
+constexpr ForwardState::Part own_part{.extent = {rows_in_block, half_width}, .bulk_columns = 32};
+
+struct Buffers {
+  Buffers(const Variant& variant, const Tiling& tiling)
+      : first_queries(layout, "first half of Q", {rows_in_block, half_width}, variant.dtype,
+                      tiling.uses(Switch::query_in_registers) ? 0 : 1),
+        second_queries(layout, "second half of Q", {rows_in_block, half_width}, variant.dtype),
+        keys(layout, variant, tiling),
+        handover(layout, variant),
+        work(layout, QueryTiles::word_count(variant, tiling),
+             tiling.is_planned() ? planned_tiles_ahead : tiles_ahead(variant, Side::queries, Grid::persistent)),
+        hunger(layout, "hunger barriers", tiling.is_planned() ? 1 : 0) {}
+
+  tile::SharedLayout layout;
+  SharedTile::Buffer first_queries, second_queries;
+  KeyStream::Buffers keys;
+  Handover::Buffers handover;
+  tile::WorkQueue::Buffer work;
+  tile::Ring::Barriers hunger;
+};
+
+struct Memory {
+  Memory(const KernelContext& context, const Buffers& buffers)
+      : queries{{{context.builder, buffers.first_queries}, {context.builder, buffers.second_queries}}},
+        keys(context, buffers.keys),
+        handover(context, buffers.handover),
+        work(context.builder, buffers.work, KeyStream::loading_warps(context.builder) + computing_warps),
+        hunger(context.builder, buffers.hunger, 1, 1) {}
+
+  /// A half of Q that has no stages is held in registers.
+  std::array<SharedTile, halves> queries;
+  KeyStream keys;
+  Handover handover;
+  tile::WorkQueue work;
+  /// If the work is planned, the loader tells the picker through this ring when to draw the next tile.
+  tile::Ring hunger;
+};
+
+// Calls `body` with this thread block's rows of each tile, and with the blocks of keys that the whole tile visits.
+void for_own_rows(const QueryTiles& tiles, const tile::WorkQueue& work,
+                  const std::function<void(const QueryTile&, const Blocks&)>& body) {
+  tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
+    const QueryTile tile = tiles.from_words(message);
+    ir::Builder& builder = tiles.context.builder;
+    body(builder.cluster() == 1 ? tile : tile.without_rows(builder.rank() * rows_in_block), tiles.key_blocks(tile));
+  });
+}
+
+class Scorer {
+ public:
+  Scorer(const QueryTiles& tiles, const Memory& memory, const tile::Team& team)
+      : tiles_(tiles),
+        memory_(memory),
+        builder_(*team.builder),
+        team_(team),
+        state_(tiles, team, own_part, std::nullopt),
+        keys_(memory.keys),
+        handover_(memory.handover, team),
+        barrier_(builder_.reserve_barriers(1)) {}
+
+  void emit() const {
+    for_own_rows(tiles_, memory_.work, [&](const QueryTile& tile, const Blocks& blocks) {
+      const Queries queries = load_queries(tile);
+      state_.begin(tile);
+      state_.softmax.reset();
+      builder_.repeat(blocks.count, [&](const Value& step) {
+        start_scores(queries);
+        builder_.when(step > 0, [&] { handover_.finish(); });
+        weigh(state_.block(tile, blocks.at(step)));
+      });
+      handover_.finish();
+      handover_.wait_for_room();
+      handover_.write_totals(state_);
+      handover_.finish();
+    });
+  }
+
+ private:
+  /// The parts of Q that go with each half of the keys, and with their tail.
+  struct Queries {
+    tile::LeftOperand first, second, tail;
+  };
+
+  Queries load_queries(const QueryTile& tile) const {
+    builder_.comment("Scorer: load Q");
+    const KernelContext& context = tiles_.context;
+    const tile::GlobalMatrix q = StridedTensor(context, TensorId::q)[tile.head];
+    builder_.barrier_sync(barrier_, team_.warps);
+    const tile::LeftOperand second = hold(team_, memory_.queries[1], q.from_column(half_width), tile.first_row());
+    const tile::LeftOperand first = hold(team_, memory_.queries[0], q, tile.first_row());
+    builder_.commit(ir::Queue::copies);
+    const bool is_apart = context.variant.has(TensorId::q_rope);
+    const tile::RegisterTile tail(team_, operand_layout(team_, {rows_in_block, tail_width}, q.dtype), q.dtype);
+    load(tail, is_apart ? StridedTensor(context, TensorId::q_rope)[tile.head] : q.from_column(value_width),
+         tile.first_row());
+    builder_.wait(ir::Queue::copies, 0);
+    builder_.proxy_fence();
+    builder_.barrier_sync(barrier_, team_.warps);
+    return {first, second, tail};
+  }
+
+  void start_scores(const Queries& queries) const {
+    builder_.comment("Scorer: S = Q K^T");
+    matmul(state_.scores, queries.first, keys_.next_half().transposed());
+    matmul_add(state_.scores, queries.second, keys_.next_half().transposed());
+    matmul_add(state_.scores, queries.tail, keys_.next_tail().transposed());
+  }
+
+  void weigh(const ScoreBlock& block) const {
+    handover_.wait_for_room();
+    wait_for_matmuls(team_);
+    state_.prepare_scores(block);
+    const Correction correction = state_.softmax.no_correction();
+    state_.softmax.follow(correction);
+    state_.weigh(block);
+    handover_.write_block(state_, correction);
+  }
+
+  const QueryTiles& tiles_;
+  const Memory& memory_;
+  ir::Builder& builder_;
+  tile::Team team_;
+  ForwardState state_;
+  KeyStream::Keys keys_;
+  Handover::Writer handover_;
+  /// The scorer's warps meet at this barrier before and after they load Q into shared memory.
+  int barrier_;
+};
+
+void emit_summer(const QueryTiles& tiles, const Memory& memory, const tile::Team& team, const Value& half) {
+  const ForwardState state(tiles, team, own_part, std::nullopt);
+  const KeyStream::Values values(memory.keys, half);
+  const Handover::Reader handover(memory.handover, team, half);
+  for_own_rows(tiles, memory.work, [&](QueryTile tile, const Blocks& blocks) {
+    tile.first_column = half * half_width;
+    state.clear_output();
+    state.repeat(tile, blocks.count, [&](const Value&, const Correction& correction) {
+      team.builder->comment("Summer: O += P V");
+      handover.read_correction(correction);
+      state.correct_output(correction);
+      const SharedTile v = values.current();
+      for (int piece = 0; piece < Handover::pieces; ++piece)
+        matmul_add(state.output, handover.weights(piece),
+                   v.rows(piece * Handover::keys_in_piece, Handover::keys_in_piece));
+      handover.read_sums(state);
+      wait_for_matmuls(team);
+      values.release();
+      handover.release();
+    });
+    const std::vector<OnlineSoftmax::Total> totals = handover.read_totals();
+    handover.release();
+    state.finish(tile, totals);
+  });
+}
+
+void pick_tiles(const QueryTiles& tiles, const Memory& memory) {
+  tiles.context.builder.comment("Producer: pick the tiles");
+  const tile::WorkQueue::Writer queue(memory.work);
+  std::optional<tile::RingReader> hunger;
+  if (memory.hunger.stages > 0) hunger.emplace(memory.hunger);
+  tiles.for_each_tile([&](const QueryTile& tile) {
+    queue.push(tiles.to_words(tile));
+    if (hunger) hunger->skip();
+  });
+  queue.close();
+}
+
+void load_keys(const QueryTiles& tiles, const Memory& memory, int warp) {
+  ir::Builder& builder = tiles.context.builder;
+  builder.comment("Producer: load the keys");
+  const KeyStream::Loader loader(memory.keys, warp);
+  std::optional<tile::RingWriter> hunger;
+  if (memory.hunger.stages > 0 && warp == 0) hunger.emplace(memory.hunger);
+  for_own_rows(tiles, memory.work, [&](const QueryTile& tile, const Blocks& blocks) {
+    builder.repeat(blocks.count, [&](const Value& step) {
+      const Value is_hungry = (step == max(blocks.count - blocks_before_drawing, 0)) & (builder.rank() == 0);
+      if (hunger) builder.when(is_hungry, [&] { hunger->write([](const Value&) {}); });
+      loader.load(tile.kv_head(), blocks.at(step).first_row);
+    });
+  });
+}
+
+// Keeps the memory busy while the planner runs. No thread block knows its tile yet, so together they prefetch the last
+// keys of all sequences, with which the walks start. Lengths and page numbers are clamped, so a stale one does no harm.
+void prefetch_last_keys(const KernelContext& context) {
+  ir::Builder& builder = context.builder;
+  builder.comment("Prefetch the last keys");
+  const int keys = blocks_to_prefetch * keys_in_block / builder.cluster();
+  const Sequences sequences(context);
+  const Sizes& sizes = sequences.sizes;
+  const Value block = builder.block_index() * builder.cluster() + builder.rank();
+  const Value stream = block / max(sizes.batch, 1);
+  const Head kv_head{sequences.in_batch(block % max(sizes.batch, 1)), stream % sizes.kv_heads};
+  const Value first_key = kv_head.sequence.keys.count - (stream / sizes.kv_heads + 1) * keys;
+  prefetch({&builder, builder.warp(), builder.warps()}, {keys, context.variant.key_width},
+           StridedTensor(context, TensorId::k)[kv_head], first_key);
+}
+
+}  // namespace
+}  // namespace latent
+
+Budget latent_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  // A summer needs the most registers, for its half of O and for its addresses and counters.
+  return {.shared_bytes = latent::Buffers(variant, tiling).layout.budget(),
+          .registers = latent::half_width / 2 + 24,
+          .register_limit = tile::registers_per_consumer(target, tiling.warps)};
+}
+
+void build_latent_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
+  using namespace latent;
+  ir::Builder& builder = program.add_kernel("attnjit_forward", tile::producer_warps + tiling.warps);
+  KernelContext context{program, builder, variant, tiling};
+  context.tiling.cluster = tiling.block_m / rows_in_block;
+  builder.set_cluster(context.tiling.cluster);
+  if (tiling.uses(Switch::prefetch_early)) builder.peeking([&] { prefetch_last_keys(context); });
+  const Memory memory(context, Buffers(variant, tiling));
+  builder.sync_cluster();
+  builder.await_earlier();
+
+  const QueryTiles tiles(context, Grid::persistent);
+  const auto compute = [&](const tile::Team& all) {
+    const Value group = all.warp / warps_per_warpgroup;
+    const tile::Team team{&builder, all.warp % warps_per_warpgroup, warps_per_warpgroup, all.unit};
+    builder.when(
+        group == 0, [&] { Scorer(tiles, memory, team).emit(); }, [&] { emit_summer(tiles, memory, team, group - 1); });
+  };
+  std::vector<tile::Role> producers{[&] { builder.when(builder.rank() == 0, [&] { pick_tiles(tiles, memory); }); }};
+  for (int warp = 0; warp < KeyStream::loading_warps(builder); ++warp)
+    producers.emplace_back([&, warp] { load_keys(tiles, memory, warp); });
+  tile::specialise(builder, producers, compute);
+  if (builder.cluster() > 1) builder.sync_cluster();
+  if (tiles.splits) tiles.splits->build_combine();
+}
+
+}  // namespace attnjit::attention

@@ -1,0 +1,134 @@
+#include "attention/forward/latent/key_stream.hpp"
+
+#include "tile/copy/row_gather.hpp"
+
+namespace attnjit::attention::latent {
+
+using tile::SharedTile;
+
+// A tail needs no barrier of its own. Its block's second half waits for a stage that was freed after the scores of the
+// block `stages / 2` earlier, whose tail it replaces.
+KeyStream::Buffers::Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling)
+    : values(layout, "halves of V", {keys_in_block, half_width}, variant.dtype, tiling.stages),
+      tails(layout, "tails of K", {keys_in_block, tail_width}, variant.dtype, tiling.stages / halves),
+      barriers(layout, "K barriers", tiling.stages) {}
+
+KeyStream::KeyStream(const KernelContext& context, const Buffers& buffers)
+    : context_(context),
+      builder_(context.builder),
+      values_(builder_, buffers.values),
+      tails_(builder_, buffers.tails),
+      ring_(builder_, buffers.barriers, {loading_warps(builder_), context.variant.has_scattered_keys()},
+            ir::warps_per_warpgroup * builder_.cluster()) {}
+
+KeyStream::Loader::Loader(const KeyStream& stream, const Value& warp)
+    : stream_(stream),
+      context_(stream.context_),
+      builder_(stream.builder_),
+      first_row_((builder_.rank() + warp) * rows_in_warp),
+      ring_(stream.ring_),
+      tail_(builder_, stream.tails_.stages()) {}
+
+// TMA takes fewer instructions with tall boxes, but a box can't reach over two pages.
+void KeyStream::Loader::load(const Head& kv_head, const Value& first_key) const {
+  if (context_.variant.has_scattered_keys()) {
+    gather(kv_head, first_key);
+  } else {
+    const Value page_size = TensorArguments(context_.program, TensorId::k).shape[1];
+    const Value excess = context_.variant.has(TensorId::page_table) ? page_size % rows_in_warp : 0;
+    builder_.when(
+        builder_.parameter("rows_past_boxes", excess) == 0, [&] { load_boxes(kv_head, first_key, rows_in_warp); },
+        [&] { load_boxes(kv_head, first_key, page_granule); });
+  }
+  tail_.advance();
+}
+
+void KeyStream::Loader::load_half(int half, const Value& stage, const LoadColumns& load) const {
+  load(stream_.values_.stage(stage), half * half_width);
+  if (half == halves - 1) load(stream_.tails_.stage(tail_.stage()), value_width);
+}
+
+// Each of the first few lanes looks up the page of one box of rows, before the wait for the stage to be free.
+void KeyStream::Loader::load_boxes(const Head& kv_head, const Value& first_key, int box_rows) const {
+  const bool is_one_box = box_rows == rows_in_warp;
+  const MappedTensor k(context_, TensorId::k, load_box(stream_.values_.rows(0, box_rows)), Access::read,
+                       is_one_box ? "" : "_granules");
+  const bool paged = context_.variant.has(TensorId::page_table);
+  tile::MappedMatrix own =
+      paged ? k.granule(context_, kv_head, first_key + first_row_ + (is_one_box ? 0 : builder_.lane() * box_rows))
+            : k[kv_head];
+  own.evict_first = context_.tiling.uses(Switch::evict_first);
+  // TMA takes only numbers that a whole warp shares, and the compiler's loop over the lanes is slower than shuffles.
+  std::vector<tile::MappedMatrix> boxes(rows_in_warp / box_rows, own);
+  for (int n = 0; n < std::ssize(boxes) && !is_one_box; ++n) {
+    boxes[n].plane[0] = builder_.broadcast(own.plane[0], n);
+    boxes[n].origin.row = builder_.broadcast(own.origin.row, n);
+  }
+  for (int half = 0; half < halves; ++half) {
+    const int tail_bytes = half == halves - 1 ? stream_.tails_.bytes() : 0;
+    const int bytes = (stream_.values_.bytes() + tail_bytes) / loading_warps(builder_);
+    ring_.fill(bytes, [&](const Value& stage, const ir::SharedAddress& full) {
+      load_half(half, stage, [&](const SharedTile& to, int first_column) {
+        for (int n = 0; n < std::ssize(boxes); ++n) {
+          const Value row = first_row_ + n * box_rows;
+          start_load(builder_, to.rows(row, box_rows), boxes[n].from_column(first_column), paged ? 0 : first_key + row,
+                     full, builder_.cluster() > 1);
+        }
+      });
+    });
+  }
+}
+
+// Each lane looks up one row, and that address serves all parts of the block.
+void KeyStream::Loader::gather(const Head& kv_head, const Value& first_key) const {
+  tile::GlobalMatrix matrix = StridedTensor(context_, TensorId::k)[kv_head];
+  matrix.evict_first = context_.tiling.uses(Switch::evict_first);
+  matrix.row_address = [address = matrix.row_address(first_key + first_row_ + builder_.lane(), 0)](const Value&, int) {
+    return address;
+  };
+  for (int half = 0; half < halves; ++half) {
+    ring_.copy([&](const Value& stage) {
+      load_half(half, stage, [&](const SharedTile& to, int first_column) {
+        tile::RowGather(builder_, matrix.from_column(first_column), first_key + first_row_, rows_in_warp)
+            .start(to.rows(first_row_, rows_in_warp), rows_in_warp);
+      });
+    });
+  }
+}
+
+KeyStream::Keys::Keys(const KeyStream& stream)
+    : stream_(stream), ring_(stream.ring_), tail_(stream.builder_, stream.tails_.stages()) {}
+
+SharedTile KeyStream::Keys::next_half() const {
+  const SharedTile half = stream_.values_.stage(ring_.wait());
+  ring_.advance();
+  return half;
+}
+
+SharedTile KeyStream::Keys::next_tail() const {
+  const SharedTile tail = stream_.tails_.stage(tail_.stage());
+  tail_.advance();
+  return tail;
+}
+
+KeyStream::Values::Values(const KeyStream& stream, const Value& half) : stream_(stream), ring_(stream.ring_) {
+  stream.builder_.when(half > 0, [&] { ring_.advance(); });
+}
+
+// A summer doesn't wait on the ring, so it fences the gathered rows itself.
+SharedTile KeyStream::Values::current() const {
+  if (stream_.ring_.is_copied) stream_.builder_.proxy_fence();
+  return stream_.values_.stage(ring_.stage());
+}
+
+void KeyStream::Values::release() const {
+  ir::Builder& builder = stream_.builder_;
+  if (builder.cluster() == 1) {
+    ring_.give_back();
+  } else {
+    builder.peer_arrive(stream_.ring_.empty(ring_.stage()), builder.lane(), builder.lane() < builder.cluster());
+  }
+  for (int half = 0; half < halves; ++half) ring_.advance();
+}
+
+}  // namespace attnjit::attention::latent

@@ -1,0 +1,89 @@
+// The ring of buffers that blocks of keys pass through. Each is read first as K and then as V.
+#pragma once
+
+#include "attention/addressing/tensors.hpp"
+#include "attention/forward/latent/shape.hpp"
+#include "tile/pipeline/ring.hpp"
+
+namespace attnjit::attention::latent {
+
+/// A stage of the ring holds one half of a block's values, and the warpgroup that sums that half frees it. A block's
+/// tail arrives with its second half. In a cluster, each thread block loads its share of the rows for all of them.
+class KeyStream {
+ public:
+  struct Buffers {
+    Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling);
+
+    tile::SharedTile::Buffer values, tails;
+    tile::Ring::Barriers barriers;
+  };
+
+  KeyStream(const KernelContext& context, const Buffers& buffers);
+
+  /// A warp loads this many rows of each block, one for each lane.
+  static constexpr int rows_in_warp = 32;
+  /// Returns how many warps of each thread block load the keys.
+  static int loading_warps(const ir::Builder& builder) { return keys_in_block / rows_in_warp / builder.cluster(); }
+
+  /// The place in the ring of one of the loading warps.
+  class Loader {
+   public:
+    Loader(const KeyStream& stream, const Value& warp);
+
+    /// Starts to load the next block.
+    void load(const Head& kv_head, const Value& first_key) const;
+
+   private:
+    using LoadColumns = std::function<void(const tile::SharedTile& to, int first_column)>;
+
+    void load_boxes(const Head& kv_head, const Value& first_key, int box_rows) const;
+    void gather(const Head& kv_head, const Value& first_key) const;
+    /// Loads the parts of a block that arrive with one of its halves.
+    void load_half(int half, const Value& stage, const LoadColumns& load) const;
+
+    const KeyStream& stream_;
+    const KernelContext& context_;
+    ir::Builder& builder_;
+    /// The first of this warp's rows in each block.
+    Value first_row_;
+    tile::RingWriter ring_;
+    tile::StageCursor tail_;
+  };
+
+  /// The scorer's place in the ring. It frees nothing, since it is done with a block before the summers start on it.
+  class Keys {
+   public:
+    explicit Keys(const KeyStream& stream);
+
+    tile::SharedTile next_half() const;
+    /// Returns the tail of the block whose second half has just arrived.
+    tile::SharedTile next_tail() const;
+
+   private:
+    const KeyStream& stream_;
+    tile::RingReader ring_;
+    tile::StageCursor tail_;
+  };
+
+  /// A summer's place in the ring. It never waits, since a block has arrived by the time its weights are known.
+  class Values {
+   public:
+    Values(const KeyStream& stream, const Value& half);
+
+    tile::SharedTile current() const;
+    /// Frees the current half, and moves on to the same half of the next block.
+    void release() const;
+
+   private:
+    const KeyStream& stream_;
+    tile::RingReader ring_;
+  };
+
+ private:
+  KernelContext context_;
+  ir::Builder& builder_;
+  tile::SharedTile values_, tails_;
+  tile::Ring ring_;
+};
+
+}  // namespace attnjit::attention::latent
