@@ -19,7 +19,7 @@ struct Workspace {
 struct RunOptions {
   Stream stream = nullptr;
   /// The workspace must have at least the plan's `workspace_size`, and be aligned to 16 bytes. If `forward` or
-  /// `backward` is given none, it takes what it needs from `allocate`.
+  /// `backward` is given none, it takes what it needs from `allocate`. docs/api.md says when a plan can go without one.
   Workspace workspace{};
   /// The seed and the offset choose dropout's mask. Give each forward call a new pair, and give backward the pair that
   /// its forward had.

@@ -153,7 +153,7 @@ std::shared_ptr<const Executable> Executable::prepare(const Device& device, cons
 } catch (const UsageError&) {
   const std::optional<Request> twin = ready_twin(device, request);
   if (!twin) throw;
-  return prepare(device, *twin, signature);
+  return DeviceState::of(device).plans.get(*twin, [&] { return obtain(device, *twin, signature); });
 }
 
 void Executable::record(const Request& request, CallTensors signature) const {

@@ -31,6 +31,13 @@ class Stored(ProgramTest):
             launches += re.findall("launch.*", process.communicate()[1])
         self.assertEqual(launches, (SAMPLES / "launches-1.txt").read_text().splitlines())
 
+    def test_a_call_with_few_queries_is_served_by_the_entries_of_its_undivided_class(self):
+        flags = "--head-dim 32 --causal --queries 20 --keys 600"
+        process = self.start(f"check {flags} --device cuda:0", ATTNJIT_LOG="1", **STAND_IN, **BUNDLE)
+        self.assertIn("from a bundle", process.communicate()[1])
+        shutil.copy(SAMPLES / "tuning-1.json", self.folder / "tuning.json")
+        self.assertRegex(self.attnjit(f"explain {flags} --device sim:sm_80")[0], r"(?s)3 stage.*tuned, in")
+
     def test_a_bundle_gives_right_results_on_hopper(self):
         if not re.search(r"cuda:0 +sm_90a", self.attnjit("devices")[0]):
             self.skipTest("there is no Hopper GPU")

@@ -39,8 +39,8 @@ TEST_CASE("Code for an old compiler is right, and no newer than that compiler", 
         CHECK(ptx::version_for(generated.program).cuda <= cuda);
         return generated.schedule.kind;
       };
-      const bool keeps_wgmma = cuda == 122 && target.has(ir::Feature::wgmma);
-      CHECK((check({.dtype = DType::e4m3, .head_dim = 128}, 70) == ScheduleKind::specialised) == keeps_wgmma);
+      const bool has_wgmma = target.has(ir::Feature::wgmma);
+      CHECK((check({.dtype = DType::e4m3, .head_dim = 128}, 70) == ScheduleKind::specialised) == has_wgmma);
       check({.dtype = DType::e4m3, .head_dim = 128}, 1);
       check({.kv_dtype = DType::e4m3, .head_dim = 64}, 1);
       check({.head_dim = 128}, 70, Pass::backward);

@@ -138,6 +138,24 @@ TEST_CASE("The largest call that the limits allow can be stored and read back", 
     const ir::Program program = detail::Generated({config, pass, problem}, Target::parse("sm_90a")).program;
     CHECK(detail::restore_program(detail::store_program(program)).kernels.size() == program.kernels.size());
   }
+  // Planned work adds kernels and arguments of its own.
+  for (auto& [name, table] : problem.indexed) table.has_gradient = false;
+  problem.few_queries = true;
+  const ir::Program planned = detail::Generated({config, Pass::forward, problem}, Target::parse("sm_90a")).program;
+  CHECK(detail::restore_program(detail::store_program(planned)).kernels.size() == planned.kernels.size());
+}
+
+TEST_CASE("Where compiling is forbidden, a warm plan also serves calls that differ only in having few queries",
+          "[plan]") {
+  const Device device = Device::open("sim:sm_80");
+  for (const bool warmed_with_few : {false, true}) {
+    const Config config{.head_dim = warmed_with_few ? 21 : 22};
+    warm(device, std::vector<PlanRequest>{{config, Pass::forward, {.few_queries = warmed_with_few}}});
+    allow_compiling(false);
+    CHECK_NOTHROW(ForwardPlan::compile(device, config, {.few_queries = !warmed_with_few}));
+    CHECK_THROWS_AS(ForwardPlan::compile(device, config, {.length = Length::short_rows}), UsageError);
+    allow_compiling(true);
+  }
 }
 
 }  // namespace attnjit::test
