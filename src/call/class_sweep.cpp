@@ -47,7 +47,8 @@ void cut(NamedTensor& tensor, const Size& size, bool paged) {
     if (tensor.length(axis) > most) tensor.view.shape[tensor.own_axis(axis)] = most;
   };
   const attention::TensorInfo& info = tensor.info();
-  if (info.is_matrix() && !(paged && info.side == Side::keys)) {
+  const bool is_pool = paged && info.side == Side::keys;
+  if (info.is_matrix() && !is_pool) {
     limit(0, size.batch);
     limit(1, info.side == Side::queries ? size.queries : size.keys);
   }

@@ -55,27 +55,28 @@ void quantise(HostTensors& inputs, DType dtype, float largest, float size_of_val
 BACKEND_TEST(queries_in_use, "Queries that are not in use may hold NaN, and get zeros", "[engines]") {
   const std::vector<float> used{70, 0, 1, 999};
   const auto unused = [&](std::int64_t batch, std::int64_t row) { return static_cast<float>(row) >= used[batch]; };
-  for (const Pass pass : {Pass::forward, Pass::backward}) {
-    for (const std::string feature : {"none", "packed", "sinks", "bias", "listed", "invariant"}) {
-      if (feature == "invariant" && pass == Pass::backward) continue;
-      CAPTURE(name(pass), feature);
-      Config config{.head_dim = 32, .mask = {.causal = feature != "bias"}};
-      HostTensors inputs = random_inputs(config, Shape{4, 2, 1, 150, 80}, pass);
-      inputs["seqlens_q"] = tensor_of(DType::i32, used);
-      poison(inputs["q"], unused);
-      if (pass == Pass::backward) poison(inputs["do"], unused);
-      if (feature == "packed") pack(inputs, "cu_seqlens_q", {0, 150, 300, 450, 590});
-      config.batch_invariant = feature == "invariant";
-      if (feature == "sinks" || config.batch_invariant) inputs["sinks"] = tensor_of(DType::f32, {1, -1});
-      if (feature == "sinks" && pass == Pass::forward) config.schedule.splits = 2;
-      if (feature == "listed") config.mask_function = "(q - kv) % 3 == 0";
-      if (feature == "bias") {
-        poison(inputs["bias"] = HostTensor::random(config.dtype, {4, 150, 80}, 1), unused);
-        inputs["bias"].shape = {4, 1, 150, 80};
-      }
-      check_attention(backend, config, inputs);
+  const auto check = [&](Pass pass, const std::string& feature) {
+    CAPTURE(name(pass), feature);
+    Config config{.head_dim = 32, .mask = {.causal = feature != "bias"}};
+    HostTensors inputs = random_inputs(config, Shape{4, 2, 1, 150, 80}, pass);
+    inputs["seqlens_q"] = tensor_of(DType::i32, used);
+    poison(inputs["q"], unused);
+    if (pass == Pass::backward) poison(inputs["do"], unused);
+    if (feature == "packed") pack(inputs, "cu_seqlens_q", {0, 150, 300, 450, 590});
+    config.batch_invariant = feature == "invariant";
+    if (feature == "sinks" || config.batch_invariant) inputs["sinks"] = tensor_of(DType::f32, {1, -1});
+    if (feature == "sinks" && pass == Pass::forward) config.schedule.splits = 2;
+    if (feature == "listed") config.mask_function = "(q - kv) % 3 == 0";
+    if (feature == "bias") {
+      poison(inputs["bias"] = HostTensor::random(config.dtype, {4, 150, 80}, 1), unused);
+      inputs["bias"].shape = {4, 1, 150, 80};
     }
+    check_attention(backend, config, inputs);
+  };
+  for (const Pass pass : {Pass::forward, Pass::backward}) {
+    for (const char* feature : {"none", "packed", "sinks", "bias", "listed"}) check(pass, feature);
   }
+  check(Pass::forward, "invariant");
 }
 
 BACKEND_TEST(few_queries_in_use, "Heads that share a tile of decode have the same queries in use", "[engines]") {

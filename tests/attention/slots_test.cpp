@@ -74,8 +74,11 @@ constexpr std::int64_t pages = 4;
 HostTensors draw_call(std::mt19937& generator, DType cache) {
   const auto one_in = [&](int count) { return generator() % count == 0; };
   const bool packed = one_in(2);
-  const std::int64_t page_size = 2 + generator() % 5;
-  const std::int64_t head_dim = 2 + generator() % 200;
+  const auto from = [&](std::int64_t least, std::int64_t count) {
+    return least + static_cast<std::int64_t>(generator()) % count;
+  };
+  const std::int64_t page_size = from(2, 5);
+  const std::int64_t head_dim = from(2, 200);
   const auto rows = [&](std::int64_t heads, std::int64_t columns) {
     return HostTensor::random(
         DType::f32, packed ? Dims{new_rows, heads, columns} : Dims{2, new_rows / 2, heads, columns}, generator());
@@ -99,7 +102,7 @@ HostTensors draw_call(std::mt19937& generator, DType cache) {
     if (one_in(3)) tensors[name + "_descale"] = tensor_of(DType::f32, {0.25F, -3});
   }
   if (one_in(3)) return tensors;
-  const std::int64_t pairs = 1 + generator() % (head_dim / 2);
+  const std::int64_t pairs = from(1, head_dim / 2);
   for (const char* name : {"cos", "sin"}) tensors[name] = HostTensor::random(DType::f32, {9, pairs}, generator());
   tensors["positions"] = integers({8, 3, 0, 5, 100, 3});
   tensors["q"] = rows(2 * kv_heads, head_dim);

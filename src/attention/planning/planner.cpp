@@ -147,8 +147,8 @@ class Planner {
   }
 
   void make_header(const Totals& totals, const Value& top, const std::vector<Variable>& counts) const {
-    std::vector<Value> ends;
-    for (int n = 0; n < all_classes; ++n) ends.push_back(counts[n] + (n % PlanTable::classes == 0 ? 0 : ends.back()));
+    std::vector<Value> ends(all_classes);
+    for (int n = 0; n < all_classes; ++n) ends[n] = counts[n] + (n % PlanTable::classes == 0 ? 0 : ends[n - 1]);
 
     // The lists get thread blocks in proportion to their costs, but half of all are enough to keep memory busy.
     // Besides, each list needs enough to finish its largest items in time.
