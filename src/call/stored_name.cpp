@@ -40,12 +40,12 @@ std::string stored_name(const Request& request) {
   return text;
 }
 
-std::vector<std::string> stored_names(Request request) {
-  std::vector<std::string> names{stored_name(request)};
-  if (std::exchange(request.large_groups, false)) names.push_back(stored_name(request));
-  if (std::exchange(request.variant.values_in_keys, false)) names.push_back(stored_name(request));
-  if (std::exchange(request.few_queries, false)) names.push_back(stored_name(request));
-  return names;
+std::vector<Request> serving_requests(Request request) {
+  std::vector<Request> all{request};
+  for (bool* fact : {&request.large_groups, &request.variant.values_in_keys, &request.few_queries}) {
+    if (std::exchange(*fact, false)) all.push_back(request);
+  }
+  return all;
 }
 
 std::string describe_features(const attention::Variant& variant) {

@@ -11,9 +11,9 @@ namespace attnjit::detail {
 /// Returns a name that tells the request from all others that differ in more than their schedule. Users' files hold
 /// these names, so they can never change, nor can `describe_features`. A new feature adds a word only when it is on.
 std::string stored_name(const Request& request);
-/// Returns the names of the entries that can serve a request, from its own to the least precise. A file that was stored
-/// before a class of calls was divided has one entry for all its parts.
-std::vector<std::string> stored_names(Request request);
+/// Returns the requests whose plans and tunings can serve this one, from itself to the least precise. A file that was
+/// stored before a class of calls was divided has one entry for all its parts.
+std::vector<Request> serving_requests(Request request);
 /// Returns the variant's features as words, each after a space, such as " causal softcap bias=f32".
 std::string describe_features(const attention::Variant& variant);
 

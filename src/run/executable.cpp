@@ -5,6 +5,7 @@
 
 #include "attention/addressing/arguments.hpp"
 #include "call/deferred_request.hpp"
+#include "call/stored_name.hpp"
 #include "call/validate.hpp"
 #include "ir/fragments.hpp"
 #include "run/device_state.hpp"
@@ -99,13 +100,17 @@ std::shared_ptr<const BundledPlan> from_bundle(const Device& device, const Reque
   return device.info().simulated ? nullptr : bundled;
 }
 
-// Whether a call has few queries only picks its schedule. So where compiling is forbidden, the plan for the other case
-// serves too. This returns that plan's request, if it is in memory or in a bundle.
+// Where compiling is forbidden, a call can do with a plan that is slower for it: one that assumes less, or that differs
+// in having few queries. This returns such a plan's request, if it is in memory or in a bundle.
 std::optional<Request> ready_twin(const Device& device, Request request) {
   if (may_compile()) return std::nullopt;
-  request.few_queries = !request.few_queries;
-  const bool is_ready = DeviceState::of(device).plans.contains(request) || usable_bundled(device, request);
-  return is_ready ? std::optional(request) : std::nullopt;
+  std::vector<Request> twins = serving_requests(request);
+  request.few_queries = true;
+  twins.push_back(request);
+  const auto ready = std::ranges::find_if(twins, [&](const Request& twin) {
+    return DeviceState::of(device).plans.contains(twin) || usable_bundled(device, twin);
+  });
+  return ready == twins.end() ? std::nullopt : std::optional(*ready);
 }
 
 Request tuned_for(const Device& device, const Request& request) {

@@ -45,8 +45,8 @@ Shelf& the_shelf() {
 std::shared_ptr<const BundledPlan> detail::find_bundled(const Request& request, Target target) {
   Shelf& shelf = the_shelf();
   const std::scoped_lock lock(shelf.mutex);
-  for (const std::string& name : stored_names(request)) {
-    const auto found = shelf.plans.find({std::string(target.name()), name, request.schedule});
+  for (const Request& each : serving_requests(request)) {
+    const auto found = shelf.plans.find({std::string(target.name()), stored_name(each), request.schedule});
     if (found != shelf.plans.end()) return found->second;
   }
   return nullptr;

@@ -83,7 +83,8 @@ detail::Request detail::tuned(const Request& request, const ir::TargetInfo& targ
   if (!request.has_schedule() || request.schedule != Schedule{}) return request;
   const std::vector<Tuning> tunings = read_tunings();
   auto found = tunings.end();
-  for (const std::string& name : stored_names(request)) {
+  for (const Request& each : serving_requests(request)) {
+    const std::string name = stored_name(each);
     if (found == tunings.end()) found = std::ranges::find_if(tunings, is_for(model, target.name, name));
   }
   if (found == tunings.end()) return request;
