@@ -160,11 +160,12 @@ TEST_CASE("A plan for a v that is a view of k refuses any other, but not the oth
 }
 
 TEST_CASE("A latent call is also known by the stored name that says nothing of its v", "[latent]") {
-  const std::vector<std::string> names = detail::stored_names(
+  const std::vector<detail::Request> serving = detail::serving_requests(
       {latent_config(), Pass::forward, {.decode = {64, 64}, .values_in_keys = true, .large_groups = true}});
-  REQUIRE(names.size() == 3);
-  CHECK(names[0] == "forward bf16 head_dim=576 head_dim_v=512 causal values-in-keys large-groups decode=64/64");
-  CHECK(names[2] == "forward bf16 head_dim=576 head_dim_v=512 causal decode=64/64");
+  REQUIRE(serving.size() == 3);
+  CHECK(stored_name(serving[0]) ==
+        "forward bf16 head_dim=576 head_dim_v=512 causal values-in-keys large-groups decode=64/64");
+  CHECK(stored_name(serving[2]) == "forward bf16 head_dim=576 head_dim_v=512 causal decode=64/64");
 }
 
 TEST_CASE("The latent schedule is the default where it is possible, and otherwise steps aside", "[latent]") {

@@ -28,6 +28,7 @@ class Draw {
     if (one_in(3)) draw_functions();
     if (!inputs.contains("do") && config.dtype != DType::f32) draw_serving();
     draw_for_engines();
+    if (!inputs.contains("do") && one_in(2)) draw_dealing();
   }
 
   Config config;
@@ -196,6 +197,15 @@ class Draw {
     if (one_in(5)) schedule.block_d = 64;
     if (!inputs.contains("do")) schedule.splits = pick({1, 3});
     if (inputs.contains("do") && one_in(2)) schedule.switches[pick({"split", "paired-warps"})] = one_in(2);
+  }
+
+  void draw_dealing() {
+    Schedule& schedule = config.schedule;
+    if (config.dropout == 0 && one_in(2)) schedule.block_h = pick({0, 0, 4});
+    config.batch_invariant = config.dropout == 0 && one_in(4);
+    if (one_in(2)) return;
+    schedule.splits = 0;
+    schedule.switches["work-items"] = true;
   }
 
   std::mt19937_64 generator_;
