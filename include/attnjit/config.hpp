@@ -187,6 +187,9 @@ struct ProblemClass {
   bool values_in_keys = false;
   /// True if such a call has a multiple of 128 query heads for each KV head. It only picks the default schedule.
   bool large_groups = false;
+  /// True if the pages are multiples of 16 keys, in pools of 16 to 64 GiB whose strides are multiples of 64 bytes. TMA
+  /// can load those too, although the class of their page table is not `aligned`.
+  bool large_pool = false;
 
   auto operator<=>(const ProblemClass&) const = default;
 };

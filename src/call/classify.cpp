@@ -1,5 +1,6 @@
 #include "call/classify.hpp"
 
+#include <array>
 #include <bit>
 
 #include "attention/addressing/tensors.hpp"
@@ -19,11 +20,11 @@ bool has_lengths(CallTensors tensors) {
   });
 }
 
-bool is_beyond_tma(const NamedTensor& tensor) {
+bool is_beyond_tma(const NamedTensor& tensor, int unit = ir::chunk_bytes) {
   double span = 0;
   for (int axis = 0; axis < 3; ++axis)
     span += static_cast<double>(tensor.stride(axis)) * static_cast<double>(tensor.length(axis) - 1);
-  return span * size_of(tensor.view.dtype) >= attention::MappedTensor::max_ragged_bytes;
+  return span * size_of(tensor.view.dtype) / unit >= attention::MappedTensor::max_ragged_units;
 }
 
 bool has_aligned_pages(CallTensors all) {
@@ -108,6 +109,16 @@ bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
 
 }  // namespace
 
+bool suits_large_pool(CallTensors tensors) {
+  constexpr int unit = attention::MappedTensor::large_pool_unit;
+  return entry_of(tensors, TensorId::k).length(1) % attention::page_granule == 0 &&
+         std::ranges::all_of(std::array{TensorId::k, TensorId::v}, [&](TensorId id) {
+           const NamedTensor& pool = entry_of(tensors, id);
+           const std::int64_t strides = pool.stride(0) | pool.stride(1) | pool.stride(2);
+           return strides % (unit / size_of(pool.view.dtype)) == 0 && !is_beyond_tma(pool, unit);
+         });
+}
+
 bool has_values_in_keys(CallTensors tensors) {
   const NamedTensor& k = entry_of(tensors, TensorId::k);
   const NamedTensor& v = entry_of(tensors, TensorId::v);
@@ -146,6 +157,8 @@ ProblemClass classify(CallTensors tensors) {
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
   if (is_forward) problem.decode = classify_decode(tensors, keys);
   problem.few_queries = is_forward && problem.decode == Decode{} && has_few_queries(tensors, keys);
+  problem.large_pool = is_forward && find(tensors, TensorId::page_table) != nullptr && !has_aligned_pages(tensors) &&
+                       suits_large_pool(tensors);
   problem.values_in_keys = is_forward && is_latent(tensors);
   problem.large_groups = problem.values_in_keys && has_large_groups(tensors);
   if (find(tensors, TensorId::dout) != nullptr)

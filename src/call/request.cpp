@@ -147,6 +147,7 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
              .deterministic = config.deterministic && pass == Pass::backward,
              .batch_invariant = config.batch_invariant,
              .values_in_keys = values_in_keys,
+             .large_pool = problem.large_pool && problem.tensors.contains(name_of(TensorId::page_table)),
              .score_function = config.score_function,
              .mask_function = config.mask_function,
              .strides = problem.strides,

@@ -42,7 +42,8 @@ std::string stored_name(const Request& request) {
 
 std::vector<Request> serving_requests(Request request) {
   std::vector<Request> all{request};
-  for (bool* fact : {&request.large_groups, &request.variant.values_in_keys, &request.few_queries}) {
+  for (bool* fact :
+       {&request.variant.large_pool, &request.large_groups, &request.variant.values_in_keys, &request.few_queries}) {
     if (std::exchange(*fact, false)) all.push_back(request);
   }
   return all;
@@ -66,6 +67,7 @@ std::string describe_features(const attention::Variant& variant) {
                                  {variant.batch_invariant, "batch-invariant"},
                                  {variant.interleaved, "interleaved"},
                                  {variant.values_in_keys, "values-in-keys"},
+                                 {variant.large_pool, "large-pool"},
                                  {!variant.ordinary_scale, "any-scale"},
                                  {variant.strides == Strides::any, "any-strides"}}) {
     if (on) text.append(" ").append(word);

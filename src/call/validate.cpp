@@ -92,6 +92,11 @@ void validate(CallTensors tensors, const attention::Variant& variant, const Conf
   }
   check_function_tensors(tensors, variant.indexed);
   check_shapes(tensors, variant, config);
+  if (variant.large_pool && !suits_large_pool(tensors)) {
+    refuse(
+        "this plan needs pages that are multiples of 16 keys, in pools under 64 GiB whose strides are multiples of 64 "
+        "bytes; compile one for classify(tensors)");
+  }
   if (variant.values_in_keys && !entry_of(tensors, TensorId::v).empty() && !has_values_in_keys(tensors))
     refuse("this plan needs v to be a view of the first columns of k; compile one for classify(tensors)");
   for (const NamedTensor& tensor : tensors) {

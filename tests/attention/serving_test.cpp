@@ -80,12 +80,11 @@ BACKEND_TEST(freed_pages, "Pages wholly behind a window or a chunk may hold NaN"
   }
 }
 
-BACKEND_TEST(large_pools, "A page more than 2^31 elements into its pool is found", "[serving]") {
+static void check_last_page(const Backend& backend, std::int64_t last) {
   const Config config = backend.configure({.head_dim = 64});
   const HostTensors inputs = random_inputs(config, Shape{1, 1, 1, 5, 16});
   const tools::Workload workload(backend.device, config, inputs);
   constexpr std::int64_t page_elements = 16 * 64;
-  constexpr std::int64_t last = (std::int64_t{1} << 21) + 8;
   // A page holds its keys, then its values.
   const Buffer pool = backend.device.allocate((last + 1) * page_elements * 2 * 2);
   auto* start = static_cast<std::byte*>(pool.data());
@@ -96,12 +95,17 @@ BACKEND_TEST(large_pools, "A page more than 2^31 elements into its pool is found
     (side == 0 ? tensors.k : tensors.v) = {
         start + side * page_elements * 2, config.dtype, {last + 1, 16, 1, 64}, {2 * page_elements, 64, 64, 1}};
   }
-  HostTensor table = tensor_of(DType::i32, {last});
+  HostTensor table = tensor_of(DType::i32, {static_cast<float>(last)});
   table.shape = {1, 1};
   const tools::DeviceTensor placed(backend.device, table);
   tensors.extras.page_table = placed.view();
+  CHECK(classify(tensors).large_pool == (pool.size() > std::size_t{16} << 30));
   forward(backend.device, config, tensors);
   check_results(workload.check());
+}
+
+BACKEND_TEST(large_pools, "A page more than 2^31 elements or 16 GiB into its pool is found", "[serving]") {
+  for (const int bits : {21, 22}) check_last_page(backend, (std::int64_t{1} << bits) + 8);
 }
 
 BACKEND_TEST(splits, "Split keys give the same result, with more splits than work too, and count a sink once",

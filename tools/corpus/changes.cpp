@@ -93,6 +93,11 @@ std::vector<Change> features() {
       with_tensors({"seqlens_k"}, {i32}),
       with_tensors({"page_table"}, {i32, Strides::aligned}),
       with_tensors({"page_table"}, {i64}),
+      {"large-pool",
+       [](Case& each) {
+         each.problem.tensors["page_table"] = {i32};
+         each.problem.large_pool = true;
+       }},
       with_tensors({"page_table", "seqlens_k", "cu_seqlens_q"}, {i32, Strides::aligned}),
       with_tensors({"bias"}, {bf16, Strides::aligned}),
       with_tensors({"bias"}, {f32, Strides::any, true}),

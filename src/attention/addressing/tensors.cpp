@@ -8,7 +8,7 @@ namespace {
 enum TensorAxis : std::uint8_t { batch_axis, row_axis, head_axis, column_axis };
 
 // TMA clips a copy only at the end of an axis. So a ragged tensor's map has this many rows, and each sequence is placed
-// at the end of them. The map's third axis steps forward to where the sequence ends, in units of 16 bytes, and its
+// at the end of them. The map's third axis steps forward to where the sequence ends, in units of a few bytes, and its
 // fourth steps back over all the rows. A stride can't be negative, so the fourth goes forward by as much as makes the
 // address wrap around at 2⁶⁴.
 constexpr int ragged_rows = 1 << 30;
@@ -113,7 +113,8 @@ MappedTensor::MappedTensor(const KernelContext& context, TensorId tensor, tile::
     : arguments_(context, tensor),
       side_(describe(tensor).side),
       access_(access),
-      ragged_(is_ragged(context.variant, tensor)) {
+      ragged_(is_ragged(context.variant, tensor)),
+      unit_(context.variant.large_pool && side_ == Side::keys ? large_pool_unit : ir::chunk_bytes) {
   const TensorArguments host(context.program, tensor);
   // A tensor map can't have an empty axis, so such an axis gets a length of 1. Kernels never read the row that this
   // invents: see `BlockLists`.
@@ -127,7 +128,7 @@ MappedTensor::MappedTensor(const KernelContext& context, TensorId tensor, tile::
   if (ragged_) {
     constexpr int longest = std::numeric_limits<int>::max();
     map.sizes = {map.sizes[0], ragged_rows, longest, longest};
-    map.strides = {map.strides[0], ir::chunk_bytes, wrapping_stride - map.strides[0]};
+    map.strides = {map.strides[0], unit_, wrapping_stride - map.strides[0]};
   }
   map_ = {.map = context.builder.tensor_map(fmt::format("{}_map{}", name_of(tensor), suffix), map),
           .box = box,
@@ -150,7 +151,7 @@ tile::MappedMatrix MappedTensor::granule(const KernelContext& context, const Hea
 tile::MappedMatrix MappedTensor::clipped(const Value& batch, const Value& first, const Value& count,
                                          const Value& head) const {
   const Value end = arguments_.address({batch, first + count, head, 0}) - arguments_.data;
-  return {map_, {narrow(end / ir::chunk_bytes), ragged_rows}, {.row = ragged_rows - count}};
+  return {map_, {narrow(end / unit_), ragged_rows}, {.row = ragged_rows - count}};
 }
 
 Value RowTensor::load(const std::vector<Value>& indices, const Value& condition) const {

@@ -42,8 +42,10 @@ class StridedTensor {
 /// A tensor that a kernel moves with TMA, through a tensor map. Indexing it with a head gives that head's matrix.
 class MappedTensor {
  public:
-  /// A ragged tensor, one whose sequences' lengths are read on the device, must span less than this many bytes.
-  static constexpr std::int64_t max_ragged_bytes = std::int64_t{1} << 34;
+  /// A ragged tensor, one whose sequences' lengths are read on the device, must span less than this many units. A unit
+  /// is 16 bytes, or in a large pool this many, and all strides must be multiples of it.
+  static constexpr std::int64_t max_ragged_units = std::int64_t{1} << 30;
+  static constexpr int large_pool_unit = 64;
 
   MappedTensor(const KernelContext& context, TensorId tensor, tile::Offset box, Access access = Access::read,
                std::string_view suffix = "");
@@ -60,6 +62,7 @@ class MappedTensor {
   Side side_;
   Access access_;
   bool ragged_;
+  int unit_;
   tile::TileMap map_;
 };
 

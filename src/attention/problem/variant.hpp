@@ -58,6 +58,8 @@ struct Variant {
   bool interleaved = false;
   /// This means what it does in `ProblemClass`.
   bool values_in_keys = false;
+  /// This means what it does in `ProblemClass`.
+  bool large_pool = false;
 
   std::string score_function{};
   std::string mask_function{};
@@ -99,8 +101,8 @@ struct Variant {
   /// Returns whether the keys are in pages that are too small for TMA or that padding shifts them within, or in a
   /// pool that is too large.
   bool has_scattered_keys() const {
-    return has(TensorId::page_table) &&
-           (tensors.at(TensorId::page_table).strides != Strides::aligned || has(TensorId::leftpad_k));
+    if (!has(TensorId::page_table)) return false;
+    return (tensors.at(TensorId::page_table).strides != Strides::aligned && !large_pool) || has(TensorId::leftpad_k);
   }
   /// Returns whether tiles differ in how many blocks they visit.
   bool is_uneven() const { return causal || window_left || window_right || chunk || !mask_function.empty(); }
