@@ -152,7 +152,7 @@ class Planner {
 
     // The lists get thread blocks in proportion to their costs, but half of all are enough to keep memory busy.
     // Besides, each list needs enough to finish its largest items in time.
-    const Value rounds = max(nearest_integer(fma(totals.fair, reciprocal(top), -0.45F)), 1);
+    const Value rounds = max(nearest_integer(fma(totals.fair, reciprocal(top), -0.2F)), 1);
     const Value both = max(fma(totals.costs[1], streaming_cost, totals.costs[0]), 1.0F);
     Value starters = max(nearest_integer(as_float(blocks_) * totals.costs[0] * reciprocal(both)), blocks_ / 2);
     starters = min(starters, blocks_ - select(rounds == 1, counts[PlanTable::classes], 0));
@@ -195,6 +195,7 @@ class Planner {
 void build_planner(const KernelContext& main, const WorkPlan& plan) {
   ir::Builder& builder = main.program.add_kernel_before(main.builder, main.builder.name() + "_plan", planner_warps);
   builder.set_blocks(min(plan.blocks, 1));
+  builder.allow_later();
   Planner({main.program, builder, main.variant, main.tiling}, plan).emit();
 }
 

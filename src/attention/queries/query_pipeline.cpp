@@ -29,12 +29,13 @@ int following_warps(const Variant& variant, const Tiling& tiling) {
 }
 
 // Declares the stages in which a tensor lands, if it has to be converted. Q and large tiles get only one, to leave room
-// for more keys.
+// for more keys. Pages take longer to arrive, so there the second stage is worth more.
 std::optional<Loader::Landing> landing(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling,
                                        TensorId tensor, tile::Offset extent) {
   if (!Route(variant, tiling, tensor).converts()) return std::nullopt;
   const bool widens = variant.kv_dtype != variant.dtype;
-  const bool large = extent.row * extent.column > 16 * kibibyte || (widens && variant.key_width > 128);
+  const bool large = extent.row * extent.column > (variant.has(TensorId::page_table) ? 24 : 16) * kibibyte ||
+                     (widens && variant.key_width > 128);
   const int stages = large || tensor == TensorId::q ? 1 : 2;
   return Loader::Landing{{layout, name_of(tensor), extent, variant.dtype_of(tensor), stages},
                          {layout, "landing barriers", stages}};
@@ -141,9 +142,12 @@ void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) 
   tile::specialise(context.builder, producers, consumer, producer_registers(context.variant, context.tiling));
 }
 
-void QueryPipeline::for_each_tile(const std::function<void(const QueryTile&)>& body) const {
-  tile::WorkQueue::Reader(work).for_each(
-      [&](const tile::WorkQueue::Message& message) { body(tiles.from_words(message)); });
+void QueryPipeline::for_each_tile(const Visit& body, const Visit& meanwhile) const {
+  const tile::WorkQueue::Reader reader(work);
+  if (options_.loaders_await && meanwhile)
+    tiles.context.builder.when(!reader.closed(), [&] { meanwhile(tiles.from_words(reader.current())); });
+  if (options_.loaders_await) tiles.context.builder.await_earlier();
+  reader.for_each([&](const tile::WorkQueue::Message& message) { body(tiles.from_words(message)); });
 }
 
 void QueryPipeline::convert(const tile::Team& helpers) const {
@@ -216,7 +220,7 @@ void QueryPipeline::load_key_blocks(const Loader& loader, const Value& index) co
   const Loader::Producer producer(loader, index);
   std::optional<tile::RingWriter> hunger;
   if (is_keys && hunger_.stages > 0) hunger.emplace(hunger_);
-  for_each_tile([&](const QueryTile& tile) {
+  const auto load_tile = [&](const QueryTile& tile) {
     const Blocks blocks = tiles.key_blocks(tile);
     const Value read_once =
         options_.evicts ? (tile.first_row() <= 0) & (tile.rows_left() <= context.tiling.block_m) : false;
@@ -230,6 +234,19 @@ void QueryPipeline::load_key_blocks(const Loader& loader, const Value& index) co
                                         }};
       load(first_key, context.tiling.block_n, is_keys ? with_bias : Loader::Companion{});
     });
+  };
+  for_each_tile(load_tile, [&](const QueryTile& tile) { prefetch_first_blocks(loader, tile); });
+}
+
+// This is only for splits, whose walks are short and come from memory.
+void QueryPipeline::prefetch_first_blocks(const Loader& loader, const QueryTile& tile) const {
+  const KernelContext& context = tiles.context;
+  if (!tiles.splits || !loader.route.is_direct()) return;
+  const SharedTile& stages = loader.route.tensor == TensorId::k ? keys : values;
+  const tile::MappedMatrix matrix = MappedTensor(context, loader.route.tensor, load_box(stages))[tile.kv_head()];
+  const Blocks blocks = tiles.key_blocks(tile);
+  context.builder.in_lanes(context.builder.lane() < min(blocks.count, context.tiling.stages), [&] {
+    prefetch(context.builder, stages.extent(), matrix, blocks.at(context.builder.lane()).first_row);
   });
 }
 

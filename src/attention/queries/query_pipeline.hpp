@@ -27,6 +27,9 @@ class QueryPipeline {
     bool prefetches_output = false;
     /// If true, keys and values that only one tile reads are marked to leave L2 first.
     bool evicts = false;
+    /// If true, the loaders wait for earlier kernels once they have their first tile, and the kernel need not wait
+    /// before that. No other warp may then read global memory until a load has reached it.
+    bool loaders_await = false;
   };
 
   /// The declaration of the pipeline's shared memory. Its budget is rounded up to where another tile could start.
@@ -80,7 +83,11 @@ class QueryPipeline {
   void load_queries(const Value& index) const;
   void load_key_blocks(const Loader& loader, const Value& index) const;
   void convert(const tile::Team& helpers) const;
-  void for_each_tile(const std::function<void(const QueryTile&)>& body) const;
+  /// Emits a producer's loop over the tiles. If it has to wait for earlier kernels, it first calls `meanwhile` with its
+  /// first tile.
+  using Visit = std::function<void(const QueryTile&)>;
+  void for_each_tile(const Visit& body, const Visit& meanwhile = {}) const;
+  void prefetch_first_blocks(const Loader& loader, const QueryTile& tile) const;
 
   Options options_;
   /// With planned work, the warp that loads K signals through this ring that its tile is nearly done. Only then is the

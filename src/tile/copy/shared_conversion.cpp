@@ -33,9 +33,15 @@ void transpose_piece(ir::Builder& builder, const SharedTile& to, const Point& co
 void store_widened(ir::Builder& builder, const SharedTile& to, const Point& at, const std::vector<Value>& chunk,
                    DType dtype) {
   const auto element = [&](int n) { return unpack(chunk[n / 4], n % 4, dtype); };
+  // Any byte's value is exact in bf16, so it is enough to take the upper half of each float.
+  const bool truncates = to.dtype() == DType::bf16 && builder.target().has(ir::Feature::byte_permutes);
+  const auto pair_of = [&](const Value& low, const Value& high) {
+    return truncates ? permute(bit_cast(low, ir::Type::i32), bit_cast(high, ir::Type::i32), 0x7632)
+                     : pack(low, high, to.dtype());
+  };
   for (const int half : {0, matrix_size}) {
     std::vector<Value> pairs;
-    for (int n = half; n < half + matrix_size; n += 2) pairs.push_back(pack(element(n), element(n + 1), to.dtype()));
+    for (int n = half; n < half + matrix_size; n += 2) pairs.push_back(pair_of(element(n), element(n + 1)));
     builder.store_shared(to.address(at + Offset{0, half}), pairs);
   }
 }

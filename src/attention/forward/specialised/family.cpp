@@ -72,19 +72,21 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   // Widened keys leave no memory for the next tile's Q, and heavy scores leave no registers for this tile's.
   const bool crowded = heavy && width == 128 && variant.kv_dtype != variant.dtype;
   const bool overlaps = width <= 192 && !variant.has(TensorId::bias) && !softmax_bound && !single_tiles && !crowded;
-  tiling.switches = {
-      Pass::forward,
-      ScheduleKind::specialised,
-      target,
-      {{Switch::query_in_registers, width == 128 && !heavy},
-       {Switch::overlap_tiles, overlaps},
-       {Switch::ping_pong, (!steady || !plain) && !softmax_bound},
-       {Switch::softmax_turns, (guesses && steady) || softmax_bound},
-       {Switch::overlap_softmax, !is_fp8(variant.dtype) || softmax_bound},
-       {Switch::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},
-       {Switch::fixed_reference, guesses},
-       {Switch::evict_first, dealing.block_h == 0 && block_d == variant.value_width && !variant.has_scattered_keys()},
-       {Switch::dynamic_order, variant.traits.listed}}};
+  // Memory fetches narrow rows together with those of the next head, which another thread block still needs.
+  const bool reads_once =
+      dealing.block_h == 0 && block_d == variant.value_width && width * size_of(variant.kv_dtype) >= 256;
+  tiling.switches = {Pass::forward,
+                     ScheduleKind::specialised,
+                     target,
+                     {{Switch::query_in_registers, width == 128 && !heavy},
+                      {Switch::overlap_tiles, overlaps},
+                      {Switch::ping_pong, (!steady || !plain) && !softmax_bound},
+                      {Switch::softmax_turns, (guesses && steady) || softmax_bound},
+                      {Switch::overlap_softmax, !is_fp8(variant.dtype) || softmax_bound},
+                      {Switch::skip_hidden, variant.causal && tiling.block_m > tiling.block_n},
+                      {Switch::fixed_reference, guesses},
+                      {Switch::evict_first, reads_once && !variant.has_scattered_keys()},
+                      {Switch::dynamic_order, variant.traits.listed}}};
   dealing.apply(tiling);
   return {tiling, reason};
 }

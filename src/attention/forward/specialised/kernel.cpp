@@ -20,17 +20,22 @@ using tile::SharedTile;
 
 constexpr int warpgroup_rows = ir::warps_per_warpgroup * tile::square;
 
-QueryPipeline::Options pipeline_options(const Tiling& tiling) {
+QueryPipeline::Options pipeline_options(const Variant& variant, const Tiling& tiling) {
+  // If picking a tile reads no memory, it can be done while the kernel before is still ending.
+  const bool picks_early = variant.tensors.empty() && variant.indexed.empty() && !variant.traits.listed &&
+                           !tiling.is_planned() && !tiling.uses(Switch::dynamic_order);
   const bool overlaps = tiling.uses(Switch::overlap_tiles);
   return {.grid = tiling.uses(Switch::dynamic_order) ? Grid::drawing : Grid::persistent,
           .resident_stages = overlaps && !tiling.uses(Switch::query_in_registers) ? 2 : 1,
           .prefetches = !overlaps,
-          .evicts = tiling.uses(Switch::evict_first)};
+          .evicts = tiling.uses(Switch::evict_first),
+          .loaders_await = picks_early};
 }
 
 struct Buffers {
   Buffers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
-      : pipeline(layout, variant, tiling, pipeline_options(tiling)), staging(layout, variant, tiling, target) {}
+      : pipeline(layout, variant, tiling, pipeline_options(variant, tiling)),
+        staging(layout, variant, tiling, target) {}
 
   tile::SharedLayout layout;
   QueryPipeline::Buffers pipeline;
@@ -246,8 +251,8 @@ Budget specialised_forward_budget(const Variant& variant, const Tiling& tiling, 
 void build_specialised_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
   ir::Builder& builder =
       program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant, tiling) + tiling.warps);
-  builder.await_earlier();
   const Buffers buffers(variant, tiling, program.target());
+  if (!buffers.pipeline.options.loaders_await) builder.await_earlier();
   const QueryPipeline pipeline({program, builder, variant, tiling}, buffers.pipeline);
   std::optional<SharedTile> staging;
   if (buffers.staging.buffer) staging.emplace(builder, *buffers.staging.buffer);
