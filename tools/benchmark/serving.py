@@ -1,4 +1,4 @@
-"""The suites for inference: decode beside cuDNN, and paged and fp8 prefill beside attnjit's own bf16."""
+"""The suites for inference: decode beside cuDNN, and fp8 prefill beside attnjit's own bf16."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 DECODE = [
     Shape(batch, 1024 * length, 32, 8, 128, False) for batch, length in ((1, 8), (1, 128), (16, 8), (64, 4), (256, 1))
 ]
-PAGED = [Shape(4, 4096, 32, 8, 128, True), Shape(1, 16384, 16, 16, 128, True), Shape(4, 4096, 16, 16, 128, False)]
 FP8 = [Shape(1, 16384, 2048 // d, 2048 // d, d, causal) for d in (128, 256) for causal in (False, True)]
 
 _CHECKED_ROWS = 256
@@ -118,11 +117,9 @@ def decode(settings: Settings) -> Iterator[Table]:
 
 
 def prefill(settings: Settings) -> Iterator[Table]:
-    for title, shapes, page_size, fp8 in (("pages of 16", PAGED, 16, ""), ("fp8", FP8, 0, "qkv")):
-        table = Table(f"prefill-{title.split()[0]}", "TFLOP/s", [(title, "bf16")])
-        for shape in shapes:
-            problem = Inference(shape, shape.length)
-            contenders = {"bf16": problem.attnjit(), title: problem.attnjit(page_size, fp8)}
-            timed = problem.seconds(contenders)
-            table.rows[str(shape)] = {name: 2 * shape.matmul_flops / 1e12 / seconds for name, seconds in timed.items()}
-        yield table
+    table = Table("prefill-fp8", "TFLOP/s", [("fp8", "bf16")])
+    for shape in FP8:
+        problem = Inference(shape, shape.length)
+        timed = problem.seconds({"bf16": problem.attnjit(), "fp8": problem.attnjit(fp8="qkv")})
+        table.rows[str(shape)] = {name: 2 * shape.matmul_flops / 1e12 / seconds for name, seconds in timed.items()}
+    yield table
