@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "runtime/sim/decoder.hpp"
 #include "runtime/sim/execution.hpp"
 #include "support/number_formats.hpp"
 
@@ -35,11 +36,12 @@ MfmaFactor read_factor(const Execution& execution, int first_operand, int words)
   }
   const DType dtype = execution.instruction.attributes.dtype;
   const int per_word = 4 / size_of(dtype);
+  const Decoder decode(dtype);
   for (int element = 0; element < per_word * words; ++element) {
     const Lanes values = execution.operand(first_operand + element / per_word);
     for (int lane = 0; lane < max_lanes; ++lane) {
       factor[lane / width * per_word * words + element][lane % width] =
-          flushed(execution, from_word(values[lane], element % per_word, dtype), dtype);
+          flushed(execution, decode(values[lane], element % per_word), dtype);
     }
   }
   return factor;

@@ -19,6 +19,10 @@ struct Code {
   int lanes;
   /// For each instruction that can jump, this holds the index of the bracket that it jumps to.
   std::vector<int> jumps;
+  /// For each register, this holds its place in a warp's storage, which has `place_count` of them. Values that are
+  /// never live together share a place, so that a warp's registers stay in the host's caches.
+  std::vector<int> places;
+  int place_count = 0;
 };
 
 }  // namespace attnjit::sim

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "ir/matrix_instructions.hpp"
+#include "runtime/sim/decoder.hpp"
 #include "runtime/sim/execution.hpp"
-#include "support/number_formats.hpp"
 
 namespace attnjit::sim {
 namespace {
@@ -33,14 +33,6 @@ ir::Offset in_matrix(int lane, int half, bool transpose) {
 
 std::uint16_t half_of(ir::Word word, int half) { return static_cast<std::uint16_t>(word >> (16 * half)); }
 
-// Reads an element of any type as if the register held a pair of 16-bit numbers. A TF32 stands where the first of the
-// pair would, and the unit ignores its lowest 13 bits. Two fp8 stand where one 16-bit number would, and `byte` picks
-// one of them.
-float element_of(ir::Word word, int half, DType dtype, int byte) {
-  if (dtype == DType::f32) return half == 0 ? ir::to_float(word & ir::tf32_bits) : 0;
-  return from_word(word, is_fp8(dtype) ? 2 * half + byte : half, dtype);
-}
-
 // An operand is treated as layers of depth 16. There are two for fp8, one for each byte of a 16-bit place, and
 // otherwise one.
 int layers(const Execution& execution) { return is_fp8(execution.instruction.attributes.dtype) ? 2 : 1; }
@@ -66,18 +58,25 @@ using Matrix = std::array<std::array<float, Width>, depth>;
 template <int Width>
 using Factor = std::array<Matrix<Width>, 2>;
 
+// Reads elements of any type as if each register held a pair of 16-bit numbers. A TF32 stands where the first of the
+// pair would, and the unit ignores its lowest 13 bits. Two fp8 stand where one 16-bit number would, one in each layer.
 template <int Width>
 void unpack(const Execution& execution, Operands words, const Positions& positions, Factor<Width>& factor) {
-  for (int element = 0; element < 2 * std::ssize(words); ++element) {
-    const Lanes values = execution.warp.read(words[element / 2]);
-    for (int lane = 0; lane < warp_size; ++lane) {
-      const ir::Offset at = positions(lane, element);
-      for (int layer = 0; layer < layers(execution); ++layer) {
-        factor[layer][at.row][at.column] =
-            element_of(values[lane], element % 2, execution.instruction.attributes.dtype, layer);
+  const auto fill = [&](Matrix<Width>& layer, auto element_of) {
+    for (int element = 0; element < 2 * std::ssize(words); ++element) {
+      const Lanes values = execution.warp.read(words[element / 2]);
+      for (int lane = 0; lane < warp_size; ++lane) {
+        const ir::Offset at = positions(lane, element);
+        layer[at.row][at.column] = element_of(values[lane], element % 2);
       }
     }
-  }
+  };
+  const DType dtype = execution.instruction.attributes.dtype;
+  if (dtype == DType::f32)
+    return fill(factor[0], [](ir::Word word, int half) { return half == 0 ? ir::to_float(word & ir::tf32_bits) : 0; });
+  const Decoder decode(dtype);
+  for (int layer = 0, count = layers(execution); layer < count; ++layer)
+    fill(factor[layer], [=](ir::Word word, int half) { return decode(word, count * half + layer); });
 }
 
 Factor<depth> unpack_a(const Execution& execution, Operands words) {
@@ -102,6 +101,24 @@ float narrow_sum(const Factor<depth>& a, const Factor<Width>& b, ir::Offset at, 
   return static_cast<float>(whole) / steps;
 }
 
+// Returns a row of A times the eight columns of B from `first` on. The compiler doesn't find these vectors by itself.
+template <int Width>
+std::array<float, matrix_size> row_times(const std::array<float, depth>& row, const Matrix<Width>& b,
+                                         std::size_t first) {
+  using Four = float __attribute__((vector_size(16)));
+  Four low{};
+  Four high{};
+  for (int k = 0; k < depth; ++k) {
+    Four left;
+    Four right;
+    std::memcpy(&left, &b[k][first], sizeof left);
+    std::memcpy(&right, &b[k][first + 4], sizeof right);
+    low += row[k] * left;
+    high += row[k] * right;
+  }
+  return {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+}
+
 // Sets the instruction's results to a · b + addends. An empty list of addends stands for zeros.
 template <int Width>
 void multiply(const Execution& execution, const Factor<depth>& a, const Factor<Width>& b, Operands addends) {
@@ -111,10 +128,7 @@ void multiply(const Execution& execution, const Factor<depth>& a, const Factor<W
   for (std::size_t first = 0; first < results.size(); first += 4) {
     Matrix<matrix_size> product{};
     for (int row = 0; row < depth && !fp8; ++row) {
-      for (int k = 0; k < depth; ++k) {
-        for (int column = 0; column < matrix_size; ++column)
-          product[row][column] += a[0][row][k] * b[0][k][2 * first + column];
-      }
+      product[row] = row_times<Width>(a[0][row], b[0], 2 * first);
     }
     for (int element = 0; element < 4; ++element) {
       const Operand zero{.type = ir::Type::f32};
@@ -159,13 +173,14 @@ struct SharedOperand {
   // Calls store(layer, index, k, value) for each element.
   template <class Store>
   void load(const Execution& execution, Store store) const {
-    read(execution, [&, dtype = execution.instruction.attributes.dtype](int index, int k, const std::byte* chunk) {
+    const Decoder decode(execution.instruction.attributes.dtype);
+    const int layer_count = layers(execution);
+    read(execution, [&](int index, int k, const std::byte* chunk) {
       Row elements;
       std::memcpy(elements.data(), chunk, sizeof elements);
-      for (const std::uint16_t element : elements) {
-        for (int layer = 0; layer < layers(execution); ++layer)
-          store(layer, index, k, from_word(element, layer, dtype));
-        ++(transposed ? index : k);
+      for (int layer = 0; layer < layer_count; ++layer) {
+        for (int n = 0; n < matrix_size; ++n)
+          store(layer, transposed ? index + n : index, transposed ? k : k + n, decode(elements[n], layer));
       }
     });
   }
@@ -188,13 +203,15 @@ void load_matrix(const Execution& execution) {
     std::memcpy(rows[lane].data(), execution.shared.read(range, execution.warp), sizeof(Row));
   }
   for (int matrix = 0; matrix < std::ssize(instruction.results); ++matrix) {
-    execution.warp.write(instruction.results[matrix], [&](int lane) {
+    const std::span<ir::Word> result = execution.warp.lanes_of(instruction.results[matrix]);
+    const bool transpose = instruction.attributes.transpose;
+    for (int lane = 0; lane < warp_size; ++lane) {
       const auto element = [&](int half) -> std::uint32_t {
-        const ir::Offset at = in_matrix(lane, half, instruction.attributes.transpose);
+        const ir::Offset at = in_matrix(lane, half, transpose);
         return rows[matrix_size * matrix + at.row][at.column];
       };
-      return static_cast<std::int32_t>(element(1) << 16 | element(0));
-    });
+      result[lane] = static_cast<std::int32_t>(element(1) << 16 | element(0));
+    }
   }
 }
 

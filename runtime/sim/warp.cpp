@@ -26,7 +26,8 @@ bool AsyncQueue::idle() const {
 Warp::Warp(const Code& code, int index)
     : Agent{.id = index},
       lanes_(code.lanes),
-      registers_(code.kernel.registers.size() * code.lanes, poison),
+      places_(code.places),
+      registers_(static_cast<std::size_t>(code.place_count) * code.lanes, poison),
       uses_(code.kernel.registers.size()) {}
 
 void Warp::reset(Time start) {

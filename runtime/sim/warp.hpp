@@ -101,10 +101,13 @@ class Warp : public Agent {
     int written_at = -1;
   };
 
-  std::size_t offset(const ir::Operand& operand) const { return static_cast<std::size_t>(operand.id) * lanes_; }
+  std::size_t offset(const ir::Operand& operand) const {
+    return static_cast<std::size_t>(places_[operand.id]) * lanes_;
+  }
   LaneMask all_lanes() const { return ~LaneMask{0} >> (max_lanes - lanes_); }
 
   int lanes_;
+  std::span<const int> places_;
   std::vector<ir::Word> registers_;
   std::vector<RegisterUse> uses_;
   int fences_ = 0;
