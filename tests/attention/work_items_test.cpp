@@ -146,6 +146,25 @@ BACKEND_TEST(many_cut_rows, "A cut sequence with more rows than the combining ke
   check_attention(backend, config, batch_of(config, {{1, 9}, {32, 1500}}, 4));
 }
 
+TEST_CASE("Batch-invariant calls have the same blocks of keys, whether they are dense or in pages of any size",
+          "[serving]") {
+  for (const int head_dim : {64, 96, 128}) {
+    for (const TensorClasses& extras : {TensorClasses{}, {{"bias", {DType::bf16, Strides::aligned}}}}) {
+      const auto block_n = [&](const ProblemClass& problem) {
+        return generate({.head_dim = head_dim, .batch_invariant = true}, Pass::forward, Target::parse("sm_90a"),
+                        problem)
+            .schedule()
+            .block_n;
+      };
+      for (const Strides pages : {Strides::aligned, Strides::any}) {
+        ProblemClass paged{.length = Length::short_rows, .tensors = extras, .decode = {4, 16}};
+        paged.tensors["page_table"] = {DType::i32, pages};
+        CHECK(block_n(paged) == block_n({.tensors = extras}));
+      }
+    }
+  }
+}
+
 TEST_CASE("A schedule with no kind gets the cooperative kernel if only that has its tiles", "[serving]") {
   const Config config{.head_dim = 64, .batch_invariant = true, .schedule = {.block_m = 16, .block_h = 4, .splits = 8}};
   CHECK(generate(config, Pass::forward, Target::parse("sm_90a")).schedule().kind == ScheduleKind::cooperative);

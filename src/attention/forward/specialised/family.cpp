@@ -16,7 +16,9 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
   const Variant& variant = problem.variant;
   const int width = std::max(variant.key_width, variant.value_width);
   const bool heavy = variant.has_heavy_scores();
-  const bool gathers = variant.has(TensorId::mask) || (variant.has(TensorId::bias) && !StagedBias::suits(variant));
+  // Whether a bias can be staged depends on the pages, and a batch-invariant call's blocks of keys must not.
+  const bool stages_bias = StagedBias::suits(variant) && !variant.batch_invariant;
+  const bool gathers = variant.has(TensorId::mask) || (variant.has(TensorId::bias) && !stages_bias);
   const bool fp8 = is_fp8(variant.dtype);
   const bool widens = variant.kv_dtype != variant.dtype;
   // Such a call reads many keys for each query, or may do so. In a lean one, larger tiles would be partly empty, or
