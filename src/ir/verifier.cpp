@@ -127,9 +127,9 @@ class RegionChecker {
       check(instruction.op != Op::barrier_sync || target_.has(Feature::named_barriers) ||
                 instruction.attributes.count == kernel_.threads,
             instruction, "this target's barriers are for the whole block");
-      check(kernel_.cluster > 1 ||
-                !(describe(instruction.op).feature == Feature::clusters || instruction.attributes.multicast),
-            instruction, "this is for a kernel with clusters");
+      const bool needs_cluster =
+          describe(instruction.op).feature == Feature::clusters || instruction.attributes.multicast;
+      check(kernel_.cluster > 1 || !needs_cluster, instruction, "this is for a kernel with clusters");
       follow_control(instruction);
     }
     ensure(regions_.size() == 1, "a region of {} is never closed", kernel_.name);

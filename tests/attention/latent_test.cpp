@@ -98,7 +98,7 @@ SCHEDULE_TEST(latent, latent_corrections, "The summers follow references that ke
   for (const char* schedule : {"splits=1", "splits=3, stages=4, query-in-registers=off"}) {
     HostTensors inputs = latent_inputs(latent_config(), Shape{1, 16, 1, 1, 512});
     // The keys are visited from the last to the first.
-    rewrite(inputs.at("k"), [](float value, std::int64_t row) { return value * static_cast<float>(16 - row / 32); });
+    rewrite(inputs.at("k"), [](float value, std::int64_t row) { return value * static_cast<float>(16 - (row >> 5)); });
     inputs["sinks"] = HostTensor::random(DType::f32, {16}, 1);
     check_attention(backend, latent_config(schedule), inputs);
   }
