@@ -165,6 +165,17 @@ TEST_CASE("Batch-invariant calls have the same blocks of keys, whether they are 
   }
 }
 
+TEST_CASE("Paged batches with lengths are planned by default on every target", "[serving]") {
+  const TensorClass integers{DType::i32, Strides::aligned};
+  const ProblemClass paged{.tensors = {{"page_table", integers}, {"seqlens_k", integers}, {"cu_seqlens_q", integers}}};
+  for (const Target target : Target::all()) {
+    for (const int head_dim : {64, 128, 256}) {
+      CAPTURE(target.name(), head_dim);
+      CHECK(generate({.head_dim = head_dim}, Pass::forward, target, paged).schedule().switches.at("work-items"));
+    }
+  }
+}
+
 TEST_CASE("A schedule with no kind gets the cooperative kernel if only that has its tiles", "[serving]") {
   const Config config{.head_dim = 64, .batch_invariant = true, .schedule = {.block_m = 16, .block_h = 4, .splits = 8}};
   CHECK(generate(config, Pass::forward, Target::parse("sm_90a")).schedule().kind == ScheduleKind::cooperative);

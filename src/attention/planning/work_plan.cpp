@@ -67,7 +67,9 @@ Value WorkPlan::draw(const Value& counter, const Mailbox& mailbox) const {
   });
   if (!mailbox) return builder.broadcast(drawn);
   builder.sync_block();
-  return builder.broadcast(builder.load_shared(*mailbox, ir::Type::i32, 4)[0]);
+  const Value item = builder.broadcast(builder.load_shared(*mailbox, ir::Type::i32, 4)[0]);
+  builder.sync_block();
+  return item;
 }
 
 // Sequences that overlap can have so many items that the table's sums overflow, so the item's place is checked before

@@ -13,8 +13,8 @@
 
 namespace attnjit::attention {
 
-/// A word of shared memory through which one warp tells the others what it has drawn. It is unset if only one warp of
-/// the thread block goes through the items.
+/// A word of shared memory through which one warp tells the others what it has drawn. It may have other uses while an
+/// item is visited. It is unset if only one warp of the thread block goes through the items.
 using Mailbox = std::optional<ir::SharedAddress>;
 
 class WorkPlan {

@@ -43,13 +43,11 @@ struct Buffers {
                 tiling.stages,
                 true},
                target, &keys) {
-    if (tiling.is_planned() && tiling.warps > 1) mailbox = layout.add("mailbox", 4, 4);
     layout.reserve(round_up(layout.bytes(), ir::swizzle_alignment));
   }
 
   tile::SharedLayout layout;
   OperandStream::Buffers queries, keys, values;
-  std::optional<tile::SharedSlot> mailbox;
 };
 
 class CooperativeForward {
@@ -67,7 +65,8 @@ class CooperativeForward {
         queries_(builder_, buffers.queries),
         keys_(builder_, buffers.keys),
         values_(builder_, buffers.values, &keys_) {
-    if (buffers.mailbox) mailbox_ = buffers.mailbox->allocate(builder_);
+    // K's buffer is idle between items, and some targets' tiles leave not a word of shared memory to spare.
+    if (tiling_.is_planned() && tiling_.warps > 1) mailbox_ = keys_.buffers().unswizzled_address({0, 0});
   }
 
   void emit() const {
