@@ -39,8 +39,8 @@ void call(const Device& device, const Config& config, const Tensors& tensors, co
 
 template <class Tensors>
 Plan<Tensors> Plan<Tensors>::compile(const Device& device, const Config& config, const ProblemClass& problem) {
-  auto executable = detail::Executable::find(device, {config, pass_of<Tensors>, problem},
-                                             detail::Call::signature(pass_of<Tensors>, problem.indexed.size()));
+  auto executable = detail::Executable::find_for_holding(
+      device, {config, pass_of<Tensors>, problem}, detail::Call::signature(pass_of<Tensors>, problem.indexed.size()));
   detail::DeviceState::of(device).plans.trim();
   return {std::move(executable), config};
 }
@@ -56,12 +56,13 @@ void Plan<Tensors>::check(const Device& device, const Config& config, const Tens
 template <class Tensors>
 void Plan<Tensors>::run(const Tensors& tensors, const RunOptions& options) const {
   const detail::Call all(tensors);
-  executable_->validate(all, *config_);
-  if (!executable_->may_go_without_workspace() || options.workspace.data != nullptr)
-    return executable_->run(all, *config_, options);
+  const detail::Executable& executable = executable_->suited_to(all);
+  executable.validate(all, *config_);
+  if (!executable.may_go_without_workspace() || options.workspace.data != nullptr)
+    return executable.run(all, *config_, options);
   RunOptions from_pool = options;
   from_pool.allocate = nullptr;
-  executable_->run_allocating(all, *config_, from_pool);
+  executable.run_allocating(all, *config_, from_pool);
 }
 
 template <class Tensors>
@@ -72,8 +73,9 @@ std::size_t Plan<Tensors>::workspace_size(const Tensors& tensors) const {
 template <class Tensors>
 std::size_t Plan<Tensors>::workspace_size(const Tensors& tensors, const RunOptions& options) const {
   const detail::Call all(tensors);
-  executable_->validate(all, *config_);
-  return executable_->workspace_size(all, *config_, options);
+  const detail::Executable& executable = executable_->suited_to(all);
+  executable.validate(all, *config_);
+  return executable.workspace_size(all, *config_, options);
 }
 
 template <class Tensors>

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "attention/addressing/arguments.hpp"
+#include "call/classify.hpp"
 #include "call/deferred_request.hpp"
 #include "call/stored_name.hpp"
 #include "call/validate.hpp"
@@ -172,6 +173,29 @@ std::shared_ptr<const Executable> Executable::find(const Device& device, const R
   auto executable = prepare(device, request, signature);
   executable->record(request, signature);
   return executable;
+}
+
+std::shared_ptr<const Executable> Executable::find_for_holding(const Device& device, const Request& request,
+                                                               CallTensors signature) {
+  auto executable = find(device, request, signature);
+  if (!request.variant.values_in_keys && !request.variant.large_pool) return executable;
+  Request general = request;
+  general.variant.values_in_keys = general.variant.large_pool = general.large_groups = false;
+  std::call_once(executable->generalised_, [&] {
+    try {
+      executable->general_ = find(device, general, signature);
+    } catch (const UsageError& error) {
+      log(fmt::format("the plan will take only tensors of its own class, because {}", error.what()));
+    }
+  });
+  return executable;
+}
+
+const Executable& Executable::suited_to(CallTensors tensors) const {
+  if (!general_) return *this;
+  const bool suits =
+      (!variant_.values_in_keys || has_values_in_keys(tensors)) && (!variant_.large_pool || suits_large_pool(tensors));
+  return suits ? *this : *general_;
 }
 
 void Executable::check(const Device& device, const Request& request) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "attnjit/run_options.hpp"
@@ -29,9 +30,15 @@ class Executable {
   void record(const Request& request, CallTensors signature) const;
   /// Prepares the request's executable, and records the request.
   static std::shared_ptr<const Executable> find(const Device& device, const Request& request, CallTensors signature);
+  /// Works as `find` does, for a plan that its caller will hold and may run on other tensors. If the request counts on
+  /// values in the keys or on a large pool, this also tries to prepare the one that doesn't, for `suited_to`.
+  static std::shared_ptr<const Executable> find_for_holding(const Device& device, const Request& request,
+                                                            CallTensors signature);
   /// Throws the UsageError, if any, that `prepare` would throw, but compiles nothing.
   static void check(const Device& device, const Request& request);
 
+  /// Returns this executable, or its more general one if only that can take these tensors.
+  const Executable& suited_to(CallTensors tensors) const;
   /// Checks a call's tensors against the variant. The methods below take only tensors that have passed such a check.
   void validate(CallTensors tensors, const Config& config) const;
   void run(CallTensors tensors, const Config& config, const RunOptions& options) const;
@@ -64,6 +71,8 @@ class Executable {
   std::unique_ptr<runtime::Module> module_;
   std::unique_ptr<LaunchLog> launches_;
   mutable std::atomic_flag recorded_;
+  mutable std::once_flag generalised_;
+  mutable std::shared_ptr<const Executable> general_;
 };
 
 }  // namespace attnjit::detail

@@ -139,24 +139,29 @@ TEST_CASE("Queries in two parts are refused where they can't be taken", "[latent
              says("it can't take q in two parts"));
 }
 
-TEST_CASE("A plan for a v that is a view of k refuses any other, but not the other way round", "[latent]") {
+TEST_CASE("A plan for a v that is a view of k takes any other too, unless it names the latent schedule", "[latent]") {
   const Device device = Device::open("sim:sm_90a");
   const Config config = latent_config();
   const tools::Workload shared(device, config, latent_inputs(config, Shape{1, 4, 1, 1, 20}));
   const tools::Workload apart(device, config, random_inputs(config, Shape{1, 4, 1, 1, 20}));
-  REQUIRE(classify(shared.forward_tensors()).values_in_keys);
+  const ProblemClass latent = classify(shared.forward_tensors());
+  REQUIRE(latent.values_in_keys);
   REQUIRE_FALSE(classify(apart.forward_tensors()).values_in_keys);
-  const auto size_with = [&](const tools::Workload& planned, const ForwardTensors& given) {
-    return ForwardPlan::compile(device, config, classify(planned.forward_tensors())).workspace_size(given);
-  };
   ForwardTensors square = shared.forward_tensors();
   square.k = square.v;
   CHECK_FALSE(classify(square).values_in_keys);
-  CHECK_NOTHROW(size_with(apart, shared.forward_tensors()));
+
+  ForwardPlan::compile(device, config, classify(apart.forward_tensors())).run(shared.forward_tensors());
+  check_results(shared.check());
+  ForwardPlan::compile(device, config, latent).run(apart.forward_tensors());
+  check_results(apart.check());
+
+  const auto named = ForwardPlan::compile(device, latent_config("kind=latent"), latent);
   ForwardTensors shifted = shared.forward_tensors();
   shifted.v.data = static_cast<const std::byte*>(shifted.v.data) + 128;
   for (const ForwardTensors& other : {apart.forward_tensors(), shifted})
-    CHECK_THAT(message_of<UsageError>([&] { size_with(shared, other); }), says("v to be a view of the first columns"));
+    CHECK_THAT(message_of<UsageError>([&] { named.workspace_size(other); }),
+               says("v to be a view of the first columns"));
 }
 
 TEST_CASE("A latent call is also known by the stored name that says nothing of its v", "[latent]") {

@@ -108,6 +108,18 @@ BACKEND_TEST(large_pools, "A page more than 2^31 elements or 16 GiB into its poo
   for (const int bits : {21, 22}) check_last_page(backend, (std::int64_t{1} << bits) + 8);
 }
 
+TEST_CASE("A plan for a large pool takes small pages too", "[serving]") {
+  const Device device = Device::open("sim:sm_90a");
+  const Config config{.head_dim = 64, .mask = {.causal = true}};
+  const tools::Workload workload(device, config, paged_inputs(config, 7));
+  ProblemClass problem = classify(workload.forward_tensors());
+  problem.large_pool = true;
+  const auto plan = ForwardPlan::compile(device, config, problem);
+  const Buffer memory = device.allocate(plan.workspace_size(workload.forward_tensors()));
+  plan.run(workload.forward_tensors(), {.workspace = {memory.data(), memory.size()}});
+  check_results(workload.check());
+}
+
 BACKEND_TEST(splits, "Split keys give the same result, with more splits than work too, and count a sink once",
              "[serving]") {
   for (const int splits : {2, 70}) {
