@@ -1,12 +1,11 @@
 // The latent schedule, the class of calls whose v is a view of k, and queries in two parts.
 #include <cmath>
-#include <numeric>
-#include <random>
 
 #include "call/stored_name.hpp"
 #include "emitters/ptx/toolchain.hpp"
 #include "harness/attention.hpp"
 #include "harness/catch.hpp"
+#include "harness/pages.hpp"
 
 namespace attnjit::test {
 namespace {
@@ -28,22 +27,11 @@ HostTensors latent_inputs(const Config& config, const Shape& shape) {
 
 // A short prefill, speculative tokens and decode in one call, on shuffled pages whose unused slots hold NaN.
 HostTensors paged_inputs(const Config& config, int heads, int page_size) {
-  const std::vector<float> lengths{70, 0, 260};
-  const int per_sequence = (260 + page_size - 1) / page_size;
   HostTensors inputs = latent_inputs(config, Shape{1, heads, 1, 9, 0});
   pack(inputs, "cu_seqlens_q", {0, 6, 7, 9});
-  std::vector<float> pages(lengths.size() * per_sequence);
-  std::iota(pages.begin(), pages.end(), 0.0F);
-  std::ranges::shuffle(pages, std::mt19937(1));
-  inputs["page_table"] = tensor_of(DType::i32, pages);
-  inputs["page_table"].shape = {std::ssize(lengths), per_sequence};
-  inputs["seqlens_k"] = tensor_of(DType::i32, lengths);
-  HostTensor& pool = inputs["k"] = HostTensor::random(config.dtype, {std::ssize(pages), page_size, 1, 576}, 1);
-  for (int key = 0; key < std::ssize(pages) * page_size; ++key) {
-    if (key % (per_sequence * page_size) < static_cast<int>(lengths[key / page_size / per_sequence])) continue;
-    const std::int64_t slot = static_cast<std::int64_t>(pages[key / page_size]) * page_size + key % page_size;
-    for (std::int64_t n = 0; n < 576; ++n) pool.set(slot * 576 + n, NAN);
-  }
+  const ShuffledPages pages({70, 0, 260}, page_size);
+  pages.describe(inputs);
+  inputs["k"] = pages.pool(config.dtype, 1, 576, 1);
   return inputs;
 }
 

@@ -1,10 +1,9 @@
 // Paged keys and values, split keys, decode, latent attention and float32 outputs.
 #include <cmath>
-#include <numeric>
-#include <random>
 
 #include "harness/attention.hpp"
 #include "harness/catch.hpp"
+#include "harness/pages.hpp"
 
 namespace attnjit::test {
 namespace {
@@ -15,26 +14,11 @@ using tools::Shape;
 
 // Prefill, speculative tokens and decode in one call, on shuffled pages whose unused slots hold NaN.
 HostTensors paged_inputs(const Config& config, int page_size) {
-  const std::vector<float> lengths{300, 37, 0, 513};
-  const int per_sequence = (513 + page_size - 1) / page_size;
   HostTensors inputs = random_inputs(config, Shape{1, 4, 2, 146, 0});
   pack(inputs, "cu_seqlens_q", {0, 140, 144, 145, 146});
-  std::vector<float> pages(lengths.size() * per_sequence);
-  std::iota(pages.begin(), pages.end(), 0.0F);
-  std::ranges::shuffle(pages, std::mt19937(1));
-  inputs["page_table"] = tensor_of(DType::i32, pages);
-  inputs["page_table"].shape = {std::ssize(lengths), per_sequence};
-  inputs["seqlens_k"] = tensor_of(DType::i32, lengths);
-  const std::int64_t slot_size = 2 * config.head_dim;
-  for (const char* name : {"k", "v"}) {
-    HostTensor& pool = inputs[name] =
-        HostTensor::random(config.dtype, {std::ssize(pages), page_size, 2, config.head_dim}, name[0]);
-    for (int key = 0; key < std::ssize(pages) * page_size; ++key) {
-      if (key % (per_sequence * page_size) < static_cast<int>(lengths[key / page_size / per_sequence])) continue;
-      const std::int64_t slot = static_cast<std::int64_t>(pages[key / page_size]) * page_size + key % page_size;
-      for (std::int64_t n = 0; n < slot_size; ++n) pool.set(slot * slot_size + n, NAN);
-    }
-  }
+  const ShuffledPages pages({300, 37, 0, 513}, page_size);
+  pages.describe(inputs);
+  for (const char* name : {"k", "v"}) inputs[name] = pages.pool(config.dtype, 2, config.head_dim, name[0]);
   return inputs;
 }
 

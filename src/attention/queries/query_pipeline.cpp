@@ -1,5 +1,6 @@
 #include "attention/queries/query_pipeline.hpp"
 
+#include "attention/queries/picker.hpp"
 #include "support/arithmetic.hpp"
 #include "support/text.hpp"
 #include "tile/pipeline/roles.hpp"
@@ -14,8 +15,6 @@ std::vector<TensorId> resident_in(Pass pass) {
   return {TensorId::q, TensorId::dout};
 }
 
-// The next tile is drawn when this many blocks of K are still to be loaded, which hides the time that drawing takes.
-constexpr int blocks_before_drawing = 3;
 // A planned tile is drawn late anyway, so a deep queue only keeps very short tiles from waiting for the consumers.
 constexpr int planned_tiles_ahead = 4;
 
@@ -132,7 +131,8 @@ void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) 
   const auto load_own_rows = [&](const tile::Team& team) {
     query_loader_.route.is_direct() ? load_resident() : load_queries(team.warp);
   };
-  std::vector<tile::Role> producers{[&] { pick_tiles(); }, {query_loader_.route.warps, load_own_rows}};
+  std::vector<tile::Role> producers{[&] { pick_tiles(tiles, work, hunger_); },
+                                    {query_loader_.route.warps, load_own_rows}};
   for (const Loader* loader : {&key_loader_, &value_loader_})
     producers.emplace_back(loader->route.warps,
                            [this, loader](const tile::Team& team) { load_key_blocks(*loader, team.warp); });
@@ -163,18 +163,6 @@ void QueryPipeline::convert(const tile::Team& helpers) const {
       convert_values();
     });
   });
-}
-
-void QueryPipeline::pick_tiles() const {
-  tiles.context.builder.comment("Producer: pick the tiles");
-  const tile::WorkQueue::Writer queue(work);
-  std::optional<tile::RingReader> hunger;
-  if (hunger_.stages > 0) hunger.emplace(hunger_);
-  tiles.for_each_tile([&](const QueryTile& tile) {
-    queue.push(tiles.to_words(tile));
-    if (hunger) hunger->skip();
-  });
-  queue.close();
 }
 
 void QueryPipeline::load_resident() const {

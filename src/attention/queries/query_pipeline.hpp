@@ -78,7 +78,6 @@ class QueryPipeline {
   tile::WorkQueue work;
 
  private:
-  void pick_tiles() const;
   void load_resident() const;
   void load_queries(const Value& index) const;
   void load_key_blocks(const Loader& loader, const Value& index) const;

@@ -9,6 +9,7 @@
 #include "attention/forward/common/forward_state.hpp"
 #include "attention/forward/latent/handover.hpp"
 #include "attention/forward/latent/key_stream.hpp"
+#include "attention/queries/picker.hpp"
 #include "tile/matmul/matmul.hpp"
 #include "tile/pipeline/roles.hpp"
 #include "tile/pipeline/work_queue.hpp"
@@ -20,8 +21,6 @@ namespace {
 using ir::warps_per_warpgroup;
 using tile::SharedTile;
 
-// A planned tile is drawn when this many blocks are still to be loaded, which hides the time that drawing takes.
-constexpr int blocks_before_drawing = 3;
 constexpr int planned_tiles_ahead = 2;
 // While the planner runs, the memory can bring about this many blocks of keys for each tile.
 constexpr int blocks_to_prefetch = 2;
@@ -181,18 +180,6 @@ void emit_summer(const QueryTiles& tiles, const Memory& memory, const tile::Team
   });
 }
 
-void pick_tiles(const QueryTiles& tiles, const Memory& memory) {
-  tiles.context.builder.comment("Producer: pick the tiles");
-  const tile::WorkQueue::Writer queue(memory.work);
-  std::optional<tile::RingReader> hunger;
-  if (memory.hunger.stages > 0) hunger.emplace(memory.hunger);
-  tiles.for_each_tile([&](const QueryTile& tile) {
-    queue.push(tiles.to_words(tile));
-    if (hunger) hunger->skip();
-  });
-  queue.close();
-}
-
 void load_keys(const QueryTiles& tiles, const Memory& memory, int warp) {
   ir::Builder& builder = tiles.context.builder;
   builder.comment("Producer: load the keys");
@@ -252,7 +239,8 @@ void build_latent_forward(ir::ProgramBuilder& program, const Variant& variant, c
     builder.when(
         group == 0, [&] { Scorer(tiles, memory, team).emit(); }, [&] { emit_summer(tiles, memory, team, group - 1); });
   };
-  std::vector<tile::Role> producers{[&] { builder.when(builder.rank() == 0, [&] { pick_tiles(tiles, memory); }); }};
+  std::vector<tile::Role> producers{
+      [&] { builder.when(builder.rank() == 0, [&] { pick_tiles(tiles, memory.work, memory.hunger); }); }};
   for (int warp = 0; warp < KeyStream::loading_warps(builder); ++warp)
     producers.emplace_back([&, warp] { load_keys(tiles, memory, warp); });
   tile::specialise(builder, producers, compute);
