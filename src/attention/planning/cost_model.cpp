@@ -54,7 +54,9 @@ Value CostModel::most_splits(const KernelContext& context) {
   const Tiling& tiling = context.tiling;
   const Value blocks = max(ceil_div(Sizes::on_host(context.program, context.variant).keys, tiling.block_n), 1);
   if (has_segments(context.variant, tiling)) return ceil_div(blocks, blocks_per_segment(tiling));
-  return min(ceil_div(blocks, fewest_blocks(tiling)), max_splits);
+  // Cutting so short a walk saves less than the kernel that combines the results costs, even when it has none.
+  const Value is_brief = blocks <= 2 * fewest_blocks(tiling);
+  return select(is_brief, 1, min(ceil_div(blocks, fewest_blocks(tiling)), max_splits));
 }
 
 float CostModel::in_blocks(int keys) const {

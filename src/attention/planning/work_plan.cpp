@@ -24,7 +24,7 @@ WorkPlan::WorkPlan(const Sequences& sequences, const WorkShape& shape)
   const Value rows = select(splits > 1, sizes.all_queries(context.variant) * sizes.heads, std::int64_t{0});
   blocks = narrow(min(widen(most_tiles(context.variant, sizes, shape)) * shape.heads * splits, places));
   running_rows = has_segments(context.variant, context.tiling) ? narrow(rows) : 0;
-  room = narrow(min(rows * splits, places * (partial_tiles * context.tiling.block_m)));
+  room = narrow(min(rows * splits, places * (partial_tiles * context.tiling.tile_rows())));
   context.builder.set_blocks(blocks);
   build_planner(context, *this);
 }

@@ -46,13 +46,14 @@ struct Tiling {
   /// How many thread blocks should share a multiprocessor. It is used only when a call chooses its own number of
   /// splits.
   int resident_blocks = 1;
-  /// How many thread blocks share the rows of each tile, as a cluster.
+  /// How many thread blocks share each tile, as a cluster. Each has `block_m` of its rows.
   int cluster = 1;
 
   /// Returns whether the rows of all the query heads of a KV head are cut into tiles together, however many they are.
   bool packs_groups() const { return block_h == 0; }
+  int tile_rows() const { return block_m * cluster; }
   /// Returns the most queries that a tile can have.
-  int queries() const { return packs_groups() ? block_m : block_m / block_h; }
+  int queries() const { return packs_groups() ? tile_rows() : tile_rows() / block_h; }
   /// Returns whether the device plans the work items.
   bool is_planned() const { return splits == 0 && uses(Switch::work_items); }
   bool uses(Switch id) const { return switches.is_on(id); }

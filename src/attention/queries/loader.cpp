@@ -8,10 +8,10 @@ namespace attnjit::attention {
 namespace {
 
 void load_boxes(ir::Builder& builder, const tile::SharedTile& to, tile::MappedMatrix from, const Value& first_row,
-                const ir::SharedAddress& full, const Value& read_once) {
+                const ir::SharedAddress& full, const Value& read_once, bool multicast = false) {
   const auto load = [&](bool evict_first) {
     from.evict_first = evict_first;
-    start_load(builder, to, from, first_row, full);
+    start_load(builder, to, from, first_row, full, multicast);
   };
   builder.when(read_once, [&] { load(true); }, [&] { load(false); });
 }
@@ -34,6 +34,7 @@ Route::Route(const Variant& variant, const Tiling& tiling, TensorId tensor) : te
     transport = variant.has_scattered_keys() ? Transport::gather : Transport::granules;
     if (transport == Transport::gather && has_room_for_gatherers(variant, tiling)) warps = 2;
   }
+  if (tensor != TensorId::q) cluster = tiling.cluster;
   if (variant.dtype_of(tensor) != variant.dtype) {
     conversion = Conversion::widen;
   } else if (tensor == TensorId::v && is_fp8(variant.dtype)) {
@@ -64,11 +65,14 @@ Loader::Producer::Load Loader::Producer::open(const Head& head, const Value& fir
 Loader::Producer::Load Loader::Producer::open_boxes(const Head& head, const Value& first_column,
                                                     const Value& read_once) const {
   const tile::SharedTile& stages = loader_.first_stages_;
-  const MappedTensor tensor(loader_.context_, loader_.route.tensor, load_box(stages));
-  return [this, stages, read_once, matrix = tensor[head].from_column(first_column)](
+  const int rows = stages.extent().row / loader_.route.cluster;
+  const MappedTensor tensor(loader_.context_, loader_.route.tensor, load_box(stages.rows(0, rows)));
+  return [this, stages, rows, read_once, matrix = tensor[head].from_column(first_column)](
              const Value& first_row, const Value&, const Companion& companion) {
     writer_.fill(stages.bytes() + companion.bytes, [&](const Value& stage, const ir::SharedAddress& full) {
-      load_boxes(builder_, stages.stage(stage), matrix, first_row, full, read_once);
+      const bool multicast = loader_.route.cluster > 1;
+      const Value top = multicast ? builder_.rank() * rows : 0;
+      load_boxes(builder_, stages.stage(stage).rows(top, rows), matrix, first_row + top, full, read_once, multicast);
       companion.start(stage, full);
     });
   };

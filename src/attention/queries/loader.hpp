@@ -26,7 +26,7 @@ struct Route {
   bool converts() const { return conversion != Conversion::none; }
   bool is_direct() const { return transport == Transport::boxes && !converts(); }
   /// These two give the writers of the ring that the producers fill, and of the ring that the consumers read.
-  tile::Ring::Writers producers() const { return {warps, transport == Transport::gather}; }
+  tile::Ring::Writers producers() const { return {warps, transport == Transport::gather, cluster > 1}; }
   tile::Ring::Writers writers() const { return converts() ? ir::warps_per_warpgroup : producers(); }
 
   TensorId tensor;
@@ -34,6 +34,8 @@ struct Route {
   Conversion conversion = Conversion::none;
   /// The number of producers, each of which moves its own rows of a tile.
   int warps = 1;
+  /// The number of thread blocks that each load their own rows of a tile for all of them.
+  int cluster = 1;
 };
 
 class Loader {

@@ -13,17 +13,21 @@ namespace attnjit::attention {
 /// drawing the next tile takes.
 constexpr int blocks_before_drawing = 3;
 
-/// Pushes each tile to `work`. If `hunger` has stages, the picker then waits for it before drawing the next tile.
+/// Pushes each tile to `work`. If `hunger` has stages, the picker then waits for it before drawing the next tile. In a
+/// cluster, only the first thread block picks.
 inline void pick_tiles(const QueryTiles& tiles, const tile::WorkQueue& work, const tile::Ring& hunger) {
-  tiles.context.builder.comment("Producer: pick the tiles");
-  const tile::WorkQueue::Writer queue(work);
-  std::optional<tile::RingReader> reader;
-  if (hunger.stages > 0) reader.emplace(hunger);
-  tiles.for_each_tile([&](const QueryTile& tile) {
-    queue.push(tiles.to_words(tile));
-    if (reader) reader->skip();
+  ir::Builder& builder = tiles.context.builder;
+  builder.when(builder.rank() == 0, [&] {
+    builder.comment("Producer: pick the tiles");
+    const tile::WorkQueue::Writer queue(work);
+    std::optional<tile::RingReader> reader;
+    if (hunger.stages > 0) reader.emplace(hunger);
+    tiles.for_each_tile([&](const QueryTile& tile) {
+      queue.push(tiles.to_words(tile));
+      if (reader) reader->skip();
+    });
+    queue.close();
   });
-  queue.close();
 }
 
 }  // namespace attnjit::attention

@@ -138,8 +138,9 @@ void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) 
                            [this, loader](const tile::Team& team) { load_key_blocks(*loader, team.warp); });
   if (const int helpers = helper_warps(context.variant); helpers > 0)
     producers.emplace_back(helpers, [&](const tile::Team& team) { convert(team); });
-  context.builder.sync_block();
+  context.builder.sync_cluster();
   tile::specialise(context.builder, producers, consumer, producer_registers(context.variant, context.tiling));
+  if (context.tiling.cluster > 1) context.builder.sync_cluster();
 }
 
 void QueryPipeline::for_each_tile(const Visit& body, const Visit& meanwhile) const {
@@ -210,8 +211,10 @@ void QueryPipeline::load_key_blocks(const Loader& loader, const Value& index) co
   if (is_keys && hunger_.stages > 0) hunger.emplace(hunger_);
   const auto load_tile = [&](const QueryTile& tile) {
     const Blocks blocks = tiles.key_blocks(tile);
-    const Value read_once =
-        options_.evicts ? (tile.first_row() <= 0) & (tile.rows_left() <= context.tiling.block_m) : false;
+    const Value above = builder.rank() * context.tiling.block_m;
+    const Value read_once = options_.evicts
+                                ? (tile.first_row() <= above) & (tile.rows_left() + above <= context.tiling.tile_rows())
+                                : false;
     const Loader::Producer::Load load = producer.open(tile.kv_head(), is_slice ? tile.first_column : 0, read_once);
     builder.repeat(blocks.count, [&](const Value& step) {
       if (hunger)
@@ -230,11 +233,13 @@ void QueryPipeline::load_key_blocks(const Loader& loader, const Value& index) co
 void QueryPipeline::prefetch_first_blocks(const Loader& loader, const QueryTile& tile) const {
   const KernelContext& context = tiles.context;
   if (!tiles.splits || !loader.route.is_direct()) return;
-  const SharedTile& stages = loader.route.tensor == TensorId::k ? keys : values;
+  const int rows = context.tiling.block_n / context.tiling.cluster;
+  const SharedTile stages = (loader.route.tensor == TensorId::k ? keys : values).rows(0, rows);
   const tile::MappedMatrix matrix = MappedTensor(context, loader.route.tensor, load_box(stages))[tile.kv_head()];
   const Blocks blocks = tiles.key_blocks(tile);
   context.builder.in_lanes(context.builder.lane() < min(blocks.count, context.tiling.stages), [&] {
-    prefetch(context.builder, stages.extent(), matrix, blocks.at(context.builder.lane()).first_row);
+    prefetch(context.builder, stages.extent(), matrix,
+             blocks.at(context.builder.lane()).first_row + context.builder.rank() * rows);
   });
 }
 

@@ -55,7 +55,8 @@ QueryTile QueryTiles::tile_of(const WorkItem& item) const {
 }
 
 Blocks QueryTiles::key_blocks(const QueryTile& tile) const {
-  const Blocks all = lists_.of(tile.head, tile.first_query);
+  const auto [head, first_query] = tile.whole.value_or(std::pair(tile.head, tile.first_query));
+  const Blocks all = lists_.of(head, first_query);
   return splits ? tile.share.of(all, lists_.beyond_the_keys(tile.head.sequence)) : all;
 }
 
@@ -90,8 +91,9 @@ QueryTile QueryTiles::from_words(std::span<const Value> words) const {
   std::size_t next = 3;
   const Value phase = context.tiling.packs_groups() ? own[next++] : 0;
   const Value slice = slices_ > 1 ? own[next++] % slices_ : 0;
-  return {heads_from(sequences.from_words(words), own[0], own[1], phase), own[1], own[2],
-          slice * context.tiling.block_d, splits ? Share::from_words(own.subspan(next)) : Share{}};
+  const QueryTile tile{heads_from(sequences.from_words(words), own[0], own[1], phase), own[1], own[2],
+                       slice * context.tiling.block_d, splits ? Share::from_words(own.subspan(next)) : Share{}};
+  return context.tiling.cluster == 1 ? tile : tile.without_rows(context.builder.rank() * context.tiling.block_m);
 }
 
 }  // namespace attnjit::attention

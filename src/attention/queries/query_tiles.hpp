@@ -14,6 +14,8 @@ struct QueryTile {
   Value first_column;
   /// Says which of the keys this tile takes, if they are split.
   Share share;
+  /// If this is only one thread block's part of a cluster's tile, these are the heads and first query of the whole.
+  std::optional<std::pair<Head, Value>> whole{};
 
   /// Returns the tile's first row in the matrix where the rows of its heads alternate.
   Value first_row() const { return first_query * head.together.value() + head.phase; }
@@ -22,6 +24,7 @@ struct QueryTile {
   /// Returns the rest of the tile after this many rows.
   QueryTile without_rows(const Value& rows) const {
     QueryTile rest = *this;
+    rest.whole = {head, first_query};
     rest.first_query = first_query + head.query_in(rows);
     rest.head.phase = head.together.remainder(rows + head.phase);
     return rest;
@@ -39,7 +42,8 @@ class QueryTiles {
   void for_each_tile(const std::function<void(const QueryTile&)>& body, const Mailbox& mailbox = {}) const;
   Blocks key_blocks(const QueryTile& tile) const;
 
-  // These turn a tile into a few integers and back, so that one warp can tell the others which tile is next.
+  // These turn a tile into a few integers and back, so that one warp can tell the others which tile is next. In
+  // a cluster, each thread block gets back its own rows.
   static int word_count(const Variant& variant, const Tiling& tiling);
   std::vector<Value> to_words(const QueryTile& tile) const;
   QueryTile from_words(std::span<const Value> words) const;

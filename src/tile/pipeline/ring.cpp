@@ -15,11 +15,15 @@ Ring::Barriers::Barriers(SharedLayout& layout, std::string_view name, int stages
     : slot(layout.add(name, 2 * stages * barrier_bytes, barrier_bytes)), stages(stages) {}
 
 Ring::Ring(ir::Builder& builder, const Barriers& declared, Writers writers, int readers)
-    : builder(&builder), stages(declared.stages), is_copied(writers.copy), barriers(declared.slot.allocate(builder)) {
+    : builder(&builder),
+      stages(declared.stages),
+      is_copied(writers.copy),
+      is_multicast(writers.multicast),
+      barriers(declared.slot.allocate(builder)) {
   builder.in_lanes(Value(stages > 0) & (builder.thread_index() == 0), [&] {
     for (int stage = 0; stage < stages; ++stage) {
       builder.mbarrier_init(full(stage), writers.warps * (is_copied ? builder.target().lanes : 1));
-      builder.mbarrier_init(empty(stage), readers);
+      builder.mbarrier_init(empty(stage), readers * (is_multicast ? builder.cluster() : 1));
     }
     builder.proxy_fence();
   });
@@ -99,7 +103,9 @@ void RingReader::skip() const {
 }
 
 void RingReader::give_back(const Value& condition) const {
-  ring_.builder->mbarrier_arrive(ring_.empty(stage()), condition & (ring_.builder->lane() == 0));
+  ir::Builder& builder = *ring_.builder;
+  if (!ring_.is_multicast) return builder.mbarrier_arrive(ring_.empty(stage()), condition & (builder.lane() == 0));
+  builder.peer_arrive(ring_.empty(stage()), builder.lane(), condition & (builder.lane() < builder.cluster()));
 }
 
 void RingReader::release() const {

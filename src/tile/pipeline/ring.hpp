@@ -21,14 +21,16 @@ struct Ring {
 
   /// The warps that fill each stage.
   struct Writers {
-    Writers(int warps, bool copy = false) : warps(warps), copy(copy) {}
+    Writers(int warps, bool copy = false, bool multicast = false) : warps(warps), copy(copy), multicast(multicast) {}
 
     int warps;
     /// True if they use `RingWriter::copy`.
     bool copy;
+    /// True if they also write to the other thread blocks of their cluster, and so must wait for the readers of all.
+    bool multicast;
   };
 
-  /// `readers` is the number of warps that use each stage. A ring with no stages emits nothing.
+  /// `readers` is the number of warps in a thread block that use each stage. A ring with no stages emits nothing.
   Ring(ir::Builder& builder, const Barriers& declared, Writers writers, int readers);
 
   ir::SharedAddress full(const Value& stage) const;
@@ -37,6 +39,7 @@ struct Ring {
   ir::Builder* builder;
   int stages;
   bool is_copied;
+  bool is_multicast;
   ir::SharedAddress barriers;
 };
 

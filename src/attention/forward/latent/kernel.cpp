@@ -68,8 +68,7 @@ void for_own_rows(const QueryTiles& tiles, const tile::WorkQueue& work,
                   const std::function<void(const QueryTile&, const Blocks&)>& body) {
   tile::WorkQueue::Reader(work).for_each([&](const tile::WorkQueue::Message& message) {
     const QueryTile tile = tiles.from_words(message);
-    ir::Builder& builder = tiles.context.builder;
-    body(builder.cluster() == 1 ? tile : tile.without_rows(builder.rank() * rows_in_block), tiles.key_blocks(tile));
+    body(tile, tiles.key_blocks(tile));
   });
 }
 
@@ -226,6 +225,7 @@ void build_latent_forward(ir::ProgramBuilder& program, const Variant& variant, c
   ir::Builder& builder = program.add_kernel("attnjit_forward", tile::producer_warps + tiling.warps);
   KernelContext context{program, builder, variant, tiling};
   context.tiling.cluster = tiling.block_m / rows_in_block;
+  context.tiling.block_m = rows_in_block;
   builder.set_cluster(context.tiling.cluster);
   if (tiling.uses(Switch::prefetch_early)) builder.peeking([&] { prefetch_last_keys(context); });
   const Memory memory(context, Buffers(variant, tiling));
@@ -239,8 +239,7 @@ void build_latent_forward(ir::ProgramBuilder& program, const Variant& variant, c
     builder.when(
         group == 0, [&] { Scorer(tiles, memory, team).emit(); }, [&] { emit_summer(tiles, memory, team, group - 1); });
   };
-  std::vector<tile::Role> producers{
-      [&] { builder.when(builder.rank() == 0, [&] { pick_tiles(tiles, memory.work, memory.hunger); }); }};
+  std::vector<tile::Role> producers{[&] { pick_tiles(tiles, memory.work, memory.hunger); }};
   for (int warp = 0; warp < KeyStream::loading_warps(builder); ++warp)
     producers.emplace_back([&, warp] { load_keys(tiles, memory, warp); });
   tile::specialise(builder, producers, compute);

@@ -18,8 +18,9 @@ KeyStream::KeyStream(const KernelContext& context, const Buffers& buffers)
       builder_(context.builder),
       values_(builder_, buffers.values),
       tails_(builder_, buffers.tails),
-      ring_(builder_, buffers.barriers, {loading_warps(builder_), context.variant.has_scattered_keys()},
-            ir::warps_per_warpgroup * builder_.cluster()) {}
+      ring_(builder_, buffers.barriers,
+            {loading_warps(builder_), context.variant.has_scattered_keys(), builder_.cluster() > 1},
+            ir::warps_per_warpgroup) {}
 
 KeyStream::Loader::Loader(const KeyStream& stream, const Value& warp)
     : stream_(stream),
@@ -122,12 +123,7 @@ SharedTile KeyStream::Values::current() const {
 }
 
 void KeyStream::Values::release() const {
-  ir::Builder& builder = stream_.builder_;
-  if (builder.cluster() == 1) {
-    ring_.give_back();
-  } else {
-    builder.peer_arrive(stream_.ring_.empty(ring_.stage()), builder.lane(), builder.lane() < builder.cluster());
-  }
+  ring_.give_back();
   for (int half = 0; half < halves; ++half) ring_.advance();
 }
 

@@ -113,6 +113,10 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
   if (tiling.uses(Switch::skip_hidden) && (tiling.stages < 2 || tiling.block_m != tile::square * tiling.warps))
     return "skip-hidden needs at least 2 stages, and 16 rows for each warp";
   if (tiling.uses(Switch::evict_first) && variant.has_scattered_keys()) return "evict-first needs keys that TMA loads";
+  const bool direct =
+      Route(variant, tiling, TensorId::k).is_direct() && Route(variant, tiling, TensorId::v).is_direct();
+  if (tiling.uses(Switch::multicast) && (!direct || tiling.is_planned() || variant.traits.listed))
+    return "multicast needs 16-bit keys without pages, and can't have a list of blocks or work-items";
   for (const Switch turns : {Switch::ping_pong, Switch::softmax_turns}) {
     if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)
       return fmt::format("{} needs at least 8 warps", describe(turns).name);

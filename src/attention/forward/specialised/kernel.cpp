@@ -252,8 +252,11 @@ void build_specialised_forward(ir::ProgramBuilder& program, const Variant& varia
   ir::Builder& builder =
       program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant, tiling) + tiling.warps);
   const Buffers buffers(variant, tiling, program.target());
+  KernelContext context{program, builder, variant, tiling};
+  context.tiling.cluster = tiling.uses(Switch::multicast) ? 2 : 1;
+  builder.set_cluster(context.tiling.cluster);
   if (!buffers.pipeline.options.loaders_await) builder.await_earlier();
-  const QueryPipeline pipeline({program, builder, variant, tiling}, buffers.pipeline);
+  const QueryPipeline pipeline(context, buffers.pipeline);
   std::optional<SharedTile> staging;
   if (buffers.staging.buffer) staging.emplace(builder, *buffers.staging.buffer);
   pipeline.run(
