@@ -90,7 +90,10 @@ class KernelWriter {
       case Op::begin_loop: begin_loop(); break;
       case Op::break_if: break_if(instruction.operands[0]); break;
       case Op::end_loop: end_loop(); break;
-      case Op::mbarrier_wait: mbarrier_wait(instruction); break;
+      case Op::mbarrier_wait: spin("mbarrier.try_wait.parity.shared::cta.b64 %ready, {}, {};", instruction); break;
+      case Op::await_signals:
+        spin("ld.acquire.gpu.global.u32 %pair, {};\nsetp.ge.u32 %ready, %pair, {};", instruction);
+        break;
       case Op::comment:
         text_ += '\n';
         lines("// " + instruction.comment);
@@ -136,14 +139,15 @@ class KernelWriter {
     loops_.pop_back();
   }
 
-  void mbarrier_wait(const Instruction& instruction) {
+  // Repeats `test`, which takes the instruction's address and second operand, until it sets %ready.
+  void spin(fmt::format_string<std::string, std::string> test, const Instruction& instruction) {
     if (options_.watchdog) lines("mov.u32 %tries, 0;");
     lines(fmt::format("wait{}:", ++labels_));
     if (options_.watchdog) {
       lines(fmt::format("add.u32 %tries, %tries, 1;\nsetp.gt.u32 %ready, %tries, {};\n@%ready trap;", watchdog_tries));
     }
-    lines(fmt::format("mbarrier.try_wait.parity.shared::cta.b64 %ready, {}, {};\n@!%ready bra wait{};",
-                      address_text(instruction), operand_text(instruction.operands[1]), labels_));
+    lines(fmt::format(test, address_text(instruction), operand_text(instruction.operands[1])));
+    lines(fmt::format("@!%ready bra wait{};", labels_));
   }
 
   const ir::Kernel& kernel_;

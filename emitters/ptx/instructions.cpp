@@ -137,11 +137,14 @@ std::string store_global(const Instruction& instruction) {
 
 std::string copy_async(const Instruction& instruction) {
   const Operands in = instruction.operands;
-  const std::string source = fmt::format("[{}], {}, {}", operand_text(in[1]), ir::chunk_bytes, operand_text(in[2]));
+  const int bytes = instruction.attributes.bytes;
+  const std::string source = fmt::format("[{}], {}, {}", operand_text(in[1]), bytes, operand_text(in[2]));
+  // Only whole chunks can go past L1.
+  const char* cache = bytes == ir::chunk_bytes ? "cg" : "ca";
   if (!instruction.attributes.evict_first)
-    return fmt::format("cp.async.cg.shared.global {}, {};", address_text(instruction), source);
-  return fmt::format("xor.b32 %place, {}, %zero;\ncp.async.cg.shared.global.L2::cache_hint [%place+{}], {}, %policy;",
-                     operand_text(in[0]), instruction.displacement, source);
+    return fmt::format("cp.async.{}.shared.global {}, {};", cache, address_text(instruction), source);
+  return fmt::format("xor.b32 %place, {}, %zero;\ncp.async.{}.shared.global.L2::cache_hint [%place+{}], {}, %policy;",
+                     operand_text(in[0]), cache, instruction.displacement, source);
 }
 
 std::string tensor_load(const Instruction& instruction, const std::string& box, int cluster) {
@@ -244,6 +247,7 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
     case Op::atomic_add:
       return format("red.global.add{}.f32 {}, {};", in.size() > 2 ? ".v4" : "", at(), words_text(in.subspan(1)));
     case Op::fetch_increment: return format("atom.global.add.u32 {}, {}, 1;", list(out), at());
+    case Op::signal: return format("red.release.gpu.global.add.u32 {}, {};", at(), operand_text(in[1]));
     case Op::load_shared: return format("ld.shared.{} {}, {};", memory_type(instruction, out), words_text(out), at());
     case Op::store_shared:
       return format("st.shared.{} {}, {};", memory_type(instruction, in.subspan(1)), at(), words_text(in.subspan(1)));

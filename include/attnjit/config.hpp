@@ -118,7 +118,7 @@ struct Config {
 enum class Strides : std::uint8_t {
   /// The last axis is contiguous, every row starts and ends at a multiple of 16 bytes, and no stride is negative.
   aligned,
-  /// The strides can be anything, so elements are moved one at a time.
+  /// The strides can be anything, so rows are moved in pieces of 8 or 4 bytes where they allow it, or else by elements.
   any,
 };
 
@@ -180,7 +180,7 @@ struct ProblemClass {
   /// schedule that needs little workspace.
   bool short_sequences = false;
   /// True for a forward call that isn't decode, but has few queries for its keys. It picks a default schedule that
-  /// packs heads and can split the keys.
+  /// packs heads and can split the keys. For backward, it says that all heads together have at most 4096 queries.
   bool few_queries = false;
   /// True for a forward call of latent attention: k has more than 512 columns, and v is a view of more than 384 of its
   /// first ones.
@@ -190,6 +190,16 @@ struct ProblemClass {
   /// True if the pages are multiples of 16 keys, in pools of 16 to 64 GiB whose strides are multiples of 64 bytes. TMA
   /// can load those too, although the class of their page table is not `aligned`.
   bool large_pool = false;
+  /// The remaining four only pick the default schedule, and are never set for a packed, paged or decode call. This one
+  /// is the number of keys in a sequence, rounded up to 16, 32, 64 or 512, or else 0. For a forward call with fewer
+  /// than 2048 queries in all its heads, it and the next are 0.
+  int short_keys = 0;
+  /// For forward, this is the number of queries in a sequence, rounded up to 128, 192 or 256, or else 0.
+  int short_queries = 0;
+  /// True if such short queries have several heads for each KV head.
+  bool grouped_heads = false;
+  /// True for a forward call with long rows, if little is wasted when its tiles of 128 queries are taken in pairs.
+  bool paired_tiles = false;
 
   auto operator<=>(const ProblemClass&) const = default;
 };

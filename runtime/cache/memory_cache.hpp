@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace attnjit::runtime {
@@ -38,10 +39,12 @@ class MemoryCache {
     }
   }
 
-  bool contains(const Key& key) {
+  /// Returns the least key that has a value and is not less than `least`.
+  std::optional<Key> first_from(const Key& least) {
     const std::scoped_lock lock(mutex_);
-    const auto found = entries_.find(key);
-    return found != entries_.end() && found->second.value;
+    const auto found = std::find_if(entries_.lower_bound(least), entries_.end(),
+                                    [](const auto& entry) { return entry.second.value != nullptr; });
+    return found == entries_.end() ? std::nullopt : std::optional(found->first);
   }
 
   /// Drops the least recently used of the spare values until at most `most` are left. A value is spare if nobody else

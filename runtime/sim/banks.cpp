@@ -46,12 +46,12 @@ void count_bank_cycles(const Execution& execution, BankCycles& counts) {
   LaneMask lanes = execution.warp.active;
   int bytes = ir::chunk_bytes;
   switch (instruction.op) {
+    case Op::copy_async:
     case Op::load_shared:
     case Op::store_shared: bytes = std::max(instruction.attributes.bytes, bank_bytes); break;
     case Op::load_transposed: bytes = 2 * bank_bytes; break;
     case Op::load_matrix: lanes = rows_of(instruction.results.size()); break;
     case Op::store_matrix: lanes = rows_of(instruction.operands.size() - 1); break;
-    case Op::copy_async: break;
     default: return;
   }
   const ir::TargetInfo& target = *execution.launch.code.target;

@@ -88,9 +88,14 @@ void Block::run(int index) {
   }
 
   while (!std::ranges::all_of(warps_, [&](const Warp& warp) { return finished(warp); })) {
+    const std::uint64_t seen = launch_.signals.count();
     bool progress = false;
     for (Warp& warp : warps_) progress |= take_turn(warp);
-    if (!progress) report_deadlock();
+    if (progress) continue;
+    const bool awaits_others = std::ranges::any_of(warps_, [&](const Warp& warp) {
+      return !finished(warp) && code_.kernel.body[warp.position].op == Op::await_signals;
+    });
+    if (!awaits_others || !launch_.signals.await_more_than(seen)) report_deadlock();
   }
   for (int rank = 0; rank < code_.kernel.cluster; ++rank) check_end(rank);
 }
@@ -156,6 +161,8 @@ bool Block::execute(const Execution& execution) {
     case Op::store_global: store_global(execution); break;
     case Op::atomic_add: atomic_add(execution); break;
     case Op::fetch_increment: fetch_increment(execution); break;
+    case Op::signal: send_signal(execution); break;
+    case Op::await_signals: return has_signals(execution);
     case Op::load_shared: load_shared(execution); break;
     case Op::store_shared: store_shared(execution); break;
     case Op::load_matrix: load_matrix(execution); break;

@@ -28,9 +28,12 @@ void from_registers(const Execution& execution, int lane, int first_operand, std
   std::memcpy(to, words.data(), execution.instruction.attributes.bytes);
 }
 
+std::atomic_ref<std::uint32_t> word_at(const Execution& execution, ir::Word address) {
+  return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(execution.launch.global(address, 4, 4, Access::write)));
+}
+
 void add_pair(const Execution& execution, int lane) {
-  const std::atomic_ref sums(
-      *reinterpret_cast<std::uint32_t*>(execution.launch.global(execution.address(lane), 4, 4, Access::write)));
+  const std::atomic_ref sums = word_at(execution, execution.address(lane));
   const ir::Word addends = execution.operand(1)[lane];
   std::uint32_t old = sums.load();
   const auto sum = [&](int shift) -> std::uint32_t {
@@ -69,6 +72,18 @@ class Box {
       visit(ir::swizzle(range.address + offset, row_bytes()) - range.address, static_cast<ir::Word>(address),
             static_cast<int>(bytes));
     }
+  }
+
+  // Reads what a store of this box sends. Chunks outside the tensor need not have been written.
+  std::vector<std::byte> outgoing(const Execution& execution) const {
+    execution.shared.locate(range);
+    std::vector<std::byte> contents(range.bytes);
+    for_chunks([&](ir::Word offset, ir::Word, int bytes) {
+      if (bytes == 0) return;
+      const SharedMemory::Range chunk = execution.range(range.address + offset, ir::chunk_bytes);
+      std::memcpy(&contents[offset], execution.shared.read(chunk, execution.warp, Proxy::async), bytes);
+    });
+    return contents;
   }
 
   SharedMemory::Range range;
@@ -146,9 +161,23 @@ void atomic_add(const Execution& execution) {
 
 void fetch_increment(const Execution& execution) {
   execution.warp.write(execution.instruction.results[0], [&](int lane) {
-    std::byte* counter = execution.launch.global(execution.address(lane), 4, 4, Access::write);
-    return std::atomic_ref(*reinterpret_cast<std::int32_t*>(counter)).fetch_add(1, std::memory_order_relaxed);
+    return static_cast<std::int32_t>(
+        word_at(execution, execution.address(lane)).fetch_add(1, std::memory_order_relaxed));
   });
+}
+
+void send_signal(const Execution& execution) {
+  execution.warp.for_active_lanes([&](int lane) {
+    word_at(execution, execution.address(lane))
+        .fetch_add(static_cast<std::uint32_t>(execution.operand(1)[lane]), std::memory_order_release);
+  });
+  execution.launch.signals.send();
+}
+
+bool has_signals(const Execution& execution) {
+  const auto& [instruction, warp, shared, barriers, launch, cluster] = execution;
+  const ir::Word address = warp.uniform(instruction.operands[0]) + instruction.displacement;
+  return word_at(execution, address).load(std::memory_order_acquire) >= warp.uniform(instruction.operands[1]);
 }
 
 void load_shared(const Execution& execution) {
@@ -166,10 +195,11 @@ void store_shared(const Execution& execution) {
 }
 
 void copy_async(const Execution& execution) {
+  const int bytes = execution.instruction.attributes.bytes;
   start_copies(execution, [&](int lane) {
     return std::pair(
-        execution.range(execution.address(lane), ir::chunk_bytes),
-        read_chunk(execution.launch, execution.operand(1)[lane], static_cast<int>(execution.operand(2)[lane])));
+        execution.range(execution.address(lane), bytes),
+        read_chunk(execution.launch, execution.operand(1)[lane], static_cast<int>(execution.operand(2)[lane]), bytes));
   });
 }
 
@@ -227,13 +257,11 @@ void tensor_store(const Execution& execution) {
   execution.warp.for_active_lanes([&](int lane) {
     const Box box(execution, lane);
     if (!box.starts_inside()) fault("out of bounds: a TMA store can't start at a negative coordinate");
-    const std::byte* source = execution.shared.read(box.range, execution.warp, Proxy::async);
-    execution.defer(ir::Queue::tensor_stores, [execution, box, issued = std::vector(source, source + box.range.bytes)] {
-      const std::byte* contents = execution.shared.read(box.range, execution.warp, Proxy::async);
-      if (!std::equal(issued.begin(), issued.end(), contents)) fault("missing wait: the source was overwritten");
+    execution.defer(ir::Queue::tensor_stores, [execution, box, issued = box.outgoing(execution)] {
+      if (box.outgoing(execution) != issued) fault("missing wait: the source was overwritten");
       box.for_chunks([&](ir::Word offset, ir::Word address, int bytes) {
         if (bytes == 0) return;
-        std::memcpy(execution.launch.global(address, bytes, ir::chunk_bytes, Access::write), contents + offset, bytes);
+        std::memcpy(execution.launch.global(address, bytes, ir::chunk_bytes, Access::write), &issued[offset], bytes);
       });
     });
   });

@@ -50,9 +50,11 @@ void run_grid(Launch& launch, int blocks, int multiprocessors, BankLedger& ledge
       const std::scoped_lock lock(mutex);
       if (!launch.failed.exchange(true)) failure = std::current_exception();
     }
+    launch.signals.leave();
   };
   {
     std::vector<std::jthread> threads(std::min(blocks, multiprocessors));
+    launch.signals.expect(static_cast<int>(threads.size()));
     for (std::jthread& thread : threads) thread = std::jthread(multiprocessor);
   }
   if (failure) std::rethrow_exception(failure);

@@ -59,6 +59,8 @@ void load_global(const Execution& execution);
 void store_global(const Execution& execution);
 void atomic_add(const Execution& execution);
 void fetch_increment(const Execution& execution);
+void send_signal(const Execution& execution);
+bool has_signals(const Execution& execution);
 void load_shared(const Execution& execution);
 void store_shared(const Execution& execution);
 void copy_async(const Execution& execution);

@@ -8,6 +8,7 @@
 
 #include "runtime/device.hpp"
 #include "runtime/sim/code.hpp"
+#include "runtime/sim/signals.hpp"
 
 namespace attnjit::sim {
 
@@ -25,6 +26,7 @@ class Launch {
   std::vector<ir::Word> arguments;
   std::vector<ir::TensorMap<ir::Word>> maps;
   std::atomic<bool> failed = false;
+  Signals signals;
 
  private:
   std::span<const runtime::Region> regions_;

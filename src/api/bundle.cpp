@@ -35,7 +35,7 @@ void write_bundle(const std::filesystem::path& file, std::span<const PlanRequest
   for (const Target target : targets) {
     for (const PlanRequest& each : requests) {
       detail::Request request = detail::DeferredRequest::of(each).request;
-      request.short_sequences = false;
+      request.hints = {};
       distinct.emplace(target, std::move(request));
     }
   }

@@ -133,7 +133,8 @@ class Checker {
 
   void check_bias_gradient(const NamedTensor& tensor) const {
     check_gradient_rows(tensor);
-    for (int axis = 0; axis < 4 && variant_.deterministic; ++axis) {
+    // The kernel for the bias sums over the batch and the heads in a fixed order.
+    for (int axis = variant_.has_bias_kernel() ? 2 : 0; axis < 4 && variant_.deterministic; ++axis) {
       if (tensor.length(axis) == 1 && scores()[axis] > 1) {
         refuse(
             "the gradient of a broadcast bias is added up with atomics, so it can't be deterministic; expand the bias "

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "attention/addressing/tensors.hpp"
+#include "attention/problem/problem.hpp"
 #include "support/arithmetic.hpp"
 
 namespace attnjit::detail {
@@ -12,6 +13,10 @@ namespace {
 constexpr std::int64_t short_row_keys = 2048;
 constexpr std::int64_t short_sequence_queries = 32;
 constexpr std::int64_t short_sequence_keys = 512;
+// A forward call with fewer rows is over so soon that smaller tiles aren't worth compiling another plan.
+constexpr double fewest_short_rows = 2048;
+// With no more rows than this, tiles of queries leave most of a large GPU idle.
+constexpr double very_few_rows = 4096;
 constexpr std::int64_t max_tma_stride = std::int64_t{1} << 39;
 
 bool has_lengths(CallTensors tensors) {
@@ -45,6 +50,15 @@ std::int64_t average_queries(CallTensors tensors) {
                   find(tensors, TensorId::cu_seqlens_q) == nullptr ? 1 : batch_of(tensors));
 }
 
+double rows_of_all_heads(CallTensors tensors) {
+  return static_cast<double>(average_queries(tensors)) * static_cast<double>(batch_of(tensors)) *
+         static_cast<double>(entry_of(tensors, TensorId::q).length(2));
+}
+
+std::int64_t group_of(CallTensors tensors) {
+  return entry_of(tensors, TensorId::q).length(2) / std::max<std::int64_t>(entry_of(tensors, TensorId::k).length(2), 1);
+}
+
 // Classifies a forward call by how few queries it has. `keys` is the number of keys in one sequence.
 Decode classify_decode(CallTensors tensors, std::int64_t keys) {
   constexpr double few_keys = 0x1p17;
@@ -55,24 +69,50 @@ Decode classify_decode(CallTensors tensors, std::int64_t keys) {
   const std::int64_t kv_heads = entry_of(tensors, TensorId::k).length(2);
   const std::int64_t queries = average_queries(tensors);
   if (queries > most_queries || queries < 0) return {};
-  const auto group = std::clamp<std::int64_t>(
-      entry_of(tensors, TensorId::q).length(2) / std::max<std::int64_t>(kv_heads, 1), 1, many_rows);
+  const auto group = std::clamp<std::int64_t>(group_of(tensors), 1, many_rows);
   const int heads = static_cast<int>(std::bit_ceil<std::uint64_t>(group));
   return {heads, heads * std::max<std::int64_t>(queries, 1) <= few_rows ? few_rows : many_rows,
           static_cast<double>(keys) * static_cast<double>(batch) * static_cast<double>(kv_heads) <= few_keys};
 }
 
-// Returns whether a forward call has many more keys than queries, or has long rows and too few tiles for a large GPU.
+// Returns whether a forward call has many more keys than queries, or has many keys and too few tiles for a large GPU.
 // With pages it makes no difference to the schedule, so it is left false, which saves a server compiling another plan.
 bool has_few_queries(CallTensors tensors, std::int64_t keys) {
   constexpr std::int64_t keys_per_query = 8;
   constexpr std::int64_t fewest_keys = 512;
-  constexpr double few_rows = 8192;
+  constexpr double few_rows = 13000;
   if (find(tensors, TensorId::page_table) != nullptr) return false;
-  const std::int64_t queries = average_queries(tensors);
-  const double rows = static_cast<double>(queries) * static_cast<double>(batch_of(tensors)) *
-                      static_cast<double>(entry_of(tensors, TensorId::q).length(2));
-  return (keys >= fewest_keys && keys / keys_per_query >= queries) || (keys > short_row_keys && rows <= few_rows);
+  return (keys >= fewest_keys && keys / keys_per_query >= average_queries(tensors)) ||
+         (keys > short_row_keys / 2 &&
+          rows_of_all_heads(tensors) <= (keys > short_row_keys ? few_rows : very_few_rows));
+}
+
+// With few queries, the heads of a group share their tiles.
+bool has_paired_tiles(CallTensors tensors, bool few_queries) {
+  constexpr std::int64_t tile_rows = 128;
+  constexpr std::int64_t many_tiles = 64;
+  const std::int64_t heads = few_queries ? std::min(group_of(tensors), max_length) : 1;
+  const std::int64_t tiles = ceil_div(average_queries(tensors) * heads, tile_rows);
+  return tiles >= many_tiles || (few_queries && tiles % 2 == 0);
+}
+
+// Returns the least of the bounds that holds this many rows, or 0 if none does.
+int bound_of(std::int64_t rows, std::span<const int> bounds) {
+  const auto found = std::ranges::lower_bound(bounds, std::max<std::int64_t>(rows, 1));
+  return found == bounds.end() ? 0 : *found;
+}
+
+void classify_dense_shape(ProblemClass& problem, CallTensors tensors, std::int64_t keys, bool is_forward) {
+  const double rows = rows_of_all_heads(tensors);
+  if (!is_forward || rows >= fewest_short_rows) problem.short_keys = bound_of(keys, attention::Hints::key_bounds);
+  if (!is_forward) {
+    problem.few_queries = rows <= very_few_rows;
+    return;
+  }
+  if (rows >= fewest_short_rows && !problem.few_queries)
+    problem.short_queries = bound_of(average_queries(tensors), attention::Hints::query_bounds);
+  problem.grouped_heads = problem.short_queries > 0 && group_of(tensors) > 1;
+  problem.paired_tiles = keys > short_row_keys && has_paired_tiles(tensors, problem.few_queries);
 }
 
 // Only the shapes of the latent schedule count. A plan for any other stays valid for a v that lies elsewhere, even if
@@ -86,8 +126,7 @@ bool is_latent(CallTensors tensors) {
 
 bool has_large_groups(CallTensors tensors) {
   constexpr int large_group = 128;
-  const std::int64_t kv_heads = std::max<std::int64_t>(entry_of(tensors, TensorId::k).length(2), 1);
-  return entry_of(tensors, TensorId::q).length(2) / kv_heads % large_group == 0;
+  return group_of(tensors) % large_group == 0;
 }
 
 bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
@@ -163,6 +202,10 @@ ProblemClass classify(CallTensors tensors) {
   problem.large_groups = problem.values_in_keys && has_large_groups(tensors);
   if (find(tensors, TensorId::dout) != nullptr)
     problem.short_sequences = keys <= short_sequence_keys && average_queries(tensors) <= short_sequence_queries;
+  const bool is_dense = find(tensors, TensorId::cu_seqlens_q) == nullptr &&
+                        find(tensors, TensorId::cu_seqlens_k) == nullptr &&
+                        find(tensors, TensorId::page_table) == nullptr;
+  if (is_dense && problem.decode == Decode{}) classify_dense_shape(problem, tensors, keys, is_forward);
   return problem;
 }
 

@@ -104,6 +104,26 @@ std::map<TensorId, TensorClass> classes_by_id(const TensorClasses& tensors) {
   return classes;
 }
 
+attention::Hints hints_of(const Mask& mask, Pass pass, const ProblemClass& problem) {
+  using attention::Hints;
+  if (std::ranges::count(Hints::key_bounds, problem.short_keys) == 0 ||
+      std::ranges::count(Hints::query_bounds, problem.short_queries) == 0) {
+    refuse("the problem's class has {} as short_keys and {} as short_queries; use classify(tensors)",
+           problem.short_keys, problem.short_queries);
+  }
+  if (pass == Pass::backward)
+    return {.short_sequences = problem.short_sequences,
+            .short_keys = problem.short_keys,
+            .few_queries = problem.few_queries};
+  const int right = mask.causal ? 0 : mask.window.right;
+  const bool narrow_window = mask.window.left >= 0 && right >= 0 && mask.window.left < Hints::key_bounds.back() - right;
+  return {.short_keys = problem.short_keys,
+          .short_queries = problem.short_queries,
+          .grouped_heads = problem.grouped_heads,
+          .paired_tiles = problem.paired_tiles,
+          .narrow_window = narrow_window};
+}
+
 }  // namespace
 
 Request::Request(Job job, const TensorClasses& tensors) {
@@ -118,7 +138,7 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
   if (!config.batch_invariant) length = problem.length;
   if (!config.batch_invariant && pass == Pass::forward) decode = problem.decode;
   few_queries = !config.batch_invariant && pass == Pass::forward && problem.few_queries;
-  short_sequences = pass == Pass::backward && problem.short_sequences;
+  if (pass == Pass::backward || !config.batch_invariant) hints = hints_of(config.mask, pass, problem);
   const bool values_in_keys = pass == Pass::forward && problem.values_in_keys;
   large_groups = values_in_keys && problem.large_groups && !config.batch_invariant;
   if (decode != Decode{} && (!std::has_single_bit<unsigned>(decode.heads) || decode.heads > decode.rows ||

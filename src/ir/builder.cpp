@@ -171,9 +171,10 @@ std::vector<Value> Builder::load_transposed(const SharedAddress& from) {
   return emit_at(Op::load_transposed, {Type::i32, Type::i32}, from.address, {}, {.buffer = from.buffer});
 }
 
-void Builder::copy_async(const SharedAddress& to, const Value& from, const Value& condition, bool evict_first) {
-  emit_at(Op::copy_async, {}, to.address, {from, select(condition, chunk_bytes, 0)},
-          {.buffer = to.buffer, .evict_first = evict_first});
+void Builder::copy_async(const SharedAddress& to, const Value& from, const Value& condition, bool evict_first,
+                         int bytes) {
+  emit_at(Op::copy_async, {}, to.address, {from, select(condition, bytes, 0)},
+          {.bytes = bytes, .buffer = to.buffer, .evict_first = evict_first});
 }
 
 void Builder::load_to_shared(const SharedAddress& to, const Value& base, const Value& offset, int bytes,
@@ -273,6 +274,12 @@ void Builder::peer_store(const SharedAddress& to, const Value& rank, const Value
                          const SharedAddress& barrier, std::span<const Value, 4> words) {
   emit_at(Op::peer_store, {}, to.address, joined({std::array{rank, condition, barrier.address}, words}),
           {.bytes = chunk_bytes, .buffer = to.buffer});
+}
+
+void Builder::signal(const Value& counter, const Value& amount) { emit_at(Op::signal, {}, counter, {amount}, {}); }
+
+void Builder::await_signals(const Value& counter, const Value& least) {
+  emit_at(Op::await_signals, {}, counter, {least}, {});
 }
 
 void Builder::await_earlier() {

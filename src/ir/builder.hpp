@@ -87,7 +87,8 @@ class Builder : public FunctionBuilder {
 
   std::vector<Value> load_transposed(const SharedAddress& from);
 
-  void copy_async(const SharedAddress& to, const Value& from, const Value& condition = true, bool evict_first = false);
+  void copy_async(const SharedAddress& to, const Value& from, const Value& condition = true, bool evict_first = false,
+                  int bytes = 16);
   void load_to_shared(const SharedAddress& to, const Value& base, const Value& offset, int bytes,
                       const Value& condition = true);
   void bulk_load(const SharedAddress& to, const Value& from, int bytes, const SharedAddress& barrier);
@@ -128,6 +129,9 @@ class Builder : public FunctionBuilder {
   void peer_arrive(const SharedAddress& barrier, const Value& rank, const Value& condition, int expected_bytes = 0);
   void peer_store(const SharedAddress& to, const Value& rank, const Value& condition, const SharedAddress& barrier,
                   std::span<const Value, 4> words);
+
+  void signal(const Value& counter, const Value& amount);
+  void await_signals(const Value& counter, const Value& least);
 
   /// Lets the kernel start before the one ahead of it has ended, if the target can do that, and waits here for that
   /// end. Call it before emitting any access to global memory.

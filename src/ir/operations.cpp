@@ -87,8 +87,8 @@ constexpr auto table = std::to_array<OpInfo>({
     // Each lane names four 16-bit elements. Lane l gets element l % 4 of lanes l / 16 · 16 + l / 4 % 4 + {0, 4, 8, 12}.
     {Op::load_transposed, "load_transposed", "ii", "i", observes, "buffer", Feature::transposing_reads, whole_warp},
 
-    // The operands are a shared address, a global address, and how many of the 16 bytes to read. The rest become zeros.
-    {Op::copy_async, "copy_async", "", "ili", acts, "buffer evict_first", Feature::async_copies},
+    // The operands are a shared address, a global address, and how many of the `bytes` to read. The rest become zeros.
+    {Op::copy_async, "copy_async", "", "ili", acts, "buffer bytes evict_first", Feature::async_copies},
     // The operands are a shared and a global address, which all lanes have in common; the lane's unsigned offset from
     // the global one; and whether to read or to give zeros. The lanes' bytes land side by side in shared memory.
     {Op::load_to_shared, "load_to_shared", "", "ilip", acts, "buffer bytes", Feature::warp_loads},
@@ -140,6 +140,12 @@ constexpr auto table = std::to_array<OpInfo>({
     // its mbarrier waits for. A store also takes an mbarrier, which counts the bytes of its four words as they arrive.
     {Op::peer_arrive, "peer_arrive", "", "iip", acts, "buffer bytes", Feature::clusters},
     {Op::peer_store, "peer_store", "", "iipiiiii", acts, "buffer bytes", Feature::clusters},
+
+    // A signal adds its second operand to the counter at its first, once all writes that are ordered before it can be
+    // seen by the whole device. A wait lasts until the counter, which all lanes agree on, has reached its second
+    // operand. Only a block that is already running can be waited for.
+    {Op::signal, "signal", "", "li", acts, "", Feature::signals},
+    {Op::await_signals, "await_signals", "", "li", acts, "", Feature::signals, whole_warp},
 
     // A kernel with this instruction may start early. It waits here for all that is ahead of it in the stream, and lets
     // the next kernel start.

@@ -109,6 +109,10 @@ enum class Op : std::uint8_t {
   peer_arrive,
   peer_store,
 
+  // These order one block's accesses to global memory after another's.
+  signal,
+  await_signals,
+
   // These order a kernel after those ahead of it in the stream, and before the next.
   await_earlier,
   allow_later,

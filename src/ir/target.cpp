@@ -18,8 +18,9 @@ constexpr FeatureSet blackwell =
     ada | feature_set({Feature::eviction_hints, Feature::prefetches, Feature::vector_atomics, Feature::store_matrix,
                        Feature::early_start});
 constexpr FeatureSet hopper =
-    blackwell | feature_set({Feature::wgmma, Feature::tma, Feature::proxy_fences, Feature::election,
-                             Feature::transaction_barriers, Feature::register_reallocation, Feature::clusters});
+    blackwell |
+    feature_set({Feature::wgmma, Feature::tma, Feature::proxy_fences, Feature::election, Feature::transaction_barriers,
+                 Feature::register_reallocation, Feature::clusters, Feature::signals});
 constexpr FeatureSet cdna2 = feature_set({Feature::core, Feature::mfma, Feature::warp_loads, Feature::scheduling});
 constexpr FeatureSet cdna3 = cdna2 | feature_set({Feature::fp8, Feature::warp_fp8, Feature::bf16_atomics});
 constexpr FeatureSet cdna4 =

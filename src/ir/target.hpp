@@ -38,7 +38,7 @@ enum class Feature : std::uint8_t {
   warp_fp8,
 
   // Global memory.
-  /// Copies from global to shared memory in which each lane moves 16 bytes to an address of its own (cp.async).
+  /// Copies from global to shared memory in which each lane moves up to 16 bytes to its own address (cp.async).
   async_copies,
   /// A hint on an asynchronous copy that L2 should evict its data first.
   eviction_hints,
@@ -82,6 +82,8 @@ enum class Feature : std::uint8_t {
   early_start,
   /// Groups of blocks that run at the same time, and can reach each other's shared memory and mbarriers.
   clusters,
+  /// Counters in global memory through which one block tells another that its writes are visible.
+  signals,
 };
 
 /// A set of features, with one bit for each.

@@ -84,8 +84,10 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
       return operands == 2 || (operands == 5 && target.has(Feature::vector_atomics));
     case Op::load_to_shared:
       return attributes.bytes == 4 || (attributes.bytes == 16 && target.has(Feature::wide_warp_loads));
-    case Op::tensor_load:
-    case Op::copy_async: return !attributes.evict_first || target.has(Feature::eviction_hints);
+    case Op::copy_async:
+      if (attributes.bytes != 4 && attributes.bytes != 8 && attributes.bytes != 16) return false;
+      [[fallthrough]];
+    case Op::tensor_load: return !attributes.evict_first || target.has(Feature::eviction_hints);
     case Op::set_priority: return attributes.index >= 0 && attributes.index <= 3;
     case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
     case Op::pack: return half;

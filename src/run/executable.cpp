@@ -102,16 +102,17 @@ std::shared_ptr<const BundledPlan> from_bundle(const Device& device, const Reque
 }
 
 // Where compiling is forbidden, a call can do with a plan that is slower for it: one that assumes less, or that differs
-// in having few queries. This returns such a plan's request, if it is in memory or in a bundle.
+// in having few queries or in its hints. This returns such a plan's request, if it is in memory or in a bundle.
 std::optional<Request> ready_twin(const Device& device, Request request) {
   if (may_compile()) return std::nullopt;
   std::vector<Request> twins = serving_requests(request);
   request.few_queries = true;
   twins.push_back(request);
-  const auto ready = std::ranges::find_if(twins, [&](const Request& twin) {
-    return DeviceState::of(device).plans.contains(twin) || usable_bundled(device, twin);
-  });
-  return ready == twins.end() ? std::nullopt : std::optional(*ready);
+  for (const Request& twin : twins) {
+    if (std::optional<Request> held = DeviceState::of(device).plans.with_any_hints(twin)) return held;
+    if (usable_bundled(device, twin)) return twin;
+  }
+  return std::nullopt;
 }
 
 Request tuned_for(const Device& device, const Request& request) {
@@ -140,7 +141,9 @@ Executable::Executable(runtime::Device& device, const attention::Variant& varian
       schedule_(std::move(schedule)),
       recipe_(program.recipe, [&](const std::string& input) { return place_of_input(input, signature); }),
       workspace_bytes_(program.workspace_bytes),
-      module_(device.load(program, std::move(binary))) {}
+      module_(device.load(program, std::move(binary))) {
+  variant_.lacks_bias_kernel = std::ranges::count(program.kernels, attention::bias_kernel_name, &ir::Kernel::name) == 0;
+}
 
 std::shared_ptr<Executable> Executable::compile(const Device& device, const Request& request, CallTensors signature) {
   const Stopwatch stopwatch;

@@ -29,7 +29,15 @@ class PlanCache {
     });
   }
 
-  bool contains(const Request& request) { return plans_.contains(request); }
+  bool contains(const Request& request) { return plans_.first_from(request) == request; }
+
+  /// Returns the request of a plan in memory that differs from this one at most in its hints.
+  std::optional<Request> with_any_hints(Request request) {
+    request.hints = {};
+    const std::optional<Request> found = plans_.first_from(request);
+    if (found) request.hints = found->hints;
+    return found == request ? found : std::nullopt;
+  }
 
   /// Keeps a plan loaded for good, however full the cache becomes.
   void keep(Pointer plan) {

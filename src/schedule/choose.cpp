@@ -56,13 +56,14 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
     reasons.emplace_back(tiling.is_planned() ? "a small kernel reads the lengths, and cuts the call into work items"
                                              : "each call splits the keys among as many blocks as fill the device");
   }
-  if (variant.deterministic) reasons.emplace_back("split, because atomic adds to dQ would come in any order");
+  if (variant.deterministic && tiling.uses(attention::Switch::split))
+    reasons.emplace_back("split, because atomic adds to dQ would come in any order");
   if (const auto awkward = variant.unaligned({TensorId::q, TensorId::q_rope, TensorId::k, TensorId::v, TensorId::o,
                                               TensorId::dout, TensorId::dq, TensorId::dk, TensorId::dv});
       !awkward.empty()) {
     reasons.push_back(
-        fmt::format("single elements are moved of {}, whose rows aren't contiguous and aligned to 16 bytes; of the "
-                    "other tensors, 16 bytes",
+        fmt::format("pieces of 8 bytes or less are moved of {}, whose rows aren't contiguous and aligned to 16 bytes; "
+                    "of the other tensors, 16 bytes",
                     join(awkward)));
   }
   if (variant.has(TensorId::bias)) {

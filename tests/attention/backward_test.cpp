@@ -129,14 +129,14 @@ BACKEND_TEST(schedules, "Backward is right with every schedule that it accepts",
 }
 
 TEST_CASE("The workspace grows with the length, not with its square", "[backward]") {
-  for (const bool deterministic : {false, true}) {
-    const BackwardPlan plan =
-        BackwardPlan::compile(Device::open("sim:sm_90a"), {.head_dim = 128, .deterministic = deterministic});
+  for (const bool split : {false, true}) {
+    const BackwardPlan plan = BackwardPlan::compile(Device::open("sim:sm_90a"),
+                                                    {.head_dim = 128, .schedule = {.switches = {{"split", split}}}});
     alignas(16) std::array<std::byte, 16> nowhere{};
     for (const std::int64_t length : {1 << 12, 1 << 17, 1 << 24}) {
       const auto wide = Tensor::contiguous(nowhere.data(), DType::bf16, {1, length, 8, 128});
       const auto lse = Tensor::contiguous(nowhere.data(), DType::f32, {1, 8, length});
-      const std::size_t bytes_per_row = deterministic ? 16 : 16 + 4 * 128;
+      const std::size_t bytes_per_row = split ? 16 : 16 + 4 * 128;
       const std::size_t bytes = plan.workspace_size({wide, wide, wide, wide, lse, wide, {}, wide, wide, wide});
       CHECK(bytes / (8 * length) == bytes_per_row);
     }

@@ -179,8 +179,7 @@ TEST_CASE("A feature that is off leaves no trace in the code", "[variants]") {
     const std::string code =
         generate({.head_dim = 64, .schedule = {.switches = {{"dynamic-order", false}}}}, pass, Target::parse("sm_90a"))
             .ir();
-    for (const char* trace :
-         {"tanh", "multiply_wide", "to_float", "fetch_increment", "window", "seqlens", "bias_", "sink"}) {
+    for (const char* trace : {"tanh", "dropout", "to_float", "fetch_increment", "window", "seqlens", "bias_", "sink"}) {
       CHECK_THAT(code, !says(trace));
     }
   }

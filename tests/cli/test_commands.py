@@ -201,9 +201,10 @@ class Commands(ProgramTest):
         flags = "--pass backward --device sim:sm_90a --keys 100 --head-dim 64"
         self.assertIn("dv   error", self.attnjit(f"check {flags}")[0])
         self.assertIn("TFLOP/s", self.attnjit(f"bench {flags}")[0])
-        self.assertIn("attnjit_backward_queries", self.attnjit(f"explain {flags} --deterministic")[0])
+        self.assertIn("attnjit_backward_queries", self.attnjit(f"explain {flags} --switch split=on")[0])
+        self.assertIn("ordered-sums=on", self.attnjit(f"explain {flags} --deterministic")[0])
         self.assertEqual(self.attnjit(f"dump {flags}")[0].count(".entry"), 6)
-        self.refused(f"dump {flags} --deterministic --switch split=off", "needs split=on")
+        self.refused(f"dump {flags} --deterministic --switch split=off --switch ordered-sums=off", "needs split=on")
 
     def test_dump_writes_the_same_to_a_file(self):
         printed = self.attnjit("dump --target sm_86 --head-dim 64")[0]

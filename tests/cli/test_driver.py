@@ -112,7 +112,7 @@ class StandIn(ProgramTest):
         self.refused(f"{WARM} --schedule specialised", "impossible: the driver refuses")
 
     def test_a_margin_leaves_multiprocessors_without_a_block(self):
-        (self.folder / "in.safetensors").write_bytes(encode(dict.fromkeys("qkv", ([1, 17, 200, 32], 0))))
+        (self.folder / "in.safetensors").write_bytes(encode(dict.fromkeys("qkv", ([1, 65, 200, 32], 0))))
         run = "run in.safetensors -o out.safetensors"
         self.environment["STAND_IN_TRACE"] = "1"
         self.assertIn("launch 132 x", self.attnjit(run)[1])

@@ -112,7 +112,8 @@ TEST_CASE("A struct may be older or newer than the library", "[c]") {
 
 TEST_CASE("A plan runs backward in the caller's workspace", "[c]") {
   const Problem problem{"q", "k", "v", "o", "lse", "do", "dq", "dk", "dv"};
-  const attnjit_config config{.size = sizeof config, .causal = 1};
+  // Unless it is deterministic, so short a pass needs no workspace.
+  const attnjit_config config{.size = sizeof config, .causal = 1, .deterministic = 1};
   const attnjit_tensor* tensors = problem.tensors.data();
   REQUIRE(attnjit_forward(problem.device, &config, tensors, 5, nullptr) == ATTNJIT_OK);
   attnjit_plan* plan = nullptr;

@@ -145,6 +145,19 @@ TEST_CASE("The largest call that the limits allow can be stored and read back", 
   CHECK(detail::restore_program(detail::store_program(planned)).kernels.size() == planned.kernels.size());
 }
 
+TEST_CASE("Where compiling is forbidden, a warm plan for short sequences and one for long serve each other", "[plan]") {
+  const Device device = Device::open("sim:sm_80");
+  const ProblemClass tiny{.short_keys = 16, .short_queries = 128};
+  for (const bool warmed_with_tiny : {false, true}) {
+    const Config config{.head_dim = warmed_with_tiny ? 23 : 24};
+    warm(device, std::vector<PlanRequest>{{config, Pass::forward, warmed_with_tiny ? tiny : ProblemClass{}}});
+    allow_compiling(false);
+    CHECK_NOTHROW(ForwardPlan::compile(device, config, warmed_with_tiny ? ProblemClass{} : tiny));
+    CHECK_THROWS_AS(ForwardPlan::compile(device, {.head_dim = 19}, tiny), UsageError);
+    allow_compiling(true);
+  }
+}
+
 TEST_CASE("Where compiling is forbidden, a warm plan also serves calls that differ only in having few queries",
           "[plan]") {
   const Device device = Device::open("sim:sm_80");

@@ -157,7 +157,7 @@ TEST_CASE("The memory cache drops what was used longest ago, while threads go on
     return value;
   };
   for (const int key : {1, 2, 1, 3}) use(key);
-  CHECK((cache.contains(1) && !cache.contains(2) && cache.contains(3)));
+  CHECK((cache.first_from(1) == 1 && cache.first_from(2) == 3 && !cache.first_from(9)));
   std::atomic<int> wrong = 0;
   {
     std::vector<std::jthread> threads(4);

@@ -81,6 +81,14 @@ std::vector<Change> features() {
       {"any-strides", [](Case& each) { each.problem.strides = Strides::any; }},
       {"short-rows", [](Case& each) { each.problem.length = Length::short_rows; }},
       {"short-sequences", [](Case& each) { each.problem.short_sequences = true; }},
+      {"short-keys",
+       [](Case& each) {
+         each.problem.short_keys = 32;
+         each.problem.short_queries = 128;
+       }},
+      {"short-queries", [](Case& each) { each.problem.short_queries = 192; }},
+      {"grouped-heads", [](Case& each) { each.problem.grouped_heads = true; }},
+      {"paired-tiles", [](Case& each) { each.problem.paired_tiles = true; }},
       {"few-queries", [](Case& each) { each.problem.few_queries = true; }},
       {"dropout", [](Case& each) { each.config.dropout = 0.1F; }},
       with_dropout(with_tensors({"seed", "offset"}, {i64})),

@@ -32,6 +32,13 @@ struct KernelContext {
     return tiling.cluster == 1 ? all : max(all / tiling.cluster, 1);
   }
 
+  Widths widths() const { return {variant, tiling, builder.target()}; }
+
+  /// Passes a condition of the recipe to the kernel.
+  Value flag(std::string name, const Value& on_host) const {
+    return builder.parameter(std::move(name), select(on_host, 1, 0)) != 0;
+  }
+
   /// Passes a number of the call, such as "scale", to the kernel, and returns that parameter.
   Value number(std::string_view name, ir::Type type) const {
     return builder.parameter(std::string(name), program.input(std::string(name), type));

@@ -37,6 +37,17 @@ bool is_ragged(const Variant& variant, TensorId tensor) {
          variant.has(TensorId::leftpad_k) || variant.has(TensorId::page_table);
 }
 
+// Returns the bytes of the widest pieces in which a tensor's rows can be moved: 8, 4, or 0 if neither fits.
+Value piece_bytes(const KernelContext& context, TensorId tensor, DType dtype) {
+  const TensorArguments host(context.program, tensor);
+  const std::int64_t element_bytes = size_of(dtype);
+  Value bits = host.data | host.shape[column_axis] * element_bytes;
+  for (const int axis : {batch_axis, row_axis, head_axis}) bits = bits | host.strides[axis];
+  const Value bytes = select(bits % 8 == 0, 8, select(bits % 4 == 0, 4, 0));
+  return context.builder.parameter(fmt::format("{}_piece_bytes", name_of(tensor)),
+                                   select(host.strides[column_axis] == element_bytes, bytes, 0));
+}
+
 }  // namespace
 
 Value first_needed_key(const KernelContext& context, const Sequence& sequence) {
@@ -71,6 +82,21 @@ Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv
                       DType::f32, within(key, sequence.keys.count));
 }
 
+tile::GlobalMatrix score_plane(const KernelContext& context, TensorId tensor, const Value& batch, const Value& head) {
+  const TensorArguments arguments(context, tensor);
+  const Sizes sizes = Sizes::in_kernel(context);
+  const DType dtype = context.variant.element_type(tensor);
+  const auto row_address = [start = arguments.address({batch, head, 0, 0}), stride = arguments.strides[2]](
+                               const Value& row, int further) { return start + (row + further) * stride; };
+  return {.row_address = row_address,
+          .rows = sizes.queries,
+          .dtype = dtype,
+          .column_stride = arguments.strides[3],
+          .row_stride = arguments.strides[2],
+          .columns = sizes.keys,
+          .found_piece_bytes = piece_bytes(context, tensor, dtype)};
+}
+
 StridedTensor::StridedTensor(const KernelContext& context, TensorId tensor, Access access)
     : arguments_(context, tensor),
       side_(describe(tensor).side),
@@ -78,7 +104,11 @@ StridedTensor::StridedTensor(const KernelContext& context, TensorId tensor, Acce
       dtype_(context.variant.dtype_of(tensor)) {
   const Variant& variant = context.variant;
   if (side_ == Side::keys && variant.has(TensorId::page_table)) pool_context_.emplace(context);
-  if (variant.is_aligned(tensor)) arguments_.strides[column_axis] = std::int64_t{size_of(dtype_)};
+  if (variant.is_aligned(tensor)) {
+    arguments_.strides[column_axis] = std::int64_t{size_of(dtype_)};
+  } else {
+    piece_bytes_ = piece_bytes(context, tensor, dtype_);
+  }
   if (variant.columns(tensor) < variant.width(tensor)) columns_ = variant.columns(tensor);
 }
 
@@ -97,7 +127,8 @@ tile::GlobalMatrix StridedTensor::single(const Head& head) const {
                             .dtype = dtype_,
                             .column_stride = arguments_.strides[column_axis],
                             .row_stride = arguments_.strides[row_axis],
-                            .columns = columns_};
+                            .columns = columns_,
+                            .found_piece_bytes = piece_bytes_};
   if (!pool_context_) return matrix;
   matrix.row_stride.reset();
   matrix.row_address = [context = *pool_context_, pool = arguments_, head,

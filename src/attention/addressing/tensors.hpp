@@ -20,6 +20,9 @@ tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatri
 /// read, and gives 0 for a key beyond the sequence's length.
 Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key);
 
+/// Returns one head's matrix of the bias or of its gradient, with a row for each query and a column for each key.
+tile::GlobalMatrix score_plane(const KernelContext& context, TensorId tensor, const Value& batch, const Value& head);
+
 /// A tensor that a kernel moves with ordinary loads and stores. Indexing it with a head gives that head's matrix.
 class StridedTensor {
  public:
@@ -37,6 +40,7 @@ class StridedTensor {
   Access access_;
   DType dtype_;
   std::optional<Value> columns_;
+  Value piece_bytes_ = 0;
 };
 
 /// A tensor that a kernel moves with TMA, through a tensor map. Indexing it with a head gives that head's matrix.

@@ -22,6 +22,12 @@ Value bisect(ir::Builder& builder, const Blocks& blocks, const Value& index) {
 
 }  // namespace
 
+Blocks blocks_in(const BlockRange& range, int block_rows) {
+  return {range.count,
+          [last = range.last, block_rows](const Value& step) { return Block{last - step, (last - step) * block_rows}; },
+          [range](const Value& index) { return max(min(range.last + 1 - index, range.count), 0); }};
+}
+
 BlockRange solved_blocks(const Visibility& visibility, const Cut& cut, const Head& head, const Value& first_row) {
   const Value queries = head.phase.is(0) ? Value(cut.tile_rows) : head.query_in(cut.tile_rows - 1) + 1;
   if (cut.side == Side::queries) return visibility.key_blocks(head, {first_row, queries}, cut.block_rows);
@@ -46,11 +52,7 @@ Blocks BlockLists::of(const Head& head, const Value& first_row) const {
   BlockRange range = solved_blocks(visibility_, cut_, head, first_row);
   if (cut_.side == Side::queries)
     range = {select(range.count == 0, beyond_the_keys(head.sequence).index, range.last), max(range.count, 1)};
-  return {range.count,
-          [last = range.last, rows = cut_.block_rows](const Value& step) {
-            return Block{last - step, (last - step) * rows};
-          },
-          [range](const Value& index) { return max(min(range.last + 1 - index, range.count), 0); }};
+  return blocks_in(range, cut_.block_rows);
 }
 
 // Packed sequences that overlap write over each other's lists. So with packed tensors, all that is read from a list is

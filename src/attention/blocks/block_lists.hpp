@@ -24,6 +24,8 @@ struct Blocks {
   std::function<Value(const Value& index)> steps_down_to{};
 };
 
+Blocks blocks_in(const BlockRange& range, int block_rows);
+
 /// Returns the range of blocks that solving the mask leaves for the tile that starts at `first_row`.
 BlockRange solved_blocks(const Visibility& visibility, const Cut& cut, const Head& head, const Value& first_row);
 /// Returns a block that lies wholly past the sequence's keys, so that it reads as zeros and is masked.

@@ -1,6 +1,8 @@
 #include "attention/problem/tiling.hpp"
 
+#include "support/arithmetic.hpp"
 #include "support/error.hpp"
+#include "tile/layout/layout.hpp"
 
 namespace attnjit::attention {
 
@@ -30,6 +32,18 @@ bool Switches::is_on(Switch id) const {
 
 void Switches::set(Switch id, bool on) {
   if (is_on(id) != on && offers(id)) on_.flip(static_cast<std::size_t>(id));
+}
+
+Widths::Widths(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  const int granule = is_fp8(variant.dtype) || tile::reads_deep_operands(target) ? 2 * tile::square : tile::square;
+  keys = round_up(variant.head_dim, granule);
+  values = round_up(variant.head_dim_v, granule);
+  // Paired warps run the same instructions on K and on V.
+  if (tiling.switches.offers(Switch::paired_warps) && tiling.uses(Switch::paired_warps))
+    keys = values = std::max(keys, values);
+  const bool sliced = tiling.block_d < variant.value_width;
+  key_slice = sliced ? tiling.block_d : keys;
+  value_slice = sliced ? tiling.block_d : values;
 }
 
 }  // namespace attnjit::attention

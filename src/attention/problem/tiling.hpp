@@ -59,6 +59,18 @@ struct Tiling {
   bool uses(Switch id) const { return switches.is_on(id); }
 };
 
+/// The columns that matmuls work on. Shared memory holds padded widths, but the matmuls need only whole instructions.
+struct Widths {
+  Widths(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
+
+  /// The depths of the products with K and with V.
+  int keys;
+  int values;
+  /// The columns of one slice of an output that is as wide as K, and of one that is as wide as V.
+  int key_slice;
+  int value_slice;
+};
+
 /// The most thread blocks that share one tile's keys, unless those are cut into segments.
 constexpr int max_splits = 128;
 

@@ -17,6 +17,13 @@ bool Variant::has_gradient_of(const AnyTensor& tensor) const {
   return gradient && has(*gradient);
 }
 
+bool Variant::has_bias_kernel() const {
+  constexpr int widest_row_bytes = 512;
+  return has(TensorId::dbias) && has(TensorId::bias) && !tensors.at(TensorId::bias).one_row &&
+         !has(TensorId::cu_seqlens_q) && !has(TensorId::cu_seqlens_k) && !has_function_gradients() &&
+         key_width * size_of(dtype) <= widest_row_bytes && !lacks_bias_kernel;
+}
+
 DType Variant::element_type(const AnyTensor& tensor) const {
   if (const auto* of_function = std::get_if<FunctionTensor>(&tensor)) return class_of(*this, *of_function).dtype;
   return tensors.at(std::get<TensorId>(tensor)).dtype;

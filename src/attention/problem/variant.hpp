@@ -12,6 +12,9 @@
 
 namespace attnjit::attention {
 
+/// Bundles tell by this name whether a program has that kernel, so it can never change.
+constexpr std::string_view bias_kernel_name = "attnjit_backward_bias";
+
 /// The facts about a variant's score and mask functions that affect the choice of a schedule.
 struct Traits {
   /// True if the slope of a logit with respect to q·k differs from score to score.
@@ -60,6 +63,8 @@ struct Variant {
   bool values_in_keys = false;
   /// This means what it does in `ProblemClass`.
   bool large_pool = false;
+  /// This is set only for a loaded plan. One from an older bundle may have no kernel for the gradient of the bias.
+  bool lacks_bias_kernel = false;
 
   std::string score_function{};
   std::string mask_function{};
@@ -113,10 +118,12 @@ struct Variant {
     return dropout || has(TensorId::bias) || traits.gathers || has(TensorId::k_token_descale) ||
            has(TensorId::v_token_descale);
   }
-  /// Returns whether the score function reads a tensor, such as the bias, whose gradient is wanted.
-  bool has_tensor_gradients() const {
-    return has(TensorId::dbias) ||
-           std::ranges::any_of(indexed, [](const auto& entry) { return entry.second.has_gradient; });
+  /// Returns whether the gradient of the bias is summed in a fixed order, by a kernel of its own.
+  bool has_bias_kernel() const;
+  /// Returns whether the kernel for dQ adds up the gradient of a tensor that the score function reads, with atomics.
+  bool has_tensor_gradients() const { return (has(TensorId::dbias) && !has_bias_kernel()) || has_function_gradients(); }
+  bool has_function_gradients() const {
+    return std::ranges::any_of(indexed, [](const auto& entry) { return entry.second.has_gradient; });
   }
 
   auto operator<=>(const Variant&) const = default;

@@ -150,15 +150,23 @@ void OnlineSoftmax::choose_biases() const {
   });
 }
 
-OnlineSoftmax::Weights OnlineSoftmax::exponentiate(const tile::RegisterTile& into) const {
+OnlineSoftmax::Weights OnlineSoftmax::exponentiate(const tile::RegisterTile& into, const ir::Body& pause) const {
   builder_->comment("Softmax: weights and their sums");
   Weights weights{into, {}};
   const std::vector<tile::Line> lines = into.lines(axis_);
+  const auto finish = [&](const tile::Line& line) {
+    line.update([](const Value& exponent) { return exp2(exponent); });
+    weights.sums.emplace_back(*builder_, line.reduce(ir::add));
+  };
   for (std::size_t n = 0; n < lines.size(); ++n) {
     const Query& query = queries_[n];
     for (std::size_t at = 0; at < lines[n].elements.size(); ++at)
-      lines[n].elements[at].set(exp2(fma(query.scores.elements[at], log2_factor(), query.bias)));
-    weights.sums.emplace_back(*builder_, lines[n].reduce(ir::add));
+      lines[n].elements[at].set(fma(query.scores.elements[at], log2_factor(), query.bias));
+    if (!pause) finish(lines[n]);
+  }
+  if (pause) {
+    pause();
+    std::ranges::for_each(lines, finish);
   }
   return weights;
 }

@@ -83,8 +83,9 @@ class OnlineSoftmax {
   /// huge or missing, or because the weights have factors that their sums don't show.
   Value must_follow() const { return exponents_ ? Value(true) : careful_; }
 
-  /// Turns the scores into weights in `into`, which may be the scores' own tile.
-  Weights exponentiate(const tile::RegisterTile& into) const;
+  /// Turns the scores into weights in `into`, which may be the scores' own tile. If `pause` is given, it is emitted
+  /// once all that is left to do is the exponentials themselves and their sums.
+  Weights exponentiate(const tile::RegisterTile& into, const ir::Body& pause = {}) const;
   /// Returns whether weights that were made without `follow` are too large to keep. All lanes of the warp get the same
   /// answer.
   Value are_too_large(const Weights& weights) const;

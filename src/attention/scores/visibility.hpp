@@ -11,6 +11,8 @@ namespace attnjit::attention {
 struct BlockRange {
   Value last;
   Value count;
+
+  Value contains(const Value& block) const { return within(last - block, count); }
 };
 
 class Visibility {

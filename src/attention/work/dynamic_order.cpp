@@ -154,12 +154,11 @@ class DynamicOrder {
     const Value items = read(table_.length()) * heads_;
     if (!persistent_)
       return builder_.when(builder_.block_index() < items, [&] { take(builder_.block_index(), visit); });
-    const Variable item(builder_, builder_.block_index());
+    const Variable item(builder_, shape_.waits ? draw_from(builder_, table_.counter()) : builder_.block_index());
     builder_.loop([&] {
       builder_.break_if(item >= items);
       take(item, visit);
-      builder_.in_lanes(builder_.lane() == 0, [&] { item.set(blocks_ + builder_.fetch_increment(table_.counter())); });
-      item.set(builder_.broadcast(item));
+      item.set(draw_from(builder_, table_.counter()) + (shape_.waits ? 0 : blocks_));
     });
   }
 
@@ -176,7 +175,8 @@ class DynamicOrder {
     const Sequence sequence = sequences_.in_slot(slot);
     const Value tiles = tiles_of(sequences_, sequence, shape_);
     builder_.when(within(slot, sequences_.sizes.slots) & within(index, tiles * heads_), [&] {
-      visit(item_in_sections(sequence, index, tiles, heads_, shape_.uneven ? max(section_tiles_ / tiles, 1) : 1));
+      visit(item_in_sections(sequence, index, tiles, heads_,
+                             shape_.uneven ? max(section_tiles_ / tiles, shape_.sections.fewest_heads) : 1));
     });
   }
 

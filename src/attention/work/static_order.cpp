@@ -3,7 +3,8 @@
 // The tiles form a list, section by section. An ordinary thread block takes the place in that list that its index
 // gives. Persistent thread blocks take places in pairs, from both ends: one that gets a section's longest tile also
 // gets its shortest, so the work is balanced without a counter in memory. Of its two tiles, it starts with the one in
-// the first half of the section's heads, which halves the number of heads in flight.
+// the first half of the section's heads, which halves the number of heads in flight. Thread blocks that draw their
+// tiles take the places in order.
 //
 // On a GPU that deals thread blocks in turn to chiplets with an L2 each, every chiplet has its own list, of consecutive
 // heads.
@@ -56,10 +57,11 @@ class StaticOrder {
   Value last_section_heads_;
   Value blocks_;
   Value rounds_;
+  std::optional<Value> counter_;
 };
 
 StaticOrder::StaticOrder(const Sequences& sequences, const WorkShape& shape, Grid grid)
-    : sequences_(sequences), builder_(&sequences.context.builder), persistent_(grid == Grid::persistent) {
+    : sequences_(sequences), builder_(&sequences.context.builder), persistent_(grid != Grid::one_per_tile) {
   const KernelContext& context = sequences.context;
   const Sizes sizes = Sizes::on_host(context.program, context.variant);
   const Value tiles_per_head = shape.tiles_for(sizes, sizes.rows(shape.side));
@@ -69,9 +71,10 @@ StaticOrder::StaticOrder(const Sequences& sequences, const WorkShape& shape, Gri
   const Value per_head = max(tiles_per_head, 1);
   const Value width = max(min(context.multiprocessors() / chiplets, tiles), 1);
 
-  const Value section_heads = shape.uneven ? max(min(2 * width / per_head, all_heads), 1) : 1;
+  const Value section_heads = shape.uneven ? max(min(shape.sections.heads(width, per_head), all_heads), 1) : 1;
   const Value section_tiles = section_heads * per_head;
-  const Value section_slots = shape.uneven && persistent_ ? round_up(section_tiles, 2 * width) : section_tiles;
+  const Value section_slots =
+      shape.uneven && grid == Grid::persistent ? round_up(section_tiles, 2 * width) : section_tiles;
   const Value last_section = max((all_heads + section_heads / 4) / section_heads, 1) - 1;
   const Value last_section_heads = all_heads - last_section * section_heads;
   const Value slots = last_section * section_slots + last_section_heads * per_head;
@@ -87,10 +90,18 @@ StaticOrder::StaticOrder(const Sequences& sequences, const WorkShape& shape, Gri
   last_section_heads_ = builder_->parameter("last_section_heads", last_section_heads);
   blocks_ = builder_->parameter("blocks", width);
   rounds_ = builder_->parameter("rounds", round_up(ceil_div(slots, width), 2));
+  if (grid == Grid::drawing && shape.counter) counter_ = builder_->parameter("tile_counter", *shape.counter);
 }
 
 void StaticOrder::operator()(const VisitItem& body) const {
   if (!persistent_) return body(item(locate(builder_->block_index() / chiplets_)));
+  if (counter_) {
+    return builder_->loop([&] {
+      const Value place = draw_from(*builder_, *counter_);
+      builder_->break_if(place >= chiplet_heads_ * tiles_per_head_);
+      body(item(locate(place)));
+    });
+  }
   builder_->repeat(rounds_, [&](const Value& round) {
     const Value pair = round / 2;
     const Value place = (builder_->block_index() + pair % blocks_ * rotation) % blocks_;

@@ -27,6 +27,16 @@ struct WorkItem {
   Value first_partial = 0;
 };
 
+/// The size of the sections, where tiles are uneven.
+struct Sections {
+  int tiles_per_multiprocessor = 2;
+  int fewest_heads = 1;
+
+  Value heads(const Value& multiprocessors, const Value& tiles_per_head) const {
+    return max(tiles_per_multiprocessor * multiprocessors / tiles_per_head, fewest_heads);
+  }
+};
+
 struct WorkShape {
   /// The side of the score matrix that the tiles cut up.
   Side side;
@@ -38,6 +48,13 @@ struct WorkShape {
   bool uneven = false;
   /// True if each query has a row for every head of its group, and the tiles cut up all those rows together.
   bool packs_groups = false;
+  /// True if a tile may wait for those of lower rank in its head. It needs `Grid::drawing`, and no tile is then given
+  /// to a thread block that isn't running yet.
+  bool waits = false;
+  /// The address of a counter that an earlier kernel has cleared, as a value of the recipe. With it, `Grid::drawing`
+  /// needs no table unless the side is packed.
+  std::optional<Value> counter{};
+  Sections sections{};
 
   /// Returns the rows that tiles have to cover for this many queries or keys, and the number of those tiles.
   Value rows_for(const Sizes& sizes, const Value& count) const { return packs_groups ? count * sizes.group : count; }
@@ -89,19 +106,27 @@ using VisitItem = std::function<void(const WorkItem&)>;
 /// Emits the code that visits each work item of this thread block.
 using WorkOrder = std::function<void(const VisitItem&)>;
 
-// Each of these also sets the kernel's grid. A static order is computed from the thread block's index, and a dynamic
-// one is read from a table in the workspace.
+// Each of these also sets the kernel's grid. A static order is computed from the thread block's index or from a
+// counter, and a dynamic one is read from a table in the workspace.
 WorkOrder static_order(const Sequences& sequences, const WorkShape& shape, Grid grid);
 WorkOrder dynamic_order(const Sequences& sequences, const WorkShape& shape, Grid grid);
 
-/// Returns whether the tiles are listed on the device, in a table that a small kernel writes.
+/// Returns whether the device decides which thread block gets which tile.
 inline bool is_dynamic(const Variant& variant, Side side, Grid grid) {
   return is_packed(variant, side) || grid == Grid::drawing;
 }
 
 inline WorkOrder order_work(const Sequences& sequences, const WorkShape& shape, Grid grid = Grid::one_per_tile) {
-  return (is_dynamic(sequences.context.variant, shape.side, grid) ? dynamic_order : static_order)(sequences, shape,
-                                                                                                  grid);
+  const bool needs_table =
+      is_packed(sequences.context.variant, shape.side) || (grid == Grid::drawing && !shape.counter);
+  return (needs_table ? dynamic_order : static_order)(sequences, shape, grid);
+}
+
+/// Takes the next number from a counter in memory, for the whole warp.
+inline Value draw_from(ir::Builder& builder, const Value& counter) {
+  const Variable drawn(builder, Value(0));
+  builder.in_lanes(builder.lane() == 0, [&] { drawn.set(builder.fetch_increment(counter)); });
+  return builder.broadcast(drawn);
 }
 
 /// Returns how many tiles ahead a persistent thread block should pick. In a dynamic order, a tile that is drawn early

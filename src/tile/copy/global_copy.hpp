@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "ir/fragments.hpp"
 #include "tile/layout/register_tile.hpp"
 #include "tile/layout/shared_tile.hpp"
 
@@ -18,8 +19,8 @@ struct GlobalMatrix {
   /// Rows outside 0 to `rows` - 1 read as zeros and are not written.
   Value rows;
   DType dtype;
-  /// The column stride is in bytes. If it is a constant, the matrix is called aligned: each row is contiguous, and
-  /// starts and ends at a multiple of 16 bytes.
+  /// The column stride is in bytes. If it is a constant, each row is contiguous, and starts and ends at a multiple of
+  /// `piece_bytes`. If that is a whole chunk of 16, the matrix is called aligned.
   Value column_stride;
   /// The row stride is in bytes, and is from 0 to `max_row_stride` if the matrix is aligned. It is unset if the rows
   /// aren't evenly spaced.
@@ -32,11 +33,20 @@ struct GlobalMatrix {
   std::function<Value(const Value& row)> exists{};
   /// Whether this block is the only one to read these rows, so that `start_load` needn't leave them in L2.
   bool evict_first = false;
+  int piece_bytes = ir::chunk_bytes;
+  /// If the column stride is no constant, the rows may still turn out to be contiguous when the kernel runs. They then
+  /// start and end at multiples of this many bytes, which is 4 or 8. Otherwise it is 0.
+  Value found_piece_bytes = 0;
 
   /// The row stride is limited because a warp load must reach up to 16 rows with an offset of 32 bits.
   static constexpr std::int64_t max_row_stride = (std::int64_t{1} << 28) - 1;
 
-  bool is_aligned() const { return column_stride.is_constant(); }
+  bool is_contiguous() const { return column_stride.is_constant(); }
+  bool is_aligned() const { return is_contiguous() && piece_bytes == ir::chunk_bytes; }
+  /// Returns how many elements one access can move.
+  int piece_elements() const { return is_contiguous() ? piece_bytes / size_of(dtype) : 1; }
+  /// Returns a view for code that has checked `found_piece_bytes` to be at least this much.
+  GlobalMatrix in_pieces_of(int bytes) const;
   int chunk_elements() const { return ir::chunk_bytes / size_of(dtype); }
   Value has_row(const Value& row) const { return within(row, rows) & (exists ? exists(row) : true); }
   Value has_column(const Value& column) const { return columns ? column < *columns : true; }
@@ -58,14 +68,7 @@ void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_r
 
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from);
 
-/// Computes the dot product of each row of one matrix with the same row of the other, within `extent` from `first_row`
-/// on. `use` gets each product in one lane, along with the row's place in the extent.
-void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, const Value& first_row,
-                      Offset extent, const std::function<void(const Value& row, const Value& product)>& use);
-
-/// Computes the dot products of two matrices' rows, for the rows of the tile `like`, and gives each to the lanes that
-/// share its row. Four neighbouring lanes must share each row, as they do in NVIDIA's accumulators.
-std::vector<Value> row_dot_products(const RegisterTile& like, const std::array<GlobalMatrix, 2>& matrices,
-                                    const Value& first_row, int columns);
+/// Loads consecutive elements of one row, at most a chunk of them, packed into words as a tile's registers hold them.
+std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at, int elements);
 
 }  // namespace attnjit::tile

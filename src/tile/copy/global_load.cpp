@@ -1,20 +1,8 @@
 #include "tile/copy/global_copy.hpp"
+#include "tile/copy/sweep.hpp"
 
 namespace attnjit::tile {
 namespace {
-
-// A sweep shares a tile out among a team. Neighbouring threads take neighbouring chunks of a slab's row, and the team
-// moves down the tile in passes.
-struct Sweep {
-  Sweep(const Team& team, int slab_columns, int chunk_elements)
-      : lanes_per_row(slab_columns / chunk_elements),
-        rows_per_pass(team.threads() / lanes_per_row),
-        start(position_of(team.thread(), {{lanes_per_row, {0, chunk_elements}}, {rows_per_pass, {1, 0}}})) {}
-
-  int lanes_per_row;
-  int rows_per_pass;
-  Point start;
-};
 
 // Fills a tile with warp loads. Each puts a warp's bytes side by side in shared memory, where they make a few rows of
 // one slab, so the swizzle has to be applied to the addresses that the lanes read.
@@ -71,7 +59,7 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
                  bool checked) {
   ir::Builder& builder = *team.builder;
   const int element_bytes = size_of(from.dtype);
-  const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
+  const Sweep sweep(team, to.slab_columns(), from.piece_elements());
   const Offset extent = to.extent();
   const Value row = first_row + sweep.start.row;
 
@@ -82,30 +70,18 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
       const Value exists = checked ? from.has_row(row + down) : true;
       for (int across = 0; across < extent.column; across += to.slab_columns()) {
         builder.copy_async(to.address(sweep.start + Offset{down, across}), source + across * element_bytes,
-                           exists & from.has_column(sweep.start.column + across), from.evict_first);
+                           exists & from.has_column(sweep.start.column + across), from.evict_first, from.piece_bytes);
       }
     });
   }
 }
 
-// Loads consecutive elements of one row, packed into words as the registers of a tile would hold them.
-std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at, int elements) {
-  const int element_bytes = size_of(from.dtype);
-  const ir::Type type = from.dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32;
-  const auto exists = [&](int further) { return from.has_row(at.row) & from.has_column(at.column + further); };
-  Value source = from.row_address(at.row, 0) + at.column * from.column_stride;
-  if (from.is_aligned()) return builder.load_global(source, type, elements * element_bytes, exists(0));
-
-  std::vector<Value> words;
-  for (int n = 0; n < elements; ++n, source = source + from.column_stride) {
-    const Value element = builder.load_global(source, type, element_bytes, exists(n))[0];
-    if (n * element_bytes % 4 == 0) {
-      words.push_back(element);
-    } else {
-      words.back() = words.back() | element << n * element_bytes % 4 * 8;
-    }
-  }
-  return words;
+// Small pieces take many copies. Unrolled, they would make the compiler keep all their addresses at once.
+void load_pieces(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+  const int rows = std::gcd(to.extent().row, std::max(from.piece_bytes * team.warps, square));
+  team.builder->repeat(to.extent().row / rows, [&](const Value& group) {
+    load_chunks(team, to.rows(group * rows, rows), from, first_row + group * rows, true);
+  });
 }
 
 void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
@@ -122,21 +98,13 @@ void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& f
   });
 }
 
-// Computes a lane's part of a row's dot product, over the chunk at `start` and one more chunk every `step` columns.
-Value dot_product(ir::Builder& builder, const std::array<GlobalMatrix, 2>& matrices, const Point& start, int step,
-                  int columns) {
-  const DType dtype = matrices[0].dtype;
-  const int chunk_elements = matrices[0].chunk_elements();
-  const auto element = [&](const std::vector<Value>& words, int n) {
-    return dtype == DType::f32 ? words[n] : unpack(words[n / 2], n % 2, dtype);
+void load_unaligned(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+  ir::Builder& builder = *team.builder;
+  const Value found = builder.target().has(ir::Feature::async_copies) ? from.found_piece_bytes : 0;
+  const auto in_pieces_or = [&](int bytes, const ir::Body& otherwise) {
+    builder.when(found == bytes, [&] { load_pieces(team, to, from.in_pieces_of(bytes), first_row); }, otherwise);
   };
-  Value product = 0.0F;
-  for (int across = 0; across < columns; across += step) {
-    const std::vector<Value> left = load_run(builder, matrices[0], start + Offset{0, across}, chunk_elements);
-    const std::vector<Value> right = load_run(builder, matrices[1], start + Offset{0, across}, chunk_elements);
-    for (int n = 0; n < chunk_elements; ++n) product = fma(element(left, n), element(right, n), product);
-  }
-  return product;
+  in_pieces_or(8, [&] { in_pieces_or(4, [&] { load_elements(team, to, from, first_row); }); });
 }
 
 }  // namespace
@@ -150,9 +118,35 @@ GlobalMatrix GlobalMatrix::from_column(const Value& first) const {
   return rest;
 }
 
+GlobalMatrix GlobalMatrix::in_pieces_of(int bytes) const {
+  GlobalMatrix view = *this;
+  if (is_contiguous()) return view;
+  view.column_stride = std::int64_t{size_of(dtype)};
+  view.piece_bytes = bytes;
+  return view;
+}
+
+std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, const Point& at, int elements) {
+  const int element_bytes = size_of(from.dtype);
+  const int together = std::min(elements, from.piece_elements());
+  const ir::Type type = from.dtype == DType::f32 ? ir::Type::f32 : ir::Type::i32;
+  Value source = from.row_address(at.row, 0) + at.column * from.column_stride;
+  std::vector<Value> words;
+  for (int n = 0; n < elements; n += together, source = source + together * from.column_stride) {
+    const Value exists = from.has_row(at.row) & from.has_column(at.column + n);
+    const std::vector<Value> piece = builder.load_global(source, type, together * element_bytes, exists);
+    if (n * element_bytes % 4 == 0) {
+      words.insert(words.end(), piece.begin(), piece.end());
+    } else {
+      words.back() = words.back() | piece[0] << n * element_bytes % 4 * 8;
+    }
+  }
+  return words;
+}
+
 void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
   const bool by_warp = team.builder->target().has(ir::Feature::warp_loads);
-  if (!from.is_aligned() || (by_warp && !from.row_stride)) return load_elements(team, to, from, first_row);
+  if (!from.is_aligned() || (by_warp && !from.row_stride)) return load_unaligned(team, to, from, first_row);
   const GlobalMatrix rows = from.row_stride ? from : looked_up(team, to, from, first_row);
   const auto load = by_warp ? load_row_groups : load_chunks;
   team.builder->when(
@@ -200,35 +194,6 @@ void load(const RegisterTile& to, const GlobalMatrix& from, const Value& first_r
     for (std::size_t word = 0; word < words.size(); ++word)
       to.registers()[n * size_of(to.dtype()) / 4 + word].set(words[word]);
   }
-}
-
-void row_dot_products(const Team& team, const std::array<GlobalMatrix, 2>& matrices, const Value& first_row,
-                      Offset extent, const std::function<void(const Value&, const Value&)>& use) {
-  ir::Builder& builder = *team.builder;
-  const DType dtype = matrices[0].dtype;
-  const int chunk_elements = matrices[0].chunk_elements();
-  const int slab = SharedTile::slab_columns(extent.column, dtype);
-  const Sweep sweep(team, slab, chunk_elements);
-  builder.repeat((extent.row + sweep.rows_per_pass - 1) / sweep.rows_per_pass, [&](const Value& pass) {
-    const Value row = sweep.start.row + pass * sweep.rows_per_pass;
-    const Value product =
-        over_lanes(builder, dot_product(builder, matrices, {first_row + row, sweep.start.column}, slab, extent.column),
-                   slab / chunk_elements - 1);
-    builder.in_lanes((sweep.start.column == 0) & (row < extent.row), [&] { use(row, product); });
-  });
-}
-
-std::vector<Value> row_dot_products(const RegisterTile& like, const std::array<GlobalMatrix, 2>& matrices,
-                                    const Value& first_row, int columns) {
-  ir::Builder& builder = *like.team().builder;
-  const int chunk_elements = matrices[0].chunk_elements();
-  std::vector<Value> products;
-  for (const Line& line : like.lines(Axis::row)) {
-    const Point start{first_row + line.index, builder.lane() % 4 * chunk_elements};
-    products.push_back(dot_product(builder, matrices, start, 4 * chunk_elements, columns));
-  }
-  for (Value& product : products) product = like.across_lanes(Axis::row, product, ir::add);
-  return products;
 }
 
 }  // namespace attnjit::tile

@@ -20,13 +20,13 @@ void gather_chunks(ir::Builder& builder, std::vector<Value>& words) {
   }
 }
 
-void store_chunks(const RegisterTile& from, int row, const Value& address, const GlobalMatrix& to,
-                  const Value& exists) {
+void store_chunks(const RegisterTile& from, int row, const Value& address, const GlobalMatrix& to, const Value& exists,
+                  int columns) {
   ir::Builder& builder = *from.team().builder;
   const int chunk_elements = to.chunk_elements();
   const Value first = from.warp_origin().column + builder.lane() % 4 * chunk_elements;
   const Value start = address + first * to.column_stride;
-  for (const int column : from.layout().offsets(Axis::column, 4 * chunk_elements)) {
+  for (int column = 0; column < columns; column += 4 * chunk_elements) {
     std::vector<Value> words(4);
     for (int n = 0; n < 4; ++n) words[n] = from.at({row, column + n * chunk_elements});
     gather_chunks(builder, words);
@@ -35,10 +35,10 @@ void store_chunks(const RegisterTile& from, int row, const Value& address, const
   }
 }
 
-// Stores a lane's elements of one row in pairs if the matrix is aligned, and otherwise one at a time.
+// Stores a lane's elements of one row from `first_column` on, in pairs if the matrix allows that.
 void store_elements(const RegisterTile& from, int row, const Value& address, const GlobalMatrix& to,
-                    const Value& exists) {
-  const int count = to.is_aligned() ? 2 : 1;
+                    const Value& exists, int first_column) {
+  const int count = std::min(to.piece_elements(), 2);
   const int bytes = count * size_of(to.dtype);
   ir::Builder& builder = *from.team().builder;
   // A branch for each row keeps ptxas from working out the whole tile's addresses at once.
@@ -46,6 +46,7 @@ void store_elements(const RegisterTile& from, int row, const Value& address, con
     Value place = address + from.origin().column * to.column_stride;
     int previous = 0;
     for (const int column : from.layout().offsets(Axis::column, count)) {
+      if (column < first_column) continue;
       place = place + (column - std::exchange(previous, column)) * to.column_stride;
       std::vector<Value> words{from.at({row, column})};
       if (bytes == 2) words[0] = words[0] >> column % 2 * 16;
@@ -55,18 +56,27 @@ void store_elements(const RegisterTile& from, int row, const Value& address, con
   });
 }
 
+void store_rows(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from) {
+  const Value row = first_row + from.origin().row;
+  constexpr Digit pairs_in_four_lanes{4, {0, 2}};
+  const bool has_chunks =
+      to.is_aligned() && to.dtype != DType::f32 && from.layout().lanes.front() == pairs_in_four_lanes;
+  const int columns = from.layout().offsets(Axis::column, square).back() + square;
+  const int in_chunks = has_chunks ? columns - columns % (4 * to.chunk_elements()) : 0;
+  for (const int down : from.layout().offsets(Axis::row)) {
+    const Value address = to.row_address(row, down);
+    if (in_chunks > 0) store_chunks(from, down, address, to, to.has_row(row + down), in_chunks);
+    if (in_chunks < columns) store_elements(from, down, address, to, to.has_row(row + down), in_chunks);
+  }
+}
+
 }  // namespace
 
 void store(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from) {
-  const Value row = first_row + from.origin().row;
-  constexpr Digit pairs_in_four_lanes{4, {0, 2}};
-  const bool whole_chunks = to.is_aligned() && to.dtype != DType::f32 &&
-                            from.layout().lanes.front() == pairs_in_four_lanes &&
-                            from.layout().offsets(Axis::column, to.chunk_elements()).size() % 4 == 0;
-  for (const int down : from.layout().offsets(Axis::row)) {
-    const Value address = to.row_address(row, down);
-    (whole_chunks ? store_chunks : store_elements)(from, down, address, to, to.has_row(row + down));
-  }
+  const int pair_bytes = 2 * size_of(to.dtype);
+  from.team().builder->when(
+      to.is_contiguous() ? false : to.found_piece_bytes >= pair_bytes,
+      [&] { store_rows(to.in_pieces_of(pair_bytes), first_row, from); }, [&] { store_rows(to, first_row, from); });
 }
 
 }  // namespace attnjit::tile

@@ -59,9 +59,9 @@ std::vector<Value> load_registers(const RegisterTile& like, const ir::SharedAddr
   });
 }
 
-std::vector<Value> load_registers(const RegisterTile& like, const Value& from) {
+std::vector<Value> load_registers(const RegisterTile& like, const Value& from, const Value& condition) {
   return load_runs(like, global_run(like), [&](ir::Builder& builder, const Value& offset, int bytes) {
-    return builder.load_global(from + offset, like.registers()[0].operand().type, bytes);
+    return builder.load_global(from + offset, like.registers()[0].operand().type, bytes, condition);
   });
 }
 

@@ -14,8 +14,9 @@ void store_registers(const ir::SharedAddress& to, const RegisterTile& from);
 void store_registers(const Value& to, const RegisterTile& from);
 
 /// These two read an image, from shared or from global memory, and return a value for each register of `like`.
+/// Where the condition is false, those are zeros.
 std::vector<Value> load_registers(const RegisterTile& like, const ir::SharedAddress& from);
-std::vector<Value> load_registers(const RegisterTile& like, const Value& from);
+std::vector<Value> load_registers(const RegisterTile& like, const Value& from, const Value& condition = true);
 
 void add_registers_atomically(const Value& to, const RegisterTile& from);
 

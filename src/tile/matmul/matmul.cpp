@@ -235,6 +235,10 @@ LeftOperand hold(const Team& team, const SharedTile& buffer, const GlobalMatrix&
   return registers;
 }
 
+LeftOperand first_columns(const LeftOperand& operand, int count) {
+  return std::visit([&](const auto& tile) -> LeftOperand { return tile.columns(0, count); }, operand);
+}
+
 void matmul(const RegisterTile& result, const LeftOperand& left, const SharedTile& right) {
   multiply({result, left, right, false});
 }

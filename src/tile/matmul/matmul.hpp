@@ -19,6 +19,9 @@ LeftOperand hold(const Team& team, const SharedTile& buffer, const GlobalMatrix&
 // `wait_for_matmuls`. ptxas sinks arithmetic towards its first use, even past the start of a later wgmma. If that
 // overflows the registers, it serialises all the wgmmas, and the cure is to use the arithmetic's result earlier.
 
+/// Returns a view of an operand's first columns.
+LeftOperand first_columns(const LeftOperand& operand, int count);
+
 /// Computes result = left · right.
 void matmul(const RegisterTile& result, const LeftOperand& left, const SharedTile& right);
 

@@ -51,28 +51,33 @@ void WorkQueue::Writer::send_to_block(const Message& message) const {
   });
 }
 
-WorkQueue::Reader::Reader(const WorkQueue& queue) : queue_(queue), ring_(queue.ring_) {
-  while (std::ssize(words_) < queue.words_) words_.emplace_back(*queue.ring_.builder, ir::Type::i32);
+WorkQueue::Message WorkQueue::Receiver::take() const {
+  ir::Builder& builder = *queue_.ring_.builder;
+  const Value stage = ring_.wait();
+  Message message;
+  for (int first = 0; first < queue_.words_; first += chunk_words) {
+    // The broadcast lets the compiler keep the words in uniform registers.
+    for (const Value& word : builder.load_shared(queue_.slot(stage, first), ir::Type::i32, ir::chunk_bytes))
+      message.push_back(builder.broadcast(word));
+  }
+  builder.cluster() == 1 ? ring_.give_back() : builder.peer_arrive(queue_.ring_.empty(stage), 0, builder.lane() == 0);
+  ring_.advance();
+  return message;
+}
+
+WorkQueue::Reader::Reader(const WorkQueue& queue) : builder_(*queue.ring_.builder), receiver_(queue) {
+  while (std::ssize(words_) < queue.words_) words_.emplace_back(builder_, ir::Type::i32);
   next();
 }
 
 void WorkQueue::Reader::next() const {
-  ir::Builder& builder = *queue_.ring_.builder;
-  const Value stage = ring_.wait();
-  for (int first = 0; first < queue_.words_; first += chunk_words) {
-    const std::vector<Value> words = builder.load_shared(queue_.slot(stage, first), ir::Type::i32, ir::chunk_bytes);
-    // The broadcast lets the compiler keep the words in uniform registers.
-    for (int n = 0; n < chunk_words; ++n) words_[first + n].set(builder.broadcast(words[n]));
-  }
-  if (builder.cluster() == 1) return ring_.release();
-  builder.peer_arrive(queue_.ring_.empty(stage), 0, builder.lane() == 0);
-  ring_.advance();
+  const Message message = receiver_.take();
+  for (std::size_t n = 0; n < words_.size(); ++n) words_[n].set(message[n]);
 }
 
 void WorkQueue::Reader::for_each(const std::function<void(const Message&)>& body) const {
-  ir::Builder& builder = *queue_.ring_.builder;
-  builder.loop([&] {
-    builder.break_if(closed());
+  builder_.loop([&] {
+    builder_.break_if(closed());
     body(current());
     next();
   });

@@ -43,6 +43,20 @@ class WorkQueue {
     RingWriter ring_;
   };
 
+  /// One warp's place in the queue.
+  class Receiver {
+   public:
+    explicit Receiver(const WorkQueue& queue) : queue_(queue), ring_(queue.ring_) {}
+
+    /// Waits for the next message.
+    Message take() const;
+
+   private:
+    const WorkQueue& queue_;
+    RingReader ring_;
+  };
+
+  /// A receiver that keeps its current message.
   class Reader {
    public:
     /// Waits for the first message, and makes it the current one.
@@ -56,8 +70,8 @@ class WorkQueue {
     void for_each(const std::function<void(const Message&)>& body) const;
 
    private:
-    const WorkQueue& queue_;
-    RingReader ring_;
+    ir::Builder& builder_;
+    Receiver receiver_;
     std::vector<Variable> words_;
   };
 

@@ -18,16 +18,17 @@ void build_backward(const BackwardPass& pass, void (*build_queries)(const Backwa
 
 /// Returns what forces the split pass on this variant when its outputs are cut into slices of `block_d` columns, or
 /// nothing if it can be fused.
-Objection why_split(const Variant& variant, int block_d);
+Objection why_split(const Variant& variant, int block_d, bool orders_sums = false);
 /// Returns whether the defaults should save workspace. The workspace holds whole blocks of queries, which very short
-/// sequences leave mostly empty. So such calls get small blocks and the split pass, which keeps no sums of dQ, unless
-/// the caller has set more of the schedule than its kind.
+/// sequences leave mostly empty. So such calls get small blocks and the split pass, which keeps no sums of dQ.
 bool saves_workspace(const Problem& problem);
+/// Returns whether the keys are so few that the default should be one small tile, and a single kernel.
+bool suits_single_tile(const Problem& problem);
 /// Returns the default `block_m`, given the one for longer sequences.
 int queries_per_block(const Problem& problem, int usual);
-/// Returns why no backward kernel on this matrix unit can take a tiling of the kernel for dK and dV, or nothing if one
+/// Returns why no backward kernel of this design can take a tiling of the kernel for dK and dV, or nothing if one
 /// can. `of_family` is the family's own objection, which is reported unless the tiling wrongly has `split` off.
-Objection backward_objection(const Variant& variant, const Tiling& tiling, tile::MatrixUnit unit,
+Objection backward_objection(const Variant& variant, const Tiling& tiling, const BackwardDesign& design,
                              const Objection& of_family);
 
 }  // namespace attnjit::attention

@@ -2,44 +2,53 @@
 
 #include <fmt/core.h>
 
+#include "attention/backward/common/bias_gradient.hpp"
 #include "attention/backward/common/statistics.hpp"
 #include "support/arithmetic.hpp"
 #include "tile/copy/register_image.hpp"
 
 namespace attnjit::attention {
-namespace {
 
-// With fewer tiles than this for each multiprocessor, the last round of them leaves much of the GPU idle.
-constexpr int tiles_per_multiprocessor = 3;
-
-}  // namespace
+// Column groups must start at slabs of K, so only a single group can leave out the padding.
+tile::RegisterTile query_gradient_tile(const KernelContext& context, const tile::Team& all, tile::MatrixUnit unit) {
+  const int groups = query_gradient_groups(context.variant, context.tiling, unit);
+  return accumulator(all, {context.tiling.block_m, groups == 1 ? context.widths().keys : context.variant.key_width},
+                     groups);
+}
 
 BackwardPass::BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling,
                            const BackwardDesign& design)
     : program(program), variant(variant), tiling(tiling), design(design), sizes(Sizes::on_host(program, variant)) {
   const Value tiles = sizes.kv_heads * TileNumbers(variant, sizes, Side::keys, tiling.block_n).count();
-  const Value enough = tiles_per_multiprocessor * program.input("multiprocessors", ir::Type::i32);
-  const bool sliced = tiling.block_d < variant.key_width;
-  heads_per_part = max(sliced ? sizes.group : ceil_div(sizes.group, ceil_div(enough, max(tiles, 1))), 1);
-  parts = sliced ? 1 : max(ceil_div(sizes.group, heads_per_part), 1);
+  parts =
+      choose_parts(program, variant, tiling, program.input("multiprocessors", ir::Type::i32) * design.resident_blocks);
+  if ((design.orders_sums || design.single_tile) && Sequences::spare_slots(variant) == 0)
+    has_one_tile = (sizes.keys > 0) & (sizes.keys <= tiling.block_n);
+  if (design.single_tile && !variant.has(TensorId::dbias)) is_one_kernel = has_one_tile;
 
-  const Value blocks = widen(sizes.heads * TileNumbers(variant, sizes, Side::queries, tiling.block_m).count());
-  statistics = program.workspace(blocks * QueryBlocks::statistics_bytes(tiling.block_m));
-  query_sums = program.workspace(blocks * QueryBlocks::sum_bytes(*this));
-  part_sums = program.workspace(widen(select(parts > 1, tiles * parts, 0)) * 2 *
+  query_blocks = sizes.heads * TileNumbers(variant, sizes, Side::queries, tiling.block_m).count();
+  const Value blocks = widen(query_blocks);
+  statistics = program.workspace(select(is_one_kernel, 0, blocks) * QueryBlocks::statistics_bytes(tiling.block_m));
+  query_sums = program.workspace(select(has_one_tile, 0, blocks) * QueryBlocks::sum_bytes(*this));
+  part_sums = program.workspace(widen(select(parts.count() > 1, tiles * parts.count(), 0)) * 2 *
                                 tile::register_image_bytes({tiling.block_n, variant.key_width}));
+  if (design.draws && !design.queries_prepare)
+    counters = program.workspace(((design.orders_sums ? blocks : std::int64_t{0}) + 1) * 4);
   if (variant.has(TensorId::dsinks)) sink_terms = program.workspace(sizes.all_queries(variant) * sizes.heads * 4);
   std::vector<AnyTensor> in_scores{TensorId::bias};
   for (std::size_t index = 0; index < variant.indexed.size(); ++index) in_scores.emplace_back(FunctionTensor{index});
   for (const AnyTensor& tensor : in_scores) {
     if (!variant.has_gradient_of(tensor)) continue;
     const auto shape = TensorArguments(program, tensor).shape;
-    tensor_sums[tensor] = program.workspace(widen(shape[0]) * shape[1] * shape[2] * shape[3] * 4);
+    TensorSums& sums = tensor_sums[tensor] = variant.has_bias_kernel() ? plan_bias_sums(*this) : TensorSums{};
+    sums.address = program.workspace(widen(shape[0]) * shape[1] * shape[2] * shape[3] * 4 * sums.copies);
   }
 }
 
 KernelContext BackwardPass::add_kernel(std::string_view name, int warps) const {
-  return {program, program.add_kernel(fmt::format("attnjit_backward_{}", name), warps), variant, tiling};
+  ir::Builder& builder = program.add_kernel(fmt::format("attnjit_backward_{}", name), warps);
+  builder.await_earlier();
+  return {program, builder, variant, tiling};
 }
 
 QueryBlocks::QueryBlocks(const KernelContext& context, const BackwardPass& pass)
@@ -47,7 +56,8 @@ QueryBlocks::QueryBlocks(const KernelContext& context, const BackwardPass& pass)
       sum_bytes_(sum_bytes(pass)),
       numbers_(pass.variant, Sizes::in_kernel(context), Side::queries, rows_),
       statistics_(context.builder.parameter("statistics", pass.statistics)),
-      sums_(context.builder.parameter("query_sums", pass.query_sums)) {}
+      sums_(context.builder.parameter("query_sums", pass.query_sums)),
+      counters_(context.builder.parameter("counters", pass.counters.value_or(std::int64_t{0}))) {}
 
 int QueryBlocks::statistics_bytes(int rows) { return static_cast<int>(Statistics::fields.size()) * rows * 4; }
 
@@ -57,7 +67,7 @@ int QueryBlocks::sum_bytes(const BackwardPass& pass) {
 }
 
 PartSums::PartSums(const KernelContext& context, const BackwardPass& pass)
-    : parts(context.builder.parameter("parts", pass.parts)),
+    : parts(context.builder.parameter("parts", pass.parts.count())),
       tile_bytes_(tile::register_image_bytes({pass.tiling.block_n, pass.variant.key_width})),
       numbers_(pass.variant, Sizes::in_kernel(context), Side::keys, pass.tiling.block_n),
       start_(context.builder.parameter("part_sums", pass.part_sums)) {}

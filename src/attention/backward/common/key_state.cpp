@@ -29,10 +29,13 @@ KeyState::KeyState(const KeyTiles& tiles, const KeyBuffers& buffers, const tile:
       product_(paired_ ? all.warp / team_.warps : 0),
       factor_(team_, accumulator_layout(team_, {context_.tiling.block_n, context_.tiling.block_m}),
               context_.variant.dtype),
-      dk_(accumulator(team_, {context_.tiling.block_n, context_.tiling.block_d})),
-      dv_(paired_ ? dk_ : RegisterTile(team_, dk_.layout())),
+      dk_(accumulator(team_, {context_.tiling.block_n, context_.widths().key_slice})),
+      dv_(paired_ ? dk_ : accumulator(team_, {context_.tiling.block_n, context_.widths().value_slice})),
       dk_tensor_(context_, TensorId::dk, Access::write),
-      dv_tensor_(context_, TensorId::dv, Access::write) {}
+      dv_tensor_(context_, TensorId::dv, Access::write) {
+  if (!paired_ && all.unit == tile::MatrixUnit::warpgroup)
+    held_weights_.emplace(team_, factor_.layout(), factor_.dtype());
+}
 
 void KeyState::reset() const {
   dk_.fill(0.0F);
@@ -57,8 +60,12 @@ void KeyState::compute_unpaired(const KeyStep& step) const {
   subtract_deltas(gradient, step);
   gradient.combine(scores.values(), std::multiplies{});
   factor_.assign(gradient);
+  held_weights_ ? held_weights_->assign(weights) : add_to_values(convert(weights, factor_.dtype()), step);
+}
+
+void KeyState::add_to_values(const RegisterTile& weights, const KeyStep& step) const {
   context_.builder.comment("dV += P^T dO");
-  matmul_add(dv_, convert(weights, factor_.dtype()), streamed_slice(step, KeyBuffers::gradient_product));
+  matmul_add(dv_, weights, streamed_slice(step, KeyBuffers::gradient_product));
 }
 
 void KeyState::compute_paired(const KeyStep& step) const {
@@ -84,8 +91,10 @@ void KeyState::compute_paired(const KeyStep& step) const {
 RegisterTile KeyState::start_product(const KeyStep& step, const Value& product) const {
   RegisterTile result(team_, factor_.layout());
   const bool held = step.values && product.is(KeyBuffers::gradient_product);
-  matmul(result, held ? tile::LeftOperand(*step.values) : buffers_.owned(step.owned_stage, product),
-         buffers_.streamed(step.stage, product).transposed());
+  const int depth = product.is(KeyBuffers::score_product) ? context_.widths().keys : context_.widths().values;
+  matmul(result,
+         first_columns(held ? tile::LeftOperand(*step.values) : buffers_.owned(step.owned_stage, product), depth),
+         buffers_.streamed(step.stage, product).columns(0, depth).transposed());
   return result;
 }
 
@@ -139,12 +148,14 @@ void KeyState::subtract_deltas(const RegisterTile& gradient, const KeyStep& step
 }
 
 tile::SharedTile KeyState::streamed_slice(const KeyStep& step, const Value& product) const {
-  return buffers_.streamed(step.stage, product).columns(step.tile.first_column, context_.tiling.block_d);
+  const RegisterTile& gradient = product.is(KeyBuffers::score_product) ? dk_ : dv_;
+  return buffers_.streamed(step.stage, product).columns(step.tile.first_column, gradient.layout().extent.column);
 }
 
 void KeyState::accumulate(const KeyStep& step) const {
   context_.builder.comment(paired_ ? "dV += P^T dO, or dK += dS^T Q" : "dK += dS^T Q");
   matmul_add(dk_, factor_, streamed_slice(step, paired_ ? product_ ^ 1 : KeyBuffers::score_product));
+  if (held_weights_) add_to_values(*held_weights_, step);
 }
 
 void KeyState::publish(const Value& gradient_stage) const {
@@ -153,10 +164,9 @@ void KeyState::publish(const Value& gradient_stage) const {
 
 RegisterTile KeyState::start_query_gradient(const Value& owned_stage, const Value& gradient_stage) const {
   context_.builder.comment("dQ = dS K");
-  RegisterTile gradient = accumulator(all_, {context_.tiling.block_m, context_.variant.key_width},
-                                      query_gradient_groups(context_.variant, context_.tiling, all_.unit));
+  RegisterTile gradient = query_gradient_tile(context_, all_, all_.unit);
   matmul(gradient, buffers_.score_gradients(gradient_stage).transposed(),
-         buffers_.owned(owned_stage, KeyBuffers::score_product));
+         buffers_.owned(owned_stage, KeyBuffers::score_product).columns(0, gradient.layout().extent.column));
   return gradient;
 }
 
@@ -199,7 +209,8 @@ int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::
   const int while_weighing = 2 * scores;
   const int while_adding = scores + (tiling.uses(Switch::split) ? 0 : tiling.block_m * variant.key_width);
   const int values = holds_values ? tiling.block_n * variant.value_width * size_of(variant.dtype) / 4 : 0;
-  return (2 * tiling.block_n * tiling.block_d + values + std::max(while_weighing, while_adding)) /
+  const Widths widths(variant, tiling, target);
+  return (tiling.block_n * (widths.key_slice + widths.value_slice) + values + std::max(while_weighing, while_adding)) /
              (tiling.warps * target.lanes) +
          addresses_and_counters;
 }

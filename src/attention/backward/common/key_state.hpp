@@ -41,6 +41,8 @@ class KeyState {
   // warps). The last matmul of each is still running when it returns.
   void compute_score_gradients(const KeyStep& step) const;
   void accumulate(const KeyStep& step) const;
+  /// Returns how many matmuls `accumulate` starts.
+  int accumulating_matmuls() const { return held_weights_ ? 2 : 1; }
 
   /// Writes dSᵀ to shared memory for `start_query_gradient`. Call it between `compute_score_gradients` and
   /// `accumulate`, in the warps for which `holds_score_gradients` is true.
@@ -57,6 +59,7 @@ class KeyState {
 
  private:
   void compute_unpaired(const KeyStep& step) const;
+  void add_to_values(const tile::RegisterTile& weights, const KeyStep& step) const;
   void compute_paired(const KeyStep& step) const;
   tile::RegisterTile start_product(const KeyStep& step, const Value& product) const;
   ScoreBlock block(const tile::RegisterTile& tile, const KeyStep& step) const;
@@ -82,6 +85,9 @@ class KeyState {
   /// The left operand of the matmul in `accumulate`. It is dSᵀ, except in the paired warps that compute the scores,
   /// where it is Pᵀ.
   tile::RegisterTile factor_;
+  /// With wgmma, Pᵀ waits here, and dV is added to only after dK. Starting dV sooner takes more registers, and is
+  /// slower.
+  std::optional<tile::RegisterTile> held_weights_;
   /// A paired warp keeps only one of these two, so they are then the same registers.
   tile::RegisterTile dk_;
   tile::RegisterTile dv_;

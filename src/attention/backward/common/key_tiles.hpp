@@ -10,7 +10,7 @@ namespace attnjit::attention {
 
 struct KeyTile {
   Head kv_head;
-  /// Says which part of the KV head's group of query heads this tile sums over.
+  /// Says which of the tile's `Parts` this is.
   Value part;
   Value first_key;
   /// The first column of the slice of dK and dV that this tile computes.
@@ -33,18 +33,25 @@ class KeyTiles {
   std::vector<Value> to_words(const KeyTile& tile) const;
   KeyTile from_words(std::span<const Value> words) const;
 
+  /// Returns the blocks of queries that the tile visits with each of its heads.
+  Blocks query_blocks_of(const KeyTile& tile) const;
+  /// Returns the first query head that the tile sums over, and the number of them.
+  std::pair<Value, Value> heads_of(const KeyTile& tile) const;
+
   KernelContext context;
   Sequences sequences;
   Features features;
-  BlockLists lists;
   QueryBlocks query_blocks;
   PartSums part_sums;
-  Value heads_per_part;
 
  private:
   /// A tile is cut into parts or into slices, but never both, so `piece` is the number of whichever it has.
   KeyTile tile_of(const Head& kv_head, const Value& piece, const Value& first_key, const Value& ascends) const;
 
+  /// This is unset if each tile visits every block.
+  std::optional<BlockLists> lists_;
+  Value heads_per_part_;
+  Divisor query_parts_;
   Grid grid_;
   int slices_;
   WorkOrder order_;
@@ -57,7 +64,7 @@ class KeyTiles {
 /// tiles that end together walk up to it.
 class QueryWalk {
  public:
-  QueryWalk(const KeyTiles& tiles, const KeyTile& tile);
+  QueryWalk(const KeyTiles& tiles, const KeyTile& tile) : QueryWalk(tiles, tile, tiles.heads_of(tile)) {}
 
   /// Returns the number of steps in the walk, which may be zero.
   Value steps() const { return heads_ * blocks_.count; }
@@ -67,6 +74,8 @@ class QueryWalk {
   void advance() const;
 
  private:
+  QueryWalk(const KeyTiles& tiles, const KeyTile& tile, const std::pair<Value, Value>& heads);
+
   Sequence sequence_;
   Blocks blocks_;
   Value first_head_;

@@ -1,6 +1,7 @@
 #include "attention/backward/common/query_gradient.hpp"
 
-#include "attention/backward/common/score_gradient.hpp"
+#include "attention/backward/common/tensor_gradients.hpp"
+#include "tile/copy/row_products.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -34,22 +35,24 @@ QueryGradient::QueryGradient(const QueryTiles& tiles, const Outputs& outputs, co
     : tiles_(tiles),
       outputs_(outputs),
       tile_(tile),
-      sum_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_d})),
+      sum_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.widths().key_slice})),
       weights_(accumulator(team, {tiles.context.tiling.block_m, tiles.context.tiling.block_n})),
       gradient_(team, weights_.layout()),
-      rows_(outputs.pass.design.queries_prepare ? prepare() : load_statistics()) {
-  for (const Statistics& row : rows_) any_coarse_ = any_coarse_ | (row.lse != 0);
-  any_coarse_ = tiles.context.builder.any(any_coarse_);
+      rows_(in_registers(tiles.context.builder, outputs.pass.design.queries_prepare
+                                                    ? prepare()
+                                                    : outputs.statistics.load(sum_, tile.head, tile.first_query))) {
   sum_.fill(0.0F);
 }
 
 void QueryGradient::start_scores(const tile::LeftOperand& queries, const SharedTile& keys) const {
   tiles_.context.builder.comment("S = Q K^T and dP = dO V^T");
-  matmul(weights_, queries, keys.transposed());
+  const int depth = tiles_.context.widths().keys;
+  matmul(weights_, first_columns(queries, depth), keys.columns(0, depth).transposed());
 }
 
 void QueryGradient::start_weight_gradients(const tile::LeftOperand& dout, const SharedTile& values) const {
-  matmul(gradient_, dout, values.transposed());
+  const int depth = tiles_.context.widths().values;
+  matmul(gradient_, first_columns(dout, depth), values.columns(0, depth).transposed());
 }
 
 void QueryGradient::accumulate(const SharedTile& keys, const Block& place, const std::optional<SharedTile>& bias,
@@ -58,10 +61,8 @@ void QueryGradient::accumulate(const SharedTile& keys, const Block& place, const
   const auto block = [&](const RegisterTile& tile) {
     return ScoreBlock{tile, tile_.head, {tile_.first_query, place.first_row}, query_axis, bias, place.partial};
   };
-  const BlockStatistics statistics{.any_coarse_or = [&](const Value& other) { return any_coarse_ | other; },
-                                   .read = [&](Statistics::Field field) { return each(field); }};
   const auto weigh = [&](const std::optional<TensorTerms>& tensors) {
-    recompute_weights(block(weights_), tiles_.features, keys.dtype(), statistics, tensors);
+    recompute_weights(block(weights_), tiles_.features, keys.dtype(), rows_, tensors);
   };
   // The weights are normally computed while the matmul for dP runs. The gradients of tensors need dP together with the
   // weights, so with those the weights have to wait.
@@ -70,11 +71,15 @@ void QueryGradient::accumulate(const SharedTile& keys, const Block& place, const
   if (!with_tensors) weigh({});
   wait_for_matmuls(sum_.team());
   release_values();
-  to_differences(block(gradient_), tiles_.features.dropout, each(&Statistics::delta));
-  if (with_tensors) weigh(TensorTerms{{context, outputs_.pass, tile_.first_column == 0}, gradient_});
+  to_differences(block(gradient_), tiles_.features.dropout, rows_.read(&Statistics::delta));
+  if (with_tensors) {
+    const TensorGradients sums(context, outputs_.pass, tile_.first_column == 0);
+    weigh(TensorTerms{std::bind_front(&TensorGradients::address, sums), std::bind_front(&TensorGradients::add, sums),
+                      gradient_});
+  }
   gradient_.combine(weights_.values(), std::multiplies{});
   context.builder.comment("dQ += dS K");
-  matmul_add(sum_, convert(gradient_, keys.dtype()), keys.columns(tile_.first_column, context.tiling.block_d));
+  matmul_add(sum_, convert(gradient_, keys.dtype()), keys.columns(tile_.first_column, context.widths().key_slice));
 }
 
 void QueryGradient::store() const {
@@ -82,20 +87,6 @@ void QueryGradient::store() const {
   sum_.scale(tiles_.features.score_function.uniform_slope());
   tile::store(outputs_.dq[tile_.head].from_column(tile_.first_column), tile_.first_query,
               convert(sum_, tiles_.context.variant.dtype));
-}
-
-std::vector<Value> QueryGradient::each(Statistics::Field field) const {
-  std::vector<Value> values;
-  values.reserve(rows_.size());
-  for (const Statistics& row : rows_) values.push_back(row.*field);
-  return values;
-}
-
-std::vector<Statistics> QueryGradient::load_statistics() const {
-  std::vector<Statistics> rows;
-  for (const tile::Line& line : sum_.lines(query_axis))
-    rows.push_back(outputs_.statistics.load(tile_.head, tile_.first_query + line.index));
-  return rows;
 }
 
 // This also leaves the statistics for the kernel for dK and dV, whose last block of queries may reach further than any
@@ -109,8 +100,8 @@ std::vector<Statistics> QueryGradient::prepare() const {
   given.reserve(lines.size());
   for (const tile::Line& line : lines) given.push_back(outputs_.statistics.read(head, tile_.first_query + line.index));
   const std::vector<Value> products =
-      row_dot_products(sum_, {StridedTensor(context, TensorId::o)[head], StridedTensor(context, TensorId::dout)[head]},
-                       tile_.first_query, context.variant.value_width);
+      row_products(sum_, {StridedTensor(context, TensorId::o)[head], StridedTensor(context, TensorId::dout)[head]},
+                   tile_.first_query, context.variant.value_width);
   std::vector<Statistics> rows;
   rows.reserve(lines.size());
   for (std::size_t n = 0; n < lines.size(); ++n) rows.push_back(outputs_.statistics.compute(given[n], products[n]));

@@ -4,7 +4,7 @@
 // in a fixed order.
 #pragma once
 
-#include "attention/backward/common/statistics.hpp"
+#include "attention/backward/common/score_gradient.hpp"
 #include "attention/queries/query_tiles.hpp"
 #include "tile/matmul/matmul.hpp"
 
@@ -41,17 +41,13 @@ class QueryGradient {
   void store() const;
 
  private:
-  std::vector<Value> each(Statistics::Field field) const;
-  std::vector<Statistics> load_statistics() const;
   std::vector<Statistics> prepare() const;
 
   const QueryTiles& tiles_;
   const Outputs& outputs_;
   QueryTile tile_;
   tile::RegisterTile sum_, weights_, gradient_;
-  /// The statistics of the queries that the lane has a share of.
-  std::vector<Statistics> rows_;
-  Value any_coarse_ = false;
+  BlockStatistics rows_;
 };
 
 }  // namespace attnjit::attention

@@ -52,7 +52,7 @@ Slopes apply_with_slopes(const ScoreBlock& scores, const ScoreFunction& function
     for (const auto& [load, slope] : tensor_slopes) {
       if (!tensors) break;
       slopes.of_tensors.push_back({slopes.of_scores.size(),
-                                   tensors->gradients.address(tensor_named(load->name), evaluate.operands(load)),
+                                   tensors->address(tensor_named(load->name), evaluate.operands(load)),
                                    evaluate(slope)});
     }
     slopes.of_scores.push_back(evaluate(function.varying_slope()));
@@ -68,10 +68,23 @@ void add_tensor_terms(const TensorTerms& tensors, const Slopes& slopes, const ti
     terms.emplace_back(address,
                        select(visible[n], weights.registers()[n] * tensors.differences.registers()[n] * slope, 0.0F));
   }
-  tensors.gradients.add(terms);
+  tensors.add(terms);
 }
 
 }  // namespace
+
+BlockStatistics in_registers(ir::Builder& builder, std::vector<Statistics> rows) {
+  Value coarse = false;
+  for (const Statistics& row : rows) coarse = coarse | (row.lse != 0);
+  return {.any_coarse_or = [any = builder.any(coarse)](const Value& other) { return any | other; },
+          .read =
+              [rows = std::move(rows)](Statistics::Field field) {
+                std::vector<Value> values;
+                values.reserve(rows.size());
+                for (const Statistics& row : rows) values.push_back(row.*field);
+                return values;
+              }};
+}
 
 tile::RegisterTile recompute_weights(const ScoreBlock& scores, const Features& features, DType dtype,
                                      const BlockStatistics& statistics, const std::optional<TensorTerms>& tensors) {

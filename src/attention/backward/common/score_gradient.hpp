@@ -6,14 +6,17 @@
 #pragma once
 
 #include "attention/backward/common/statistics.hpp"
-#include "attention/backward/common/tensor_gradients.hpp"
 #include "attention/scores/features.hpp"
 
 namespace attnjit::attention {
 
-/// What the gradients of the score function's tensors need: the sums that they are added to, and the block's E.
+/// What the gradients of the score function's tensors need.
 struct TensorTerms {
-  TensorGradients gradients;
+  /// Returns the address of the sum for one element of a tensor.
+  std::function<Value(const AnyTensor&, const std::vector<Value>& indices)> address;
+  /// Takes an address and a term for each tensor of each score, in the order of the scores' registers.
+  std::function<void(const std::vector<std::pair<Value, Value>>&)> add;
+  /// The block's E.
   tile::RegisterTile differences;
 };
 
@@ -26,6 +29,9 @@ struct BlockStatistics {
   /// registers.
   std::function<std::vector<Value>(Statistics::Field)> read;
 };
+
+/// Returns the statistics of a block, given those of the queries that the lane has a share of.
+BlockStatistics in_registers(ir::Builder& builder, std::vector<Statistics> rows);
 
 /// Recomputes P from the q·k in `scores`, masked and scaled exactly as in forward, and leaves in `scores` P times the
 /// varying part of the score function's slope. Returns P after dropout, for dV, in float32 or in `dtype`.

@@ -4,6 +4,7 @@
 
 #include "attention/backward/common/sink_gradient.hpp"
 #include "support/arithmetic.hpp"
+#include "tile/copy/row_products.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -54,6 +55,18 @@ Statistics QueryStatistics::compute(const Given& given, const Value& product) co
       .residual = select(coarse & (abs(residual) <= abs(lse) * largest_residual), residual, 0.0F)};
 }
 
+void QueryStatistics::compute_block(const tile::Team& team, const Head& head, const Value& first_query,
+                                    const std::function<void(const Value&, const Statistics&)>& use) const {
+  context_.builder.comment("Each query's bias and delta");
+  const std::array matrices{StridedTensor(context_, TensorId::o)[head], StridedTensor(context_, TensorId::dout)[head]};
+  const tile::Offset extent{blocks_.rows(), round_up(context_.variant.head_dim_v, 2 * tile::square)};
+  for_row_products(team, matrices, first_query, extent, [&](const tile::RowProduct& product) {
+    const Given given = read(head, select(product.is_own, first_query + product.row, -1));
+    const Statistics row = compute(given, product.compute());
+    context_.builder.in_lanes(product.is_own, [&] { use(product.row, row); });
+  });
+}
+
 Value QueryStatistics::place(const Head& head, const Value& query) const {
   return blocks_.statistics(blocks_.id(head, query / blocks_.rows())) + query % blocks_.rows() * 4;
 }
@@ -62,6 +75,13 @@ void QueryStatistics::store(const Head& head, const Value& query, const Statisti
   for (const Statistics::Field field : Statistics::fields)
     context_.builder.store_global(place(head, query) + Statistics::offset(field, blocks_.rows()), {row.*field}, 4);
   store_sink_term(context_, pass_, head, query, row);
+}
+
+std::vector<Statistics> QueryStatistics::load(const tile::RegisterTile& like, const Head& head,
+                                              const Value& first_query) const {
+  std::vector<Statistics> rows;
+  for (const tile::Line& line : like.lines(tile::Axis::row)) rows.push_back(load(head, first_query + line.index));
+  return rows;
 }
 
 Statistics QueryStatistics::load(const Head& head, const Value& query) const {

@@ -45,11 +45,16 @@ class QueryStatistics {
   Given read(const Head& head, const Value& query) const;
   /// Works out a query's statistics. `product` is the dot product of its rows of o and do.
   Statistics compute(const Given& given, const Value& product) const;
+  /// Has a team work out the statistics of a block of queries. `use` gets each row of the block, in one lane.
+  void compute_block(const tile::Team& team, const Head& head, const Value& first_query,
+                     const std::function<void(const Value& row, const Statistics&)>& use) const;
   /// Writes a query's statistics to the workspace. Every row of a block must be stored, even those past the last query.
   void store(const Head& head, const Value& query, const Statistics& row) const;
-  Statistics load(const Head& head, const Value& query) const;
+  /// Loads the statistics of the queries that this lane has a share of, in a tile with a row for each.
+  std::vector<Statistics> load(const tile::RegisterTile& like, const Head& head, const Value& first_query) const;
 
  private:
+  Statistics load(const Head& head, const Value& query) const;
   Value place(const Head& head, const Value& query) const;
 
   KernelContext context_;

@@ -17,6 +17,8 @@ class TensorGradients {
 
   /// Returns the address of the sum for one element of a tensor. The indices are clamped.
   Value address(const AnyTensor& tensor, const std::vector<Value>& indices) const;
+  /// Returns the distance from one copy of a tensor's sums to the next.
+  Value copy_bytes(const AnyTensor& tensor) const;
   /// Adds terms to the sums. Each term is the address of a sum, and the value to add to it.
   void add(const std::vector<std::pair<Value, Value>>& terms) const;
 

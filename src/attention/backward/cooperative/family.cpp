@@ -58,16 +58,32 @@ DefaultRow<Tiles> tiles_on_nvidia(const Variant& variant, const ir::TargetInfo& 
   // clang-format on
 }
 
+// Each warp, or each pair of them, takes one square of the keys.
+DefaultRow<Tiles> single_tile(const Problem& problem) {
+  const int keys = problem.hints.short_keys;
+  const int row_bytes = problem.variant.key_width * size_of(problem.variant.dtype);
+  const bool paired = row_bytes > 128;
+  const int warps = keys / tile::square * (paired ? 2 : 1);
+  int queries = std::min(keys, row_bytes > 256 ? 16 : paired || problem.hints.short_sequences ? 32 : 64);
+  // The warps must be able to share out a block's dQ. With as many queries as keys, they always can.
+  while (tile::best_column_groups(tile::MatrixUnit::warp, warps, {queries, problem.variant.key_width}) == 0)
+    queries *= 2;
+  return {true, {queries, keys, warps, 2, paired}, "one small tile holds all the keys"};
+}
+
 Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const Variant& variant = problem.variant;
   const bool amd = target.vendor == ir::Vendor::amd;
-  const auto [applies, tiles, reason] = (amd ? tiles_on_amd : tiles_on_nvidia)(variant, target);
+  const bool single = suits_single_tile(problem);
+  const auto [applies, tiles, reason] =
+      single ? single_tile(problem) : (amd ? tiles_on_amd : tiles_on_nvidia)(variant, target);
   const int block_d = widest_slice(variant, amd && variant.key_width * size_of(variant.dtype) > 512 ? 128 : 256);
   Tiling tiling{queries_per_block(problem, tiles.block_m), tiles.block_n, tiles.warps, tiles.stages, block_d};
   tiling.switches = {Pass::backward,
                      ScheduleKind::cooperative,
                      target,
-                     {{Switch::split, why_split(variant, block_d) || saves_workspace(problem)},
+                     {{Switch::split, why_split(variant, block_d) || (saves_workspace(problem) && !single)},
+                      {Switch::single_tile, single},
                       {Switch::paired_warps, tiles.paired},
                       {Switch::values_in_registers, !tiles.paired}}};
   return {tiling, reason};
@@ -78,11 +94,20 @@ Objection switch_objection(const Variant& variant, const Tiling& tiling) {
     return "bf16-atomics needs bf16 tensors and split=off";
   if (tiling.uses(Switch::values_in_registers) && tiling.uses(Switch::paired_warps))
     return "values-in-registers needs paired-warps=off";
+  if (tiling.uses(Switch::single_tile) && tiling.uses(Switch::split)) return "single-tile needs split=off";
   return std::nullopt;
 }
 
+BackwardDesign design_of(const Tiling& tiling) {
+  // These kernels take so many registers that about this many warps share a multiprocessor.
+  constexpr int resident_warps = 8;
+  return {.query_sum_type = tiling.uses(Switch::bf16_atomics) ? DType::bf16 : DType::f32,
+          .single_tile = tiling.uses(Switch::single_tile),
+          .resident_blocks = std::max(resident_warps / tiling.warps, 1)};
+}
+
 Objection objection(const Variant& variant, const Tiling& tiling) {
-  return backward_objection(variant, tiling, tile::MatrixUnit::warp, switch_objection(variant, tiling));
+  return backward_objection(variant, tiling, design_of(tiling), switch_objection(variant, tiling));
 }
 
 Budget budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
@@ -95,8 +120,7 @@ Budget budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo
 }
 
 void build(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
-  const BackwardDesign design{.query_sum_type = tiling.uses(Switch::bf16_atomics) ? DType::bf16 : DType::f32};
-  build_backward({program, variant, tiling, design}, build_cooperative_queries, build_cooperative_keys);
+  build_backward({program, variant, tiling, design_of(tiling)}, build_cooperative_queries, build_cooperative_keys);
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 // In the fused pass, each step's dQ is computed at the start of the next step. The barrier that the loads need there
 // anyway then also makes dS visible to all warps.
 #include "attention/backward/common/key_state.hpp"
+#include "attention/backward/common/query_sums.hpp"
+#include "attention/backward/common/sink_gradient.hpp"
 #include "attention/backward/cooperative/kernels.hpp"
 #include "tile/copy/register_image.hpp"
 #include "tile/pipeline/roles.hpp"
@@ -29,7 +31,8 @@ class CooperativeKeys {
  public:
   CooperativeKeys(const KernelContext& context, const BackwardPass& pass)
       : builder_(context.builder),
-        sum_type_(pass.design.query_sum_type),
+        pass_(pass),
+        has_one_tile_(context.flag("has_one_tile", pass.has_one_tile)),
         team_{&builder_, builder_.warp(), context.tiling.warps, tile::MatrixUnit::warp},
         tiles_(context, pass, Grid::one_per_tile),
         buffers_(context, KeysMemory(context.variant, context.tiling).buffers),
@@ -75,21 +78,26 @@ class CooperativeKeys {
       load(*values, owned_[KeyBuffers::gradient_product][tile.kv_head], tile.first_key);
     }
     const QueryWalk ahead(tiles_, tile);
-    const Variable previous(builder_, Value(0));
+    const Variable previous_head(builder_, Value(0));
+    const Variable previous_block(builder_, Value(0));
+    const auto finish_previous = [&](const Value& step) {
+      add_query_gradient({tile.kv_head.sequence, previous_head}, previous_block, step);
+    };
     tile::staged_loop(
         builder_, walk.steps(), tiling.stages, [&](const Value&, const Value& stage) { load_queries(ahead, stage); },
         [&](const Value& index, const Value& stage) {
-          if (fused) builder_.when(index > 0, [&] { add_query_gradient(previous, index - 1); });
+          if (fused) builder_.when(index > 0, [&] { finish_previous(index - 1); });
           const KeyStep step{tile, walk.head(), walk.block(), 0, stage, values};
           state_.compute_score_gradients(step);
           if (fused) builder_.when(state_.holds_score_gradients(), [&] { state_.publish(index & 1); });
           state_.accumulate(step);
-          previous.set(tiles_.query_blocks.id(step.head, step.queries.index));
+          previous_head.set(step.head.index);
+          previous_block.set(step.queries.index);
           walk.advance();
         });
     if (!fused) return;
     builder_.sync_block();
-    add_query_gradient(previous, walk.steps() - 1);
+    finish_previous(walk.steps() - 1);
   }
 
   void load_queries(const QueryWalk& walk, const Value& stage) const {
@@ -97,19 +105,40 @@ class CooperativeKeys {
     const Block block = walk.block();
     for (const int product : {0, 1})
       start_load(team_, buffers_.streamed(stage, product), streamed_[product][head], block.first_row);
-    start_load(team_, buffers_.statistics(stage),
-               tiles_.query_blocks.statistics(tiles_.query_blocks.id(head, block.index)),
-               QueryBlocks::statistics_bytes(tiles_.query_blocks.rows()));
+    if (pass_.design.single_tile) {
+      compute_statistics(head, block.first_row, buffers_.statistics(stage));
+    } else {
+      start_load(team_, buffers_.statistics(stage),
+                 tiles_.query_blocks.statistics(tiles_.query_blocks.id(head, block.index)),
+                 QueryBlocks::statistics_bytes(tiles_.query_blocks.rows()));
+    }
     walk.advance();
   }
 
-  void add_query_gradient(const Value& block_id, const Value& step) const {
-    add_registers_atomically(tiles_.query_blocks.sums(block_id),
-                             convert(state_.start_query_gradient(0, step & 1), sum_type_));
+  void compute_statistics(const Head& head, const Value& first_query, const ir::SharedAddress& to) const {
+    const KernelContext& context = tiles_.context;
+    QueryStatistics(context, pass_)
+        .compute_block(team_, head, first_query, [&](const Value& row, const Statistics& computed) {
+          for (const Statistics::Field field : Statistics::fields)
+            builder_.store_shared(to + (row * 4 + Statistics::offset(field, context.tiling.block_m)),
+                                  {computed.*field});
+          builder_.when(has_one_tile_, [&] { store_sink_term(context, pass_, head, first_query + row, computed); });
+        });
+  }
+
+  void add_query_gradient(const Head& head, const Value& block, const Value& step) const {
+    const QueryBlocks& blocks = tiles_.query_blocks;
+    const tile::RegisterTile gradient = state_.start_query_gradient(0, step & 1);
+    builder_.when(
+        has_one_tile_, [&] { store_query_sums(tiles_.context, head, block * blocks.rows(), gradient); },
+        [&] {
+          add_registers_atomically(blocks.sums(blocks.id(head, block)), convert(gradient, pass_.design.query_sum_type));
+        });
   }
 
   ir::Builder& builder_;
-  DType sum_type_;
+  const BackwardPass& pass_;
+  Value has_one_tile_;
   tile::Team team_;
   KeyTiles tiles_;
   KeyBuffers buffers_;

@@ -7,6 +7,7 @@
 
 #include "attention/backward/common/key_state.hpp"
 #include "attention/backward/specialised/kernels.hpp"
+#include "attention/backward/specialised/ordered_sums.hpp"
 #include "tile/copy/register_image.hpp"
 #include "tile/matmul/matmul.hpp"
 #include "tile/pipeline/roles.hpp"
@@ -34,8 +35,9 @@ struct KeysMemory {
         streamed_ring(layout, "Q and dO barriers", tiling.stages),
         gradient_ring(layout, "dS barriers", options.gradient_stages),
         weight_ring(layout, "P barriers", options.weight_stages),
-        work(layout, KeyTiles::word_count(variant, grid_of(tiling)),
-             tiles_ahead(variant, Side::keys, grid_of(tiling))) {
+        work(layout, KeyTiles::word_count(variant, grid_of(tiling)), 2),
+        hunger(layout, "hunger barriers", is_dynamic(variant, Side::keys, grid_of(tiling)) ? 1 : 0) {
+    if (tiling.uses(Switch::ordered_sums)) sums.emplace(layout);
     layout.reserve(owned_ring.slot.offset + signalling_bytes);
   }
 
@@ -43,6 +45,8 @@ struct KeysMemory {
   KeyBuffers::Declaration buffers;
   Ring::Barriers owned_ring, streamed_ring, gradient_ring, weight_ring;
   tile::WorkQueue::Buffer work;
+  Ring::Barriers hunger;
+  std::optional<OrderedSums::Buffers> sums;
 };
 
 KeysMemory memory_for(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
@@ -71,18 +75,29 @@ struct Pipeline {
         gradient_ring(context.builder, memory.gradient_ring, key_team_warps(context.tiling), context.tiling.warps),
         weight_ring(context.builder, memory.weight_ring, key_team_warps(context.tiling),
                     key_team_warps(context.tiling)),
-        work(context.builder, memory.work, key_loader_warps + context.tiling.warps) {}
+        work(context.builder, memory.work, key_loader_warps + context.tiling.warps),
+        hunger(context.builder, memory.hunger, 1, 1) {
+    if (memory.sums) sums.emplace(tiles, *memory.sums);
+  }
 
   KeyTiles tiles;
   KeyBuffers buffers;
   Ring owned_ring, streamed_ring, gradient_ring, weight_ring;
   tile::WorkQueue work;
+  /// If tiles are drawn, the warp that loads Q signals through this ring when it is done with one. A tile that is drawn
+  /// sooner is one that an idle thread block can't take, and that others may have to wait for.
+  Ring hunger;
+  std::optional<OrderedSums> sums;
 };
 
 void pick_tiles(const Pipeline& pipeline) {
   pipeline.tiles.context.builder.comment("Producer: pick the tiles");
   const tile::WorkQueue::Writer queue(pipeline.work);
-  pipeline.tiles.for_each_tile([&](const KeyTile& tile) { queue.push(pipeline.tiles.to_words(tile)); });
+  const RingReader hunger(pipeline.hunger);
+  pipeline.tiles.for_each_tile([&](const KeyTile& tile) {
+    queue.push(pipeline.tiles.to_words(tile));
+    if (pipeline.hunger.stages > 0) hunger.skip();
+  });
   queue.close();
 }
 
@@ -94,18 +109,24 @@ void load_keys(const Pipeline& pipeline) {
   const std::array<MappedTensor, 2> tensors{
       {{context, TensorId::k, load_box(shape)}, {context, TensorId::v, load_box(shape)}}};
   const RingWriter writer(pipeline.owned_ring);
+  std::optional<OrderedSums::Usher> usher;
+  if (pipeline.sums) usher.emplace(*pipeline.sums);
   tile::WorkQueue::Reader(pipeline.work).for_each([&](const tile::WorkQueue::Message& message) {
     const KeyTile tile = pipeline.tiles.from_words(message);
-    builder.in_lanes(context.tiling.uses(Switch::overlap_tiles) ? Value(false) : builder.elect(), [&] {
-      for (const MappedTensor& tensor : tensors)
-        prefetch(builder, shape.extent(), tensor[tile.kv_head], tile.first_key);
+    builder.when(QueryWalk(pipeline.tiles, tile).steps() > 0, [&] {
+      builder.in_lanes(context.tiling.uses(Switch::overlap_tiles) ? Value(false) : builder.elect(), [&] {
+        for (const MappedTensor& tensor : tensors)
+          prefetch(builder, shape.extent(), tensor[tile.kv_head], tile.first_key);
+      });
+      writer.fill(2 * shape.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
+        for (const int product : {0, 1})
+          start_load(builder, pipeline.buffers.owned(stage, product), tensors[product][tile.kv_head], tile.first_key,
+                     full);
+      });
     });
-    writer.fill(2 * shape.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
-      for (const int product : {0, 1})
-        start_load(builder, pipeline.buffers.owned(stage, product), tensors[product][tile.kv_head], tile.first_key,
-                   full);
-    });
+    if (usher) usher->announce(tile);
   });
+  if (usher) usher->close();
 }
 
 void load_queries(const Pipeline& pipeline) {
@@ -117,6 +138,7 @@ void load_queries(const Pipeline& pipeline) {
       {{context, TensorId::q, load_box(shape)}, {context, TensorId::dout, load_box(shape)}}};
   const int statistics_bytes = QueryBlocks::statistics_bytes(context.tiling.block_m);
   const RingWriter writer(pipeline.streamed_ring);
+  const RingWriter hunger(pipeline.hunger);
   tile::WorkQueue::Reader(pipeline.work).for_each([&](const tile::WorkQueue::Message& message) {
     const KeyTile tile = pipeline.tiles.from_words(message);
     const QueryWalk walk(pipeline.tiles, tile);
@@ -136,6 +158,7 @@ void load_queries(const Pipeline& pipeline) {
                   });
       walk.advance();
     });
+    if (pipeline.hunger.stages > 0) hunger.write([](const Value&) {});
   });
 }
 
@@ -151,7 +174,9 @@ class KeyConsumer {
         streamed_(pipeline.streamed_ring),
         gradient_reader_(pipeline.gradient_ring),
         gradient_writer_(pipeline.gradient_ring),
-        previous_block_(builder_, Value(0)) {}
+        previous_block_(builder_, Value(0)) {
+    if (pipeline.sums) adder_.emplace(*pipeline.sums);
+  }
 
   void emit() const {
     tile::WorkQueue::Reader(pipeline_.work).for_each([&](const tile::WorkQueue::Message& message) {
@@ -159,24 +184,7 @@ class KeyConsumer {
       const KeyTile tile = pipeline_.tiles.from_words(message);
       const QueryWalk walk(pipeline_.tiles, tile);
       state_.reset();
-      owned_.wait();
-      if (fused_) {
-        builder_.when(
-            walk.steps() > 0,
-            [&] {
-              step(tile, walk, false);
-              builder_.repeat(walk.steps() - 1, [&](const Value&) { step(tile, walk, true); });
-              const tile::RegisterTile last = start_query_gradient();
-              wait_for_matmuls(team_);
-              owned_.give_back();
-              finish_query_gradient(last, 0);
-            },
-            [&] { owned_.give_back(); });
-        owned_.advance();
-      } else {
-        builder_.repeat(walk.steps(), [&](const Value&) { step(tile, walk, false); });
-        owned_.release();
-      }
+      builder_.when(walk.steps() > 0, [&] { walk_all(tile, walk); });
       state_.store(tile);
     });
   }
@@ -190,6 +198,18 @@ class KeyConsumer {
                   builder->sync_warp();
                   reader.release();
                 }};
+  }
+
+  void walk_all(const KeyTile& tile, const QueryWalk& walk) const {
+    owned_.wait();
+    if (!fused_) {
+      builder_.repeat(walk.steps(), [&](const Value&) { step(tile, walk, false); });
+      return owned_.release();
+    }
+    step(tile, walk, false);
+    builder_.repeat(walk.steps() - 1, [&](const Value&) { step(tile, walk, true); });
+    finish_query_gradient(tile, start_query_gradient(), true);
+    owned_.advance();
   }
 
   void step(const KeyTile& tile, const QueryWalk& walk, bool with_query_gradient) const {
@@ -206,7 +226,7 @@ class KeyConsumer {
     const std::optional<tile::RegisterTile> query_gradient =
         with_query_gradient ? std::optional(start_query_gradient()) : std::nullopt;
     state_.accumulate(current);
-    if (query_gradient) finish_query_gradient(*query_gradient, 1);
+    if (query_gradient) finish_query_gradient(tile, *query_gradient, false);
     wait_for_matmuls(team_);
     streamed_.release();
     previous_block_.set(pipeline_.tiles.query_blocks.id(current.head, current.queries.index));
@@ -217,9 +237,15 @@ class KeyConsumer {
     return state_.start_query_gradient(owned_.stage(), gradient_reader_.wait());
   }
 
-  void finish_query_gradient(const tile::RegisterTile& gradient, int later_matmuls) const {
-    wait_for_matmuls(team_, later_matmuls);
-    gradient_reader_.release();
+  // Except at the end of a tile, the matmuls of `accumulate` are still running behind that for dQ.
+  void finish_query_gradient(const KeyTile& tile, const tile::RegisterTile& gradient, bool ends_tile) const {
+    const auto finish = [&] {
+      wait_for_matmuls(team_, ends_tile ? 0 : state_.accumulating_matmuls());
+      if (ends_tile) owned_.give_back();
+      gradient_reader_.release();
+    };
+    if (adder_) return adder_->add(tile.kv_head.sequence, gradient, finish);
+    finish();
     add_registers_atomically(pipeline_.tiles.query_blocks.sums(previous_block_), gradient);
   }
 
@@ -231,6 +257,7 @@ class KeyConsumer {
   RingReader owned_, streamed_, gradient_reader_;
   RingWriter gradient_writer_;
   Variable previous_block_;
+  std::optional<OrderedSums::Adder> adder_;
 };
 
 }  // namespace
@@ -243,9 +270,10 @@ void build_specialised_keys(const BackwardPass& pass) {
   const KernelContext context = pass.add_kernel("keys", tile::producer_warps + pass.tiling.warps);
   const Pipeline pipeline(context, pass, memory_for(pass.variant, pass.tiling, pass.program.target()));
   context.builder.sync_block();
-  tile::specialise(context.builder,
-                   {[&] { pick_tiles(pipeline); }, [&] { load_keys(pipeline); }, [&] { load_queries(pipeline); }},
-                   [&](const tile::Team& team) { KeyConsumer(pipeline, team).emit(); });
+  std::vector<tile::Role> producers{[&] { pick_tiles(pipeline); }, [&] { load_keys(pipeline); },
+                                    [&] { load_queries(pipeline); }};
+  if (pipeline.sums) producers.emplace_back([&sums = *pipeline.sums] { sums.signal_all(); });
+  tile::specialise(context.builder, producers, [&](const tile::Team& team) { KeyConsumer(pipeline, team).emit(); });
 }
 
 }  // namespace attnjit::attention

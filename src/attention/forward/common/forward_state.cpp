@@ -3,7 +3,7 @@
 namespace attnjit::attention {
 
 ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std::optional<tile::SharedTile> spare)
-    : ForwardState(tiles, team, {{tiles.context.tiling.block_m, tiles.context.tiling.block_d}}, spare) {}
+    : ForwardState(tiles, team, {{tiles.context.tiling.block_m, tiles.context.widths().value_slice}}, spare) {}
 
 ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, const Part& part,
                            std::optional<tile::SharedTile> spare)
@@ -46,6 +46,16 @@ void ForwardState::begin(const QueryTile& tile) const {
   descale_->set(select(ordinary, 1.0F, factor));
 }
 
+void ForwardState::start_scores(const tile::LeftOperand& queries, const tile::SharedTile& keys) const {
+  const int depth = tiles_.context.widths().keys;
+  matmul(scores, first_columns(queries, depth), keys.columns(0, depth).transposed());
+}
+
+// Values in fp8 come transposed, and have no columns to spare.
+void ForwardState::start_product(const tile::RegisterTile& weights, const tile::SharedTile& values) const {
+  matmul_add(output, weights, values.is_transposed() ? values : values.columns(0, output.layout().extent.column));
+}
+
 void ForwardState::prepare_scores(const ScoreBlock& block, bool measured) const {
   const Features& features = tiles_.features;
   if (descale_) tiles_.context.builder.when(descale_->get() != 1.0F, [&] { scores.scale(*descale_); });
@@ -61,8 +71,9 @@ void ForwardState::prepare_scores(const ScoreBlock& block, bool measured) const 
   if (measured && !early) softmax.measure();
 }
 
-OnlineSoftmax::Weights ForwardState::weigh(const ScoreBlock& block, const tile::RegisterTile& into) const {
-  OnlineSoftmax::Weights weights = softmax.exponentiate(into);
+OnlineSoftmax::Weights ForwardState::weigh(const ScoreBlock& block, const tile::RegisterTile& into,
+                                           const ir::Body& pause) const {
+  OnlineSoftmax::Weights weights = softmax.exponentiate(into, pause);
   token_descales_.apply_to_weights(into);
   if (!tiles_.features.dropout.is_on()) return weights;
   tiles_.context.builder.comment("Dropout");
@@ -146,10 +157,11 @@ void ForwardState::finish(const QueryTile& tile, const std::vector<OnlineSoftmax
 int ForwardState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target,
                             bool holds_weights) {
   constexpr int addresses_and_counters = 24;
+  const Widths widths(variant, tiling, target);
   // These sizes are in halves of a register, for each query.
   const int weights = holds_weights ? tiling.block_n * size_of(variant.dtype) / 2 : 0;
-  const int query = tiling.uses(Switch::query_in_registers) ? variant.key_width * size_of(variant.dtype) / 2 : 0;
-  const int halves = 2 * (tiling.block_d + tiling.block_n) + weights + query;
+  const int query = tiling.uses(Switch::query_in_registers) ? widths.keys * size_of(variant.dtype) / 2 : 0;
+  const int halves = 2 * (widths.value_slice + tiling.block_n) + weights + query;
   return tiling.block_m * halves / (2 * tiling.warps * target.lanes) + addresses_and_counters;
 }
 

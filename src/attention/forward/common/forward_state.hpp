@@ -4,6 +4,7 @@
 #include "attention/forward/common/tile_results.hpp"
 #include "attention/scores/token_descales.hpp"
 #include "tile/matmul/long_sum.hpp"
+#include "tile/matmul/matmul.hpp"
 
 namespace attnjit::attention {
 
@@ -29,14 +30,18 @@ class ForwardState {
   }
   /// Sets up a tile's descale factors. Call it before the tile's first scores are prepared.
   void begin(const QueryTile& tile) const;
+  // These two start the matmuls S = Q·Kᵀ and O += P·V.
+  void start_scores(const tile::LeftOperand& queries, const tile::SharedTile& keys) const;
+  void start_product(const tile::RegisterTile& weights, const tile::SharedTile& values) const;
   /// Applies the score function and the mask to q·k. If `measured` is true, the softmax also finds each lane's largest
   /// scores.
   void prepare_scores(const ScoreBlock& block, bool measured = true) const;
   /// Turns prepared scores into the weights for P·V, after dropout, in `into`. They are not yet added to the softmax's
-  /// sums.
-  OnlineSoftmax::Weights weigh(const ScoreBlock& block, const tile::RegisterTile& into) const;
+  /// sums. `pause` is that of `OnlineSoftmax::exponentiate`.
+  OnlineSoftmax::Weights weigh(const ScoreBlock& block, const tile::RegisterTile& into,
+                               const ir::Body& pause = {}) const;
   /// Turns prepared scores into weights in place, and adds them to the softmax's sums.
-  void weigh(const ScoreBlock& block) const { softmax.add(weigh(block, scores)); }
+  void weigh(const ScoreBlock& block, const ir::Body& pause = {}) const { softmax.add(weigh(block, scores, pause)); }
 
   // These two write the output's registers, so no matmul may be running during them.
   void clear_output() const;

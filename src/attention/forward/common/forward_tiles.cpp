@@ -16,7 +16,7 @@ Dealing::Dealing(const Problem& problem) {
   planned = variant.batch_invariant || (splits && uneven);
 
   // Heads whose mask functions differ would make each other visit blocks that they can't see.
-  if (!splits || variant.dropout || variant.traits.mask_by_head) return;
+  if (!(splits || problem.usable_hints().grouped_heads) || variant.dropout || variant.traits.mask_by_head) return;
   if (is_decode) block_h = problem.decode.heads;
   if (!variant.traits.listed && (is_decode || !variant.has(TensorId::bias))) block_h = 0;
 }
@@ -25,6 +25,13 @@ void Dealing::apply(Tiling& tiling) const {
   tiling.splits = splits ? 0 : 1;
   tiling.block_h = block_h;
   tiling.switches.set(Switch::work_items, planned);
+}
+
+bool suits_small_tiles(const Problem& problem) {
+  const Variant& variant = problem.variant;
+  const Hints hints = problem.usable_hints();
+  return hints.has_tiny_keys() && hints.short_queries > 0 &&
+         std::max(variant.key_width, variant.value_width) * size_of(variant.dtype) <= 384;
 }
 
 Objection forward_objection(const Variant& variant, const Tiling& tiling) {

@@ -27,6 +27,9 @@ struct Dealing {
   int block_h = 1;
 };
 
+/// Returns whether the queries and the keys are both so few that many small thread blocks are fastest.
+bool suits_small_tiles(const Problem& problem);
+
 /// Returns why no forward kernel can take this tiling, or nothing if there is no such reason.
 Objection forward_objection(const Variant& variant, const Tiling& tiling);
 

@@ -29,11 +29,14 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
   const bool tight = target.extra_registers > 0;
   const bool aligned = variant.is_aligned(TensorId::q) && streams_aligned(variant);
   const int rows = problem.decode.rows;
+  const int few_keys = problem.usable_hints().short_keys;
+  const int few_rows = std::max(few_keys, 32);
   const bool waits_for_loads = rows > tile::square || (problem.decode.few_keys && !is_quantised(variant.kv_dtype));
   // clang-format off
   return first_that_applies<ForwardTiles>({
     {rows > 0 && waits_for_loads,       {rows, 32, rows / 16, 2}, "this decode has too few blocks to hide its loads"},
     {rows > 0,                          {rows, 32, rows / 16, 1}, "many small blocks stream the keys of decode"},
+    {suits_small_tiles(problem),        {few_rows, few_keys, few_rows / 16, 1}, "one small block holds all the keys"},
     {amd && row_bytes <= 256 && !heavy, {256, 64, 8, 2}, "narrow rows leave registers for 32 queries in each warp"},
     {amd && row_bytes <= 512,           {128, 32, 8, 2}, "wide rows or heavy scores take more registers"},
     {amd,                               {128, 16, 8, 2}, "the widest rows fill the LDS"},
@@ -41,7 +44,8 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
     {floats,                            {64, 32, 4, 1},  "wide rows of floats take the most memory"},
     {heavy && width <= 128,             {64, 32, 4, 2},  "heavy scores take registers of their own"},
     {heavy || width > 256,              {64, 32, 4, 1},  "wide rows leave few registers for the scores"},
-    {width > 128 || !aligned,           {64, 64, 4, 1},  "wide or unaligned rows take more registers"},
+    {width > 128,                       {64, 64, 4, 1},  "wide rows take more registers"},
+    {!aligned,                          {128, 32, 4, 2}, "the addresses of unaligned rows take registers"},
     {width <= 64,                       {128, 96, 4, 1}, "with more keys ptxas would spill registers"},
     {width == 128 || tight,             {128, 32, 4, 2}, "with more keys ptxas would spill registers"},
     {true,                              {128, 64, 4, 2}, "64 keys take every register"},

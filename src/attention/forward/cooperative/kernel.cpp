@@ -134,7 +134,7 @@ class CooperativeForward {
       builder_.comment("S = Q K^T");
       wait_for_oldest_load();
       load(values_, v, step + (stages - 1));
-      matmul(state_.scores, query, keys_.ready(team_, step % stages).transposed());
+      state_.start_scores(query, keys_.ready(team_, step % stages));
 
       wait_for_oldest_load();
       load(keys_, k, step + stages);
@@ -145,7 +145,7 @@ class CooperativeForward {
       state_.weigh(block);
 
       builder_.comment("O += P V");
-      matmul_add(state_.output, convert(state_.scores, dtype_), values_.ready(team_, step % stages));
+      state_.start_product(convert(state_.scores, dtype_), values_.ready(team_, step % stages));
     });
     state_.finish(tile, state_.softmax.totals());
     // The next item's loads must not overwrite what another warp is still reading.
@@ -168,6 +168,16 @@ class CooperativeForward {
   Mailbox mailbox_;
 };
 
+// Small thread blocks without a second stage rely on their number to hide their loads. The compiler would spend many
+// registers on paths that they seldom take, so it is told how many warps should fit a multiprocessor.
+int warps_to_make_room_for(const Variant& variant, const Tiling& tiling) {
+  const int width = std::max(variant.key_width, variant.value_width);
+  const bool is_light = size_of(variant.kv_dtype) == 2 && !variant.dropout && !variant.traits.gathers;
+  if (!is_light || tiling.stages > 1 || tiling.block_m != tile::square * tiling.warps) return 0;
+  if (tiling.warps == 1 && tiling.block_n <= 32 && width <= 128 && !variant.has_heavy_scores()) return 12;
+  return tiling.warps == 4 && tiling.block_n <= 64 && width <= 64 ? 20 : 0;
+}
+
 }  // namespace
 
 Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
@@ -178,7 +188,8 @@ Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, 
 
 void build_cooperative_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
   const Buffers buffers(variant, tiling, program.target());
-  KernelContext context{program, program.add_kernel("attnjit_forward", tiling.warps), variant, tiling};
+  const int least_resident = std::max(warps_to_make_room_for(variant, tiling) / tiling.warps, 1);
+  KernelContext context{program, program.add_kernel("attnjit_forward", tiling.warps, least_resident), variant, tiling};
   // The hardware keeps a kibibyte of shared memory for each block.
   const int blocks_that_fit = program.target().shared_bytes / (buffers.layout.budget() + kibibyte);
   context.tiling.resident_blocks = std::max(std::min(blocks_that_fit, streaming_warps / tiling.warps), 1);

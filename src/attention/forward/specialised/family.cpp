@@ -12,6 +12,16 @@ namespace {
 
 bool can_fix_references(const Variant& variant) { return !is_fp8(variant.dtype) && !variant.batch_invariant; }
 
+// With so few keys for each tile, starting and ending it takes much of the time. Small blocks leave the shared memory
+// to overlap that with the next tile.
+bool needs_small_blocks(const Problem& problem) {
+  const Variant& variant = problem.variant;
+  const Hints hints = problem.usable_hints();
+  const int width = std::max(variant.key_width, variant.value_width);
+  return width <= 256 && size_of(variant.kv_dtype) == 2 && !variant.has_heavy_scores() && !Dealing(problem).splits &&
+         (hints.has_tiny_keys() || (width > 192 && (hints.short_keys > 0 || hints.narrow_window)));
+}
+
 DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
   const Variant& variant = problem.variant;
   const int width = std::max(variant.key_width, variant.value_width);
@@ -24,13 +34,17 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
   // Such a call reads many keys for each query, or may do so. In a lean one, larger tiles would be partly empty, or
   // would leave no registers for the warps that feed them.
   const bool streams = Dealing(problem).splits && !heavy;
-  const bool few_rows = problem.few_queries || problem.decode != Decode{};
+  const bool is_decode = problem.decode != Decode{};
+  const bool few_rows = problem.few_queries || is_decode;
   const bool lean =
       streams && (few_rows || widens || variant.has_scattered_keys() || problem.length == Length::short_rows);
   const bool widens_queries = variant.q_dtype != variant.dtype;
+  const Hints hints = problem.usable_hints();
+  const int short_queries = hints.grouped_heads ? 0 : hints.short_queries;
   // clang-format off
   return first_that_applies<ForwardTiles>({
     {width > 256 || (block_d > 192 && gathers), {128, 32, 8, 2},   "the output leaves few registers for the scores"},
+    {needs_small_blocks(problem),               {128, 32, 8, 2},   "a tile has so few keys that it must overlap the next"},
     {lean && width <= 64,                       {128, 128, 8, 3},  "narrow rows need a third stage to hide their loads"},
     {lean && fp8 && width <= 128,               {128, 128, 8, 2},  "fp8 that streams from memory needs no more keys"},
     {streams && fp8 && width == 128,            {128, 160, 8, 2},  "the warp that gathers Q keeps more registers"},
@@ -38,17 +52,24 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
     {widens && (width > 128 || gathers),        {128, 64, 8, 2},   "keys that are widened take memory twice"},
     {widens_queries && width == 128,            {128, 96, 8, 2},   "queries that are widened take memory twice"},
     {widens,                                    {128, 128, 8, 2},  "the helpers leave registers for two warpgroups"},
-    {streams && few_rows && width == 96,        {128, 128, 8, 2},  "few rows don't fill three warpgroups"},
+    {streams && is_decode && width == 96,       {128, 128, 8, 2},  "few rows don't fill three warpgroups"},
     {fp8 && !heavy && width == 128,             {128, 192, 8, 2},  "fp8 leaves room for more keys"},
     {fp8 && !heavy && width > 128,              {128, 96, 8, 2},   "fp8 leaves room for more keys"},
     {variant.value_width > 128 || width > 192,  {128, 64, 8, 2},   "wide rows take more registers and memory"},
     {gathers,                                   {128, 64, 8, 2},   "loading an element for each score takes registers"},
     {heavy || width > 96,                       {128, 128, 8, 2},  "two warpgroups take all the registers"},
+    {short_queries == 192 && !fp8,              {192, 96, 12, 2},  "three warpgroups hold all the queries"},
+    {short_queries > 0,                         {128, 128, 8, 2},  "few rows don't fill three warpgroups"},
     {width == 96,                               {192, 96, 12, 2},  "narrow rows leave registers for three warpgroups"},
     {width == 64 && variant.causal && !fp8,     {192, 128, 12, 3}, "a third stage lets causal warpgroups drift apart"},
     {true,                                      {192, 128, 12, 2}, "narrow rows leave registers for three warpgroups"},
   });
   // clang-format on
+}
+
+bool can_multicast(const Variant& variant, const Tiling& tiling) {
+  return Route(variant, tiling, TensorId::k).is_direct() && Route(variant, tiling, TensorId::v).is_direct() &&
+         !tiling.is_planned() && !variant.traits.listed;
 }
 
 Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
@@ -73,7 +94,8 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const bool single_tiles = problem.few_queries && long_rows && !dealing.planned;
   // Widened keys leave no memory for the next tile's Q, and heavy scores leave no registers for this tile's.
   const bool crowded = heavy && width == 128 && variant.kv_dtype != variant.dtype;
-  const bool overlaps = width <= 192 && !variant.has(TensorId::bias) && !softmax_bound && !single_tiles && !crowded;
+  const bool overlaps = (width <= 192 || needs_small_blocks(problem)) && !variant.has(TensorId::bias) &&
+                        !softmax_bound && !single_tiles && !crowded;
   // Memory fetches narrow rows together with those of the next head, which another thread block still needs.
   const bool reads_once =
       dealing.block_h == 0 && block_d == variant.value_width && width * size_of(variant.kv_dtype) >= 256;
@@ -90,12 +112,17 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
                       {Switch::evict_first, reads_once && !variant.has_scattered_keys()},
                       {Switch::dynamic_order, variant.traits.listed}}};
   dealing.apply(tiling);
+  // Both thread blocks of a pair walk every block of keys that either sees, which costs too much in a short walk.
+  const bool pairs = problem.usable_hints().paired_tiles && width >= 128 && !variant.has_short_walks() &&
+                     (!dealing.splits || tiling.packs_groups());
+  tiling.switches.set(Switch::multicast, pairs && can_multicast(variant, tiling));
   return {tiling, reason};
 }
 
 // Packed queries can hide a long prefill among the decodes, so their average length doesn't show that small tiles suit.
 Objection reservation(const Problem& problem) {
   const Variant& variant = problem.variant;
+  if (suits_small_tiles(problem)) return "such short sequences need smaller tiles than wgmma has";
   if (problem.decode == Decode{}) return std::nullopt;
   const bool surely_small = problem.decode.rows == tile::square && !variant.has(TensorId::cu_seqlens_q);
   const bool short_walks = problem.length == Length::short_rows && !variant.has(TensorId::page_table);
@@ -113,9 +140,7 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
   if (tiling.uses(Switch::skip_hidden) && (tiling.stages < 2 || tiling.block_m != tile::square * tiling.warps))
     return "skip-hidden needs at least 2 stages, and 16 rows for each warp";
   if (tiling.uses(Switch::evict_first) && variant.has_scattered_keys()) return "evict-first needs keys that TMA loads";
-  const bool direct =
-      Route(variant, tiling, TensorId::k).is_direct() && Route(variant, tiling, TensorId::v).is_direct();
-  if (tiling.uses(Switch::multicast) && (!direct || tiling.is_planned() || variant.traits.listed))
+  if (tiling.uses(Switch::multicast) && !can_multicast(variant, tiling))
     return "multicast needs 16-bit keys without pages, and can't have a list of blocks or work-items";
   for (const Switch turns : {Switch::ping_pong, Switch::softmax_turns}) {
     if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)

@@ -189,8 +189,8 @@ class ForwardConsumer {
     // Warpgroups that can rest disagree on where a run of tiles starts, so they take a turn for every block.
     const bool takes_turn = step.with_product || rests();
     if (takes_turn) turns_.matmuls.wait_for_turn();
-    matmul(state_.scores, query_in_registers() ? tile::LeftOperand(query_) : pipeline_.resident(0, queries_.stage()),
-           keys.transposed());
+    state_.start_scores(query_in_registers() ? tile::LeftOperand(query_) : pipeline_.resident(0, queries_.stage()),
+                        keys);
     if (step.with_product) start_product();
     if (takes_turn) turns_.matmuls.pass_turn();
 
@@ -205,7 +205,7 @@ class ForwardConsumer {
     return block;
   }
 
-  void start_product() const { matmul_add(state_.output, weights_, pipeline_.value_operand(values_.wait())); }
+  void start_product() const { state_.start_product(weights_, pipeline_.value_operand(values_.wait())); }
 
   // Waits for P·V and frees its stage of V. ptxas moves this wait up among the exponentials, which is faster than
   // holding it back.

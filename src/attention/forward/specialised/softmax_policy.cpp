@@ -41,6 +41,16 @@ void SoftmaxPolicy::weigh_measured(const ScoreBlock& block, const Correction& co
     state_.weigh(block);
     return weights_.assign(state_.scores);
   }
+  // In fp8, P·V is over early, and the turns limit the speed. So all but the exponentials is done before the turn.
+  if (is_fp8(weights_.dtype())) {
+    state_.weigh(block, [&] {
+      finish_product_();
+      state_.correct_output(correction);
+      turns_.wait_for_turn();
+    });
+    weights_.assign(state_.scores);
+    return turns_.pass_turn();
+  }
   turns_.wait_for_turn();
   state_.weigh(block);
   finish_product_();

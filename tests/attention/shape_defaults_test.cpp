@@ -1,0 +1,66 @@
+// The defaults that follow from a dense call's lengths.
+#include "harness/attention.hpp"
+#include "harness/catch.hpp"
+
+namespace attnjit::test {
+namespace {
+
+using tools::Shape;
+
+// Only shapes count, so the tensors have no memory.
+Schedule default_for(Pass pass, const Config& config, const Shape& shape) {
+  alignas(16) static std::array<std::byte, 16> bytes;
+  const auto rows = [&](std::int64_t count, std::int64_t heads) {
+    return Tensor::contiguous(bytes.data(), config.dtype, {shape.batch, count, heads, config.head_dim});
+  };
+  BackwardTensors all;
+  all.q = all.o = all.dout = all.dq = rows(shape.queries, shape.heads);
+  all.k = all.v = all.dk = all.dv = rows(shape.keys, shape.kv_heads);
+  all.lse = Tensor::contiguous(bytes.data(), DType::f32, {shape.batch, shape.heads, shape.queries});
+  const ForwardTensors forward{.q = all.q, .k = all.k, .v = all.v, .o = all.dq};
+  const ProblemClass problem = pass == Pass::backward ? classify(all) : classify(forward);
+  return generate(config, pass, Target::parse("sm_90a"), problem).schedule();
+}
+
+}  // namespace
+
+TEST_CASE("Short sequences get tiles that they fill", "[schedule]") {
+  const Config config{.head_dim = 64};
+  const Schedule tiny = default_for(Pass::forward, config, Shape{64, 4, 4, 49, 49});
+  CHECK(tiny.kind == ScheduleKind::cooperative);
+  CHECK(tiny.block_n == 64);
+  CHECK(default_for(Pass::forward, config, Shape{64, 4, 4, 128, 128}).block_m == 128);
+  CHECK(default_for(Pass::forward, config, Shape{64, 4, 4, 190, 190}).block_m == 192);
+  CHECK(default_for(Pass::forward, config, Shape{64, 4, 1, 100, 100}).block_h == 0);
+}
+
+TEST_CASE("Backward over a few keys is one kernel at every head dim up to 256", "[schedule]") {
+  for (int head_dim = 24; head_dim <= 256; head_dim += 32) {
+    for (const auto& [queries, keys] : {std::pair{16, 16}, {135, 30}, {20, 37}, {135, 37}}) {
+      CAPTURE(head_dim, queries, keys);
+      CHECK(default_for(Pass::backward, {.head_dim = head_dim}, Shape{5, 2, 2, queries, keys})
+                .switches.at("single-tile"));
+    }
+  }
+}
+
+TEST_CASE("Sums are ordered where walks are short, and where the call is deterministic", "[schedule]") {
+  const auto is_ordered = [](const Config& config, int length) {
+    return default_for(Pass::backward, config, Shape{4, 8, 8, length, length}).switches.at("ordered-sums");
+  };
+  CHECK(is_ordered({.head_dim = 64}, 1024));
+  CHECK_FALSE(is_ordered({.head_dim = 64}, 8192));
+  CHECK(is_ordered({.head_dim = 64, .mask = {.causal = true, .window = {.left = 127}}}, 8192));
+  CHECK(is_ordered({.head_dim = 64, .deterministic = true}, 8192));
+}
+
+BACKEND_TEST(short_shapes, "Forward is right with the tiles that short sequences get", "[attention]") {
+  for (const auto& [head_dim, shape] : {std::pair{32, Shape{14, 3, 3, 49, 49}},
+                                        {16, Shape{30, 4, 2, 18, 13}},
+                                        {16, Shape{4, 3, 1, 180, 100}},
+                                        {16, Shape{4, 3, 3, 180, 100}},
+                                        {200, Shape{1, 1, 1, 2050, 20}}})
+    check_attention(backend, {.head_dim = head_dim, .mask = {.causal = head_dim == 16}}, shape);
+}
+
+}  // namespace attnjit::test
