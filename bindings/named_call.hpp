@@ -28,6 +28,16 @@ class NamedCall {
     for (Entry& entry : tensors_) entry.view.data = entry.view.data == nullptr ? &nowhere : entry.view.data;
   }
 
+  /// Turns each matrix from [batch, heads, rows, head_dim] into the library's order. No function may have its name.
+  void exchange_rows_and_heads() {
+    for (auto& [name, view, taken] : tensors_) {
+      const TensorInfo* row = view.shape.rank() == 4 ? attention::find_tensor(name) : nullptr;
+      if (row == nullptr || !row->is_matrix()) continue;
+      std::swap(view.shape[1], view.shape[2]);
+      std::swap(view.strides[1], view.strides[2]);
+    }
+  }
+
   /// Returns the configuration with the types and the head dims that the tensors have.
   Config completed(Config config) {
     const auto columns = [](const Tensor& view) {

@@ -55,6 +55,10 @@ def backward(
 ) -> None:
     """Runs backward on tensors given by name, and fills those that are gradients. The arguments are as in `forward`."""
 
+# These two are the same, except that q, k, v, o and their gradients are [batch, heads, rows, head_dim].
+forward_heads_first = forward
+backward_heads_first = backward
+
 def find_block_mask(
     config: Config,
     tensors: dict[str, Any],

@@ -47,7 +47,7 @@ void launch(const nb::dict& tensors, Outputs outputs, OptionalStream stream, Wor
   work(borrowed, device, chosen);
 }
 
-template <auto Method, Job Kind>
+template <auto Method, Job Kind, bool HeadsFirst = false>
 void define_pass(nb::module_& module, const char* name) {
   const auto run = [](const Config& config, const nb::dict& tensors, nb::handle allocate, OptionalStream stream,
                       std::uint64_t seed, std::uint64_t offset, int margin) {
@@ -59,6 +59,7 @@ void define_pass(nb::module_& module, const char* name) {
           return borrowed.address_of(allocate((bytes + 3) / 4));
         };
       }
+      if (HeadsFirst) borrowed.call.exchange_rows_and_heads();
       (borrowed.call.*Method)(device, config, options);
     });
   };
@@ -142,6 +143,8 @@ void define(nb::module_& module) {
            "deterministic"_a = false, "batch_invariant"_a = false, "schedule"_a = "");
   define_pass<&tools::NamedCall::forward, Job::forward>(module, "forward");
   define_pass<&tools::NamedCall::backward, Job::backward>(module, "backward");
+  define_pass<&tools::NamedCall::forward, Job::forward, true>(module, "forward_heads_first");
+  define_pass<&tools::NamedCall::backward, Job::backward, true>(module, "backward_heads_first");
   define_pass<&tools::NamedCall::find_block_mask, Job::block_mask>(module, "find_block_mask");
 
   const auto merge = [](const nb::dict& tensors, OptionalStream stream) {

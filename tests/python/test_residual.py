@@ -118,7 +118,8 @@ def test_equal_shards_with_huge_scores_share_the_gradient(device):
 @pytest.mark.parametrize("path", ["attention", "with lse", "the operator", "compiled", "sdpa", "flash-attn 2"])
 def test_inference_does_not_write_it(path, monkeypatch):
     written = []
-    monkeypatch.setattr(attnjit, "forward", lambda _, tensors, *rest: written.append(tensors.get("lse_residual")))
+    for module, name in (attnjit, "forward"), (attnjit._native, "forward_heads_first"):
+        monkeypatch.setattr(module, name, lambda _, tensors, *rest: written.append(tensors.get("lse_residual")))
     leaves = with_huge_scores("cpu")
     with attnjit.torch.activate(["cpu"]):
         PATHS[path](*(x.detach() for x in leaves), scale=SCALE)

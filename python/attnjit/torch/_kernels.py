@@ -115,33 +115,36 @@ def _margin(settings: Packed) -> int:
     return settings[_MARGIN] if len(settings) > _MARGIN else 0
 
 
-def launch_forward(settings: Packed, tensors: dict[str, Tensor | None]) -> None:
-    attnjit.forward(config_of(settings), tensors, workspace_beside(tensors["q"]), None, 0, 0, _margin(settings))
+def launch_forward(settings: Packed, tensors: dict[str, Tensor | None], heads_first: bool = False) -> None:
+    run = _native.forward_heads_first if heads_first else attnjit.forward
+    run(config_of(settings), tensors, workspace_beside(tensors["q"]), None, 0, 0, _margin(settings))
     _counts["forward"] += 1
 
 
-def launch_backward(settings: Packed, tensors: dict[str, Tensor]) -> None:
-    """Takes o and its gradient in any floating type and with any strides."""
-    q = tensors["q"]
-    gradient = tensors["do"].to(q.dtype)
+def launch_backward(settings: Packed, tensors: dict[str, Tensor], heads_first: bool = False) -> None:
+    """Takes o and its gradient in any floating type and with any strides. With `heads_first`, it can't give dbias."""
+    q, o, gradient = tensors["q"], tensors["o"], tensors["do"]
+    dtype = q.dtype
     # The gradient that sum() sends back has strides of zero, so the kernels would read it one element at a time. The
     # one that sign() sends back is a zero tensor with no memory. Both are copied into a dense tensor.
-    if gradient.stride(-1) != 1 or gradient._is_zerotensor():
+    if gradient.dtype != dtype or gradient.stride(-1) != 1 or gradient._is_zerotensor():
         gradient = q.new_empty(gradient.shape).copy_(gradient)
-    usable = tensors | {"o": tensors["o"].to(q.dtype), "do": gradient}
+    usable = tensors | {"o": o if o.dtype == dtype else o.to(dtype), "do": gradient}
 
     deterministic = settings[_DETERMINISTIC] or _is_determinism_demanded(settings, tensors)
-    # The kernels add up the gradient of a broadcast bias with atomics, in no fixed order. A deterministic call
-    # therefore takes the gradient of the expanded bias, and sums it here.
-    summed = tensors.get("dbias") if deterministic and q.dim() == tensors["k"].dim() == 4 else None
-    if summed is not None:
-        scores = (q.shape[0], q.shape[2], q.shape[1], tensors["k"].shape[1])
-        usable |= {"bias": tensors["bias"].expand(scores), "dbias": summed.new_empty(scores)}
-    attnjit.backward(
-        _backward_config(settings, deterministic), usable, workspace_beside(q), None, 0, 0, _margin(settings)
-    )
-    if summed is not None:
-        summed.copy_(usable["dbias"].sum_to_size(summed.shape))
+    run = _native.backward_heads_first if heads_first else attnjit.backward
+    config, rest = _backward_config(settings, deterministic), (workspace_beside(q), None, 0, 0, _margin(settings))
+    try:
+        run(config, usable, *rest)
+    except attnjit.UsageError:
+        if not (deterministic and "dbias" in tensors and q.dim() == tensors["k"].dim() == 4):
+            raise
+        # The gradient of some broadcast biases can only be added up with atomics, in no fixed order. Such a call takes
+        # the gradient of the expanded bias instead, and sums it here.
+        summed, scores = tensors["dbias"], (q.shape[0], q.shape[2], q.shape[1], tensors["k"].shape[1])
+        expanded = summed.new_empty(scores)
+        run(config, usable | {"bias": tensors["bias"].expand(scores), "dbias": expanded}, *rest)
+        summed.copy_(expanded.sum_to_size(summed.shape))
     _counts["backward"] += 1
 
 

@@ -84,14 +84,17 @@ def _record(
 
 
 def _differentiate_operator(ctx: Any, do: Tensor | None, dlse: Tensor | None) -> list[Tensor | None]:
-    return _differentiate(ctx, do, dlse[0] if ctx.is_stacked and dlse is not None else dlse)
+    return differentiate(ctx, ctx.saved_tensors, do, dlse[0] if ctx.is_stacked and dlse is not None else dlse)
 
 
-def _differentiate(
-    ctx: Any, do: Tensor | None, dlse: Tensor | None, backward: Callable[..., list[Tensor]] = torch.ops.attnjit.backward
+def differentiate(
+    ctx: Any, saved: Sequence[Tensor], do: Tensor | None, dlse: Tensor | None, direct: bool = False
 ) -> list[Tensor | None]:
-    """Returns the gradients of q, k, v and the extras. They follow one non-tensor input of the autograd function."""
-    saved, (names, settings, stands_for) = ctx.saved_tensors, ctx.call
+    """Returns the gradients of q, k, v and the extras. They follow one non-tensor input of the autograd function.
+
+    If `direct` is true, nothing is watching, and the operator is bypassed.
+    """
+    names, settings, stands_for = ctx.call
     tensors = dict(zip(["q", "k", "v", "o", "lse", "lse_residual", *names], saved, strict=True))
     tensors["do"] = torch.zeros_like(tensors["o"]) if do is None else do
     if dlse is not None:
@@ -102,16 +105,17 @@ def _differentiate(
         by_name = unfused_gradients(tensors, wanted, Settings(*settings))
     else:
         lists = list(tensors.values()), write_names(tensors, stands_for), " ".join(wanted)
+        backward = _backward if direct else torch.ops.attnjit.backward
         by_name = dict(zip(wanted, backward(*lists, *settings), strict=True))
     return [by_name.get(name) for name in ("q", "k", "v", *names)]
 
 
-_is_batched = torch._C._functorch.is_legacy_batchedtensor
+is_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
 def _is_beyond_the_kernels(do: Tensor, dlse: Tensor | None, stands_for: str) -> bool:
     """Whether this backward needs what the kernels lack: batched gradients, or a derivative of its own result."""
-    if _is_batched(do) or (dlse is not None and _is_batched(dlse)):
+    if is_batched(do) or (dlse is not None and is_batched(dlse)):
         if not stands_for:
             raise attnjit.UsageError("attnjit can't take is_grads_batched or vectorize; use torch.func.vmap or jacrev")
         return True
@@ -147,7 +151,7 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, do: Tensor | None, dlse: Tensor | None = None) -> tuple[Any, ...]:
         direct = not torch.is_grad_enabled() and is_unwatched([each for each in (do, dlse) if each is not None])
-        return None, *_differentiate(ctx, do, dlse, _backward if direct else torch.ops.attnjit.backward)
+        return None, *differentiate(ctx, ctx.saved_tensors, do, dlse, direct)
 
 
 # This is the C++ `apply` that `Function.apply` wraps. The wrapper serves only torch.func, whose calls never come here.

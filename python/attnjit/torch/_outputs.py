@@ -8,6 +8,7 @@ other call are contiguous. The axes here are always [batch, rows, heads, head_di
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,16 +63,16 @@ def lse_for(q: Tensor, *outer: int) -> Tensor:
     return q.new_empty(*outer, shape[0], shape[2], shape[1], dtype=torch.float32)
 
 
-def allocate_outputs(q: Tensor, v: Tensor, dtype: torch.dtype | None, stands_for: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Allocates o, lse and its residual for a q that has real memory.
-
-    Where it can, it uses Inductor's allocator, which bypasses the dispatcher but serves only the current device.
-    """
-    shape = q.shape
+def fast_allocator(q: Tensor) -> Any:
+    """Returns Inductor's `empty_strided`, which skips the dispatcher, or None if q is not on the current device."""
     if q.is_cuda:
-        empty = _EMPTY_ON_GPU if q.get_device() == torch._C._cuda_getDevice() else None
-    else:
-        empty = _EMPTY_ON_CPU if q.is_cpu else None
+        return _EMPTY_ON_GPU if q.get_device() == torch._C._cuda_getDevice() else None
+    return _EMPTY_ON_CPU if q.is_cpu else None
+
+
+def allocate_outputs(q: Tensor, v: Tensor, dtype: torch.dtype | None, stands_for: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Allocates o, lse and its residual for a q that has real memory."""
+    shape, empty = q.shape, fast_allocator(q)
     if empty is None or dtype is not None or len(shape) != 4 or v.ndim != 4 or q.itemsize == 1:
         return output_for(q, v, dtype, stands_for), lse_for(q), lse_for(q)
     batch, rows, heads, _ = shape

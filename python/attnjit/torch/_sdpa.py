@@ -17,6 +17,7 @@ from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend
 
 from attnjit.torch import _operators
+from attnjit.torch._direct import attend_directly
 from attnjit.torch._kernels import Settings, count_fallback, draw_seed, has_kernels_for, is_within_limits
 
 # These subclasses pass on any operator. Others may know only PyTorch's own.
@@ -79,6 +80,8 @@ def _attend(
     if dropout:
         extras["seed"] = draw_seed(q.device)
     backend = _pytorchs_backend(watched, q, k, v, mask, dropout, causal, scale=scale, enable_gqa=enable_gqa)
+    if not watched and backend != "math" and (o := attend_directly(q, k, v, extras, settings, backend)) is not None:
+        return o
     o = _operators.forward(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), extras, settings, False, backend)
     # The math backend doesn't keep its output for backward, so a program may overwrite it.
     return (o.clone() if backend == "math" and o.requires_grad else o).transpose(1, 2)
