@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,16 +33,21 @@ _paged, _paged_plan = _operator("_vllm_fa3_C", "fwd"), _operator("_vllm_fa3_C", 
 _latent = _operator("flash_mla_legacy", "dense_decode_fwd")
 
 
-def dense_fa3(causal: bool) -> Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor] | None:
+def dense_fa3(
+    causal: bool, window: int = -1
+) -> Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor] | None:
     """Returns FlashAttention-3 as a differentiable function of q, k and v in [batch, heads, rows, head_dim]."""
     if _forward is None or _backward is None:
         return None
-    forward, backward = _forward, _backward
+    mask = {"is_causal": causal, "window_size_left": window}
+    forward, backward = partial(_forward, **mask), partial(_backward, **mask)
 
     class Attention(torch.autograd.Function):
         @staticmethod
         def forward(context: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-            o, lse = forward(q=q, k=k, v=v, softmax_scale=q.shape[-1] ** -0.5, is_causal=causal, num_splits=1)[:2]
+            # With 0 it chooses its own splits, as its own functions do against a longer cache.
+            splits = 0 if q.shape[1] < k.shape[1] else 1
+            o, lse = forward(q=q, k=k, v=v, softmax_scale=q.shape[-1] ** -0.5, num_splits=splits)[:2]
             context.save_for_backward(q, k, v, o, lse)
             return o
 
@@ -49,7 +55,7 @@ def dense_fa3(causal: bool) -> Callable[[torch.Tensor, torch.Tensor, torch.Tenso
         def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, ...]:
             saved = dict(zip(("q", "k", "v", "out", "softmax_lse"), context.saved_tensors, strict=True))
             results = {f"d{name}": torch.empty_like(saved[name]) for name in "qkv"}
-            backward(dout=gradient, **saved, **results, softmax_scale=saved["q"].shape[-1] ** -0.5, is_causal=causal)
+            backward(dout=gradient, **saved, **results, softmax_scale=saved["q"].shape[-1] ** -0.5)
             return tuple(results.values())
 
     return lambda *tensors: Attention.apply(*(each.transpose(1, 2) for each in tensors)).transpose(1, 2)

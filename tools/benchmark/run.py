@@ -12,6 +12,8 @@ SUITES = (
     "backward",
     "f16",
     "captured",
+    "models",
+    "shapes",
     "variants",
     "functions",
     "serving",
@@ -19,6 +21,7 @@ SUITES = (
     "decode",
     "prefill",
     "training",
+    "activation",
     "startup",
     "accuracy",
 )
@@ -34,7 +37,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     import accuracy
+    import activation
     import batches
+    import calls
     import functions
     import serving
     import startup
@@ -51,6 +56,8 @@ def main() -> None:
         "backward": throughput.backward,
         "f16": throughput.f16,
         "captured": throughput.captured,
+        "models": calls.models,
+        "shapes": calls.shapes,
         "variants": variants.variants,
         "functions": functions.functions,
         "serving": batches.serving,
@@ -58,6 +65,7 @@ def main() -> None:
         "decode": serving.decode,
         "prefill": serving.prefill,
         "training": training.training,
+        "activation": activation.activation,
         "startup": startup.startup,
         "accuracy": accuracy.accuracy,
     }
