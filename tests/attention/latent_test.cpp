@@ -62,6 +62,21 @@ SCHEDULE_TEST(latent, latent_heads, "The latent schedule is right for any number
   }
 }
 
+SCHEDULE_TEST(latent, latent_invariance, "A latent row has the same bits whether or not its sequence is cut",
+              "[latent]") {
+  Config config = latent_config();
+  config.batch_invariant = true;
+  const HostTensors inputs = latent_inputs(config, Shape{1, 2, 1, 1, 4200});
+  check_attention(backend, config, inputs);
+  const HostTensor wanted = results(backend, config, inputs).at("o");
+
+  // Where there is only one thread block to take the segments, it folds them together itself.
+  const RunOptions alone{.multiprocessor_margin = backend.device.info().multiprocessors - 1};
+  CHECK(results(backend, config, inputs, alone).at("o").bytes == wanted.bytes);
+  config.schedule.block_m = 128;
+  CHECK(results(backend, config, inputs).at("o").bytes == wanted.bytes);
+}
+
 SCHEDULE_TEST(latent, latent_pages, "The latent schedule reads pages of any size, whatever their unused slots hold",
               "[latent]") {
   for (const auto& [page_size, schedule] : {std::pair{1, ""},

@@ -203,7 +203,7 @@ class Commands(ProgramTest):
         self.assertIn("TFLOP/s", self.attnjit(f"bench {flags}")[0])
         self.assertIn("attnjit_backward_queries", self.attnjit(f"explain {flags} --switch split=on")[0])
         self.assertIn("ordered-sums=on", self.attnjit(f"explain {flags} --deterministic")[0])
-        self.assertEqual(self.attnjit(f"dump {flags}")[0].count(".entry"), 6)
+        self.assertEqual(self.attnjit(f"dump {flags}")[0].count(".entry"), 3)
         self.refused(f"dump {flags} --deterministic --switch split=off --switch ordered-sums=off", "needs split=on")
 
     def test_dump_writes_the_same_to_a_file(self):

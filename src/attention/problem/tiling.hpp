@@ -48,6 +48,8 @@ struct Tiling {
   int resident_blocks = 1;
   /// How many thread blocks share each tile, as a cluster. Each has `block_m` of its rows.
   int cluster = 1;
+  /// How many teams of a thread block share the columns of a slice of O, if each needs a log-sum of its own.
+  int column_teams = 1;
 
   /// Returns whether the rows of all the query heads of a KV head are cut into tiles together, however many they are.
   bool packs_groups() const { return block_h == 0; }

@@ -8,7 +8,8 @@ namespace {
 // The workspace holds both floats of each `LogSum`.
 constexpr int lse_bytes = 8;
 
-int slices_of(const KernelContext& context) { return context.variant.value_width / context.tiling.block_d; }
+int slice_columns(const KernelContext& context) { return context.tiling.block_d / context.tiling.column_teams; }
+int slices_of(const KernelContext& context) { return context.variant.value_width / slice_columns(context); }
 
 }  // namespace
 
@@ -27,7 +28,7 @@ Value PartialResults::output_address(const Value& row) const {
 }
 
 Value PartialResults::lse_address(const Value& row, const Value& column) const {
-  const Value slice = slices_of(context_) == 1 ? 0 : column / context_.tiling.block_d;
+  const Value slice = slices_of(context_) == 1 ? 0 : column / slice_columns(context_);
   return context_.builder.parameter("partial_lses", lses_) + (widen(row) * slices_of(context_) + slice) * lse_bytes;
 }
 

@@ -21,7 +21,6 @@ Objection obstacle(const Problem& problem, const ir::TargetInfo& target) {
   if (!target.has(ir::Feature::tma)) return "the driver refuses its tensor maps";
   if (!target.has(ir::Feature::clusters)) return "it needs a driver for CUDA 12.1";
   if (size_of(variant.q_dtype) != 2 || variant.kv_dtype != variant.q_dtype) return "it needs q and k in f16 or bf16";
-  if (variant.batch_invariant) return "it is not batch-invariant";
   if (!variant.is_aligned(TensorId::k))
     return "the rows of k must be contiguous, and start and end at multiples of 16 bytes";
   if (variant.has(TensorId::q_rope) && variant.head_dim_v != value_width) return "q_rope must start at column 512";
@@ -33,10 +32,10 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const bool heavy = variant.has_heavy_scores() || variant.has(TensorId::mask);
   const bool is_decode = problem.decode != Decode{};
   // A cluster gains a percent or two if both its blocks have rows, and loses much if one has none. Packed queries may
-  // hide decodes among their prefills.
+  // hide decodes among their prefills, and a batch-invariant call doesn't say which it has.
   const bool fills_pairs =
       problem.large_groups ? !problem.decode.few_keys : !is_decode && !variant.has(TensorId::cu_seqlens_q);
-  const bool pairs = fills_pairs && !variant.has_scattered_keys();
+  const bool pairs = fills_pairs && !variant.has_scattered_keys() && !variant.batch_invariant;
   const Dealing dealing(problem);
   Tiling tiling{(pairs ? 2 : 1) * rows_in_block, keys_in_block, computing_warps, heavy ? most_stages - 1 : most_stages,
                 value_width};

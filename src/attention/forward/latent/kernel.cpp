@@ -226,6 +226,8 @@ void build_latent_forward(ir::ProgramBuilder& program, const Variant& variant, c
   KernelContext context{program, builder, variant, tiling};
   context.tiling.cluster = tiling.block_m / rows_in_block;
   context.tiling.block_m = rows_in_block;
+  // Each summer folds its own half into the running result, whenever it gets there.
+  if (has_segments(variant, tiling)) context.tiling.column_teams = halves;
   builder.set_cluster(context.tiling.cluster);
   if (tiling.uses(Switch::prefetch_early)) builder.peeking([&] { prefetch_last_keys(context); });
   const Memory memory(context, Buffers(variant, tiling));
