@@ -39,7 +39,7 @@ def main() -> None:
     import accuracy
     import activation
     import batches
-    import calls
+    import dense_calls
     import functions
     import serving
     import startup
@@ -56,8 +56,8 @@ def main() -> None:
         "backward": throughput.backward,
         "f16": throughput.f16,
         "captured": throughput.captured,
-        "models": calls.models,
-        "shapes": calls.shapes,
+        "models": dense_calls.models,
+        "shapes": dense_calls.shapes,
         "variants": variants.variants,
         "functions": functions.functions,
         "serving": batches.serving,
