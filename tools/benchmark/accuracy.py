@@ -26,7 +26,7 @@ _HEAD_DIMS = (64, 128, 256)
 _LENGTH = 2048
 _SCHEDULES: dict[str, dict[str, Any]] = {
     "default": {},
-    "running maximum, split backward": {"schedule": "fixed-reference=off", "deterministic": True},
+    "running maximum, deterministic": {"schedule": "fixed-reference=off", "deterministic": True},
     "fixed reference, fused backward": {"schedule": "fixed-reference=on", "backward_schedule": "split=off"},
     "cooperative": {"schedule": "kind=cooperative", "backward_schedule": "kind=cooperative"},
     "four splits": {"schedule": "splits=4"},
