@@ -196,7 +196,8 @@ struct ProblemClass {
   int short_keys = 0;
   /// For forward, this is the number of queries in a sequence, rounded up to 128, 192 or 256, or else 0.
   int short_queries = 0;
-  /// True if such short queries have several heads for each KV head.
+  /// True if each KV head has several query heads. Forward sets it only with `short_queries`, and backward only if all
+  /// KV heads together have at least 32,768 keys.
   bool grouped_heads = false;
   /// True for a forward call with long rows, if little is wasted when its tiles of 128 queries are taken in pairs.
   bool paired_tiles = false;

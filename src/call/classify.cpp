@@ -90,7 +90,7 @@ bool has_few_queries(CallTensors tensors, std::int64_t keys) {
 // With few queries, the heads of a group share their tiles.
 bool has_paired_tiles(CallTensors tensors, bool few_queries) {
   constexpr std::int64_t tile_rows = 128;
-  constexpr std::int64_t many_tiles = 64;
+  constexpr std::int64_t many_tiles = 128;
   const std::int64_t heads = few_queries ? std::min(group_of(tensors), max_length) : 1;
   const std::int64_t tiles = ceil_div(average_queries(tensors) * heads, tile_rows);
   return tiles >= many_tiles || (few_queries && tiles % 2 == 0);
@@ -102,11 +102,20 @@ int bound_of(std::int64_t rows, std::span<const int> bounds) {
   return found == bounds.end() ? 0 : *found;
 }
 
+bool is_dense(CallTensors tensors) {
+  return std::ranges::none_of(std::array{TensorId::cu_seqlens_q, TensorId::cu_seqlens_k, TensorId::page_table},
+                              [&](TensorId id) { return find(tensors, id) != nullptr; });
+}
+
 void classify_dense_shape(ProblemClass& problem, CallTensors tensors, std::int64_t keys, bool is_forward) {
   const double rows = rows_of_all_heads(tensors);
   if (!is_forward || rows >= fewest_short_rows) problem.short_keys = bound_of(keys, attention::Hints::key_bounds);
   if (!is_forward) {
+    constexpr double many_keys = 32768;
+    const double streams =
+        static_cast<double>(batch_of(tensors)) * static_cast<double>(entry_of(tensors, TensorId::k).length(2));
     problem.few_queries = rows <= very_few_rows;
+    problem.grouped_heads = group_of(tensors) > 1 && streams * static_cast<double>(keys) >= many_keys;
     return;
   }
   if (rows >= fewest_short_rows && !problem.few_queries)
@@ -202,10 +211,7 @@ ProblemClass classify(CallTensors tensors) {
   problem.large_groups = problem.values_in_keys && has_large_groups(tensors);
   if (find(tensors, TensorId::dout) != nullptr)
     problem.short_sequences = keys <= short_sequence_keys && average_queries(tensors) <= short_sequence_queries;
-  const bool is_dense = find(tensors, TensorId::cu_seqlens_q) == nullptr &&
-                        find(tensors, TensorId::cu_seqlens_k) == nullptr &&
-                        find(tensors, TensorId::page_table) == nullptr;
-  if (is_dense && problem.decode == Decode{}) classify_dense_shape(problem, tensors, keys, is_forward);
+  if (is_dense(tensors) && problem.decode == Decode{}) classify_dense_shape(problem, tensors, keys, is_forward);
   return problem;
 }
 

@@ -54,6 +54,18 @@ TEST_CASE("Sums are ordered where walks are short, and where the call is determi
   CHECK(is_ordered({.head_dim = 64, .deterministic = true}, 8192));
 }
 
+TEST_CASE("A causal backward is split if its tiles walk whole groups of heads", "[schedule]") {
+  const auto is_split = [](const Shape& shape, bool deterministic = false) {
+    const Config config{.head_dim = 128, .mask = {.causal = true}, .deterministic = deterministic};
+    return default_for(Pass::backward, config, shape).switches.at("split");
+  };
+  CHECK(is_split({12, 24, 4, 1500, 1500}));
+  CHECK_FALSE(is_split({12, 4, 4, 1500, 1500}));
+  CHECK_FALSE(is_split({1, 24, 4, 1500, 1500}));
+  CHECK_FALSE(is_split({3, 24, 4, 6000, 6000}));
+  CHECK(is_split({3, 24, 4, 6000, 6000}, true));
+}
+
 BACKEND_TEST(short_shapes, "Forward is right with the tiles that short sequences get", "[attention]") {
   for (const auto& [head_dim, shape] : {std::pair{32, Shape{14, 3, 3, 49, 49}},
                                         {16, Shape{30, 4, 2, 18, 13}},

@@ -3,6 +3,7 @@
 #include "attention/backward/common/query_gradient.hpp"
 #include "attention/backward/common/tensor_gradients.hpp"
 #include "support/arithmetic.hpp"
+#include "support/error.hpp"
 #include "tile/pipeline/staged_loop.hpp"
 
 namespace attnjit::attention {

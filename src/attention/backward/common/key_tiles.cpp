@@ -67,7 +67,7 @@ KeyTile KeyTiles::from_words(std::span<const Value> words) const {
 Blocks KeyTiles::query_blocks_of(const KeyTile& tile) const {
   const int rows = context.tiling.block_m;
   const Value every = ceil_div(tile.kv_head.sequence.queries.extent, rows);
-  const Blocks all = lists_ ? lists_->of(tile.kv_head, tile.first_key) : blocks_in({every - 1, every}, rows);
+  Blocks all = lists_ ? lists_->of(tile.kv_head, tile.first_key) : blocks_in({every - 1, every}, rows);
   const Value stride = query_parts_.value();
   if (stride.is(1)) return all;
   const Value highest = context.variant.traits.listed ? 0 : select(all.count > 0, all.at(0).index, 0);

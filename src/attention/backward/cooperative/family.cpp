@@ -64,7 +64,8 @@ DefaultRow<Tiles> single_tile(const Problem& problem) {
   const int row_bytes = problem.variant.key_width * size_of(problem.variant.dtype);
   const bool paired = row_bytes > 128;
   const int warps = keys / tile::square * (paired ? 2 : 1);
-  int queries = std::min(keys, row_bytes > 256 ? 16 : paired || problem.hints.short_sequences ? 32 : 64);
+  const int with_narrow_rows = paired || problem.hints.short_sequences ? 32 : 64;
+  int queries = std::min(keys, row_bytes > 256 ? 16 : with_narrow_rows);
   // The warps must be able to share out a block's dQ. With as many queries as keys, they always can.
   while (tile::best_column_groups(tile::MatrixUnit::warp, warps, {queries, problem.variant.key_width}) == 0)
     queries *= 2;
