@@ -18,6 +18,11 @@ Pointer* required(Pointer* pointer, const char* name) {
 
 inline std::string text_of(const char* text) { return text == nullptr ? "" : text; }
 
+inline int saturated(std::int64_t number) {
+  constexpr std::int64_t most = std::numeric_limits<int>::max();
+  return static_cast<int>(std::clamp(number, -most, most));
+}
+
 template <class Struct>
 std::size_t size_tag(const Struct* given, const char* name) {
   constexpr std::size_t largest = 4096;
@@ -50,6 +55,7 @@ inline Config config_of(const attnjit_config* given) {
                  .chunk = from.chunk};
   if (from.window != nullptr) config.mask.window = {from.window[0], from.window[1]};
   if (from.block_size != 0) config.mask.block_size = from.block_size;
+  if (from.index_block != 0) config.mask.index_block = saturated(from.index_block);
   if (from.scale != nullptr) config.scale = *from.scale;
   config.softcap = from.softcap;
   config.dropout = from.dropout;
@@ -63,12 +69,11 @@ inline Config config_of(const attnjit_config* given) {
 
 inline RunOptions options_of(const attnjit_run_options* given) {
   const attnjit_run_options from = read(given, "the options");
-  constexpr std::int64_t most = std::numeric_limits<int>::max();
   return {.stream = from.stream,
           .workspace = {from.workspace, from.workspace_size},
           .seed = from.seed,
           .offset = from.offset,
-          .multiprocessor_margin = static_cast<int>(std::clamp(from.multiprocessor_margin, -most, most))};
+          .multiprocessor_margin = saturated(from.multiprocessor_margin)};
 }
 
 inline DeviceOptions options_of(const attnjit_device_options* given) {

@@ -27,7 +27,7 @@ file(MAKE_DIRECTORY "${stand_in_folder}")
 file(CREATE_LINK libcuda.so.1 "${stand_in_folder}/libnvidia-ptxjitcompiler.so.1" SYMBOLIC)
 
 # One test for each Catch2 tag. The last five need ptxas, the vendors' headers and a GPU.
-set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions serving latent engines fp8 random plan c tools fuzz threads stand-in stand-in-old stand-in-hip ptxas cuda-headers compiler-header hip-headers gpu)
+set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions schedule serving latent chosen engines fp8 random plan c tools fuzz threads stand-in stand-in-old stand-in-hip ptxas cuda-headers compiler-header hip-headers gpu)
 foreach(tag IN LISTS tags)
   add_test(NAME ${tag} COMMAND attnjit_tests "[${tag}]" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
@@ -69,7 +69,7 @@ foreach(suite commands driver deployment compatibility amd install)
     set_tests_properties(${suite} PROPERTIES DISABLED TRUE)
   endif()
 endforeach()
-foreach(suite package files attention arguments names residual serving sdpa stock flash_attn engines transformers transformers_models)
+foreach(suite package files attention arguments names residual serving chosen_keys sdpa stock flash_attn engines transformers transformers_models)
   add_test(NAME python-${suite} COMMAND "${Python_EXECUTABLE}" -B -m pytest -q -rs -p no:cacheprovider test_${suite}.py
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/python")
   set_tests_properties(python-${suite} PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python")

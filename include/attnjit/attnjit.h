@@ -72,6 +72,8 @@ typedef struct attnjit_config {
   int32_t batch_invariant;
   /// The parts of the schedule to fix, such as "kind=cooperative, block_m=64", or null to leave it open.
   const char* schedule;
+  /// The number of keys that each entry of the tensor "key_indices" names. 0 stands for 1.
+  int64_t index_block;
 } attnjit_config;
 
 /// What a call needs besides its tensors, as in the C++ `RunOptions`. A null pointer to this struct stands for all the

@@ -37,6 +37,8 @@ struct Mask {
   int chunk = 0;
   /// Each element of `Extras::block_mask` stands for a square of this many queries and this many keys.
   int block_size = 128;
+  /// An entry e of `Extras::key_indices` names this many keys, from `e · index_block` on.
+  int index_block = 1;
 
   auto operator<=>(const Mask&) const = default;
 };
@@ -87,7 +89,7 @@ struct Config {
   std::optional<DType> kv_dtype{};
   /// The type of o. In forward it may be set to f32, which leaves o unrounded for results that will be merged.
   std::optional<DType> out_dtype{};
-  /// The head dim of q and k, from 1 to 512. In forward it can be up to 576 if `head_dim_v` is set.
+  /// The head dim of q and k, from 1 to 512. It can be up to 576 if `head_dim_v` is set.
   int head_dim = 0;
   /// The head dim of v and o, from 1 to 512. It is `head_dim` if unset.
   std::optional<int> head_dim_v{};
@@ -149,8 +151,8 @@ struct IndexedClass {
 
 using IndexedClasses = std::map<std::string, IndexedClass, std::less<>>;
 
-/// Describes a decode call, which is a forward call with at most 16 queries in a sequence, on average. For any other
-/// call, all fields are zero.
+/// Describes a decode call, which is a forward call with at most 16 queries in a sequence, on average. A call of either
+/// pass with `Extras::key_indices` counts as a decode of single queries. For any other call, all fields are zero.
 struct Decode {
   /// The number of query heads for each KV head, rounded up to a power of two and limited to 64.
   int heads = 0;

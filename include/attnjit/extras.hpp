@@ -70,6 +70,18 @@ struct Extras {
   /// The queries' last `head_dim - head_dim_v` columns, for forward only. If it is given, q has only the first
   /// `head_dim_v`, which must make a multiple of 128 bytes. Its type and its other axes are those of q.
   ConstTensor q_rope{};
+
+  /// The keys that each query may see, as [batch, queries, kv_heads or 1, entries] integers, or without the batch axis
+  /// if the queries are packed. An entry is a key's place in its sequence, or with `Mask::index_block` that of a block
+  /// of keys. Entries may be in any order, but must not repeat. One that is negative or past the keys names none.
+  ConstTensor key_indices{};
+
+  /// The keys' last `head_dim - head_dim_v` columns, for forward only. If it is given, k has only the first
+  /// `head_dim_v`, as with `q_rope`. It has the type of q even if k is in 8 bits, and the other axes of k.
+  ConstTensor k_rope{};
+  /// A factor for each 128 columns of each row of an 8-bit cache, by which both k and v are multiplied, for forward
+  /// only. It is f32, and has the shape of k and v but for its last axis. The products are rounded to the type of q.
+  ConstTensor kv_group_descale{};
 };
 
 }  // namespace attnjit

@@ -61,6 +61,7 @@ class Checker {
   void check(const NamedTensor& tensor) const {
     check_rank(tensor);
     if (tensor.is(TensorId::found_block_mask)) return check_found_blocks(tensor);
+    if (tensor.is(TensorId::key_indices)) return check_key_lists(tensor);
     if (const Dims whole = broadcast_shape(tensor); whole.rank() > 0) return check_broadcast(tensor, whole);
     if (const Dims shape = shape_for(tensor); tensor.view.shape != shape) {
       refuse("{} has shape [{}]; with q [{}], k [{}] and head dims {} and {} it must be [{}]", tensor.name,
@@ -93,6 +94,18 @@ class Checker {
       refuse("the block mask to fill has shape [{}]; it can have at most 2^30 elements", join(tensor.view.shape));
   }
 
+  void check_key_lists(const NamedTensor& tensor) const {
+    const std::int64_t lists = tensor.length(2) == 1 ? 1 : kv_heads_;
+    check_shape(tensor, packed_queries_ ? Dims{queries_, lists, -1} : Dims{batch_, queries_, lists, -1});
+    if (tensor.length(3) * variant_.index_block > max_length) {
+      refuse("each list of {} has room for {} keys; at most 2^28 are allowed", tensor.name,
+             tensor.length(3) * variant_.index_block);
+    }
+    const std::int64_t queries = queries_ * (packed_queries_ ? 1 : batch_);
+    if (kv_heads_ + heads_ / tile::square > max_tiles / (queries + batch_ + 2))
+      refuse("{} queries with {} heads are too many for a call with {}; split the batch", queries, heads_, tensor.name);
+  }
+
   Dims matrix_shape(const attention::TensorInfo& matrix) const {
     const std::int64_t columns = variant_.columns(matrix.id);
     if (matrix.side == Side::queries)
@@ -107,6 +120,11 @@ class Checker {
       case Axes::key_matrix:
       case Axes::value_matrix: return matrix_shape(tensor.info());
       case Axes::per_key: return without_last_axes(k_.view.shape, 1);
+      case Axes::column_groups: {
+        Dims shape = k_.view.shape;
+        shape[shape.rank() - 1] = ceil_div(variant_.head_dim_v, attention::descale_group);
+        return shape;
+      }
       case Axes::pages: return {batch_, tensor.length(3)};
       case Axes::per_query: return packed_queries_ ? Dims{heads_, queries_} : Dims{batch_, heads_, queries_};
       case Axes::boundaries: return {batch_ + 1};

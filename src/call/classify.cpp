@@ -19,10 +19,11 @@ constexpr double fewest_short_rows = 2048;
 constexpr double very_few_rows = 4096;
 constexpr std::int64_t max_tma_stride = std::int64_t{1} << 39;
 
+// TMA has to clip its loads of such a call's tensors at places that only the device knows.
 bool has_lengths(CallTensors tensors) {
-  return std::ranges::any_of(tensors, [](const NamedTensor& tensor) {
-    return tensor.view.given() && tensor.is_built_in() && tensor.info().locates_sequences();
-  });
+  return find(tensors, TensorId::key_indices) != nullptr || std::ranges::any_of(tensors, [](const NamedTensor& tensor) {
+           return tensor.view.given() && tensor.is_built_in() && tensor.info().locates_sequences();
+         });
 }
 
 bool is_beyond_tma(const NamedTensor& tensor, int unit = ir::chunk_bytes) {
@@ -59,20 +60,26 @@ std::int64_t group_of(CallTensors tensors) {
   return entry_of(tensors, TensorId::q).length(2) / std::max<std::int64_t>(entry_of(tensors, TensorId::k).length(2), 1);
 }
 
+// Returns the tiles of a decode whose sequences have this many queries.
+Decode decode_of(CallTensors tensors, std::int64_t queries) {
+  constexpr int few_rows = 16;
+  constexpr int many_rows = 64;
+  const auto group = std::clamp<std::int64_t>(group_of(tensors), 1, many_rows);
+  const int heads = static_cast<int>(std::bit_ceil<std::uint64_t>(group));
+  return {heads, heads * std::max<std::int64_t>(queries, 1) <= few_rows ? few_rows : many_rows};
+}
+
 // Classifies a forward call by how few queries it has. `keys` is the number of keys in one sequence.
 Decode classify_decode(CallTensors tensors, std::int64_t keys) {
   constexpr double few_keys = 0x1p17;
   constexpr std::int64_t most_queries = 16;
-  constexpr int few_rows = 16;
-  constexpr int many_rows = 64;
   const std::int64_t batch = batch_of(tensors);
   const std::int64_t kv_heads = entry_of(tensors, TensorId::k).length(2);
   const std::int64_t queries = average_queries(tensors);
   if (queries > most_queries || queries < 0) return {};
-  const auto group = std::clamp<std::int64_t>(group_of(tensors), 1, many_rows);
-  const int heads = static_cast<int>(std::bit_ceil<std::uint64_t>(group));
-  return {heads, heads * std::max<std::int64_t>(queries, 1) <= few_rows ? few_rows : many_rows,
-          static_cast<double>(keys) * static_cast<double>(batch) * static_cast<double>(kv_heads) <= few_keys};
+  Decode decode = decode_of(tensors, queries);
+  decode.few_keys = static_cast<double>(keys) * static_cast<double>(batch) * static_cast<double>(kv_heads) <= few_keys;
+  return decode;
 }
 
 // Returns whether a forward call has many more keys than queries, or has many keys and too few tiles for a large GPU.
@@ -127,7 +134,7 @@ void classify_dense_shape(ProblemClass& problem, CallTensors tensors, std::int64
 // Only the shapes of the latent schedule count. A plan for any other stays valid for a v that lies elsewhere, even if
 // it was classified with one buffer standing in for both k and v.
 bool is_latent(CallTensors tensors) {
-  constexpr int widest_ordinary_keys = 512;
+  const int widest_ordinary_keys = find(tensors, TensorId::key_indices) == nullptr ? 512 : 384;
   constexpr int widest_ordinary_values = 384;
   return entry_of(tensors, TensorId::k).length(3) > widest_ordinary_keys &&
          entry_of(tensors, TensorId::v).length(3) > widest_ordinary_values && has_values_in_keys(tensors);
@@ -202,13 +209,18 @@ ProblemClass classify(CallTensors tensors) {
     if (tensor.is(TensorId::page_table)) keys = std::min(keys, max_length) * std::min(tensor.length(3), max_length);
     if (tensor.is(TensorId::cu_seqlens_k)) keys /= std::max<std::int64_t>(tensor.length(3) - 1, 1);
   }
-  problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
-  if (is_forward) problem.decode = classify_decode(tensors, keys);
-  problem.few_queries = is_forward && problem.decode == Decode{} && has_few_queries(tensors, keys);
   problem.large_pool = is_forward && find(tensors, TensorId::page_table) != nullptr && !has_aligned_pages(tensors) &&
                        suits_large_pool(tensors);
   problem.values_in_keys = is_forward && is_latent(tensors);
   problem.large_groups = problem.values_in_keys && has_large_groups(tensors);
+  // Each query with its own keys is a tile to itself, however long its sequence is.
+  if (find(tensors, TensorId::key_indices) != nullptr) {
+    problem.decode = decode_of(tensors, 1);
+    return problem;
+  }
+  problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
+  if (is_forward) problem.decode = classify_decode(tensors, keys);
+  problem.few_queries = is_forward && problem.decode == Decode{} && has_few_queries(tensors, keys);
   if (find(tensors, TensorId::dout) != nullptr)
     problem.short_sequences = keys <= short_sequence_keys && average_queries(tensors) <= short_sequence_queries;
   if (is_dense(tensors) && problem.decode == Decode{}) classify_dense_shape(problem, tensors, keys, is_forward);

@@ -17,6 +17,7 @@ using attention::TensorId;
 
 constexpr int max_head_dim = 512;
 constexpr int latent_head_dim = 576;
+constexpr int max_index_block = 1 << 16;
 
 // Returns a head dim as tiles hold it. One over 256 is cut into slices, each of which needs whole slabs, so it is
 // padded further.
@@ -46,12 +47,11 @@ void check_invariance(const Config& config, Pass pass) {
     refuse("dropout's mask depends on a sequence's place in the batch, so it can't be batch_invariant");
 }
 
-void check_numbers(const Config& config, Pass pass) {
+void check_numbers(const Config& config) {
   const auto check_head_dim = [](const char* field, int value, int most) {
     if (value < 1 || value > most) refuse("{} is {}; it must be from 1 to {}", field, value, most);
   };
-  const bool forward = pass == Pass::forward;
-  check_head_dim("head_dim", config.head_dim, forward && config.head_dim_v ? latent_head_dim : max_head_dim);
+  check_head_dim("head_dim", config.head_dim, config.head_dim_v ? latent_head_dim : max_head_dim);
   check_head_dim("head_dim_v", config.head_dim_v.value_or(1), max_head_dim);
 
   const auto [left, right] = config.mask.window;
@@ -59,11 +59,36 @@ void check_numbers(const Config& config, Pass pass) {
     refuse("the window is {},{}; each side must be 0 or more, or -1 for no bound", left, right);
   if (config.mask.chunk < 0) refuse("chunk is {}; it must be positive, or 0 for none", config.mask.chunk);
   if (config.mask.block_size < 1) refuse("the mask's block_size is {}; it must be positive", config.mask.block_size);
+  if (config.mask.index_block < 1 || config.mask.index_block > max_index_block)
+    refuse("index_block is {}; it must be from 1 to {}", config.mask.index_block, max_index_block);
   if (!std::isfinite(scale_of(config))) refuse("scale is {}; it must be a finite float32", scale_of(config));
   if (config.softcap != 0 && !is_ordinary(config.softcap))
     refuse("softcap is {}; it must be from 2^-60 to 2^60, or 0 for none", config.softcap);
   if (std::isnan(config.dropout) || config.dropout < 0 || config.dropout >= 1)
     refuse("dropout is {}; it must be at least 0 and under 1", config.dropout);
+}
+
+// Checks a call whose queries or keys are in several tensors.
+void check_parts(const attention::Variant& variant) {
+  const int slab = 128 / size_of(variant.q_dtype);
+  for (const auto& [first, second] : {std::pair{TensorId::q, TensorId::q_rope}, {TensorId::k, TensorId::k_rope}}) {
+    if (variant.has(second) && (variant.head_dim_v >= variant.head_dim || variant.head_dim_v % slab != 0)) {
+      refuse(
+          "with {}, {} has the head dim of v, which must be a multiple of {} and less than that of {}; they are {} and "
+          "{}",
+          name_of(second), name_of(first), slab, first == TensorId::q ? "k" : "q", variant.head_dim_v,
+          variant.head_dim);
+    }
+  }
+  if (variant.has_composite_keys() && is_fp8(variant.q_dtype))
+    refuse("fp8 queries can't be used with k_rope or kv_group_descale");
+  if (!variant.has(TensorId::kv_group_descale)) return;
+  if (!is_quantised(variant.kv_dtype))
+    refuse("kv_group_descale is for a cache of an 8-bit type, but k is {}", name(variant.kv_dtype));
+  if (variant.columns(TensorId::k) != variant.head_dim_v) {
+    refuse("kv_group_descale serves both k and v, so they must be equally wide; they have {} and {} columns",
+           variant.columns(TensorId::k), variant.head_dim_v);
+  }
 }
 
 void check_extras(const Config& config, const attention::Variant& variant) {
@@ -82,13 +107,8 @@ void check_extras(const Config& config, const attention::Variant& variant) {
     if (const auto input = is_extra_gradient ? differentiated(id) : std::nullopt; input && !variant.has(*input))
       refuse("{} is given, but there is no {}", name_of(id), name_of(*input));
   }
-  const int slab = 128 / size_of(variant.q_dtype);
-  if (variant.has(TensorId::q_rope) && (variant.head_dim_v >= variant.head_dim || variant.head_dim_v % slab != 0)) {
-    refuse(
-        "with q_rope, q has the head dim of v, which must be a multiple of {} and less than that of k; they are {} and "
-        "{}",
-        slab, variant.head_dim_v, variant.head_dim);
-  }
+  check_parts(variant);
+  if (variant.has_chosen_keys() && variant.dropout) refuse("dropout can't be used with key_indices");
   for (const TensorId id : {TensorId::seed, TensorId::offset}) {
     if (variant.has(id) && !variant.dropout) refuse("a tensor gives the {}, but dropout is 0", name_of(id));
   }
@@ -137,7 +157,8 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
   check_types(config, pass);
   check_invariance(config, pass);
   if (!config.batch_invariant) length = problem.length;
-  if (!config.batch_invariant && pass == Pass::forward) decode = problem.decode;
+  const bool chooses_keys = problem.tensors.contains(name_of(TensorId::key_indices));
+  if (!config.batch_invariant && (pass == Pass::forward || chooses_keys)) decode = problem.decode;
   few_queries = !config.batch_invariant && pass == Pass::forward && problem.few_queries;
   if (pass == Pass::backward || !config.batch_invariant) hints = hints_of(config.mask, pass, problem);
   const bool values_in_keys = pass == Pass::forward && problem.values_in_keys;
@@ -145,7 +166,7 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
   if (decode != Decode{} && (!std::has_single_bit<unsigned>(decode.heads) || decode.heads > decode.rows ||
                              (decode.rows != 16 && decode.rows != 64)))
     refuse("the problem's class has {} heads in {} rows for decode; use classify(tensors)", decode.heads, decode.rows);
-  check_numbers(config, pass);
+  check_numbers(config);
   const int head_dim_v = config.head_dim_v.value_or(config.head_dim);
   const int widest = std::max(config.head_dim, head_dim_v);
   variant = {.job = pass == Pass::forward ? Job::forward : Job::backward,
@@ -164,6 +185,7 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
              .chunk = config.mask.chunk > 0,
              .softcap = config.softcap != 0,
              .dropout = config.dropout != 0,
+             .index_block = config.mask.index_block,
              .ordinary_scale = is_ordinary(scale_of(config)) && !problem.tensors.contains(name_of(TensorId::scale)),
              .deterministic = config.deterministic && pass == Pass::backward,
              .batch_invariant = config.batch_invariant,
@@ -176,6 +198,8 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
              .indexed = problem.indexed};
   if (values_in_keys && head_dim_v > config.head_dim)
     refuse("head_dim_v is {}, so v can't be a view of the {} columns of k", head_dim_v, config.head_dim);
+  if (variant.index_block != 1 && !chooses_keys)
+    refuse("index_block is {}, but there is no key_indices", variant.index_block);
   check_indexed_count(variant.indexed.size());
   if (!variant.tensors.empty()) check_extras(config, variant);
 }

@@ -53,6 +53,7 @@ std::string describe_features(const attention::Variant& variant) {
   std::string text;
   if (variant.kv_dtype != variant.q_dtype) text += fmt::format(" kv={}", name(variant.kv_dtype));
   if (variant.head_dim_v != variant.head_dim) text += fmt::format(" head_dim_v={}", variant.head_dim_v);
+  if (variant.index_block != 1) text += fmt::format(" index_block={}", variant.index_block);
   for (const auto& [on, word] : {std::pair{variant.causal, "causal"},
                                  {variant.window_left, "window-left"},
                                  {variant.window_right, "window-right"},

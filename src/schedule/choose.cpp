@@ -49,6 +49,9 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
     const char* lacking = has_segments(variant, tiling) ? "batch invariance" : "the target";
     reasons.push_back(fmt::format("{} has no matmul for {}, so it is widened to bf16", lacking, name(variant.q_dtype)));
   }
+  if (variant.has_chosen_keys())
+    reasons.push_back(
+        fmt::format("each query has its own keys, so a tile has up to {} heads of one query", tiling.block_m));
   if (tiling.packs_groups()) reasons.emplace_back("all query heads of a KV head share their tiles");
   if (tiling.block_h > 1)
     reasons.push_back(fmt::format("up to {} query heads of a KV head share each tile", tiling.block_h));
@@ -56,10 +59,10 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
     reasons.emplace_back(tiling.is_planned() ? "a small kernel reads the lengths, and cuts the call into work items"
                                              : "each call splits the keys among as many blocks as fill the device");
   }
-  if (variant.deterministic && tiling.uses(attention::Switch::split))
+  if (variant.deterministic && !variant.has_chosen_keys() && tiling.uses(attention::Switch::split))
     reasons.emplace_back("split, because atomic adds to dQ would come in any order");
-  if (const auto awkward = variant.unaligned({TensorId::q, TensorId::q_rope, TensorId::k, TensorId::v, TensorId::o,
-                                              TensorId::dout, TensorId::dq, TensorId::dk, TensorId::dv});
+  if (const auto awkward = variant.unaligned({TensorId::q, TensorId::q_rope, TensorId::k, TensorId::k_rope, TensorId::v,
+                                              TensorId::o, TensorId::dout, TensorId::dq, TensorId::dk, TensorId::dv});
       !awkward.empty()) {
     reasons.push_back(
         fmt::format("pieces of 8 bytes or less are moved of {}, whose rows aren't contiguous and aligned to 16 bytes; "

@@ -95,7 +95,7 @@ Generated::Generated(Request request, const ir::TargetInfo& target) {
   }
   // The hardware's tanh is too coarse for a float32 result.
   if (variant.dtype == DType::f32) builder.forgo(ir::Feature::tanh);
-  choice.family->build(builder, variant, choice.tiling);
+  choice.family->build(builder, variant, as_built(variant, choice.tiling));
   program = std::move(builder).finish();
   check_parameters(program);
   schedule = schedule_of(choice);

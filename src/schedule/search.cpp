@@ -64,6 +64,8 @@ void Search::check_ranges(const Schedule& wanted) const {
     refuse("block_h is {}; forward takes a power of two up to {} or 0 for whole groups, and backward 1", heads,
            max_block_h);
   }
+  if (wanted.block_h.value_or(1) != 1 && request_.variant.has_chosen_keys())
+    refuse("with key_indices, a tile has block_m heads of one query, so block_h can't be set");
   const int width = request_.variant.value_width;
   if (const int columns = wanted.block_d.value_or(preferred_.tiling.block_d);
       columns != preferred_.tiling.block_d && !is_slice(request_.variant, columns)) {
@@ -94,8 +96,9 @@ Tiling Search::overlay(const Schedule& wanted) const {
 }
 
 std::optional<std::string> Search::problem(const Tiling& tiling) const {
-  if (auto objection = family_.objection(request_.variant, tiling)) return objection;
-  const attention::Budget budget = family_.budget(request_.variant, tiling, target_);
+  const Tiling built = as_built(request_.variant, tiling);
+  if (auto objection = family_.objection(request_.variant, built)) return objection;
+  const attention::Budget budget = family_.budget(request_.variant, built, target_);
   const int head_dim = request_.variant.head_dim;
   if (budget.shared_bytes > target_.shared_bytes) {
     return fmt::format(

@@ -1,5 +1,6 @@
 // Random combinations of features, shapes and schedules, each drawn from its number alone.
 #include <atomic>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -16,19 +17,19 @@ using tools::HostTensor;
 
 class Draw {
  public:
-  Draw(int number, ScheduleKind kind)
-      : generator_(number), specialised_(kind != ScheduleKind::cooperative), latent_(kind == ScheduleKind::latent) {
+  Draw(int number, ScheduleKind kind, bool chooses_keys)
+      : generator_(number),
+        specialised_(kind != ScheduleKind::cooperative),
+        latent_(kind == ScheduleKind::latent),
+        chooses_keys_(chooses_keys) {
     draw_config();
     if (latent_) {
       draw_latent();
-      return;
+    } else {
+      draw_general();
     }
-    draw_tensors();
-    if (one_in(2)) draw_schedule();
-    if (one_in(3)) draw_functions();
-    if (!inputs.contains("do") && config.dtype != DType::f32) draw_serving();
-    draw_for_engines();
-    if (!inputs.contains("do") && one_in(2)) draw_dealing();
+    if (chooses_keys) draw_lists();
+    if (chooses_keys && !specialised_ && !inputs.contains("do") && size_of(config.dtype) == 2) draw_composite_keys();
   }
 
   Config config;
@@ -37,6 +38,36 @@ class Draw {
   tools::Gradients gradients;
 
  private:
+  void draw_general() {
+    draw_tensors();
+    if (one_in(2)) draw_schedule();
+    if (one_in(3)) draw_functions();
+    if (!inputs.contains("do") && config.dtype != DType::f32) draw_serving();
+    draw_for_engines();
+    if (!inputs.contains("do") && one_in(2)) draw_dealing();
+  }
+
+  // Turns the call into one whose queries choose their keys. Some entries of each list name no key.
+  void draw_lists() {
+    config.dropout = 0;
+    for (const char* name : {"seed", "offset"}) inputs.erase(name);
+    config.schedule.block_h.reset();
+    config.schedule.switches.clear();
+    config.mask.index_block = pick({1, 1, 3, 16, 48, 64});
+    const Dims q = inputs.at("q").shape;
+    const ConstTensor k = inputs.at("k").view();
+    const std::int64_t heads = one_in(2) ? 1 : tools::length(k, 2);
+    const std::int64_t entries = 1 + up_to(150 / config.mask.index_block);
+    HostTensor& lists = inputs["key_indices"] = HostTensor(
+        pick({DType::i32, DType::i64}), q.rank() == 3 ? Dims{q[0], heads, entries} : Dims{q[0], q[1], heads, entries});
+    std::vector<float> choices(std::max(tools::length(k, 1) / config.mask.index_block, entries) + 4);
+    std::iota(choices.begin(), choices.end(), -2.0F);
+    for (std::int64_t n = 0; n < lists.size(); ++n) {
+      if (n % entries == 0) std::ranges::shuffle(choices, generator_);
+      lists.set(n, choices[n % entries]);
+    }
+  }
+
   template <class Choice>
   Choice pick(std::initializer_list<Choice> choices) {
     return choices.begin()[generator_() % choices.size()];
@@ -68,8 +99,10 @@ class Draw {
     // A bias needs rows of a multiple of 8 keys for TMA.
     const auto length = [&] { return one_in(8) ? up_to(3) : up_to(280) & pick({-1, -8}); };
     tools::Shape shape{1 + up_to(2), kv_heads * (1 + up_to(2)), kv_heads, length(), length()};
-    if (latent_) shape.queries /= 8;
-    inputs = random_inputs(config, shape, latent_ || one_in(4) ? Pass::forward : Pass::backward);
+    if (latent_ || chooses_keys_) shape.queries /= 8;
+    if (chooses_keys_ && one_in(4)) shape.heads = kv_heads * pick({9, 20, 70});
+    const bool lacks_backward = latent_ || (chooses_keys_ && specialised_);
+    inputs = random_inputs(config, shape, lacks_backward || one_in(4) ? Pass::forward : Pass::backward);
     const std::int64_t queries =
         shape.queries * (draw_packing("cu_seqlens_q", shape.batch, shape.queries) ? shape.batch : 1);
     const std::int64_t keys = shape.keys * (draw_packing("cu_seqlens_k", shape.batch, shape.keys) ? shape.batch : 1);
@@ -174,6 +207,22 @@ class Draw {
     }
   }
 
+  void draw_composite_keys() {
+    Dims shape = inputs.at("k").shape;
+    const auto random = [&](DType dtype, int columns) {
+      shape[shape.rank() - 1] = columns;
+      return HostTensor::random(dtype, shape, generator_());
+    };
+    const bool has_rope = config.head_dim > 64 && !one_in(4);
+    const int columns = has_rope ? (config.head_dim - 1) / 64 * 64 : config.head_dim;
+    const DType stored = pick({config.dtype, DType::e4m3, DType::e4m3, DType::i8});
+    config.head_dim_v = columns;
+    config.kv_dtype = stored;
+    for (const char* name : {"k", "v"}) inputs[name] = random(stored, columns);
+    if (has_rope) inputs["k_rope"] = random(config.dtype, config.head_dim - columns);
+    if (is_quantised(stored) && !one_in(4)) inputs["kv_group_descale"] = random(DType::f32, (columns + 127) / 128);
+  }
+
   // The tools take a view of k for a v that the inputs lack.
   void draw_latent() {
     config.head_dim = pick({576, 576, 528});
@@ -211,6 +260,7 @@ class Draw {
   std::mt19937_64 generator_;
   bool specialised_;
   bool latent_;
+  bool chooses_keys_;
 };
 
 std::string what_is_wrong(const Backend& backend, const Draw& draw) {
@@ -242,7 +292,7 @@ std::optional<std::string> try_draw(const Backend& backend, Draw draw) try {
   return error.what();
 }
 
-void check_draws(const Backend& backend) {
+void check_draws(const Backend& backend, bool chooses_keys = false) {
   const bool many = !backend.device.info().simulated || environment_flag("ATTNJIT_TEST_EXHAUSTIVE");
   const int count = many ? 200 : 20;
   std::vector<std::optional<std::string>> outcomes(count);
@@ -252,7 +302,7 @@ void check_draws(const Backend& backend) {
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
         for (int number = next++; number < count; number = next++)
-          outcomes[number] = try_draw(backend, {number, backend.kind});
+          outcomes[number] = try_draw(backend, {number, backend.kind, chooses_keys});
       });
     }
   }
@@ -274,6 +324,14 @@ BACKEND_TEST(combinations, "Random combinations of features, shapes and schedule
 
 SCHEDULE_TEST(latent, latent_combinations, "Random combinations are right on the latent schedule", "[random]") {
   check_draws(backend);
+}
+
+BACKEND_TEST(chosen_combinations, "Random combinations are right with chosen keys", "[chosen]") {
+  check_draws(backend, true);
+}
+
+SCHEDULE_TEST(latent, chosen_latent, "Random combinations are right with chosen latent keys", "[chosen]") {
+  check_draws(backend, true);
 }
 
 }  // namespace attnjit::test

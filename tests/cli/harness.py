@@ -11,16 +11,20 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("ATTNJIT_BUILD", ROOT / "build"))
-_CODES = {"F16": "e", "F32": "f", "F64": "d"}
+_CODES = {"I32": "i", "F16": "e", "F32": "f", "F64": "d"}
 
 
 def encode(tensors, dtype="F16"):
-    """Returns a safetensors file, from names and (shape, values) pairs. A single value fills its whole tensor."""
+    """Returns a safetensors file, from names and (shape, values) pairs. A single value fills its whole tensor.
+
+    A third item gives that tensor a type of its own.
+    """
     header, data = {"__metadata__": {"format": "pt"}}, b""
-    for name, (shape, values) in tensors.items():
+    for name, (shape, values, *own) in tensors.items():
+        kind = own[0] if own else dtype
         values = values if isinstance(values, list) else [values] * math.prod(shape)
-        raw = struct.pack(f"<{len(values)}{_CODES[dtype]}", *values)
-        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(raw)]}
+        raw = struct.pack(f"<{len(values)}{_CODES[kind]}", *values)
+        header[name] = {"dtype": kind, "shape": shape, "data_offsets": [len(data), len(data) + len(raw)]}
         data += raw
     return with_header(json.dumps(header).encode()) + data
 

@@ -76,6 +76,15 @@ class Run(ProgramTest):
         self.assertEqual(self.outputs("--window 1,0")["o"][1][::64], [2, 3, 4])
         self.assertIn("bias is read by single elements", self.attnjit("explain --like in.safetensors --target H100")[0])
 
+    def test_each_query_sees_the_keys_that_it_lists(self):
+        values = [value for value in (2, 4, 9) for _ in range(64)]
+        lists = {"key_indices": ([1, 3, 1, 1], [1, 0, -1], "I32")}
+        self.write(encode(PLAIN | {"v": (SHAPE, values)} | lists))
+        self.assertEqual(self.outputs()["o"][1][::64], [4, 2, 0])
+        self.assertEqual(self.outputs("--index-block 2")["o"][1][::64], [9, 3, 0])
+        self.write(encode(dict.fromkeys("qkv", ([1, 3, 1, 512], 0)) | lists))
+        self.assertIn("cooperative, 16 rows", self.attnjit("explain --like in.safetensors --target H100")[0])
+
     def test_functions_index_the_files_tensors(self):
         values = [value for value in (2, 4, 9) for _ in range(64)]
         self.write(encode(PLAIN | {"v": (SHAPE, values), "do": (SHAPE, 1), "w": ([3], [0, 0, -math.inf])}))

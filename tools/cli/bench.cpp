@@ -76,7 +76,7 @@ int bench(const Flags& flags) {
   // Creating the driver's context is no part of planning.
   device.synchronize();
   std::string schedule;
-  const double planning = host_seconds([&] { schedule = describe(problem.compile(device)); });
+  const double planning = host_seconds([&] { schedule = describe(problem, problem.compile(device)); });
   const tools::HostTensors inputs = problem.random_inputs();
   const tools::Workload workload = problem.workload(device, inputs);
   if (!launch_and_check(workload)) return exit_failure;

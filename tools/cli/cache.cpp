@@ -36,8 +36,9 @@ int cache_warm(const Flags& flags) {
   }
   const std::string folder = where();
   warm(device, requests);
-  fmt::print("compiled for {}, with the cache in {}: {}\n", device.info().model, folder,
-             flags.list ? fmt::format("{} configuration(s)", requests.size()) : describe(problem.compile(device)));
+  fmt::print(
+      "compiled for {}, with the cache in {}: {}\n", device.info().model, folder,
+      flags.list ? fmt::format("{} configuration(s)", requests.size()) : describe(problem, problem.compile(device)));
   return 0;
 }
 

@@ -50,7 +50,8 @@ int check(const Flags& flags) {
   const Schedule schedule = problem.compile(device);
   const tools::Workload workload = problem.workload(device, problem.random_inputs());
   workload.launch();
-  fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model, describe(schedule));
+  fmt::print("{}\non {} ({}): {}\n", describe(problem), device.info().name, device.info().model,
+             describe(problem, schedule));
   for (const auto& [kernel, cycles] : device.take_bank_cycles()) {
     if (cycles.reads.needed + cycles.writes.needed == 0) continue;
     fmt::print("{}: bank conflicts add {} cycles to {} of reads, and {} to {} of writes\n", kernel,

@@ -82,7 +82,7 @@ void take_from_file(const tools::TensorFiles& file, Problem& problem) {
   if (is_quantised(k.dtype)) problem.config.kv_dtype = k.dtype;
   const bool in_two_parts =
       has(TensorId::q_rope) && tools::built_in(problem.config, name_of(TensorId::q_rope)) != nullptr;
-  problem.config.head_dim = columns(in_two_parts ? k : q);
+  problem.config.head_dim = columns(q) + (in_two_parts ? columns(matrix(TensorId::q_rope, TensorId::cu_seqlens_q)) : 0);
   problem.config.head_dim_v = columns(matrix(TensorId::v, TensorId::cu_seqlens_k));
   problem.shape = {
       .batch = q.shape.rank() == 4 ? q.shape[0] : std::max<std::int64_t>(last_length(TensorId::cu_seqlens_q) - 1, 0),

@@ -82,7 +82,7 @@ Config parse_config(const Flags& flags) {
           .head_dim = flags.head_dim,
           .head_dim_v = flags.head_dim_v,
           .mask = {flags.causal, parse_align(flags.align), parse_window(flags.window.value_or("-1,-1")), flags.chunk,
-                   flags.block_size.value_or(Mask{}.block_size)},
+                   flags.block_size.value_or(Mask{}.block_size), flags.index_block},
           .mask_function = function_text("--mask", flags.mask),
           .scale = flags.scale ? std::optional(to_float32("--scale", *flags.scale)) : std::nullopt,
           .softcap = to_float32("--softcap", flags.softcap),
@@ -101,6 +101,9 @@ ProblemClass classify_inputs(const Problem& problem) {
   };
   if (problem.pass == Pass::backward) return classify(tools::tensors_named<BackwardTensors>(problem.config, find));
   auto tensors = tools::tensors_named<ForwardTensors>(problem.config, find);
+  // All descriptions have one address, which would make a v that is as wide as k look like a view of it.
+  alignas(256) static constexpr char elsewhere = 0;
+  if (tensors.v.given()) tensors.v.data = &elsewhere;
   if (!tensors.v.given()) tensors.v = tools::values_in_keys(problem.config, tensors.k);
   return classify(tensors);
 }

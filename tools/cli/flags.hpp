@@ -47,6 +47,7 @@ struct Flags {
   int chunk = 0;
   std::optional<std::string> mask, score;
   std::optional<int> block_size;
+  int index_block = 1;
   std::vector<std::string> gradients;
   std::optional<double> scale;
   double softcap = 0;

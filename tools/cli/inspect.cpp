@@ -88,7 +88,7 @@ int explain(const Flags& flags) {
   const Problem problem(flags);
   const Target target = choose_target(flags);
   const Code code = code_of(flags, problem);
-  fmt::print("{}\ntarget    {}\nschedule  {}\n", describe(problem), target.name(), describe(code.schedule()));
+  fmt::print("{}\ntarget    {}\nschedule  {}\n", describe(problem), target.name(), describe(problem, code.schedule()));
   for (const auto& [option, on] : code.schedule().switches) fmt::print("switch    {}={}\n", option, on ? "on" : "off");
   if (find_tuned(flags, problem)) fmt::print("why       tuned, in {}\n", tuning_file().value_or("").string());
   for (const std::string& reason : code.reasons()) fmt::print("why       {}\n", reason);

@@ -61,6 +61,8 @@ void add_configuration(CLI::App& app, Flags& flags) {
   app.add_option(
       "--block-size", flags.block_size,
       "How many queries, and how many keys, each element of the input file's block_mask covers. Default: 128");
+  app.add_option("--index-block", flags.index_block,
+                 "How many consecutive keys each entry of the input file's key_indices names. Default: 1");
   app.add_option("--score", flags.score,
                  "An expression that replaces each score before the softmax, such as 'score - 0.1 * abs(q - kv)'. It "
                  "may use score and all that --mask may");

@@ -31,10 +31,13 @@ std::string describe(const Problem& problem) {
   return text + fmt::format(", batch {}, {}/{} heads, {} queries, {} keys", batch, heads, kv_heads, queries, keys);
 }
 
-std::string describe(const Schedule& schedule) {
+std::string describe(const Problem& problem, const Schedule& schedule) {
   const int heads = schedule.block_h.value_or(1);
+  const std::string lists(name_of(tools::TensorId::key_indices));
+  const bool mixes_heads =
+      heads == 0 || (problem.inputs.contains(lists) && tools::built_in(problem.config, lists) != nullptr);
   return fmt::format("{}, {} {} x {} keys, {} warps, {} stage(s)", name(schedule.kind.value_or(ScheduleKind{})),
-                     schedule.block_m.value_or(0) / std::max(heads, 1), heads == 0 ? "rows" : "queries",
+                     schedule.block_m.value_or(0) / std::max(heads, 1), mixes_heads ? "rows" : "queries",
                      schedule.block_n.value_or(0), schedule.warps.value_or(0), schedule.stages.value_or(0));
 }
 

@@ -9,7 +9,7 @@
 namespace attnjit::cli {
 
 std::string describe(const Problem& problem);
-std::string describe(const Schedule& schedule);
+std::string describe(const Problem& problem, const Schedule& schedule);
 
 /// Prints a line for each output, and returns whether all were checked and are acceptable.
 bool report(std::FILE* stream, const std::vector<tools::Deviation>& deviations);

@@ -141,9 +141,20 @@ HostFunction::Point Definition::point(const Sequence& sequence, const Index& ind
           static_cast<int>(index[3])};
 }
 
+bool Definition::is_chosen(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key) const {
+  const ConstTensor& lists = call.extras.key_indices;
+  const std::int64_t kv_head = head / (length(call.q, 2) / length(call.k, 2));
+  for (std::int64_t entry = 0; entry < length(lists, 3); ++entry) {
+    const Index index{sequence.batch, sequence.queries.begin + row, kv_head, entry};
+    if (read_integer(address_of(lists, index), lists.dtype) == key / config.mask.index_block) return true;
+  }
+  return false;
+}
+
 bool Definition::is_visible(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key) const {
   const Extras& extras = call.extras;
   const Index index{sequence.batch, head, row, key};
+  if (extras.key_indices.given() && !is_chosen(sequence, head, row, key)) return false;
   const int size = config.mask.block_size;
   const double block =
       extras.block_mask.given() ? element(extras.block_mask, {sequence.batch, head, row / size, key / size}) : 1;

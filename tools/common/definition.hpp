@@ -82,7 +82,8 @@ class Definition {
   /// Returns the keys that the length, the causal mask, the window and the chunk let a row see.
   Interval keys_seen(const Sequence& sequence, std::int64_t row) const;
   Score score(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key, double dot) const;
-  /// Whether the block mask, the mask tensor and the mask function show a key that is among `keys_seen`.
+  bool is_chosen(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key) const;
+  /// Whether the lists, the block mask, the mask tensor and the mask function show a key that is among `keys_seen`.
   bool is_visible(const Sequence& sequence, std::int64_t head, std::int64_t row, std::int64_t key) const;
   /// Visits each element that goes into a logit, of the tensors whose gradients the call has. `visit` gets the name of
   /// the gradient, the element's index, and the logit's derivative with respect to the element.

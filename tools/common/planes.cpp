@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <random>
 
+#include "support/number_formats.hpp"
+
 namespace attnjit::tools {
 namespace {
 
@@ -15,6 +17,17 @@ std::vector<std::int64_t> sample(std::int64_t count, double share) {
     if (chosen(generator) || index == 0 || index == count - 1) indices.push_back(index);
   }
   return indices;
+}
+
+// Returns a row of k or v after any descales of its groups of columns.
+Row cached_row(const HostCall& call, const ConstTensor& cache, const Index& place) {
+  Row row = row_of(cache, place[1], place[2], place[3]);
+  const ConstTensor& descales = call.extras.kv_group_descale;
+  for (std::int64_t column = 0; descales.given() && column < std::ssize(row); ++column) {
+    const double factor = element(descales, {place[1], place[2], place[3], column / attention::descale_group});
+    row[column] = from_half(to_half(static_cast<float>(row[column] * factor), call.q.dtype), call.q.dtype);
+  }
+  return row;
 }
 
 }  // namespace
@@ -53,14 +66,18 @@ bool for_planes(const Definition& definition, double effort, const std::function
                 sample(sequence.keys.size(), share)};
     for (std::int64_t key = 0; key < sequence.length; ++key) {
       const auto [first, second] = definition.place_of_key(sequence, key);
-      const auto descaled = [&, place = Index{0, first, second, kv_head}](
-                                const ConstTensor& stored, const ConstTensor& of_head, const ConstTensor& of_token) {
-        Row row = plane.descaled(row_of(stored, place[1], place[2], kv_head), of_head);
+      const Index place{0, first, second, kv_head};
+      const auto descaled = [&](const Row& stored, const ConstTensor& of_head, const ConstTensor& of_token) {
+        Row row = plane.descaled(stored, of_head);
         for (double& value : row) value *= of_token.given() ? element(of_token, place) : 1;
         return row;
       };
-      plane.keys.emplace_back(descaled(call.k, call.extras.k_descale, call.extras.k_token_descale));
-      plane.values.emplace_back(descaled(call.v, call.extras.v_descale, call.extras.v_token_descale));
+      Row whole_key = cached_row(call, call.k, place);
+      if (call.extras.k_rope.given())
+        std::ranges::copy(row_of(call.extras.k_rope, first, second, kv_head), std::back_inserter(whole_key));
+      plane.keys.emplace_back(descaled(whole_key, call.extras.k_descale, call.extras.k_token_descale));
+      plane.values.emplace_back(
+          descaled(cached_row(call, call.v, place), call.extras.v_descale, call.extras.v_token_descale));
     }
     visit(plane);
   }

@@ -49,6 +49,10 @@ void add_types(Cases& all, const Case& family) {
   latent.config.head_dim_v = 512;
   all.push_back(latent);
   all.push_back(with_tensors({"q_rope"}, {bf16, Strides::aligned})(latent));
+  Case composite = with_tensors({"k_rope"}, {bf16, Strides::aligned})(latent);
+  all.push_back(composite);
+  composite.config.kv_dtype = e4m3;
+  all.push_back(with_tensors({"kv_group_descale"}, {f32})(composite));
 }
 
 // The latent schedule is for one shape on one target, so it is not among the `families`.

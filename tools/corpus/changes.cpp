@@ -28,6 +28,14 @@ Change with_decode(Decode decode) {
   return {fmt::format("decode={}/{}", decode.heads, decode.rows), [=](Case& each) { each.problem.decode = decode; }};
 }
 
+Change with_lists(int index_block) {
+  return {fmt::format("key_indices*{}", index_block), [=](Case& each) {
+            each.config.mask.index_block = index_block;
+            each.problem.tensors["key_indices"] = {i32};
+            each.problem.decode = {.heads = 16, .rows = 16};
+          }};
+}
+
 }  // namespace
 
 Case Change::operator()(Case changed) const {
@@ -107,6 +115,8 @@ std::vector<Change> features() {
          each.problem.large_pool = true;
        }},
       with_tensors({"page_table", "seqlens_k", "cu_seqlens_q"}, {i32, Strides::aligned}),
+      with_lists(1),
+      with_lists(64),
       with_tensors({"bias"}, {bf16, Strides::aligned}),
       with_tensors({"bias"}, {f32, Strides::any, true}),
       with_tensors({"bias", "dbias"}, {f32}),

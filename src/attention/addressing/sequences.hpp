@@ -5,6 +5,8 @@
 // which clears them. Lengths that are read from device memory are clamped to their tensors.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <span>
 
 #include "attention/addressing/arguments.hpp"
@@ -74,6 +76,13 @@ struct Sequence {
   const Rows& rows(Side side) const { return side == Side::queries ? queries : keys; }
 };
 
+/// The keys that one query has chosen. A tile walks the list's places as it otherwise walks the keys.
+struct KeyList {
+  Value places;
+  /// Loads the key at a place. Where the list names none, it returns the sequence's number of keys.
+  std::function<Value(const Value& place)> key_at;
+};
+
 /// One head of one sequence, or `together` consecutive heads that share a tile. The rows of such heads alternate: row r
 /// is query `r / together` of head `index + r % together`.
 struct Head {
@@ -85,7 +94,10 @@ struct Head {
   /// If `together` doesn't divide a tile's rows, a tile can start among the heads of a query. This many of that query's
   /// rows then come before the tile.
   Value phase = 0;
+  /// This is set if the tile's query has chosen its keys. The rows of k and v are then the places of this list.
+  std::optional<KeyList> list{};
 
+  Value key_at(const Value& place) const { return list ? list->key_at(place) : place; }
   bool is_single() const { return together.value().is(1); }
   bool is_full() const { return count.operand() == together.value().operand(); }
 

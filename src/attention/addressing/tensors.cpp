@@ -34,7 +34,7 @@ bool is_ragged(const Variant& variant, TensorId tensor) {
   const Side side = describe(tensor).side;
   if (side == Side::queries) return has_ragged_queries(variant);
   return is_packed(variant, side) || is_packed(variant, Side::queries) || variant.has(TensorId::seqlens_k) ||
-         variant.has(TensorId::leftpad_k) || variant.has(TensorId::page_table);
+         variant.has(TensorId::leftpad_k) || variant.looks_up_keys();
 }
 
 // Returns the bytes of the widest pieces in which a tensor's rows can be moved: 8, 4, or 0 if neither fits.
@@ -46,6 +46,17 @@ Value piece_bytes(const KernelContext& context, TensorId tensor, DType dtype) {
   const Value bytes = select(bits % 8 == 0, 8, select(bits % 4 == 0, 4, 0));
   return context.builder.parameter(fmt::format("{}_piece_bytes", name_of(tensor)),
                                    select(host.strides[column_axis] == element_bytes, bytes, 0));
+}
+
+// Returns the matrix that has a row for each place of a list.
+tile::GlobalMatrix chosen_rows(tile::GlobalMatrix matrix, const KeyList& list) {
+  matrix.row_address = [list, of_key = matrix.row_address](const Value& place, int further) {
+    return of_key(list.key_at(place + further), 0);
+  };
+  matrix.exists = [list, keys = matrix.rows](const Value& place) { return list.key_at(place) < keys; };
+  matrix.rows = list.places;
+  matrix.row_stride.reset();
+  return matrix;
 }
 
 }  // namespace
@@ -72,14 +83,17 @@ tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatri
   return matrix;
 }
 
-Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key) {
+Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key,
+                   const std::optional<Value>& last) {
   const Sequence& sequence = kv_head.sequence;
   const auto [outer, row] = context.variant.has(TensorId::page_table)
                                 ? page_of(context, TensorArguments(context, TensorId::k), sequence,
                                           at_least(key, first_needed_key(context, sequence)))
                                 : std::pair{sequence.batch, sequence.keys.first + key};
-  return load_element(context.builder, TensorArguments(context, tensor).address({outer, row, kv_head.index}),
-                      DType::f32, within(key, sequence.keys.count));
+  std::vector<Value> indices{outer, row, kv_head.index};
+  if (last) indices.push_back(*last);
+  return load_element(context.builder, TensorArguments(context, tensor).address(indices), DType::f32,
+                      within(key, sequence.keys.count));
 }
 
 tile::GlobalMatrix score_plane(const KernelContext& context, TensorId tensor, const Value& batch, const Value& head) {
@@ -113,6 +127,7 @@ StridedTensor::StridedTensor(const KernelContext& context, TensorId tensor, Acce
 }
 
 tile::GlobalMatrix StridedTensor::operator[](const Head& head) const {
+  if (side_ == Side::keys && head.list) return chosen_rows(single(head), *head.list);
   return interleaved(head, [tensor = *this](const Head& one) { return tensor.single(one); });
 }
 
@@ -172,11 +187,18 @@ tile::MappedMatrix MappedTensor::operator[](const Head& head) const {
   return clipped(head.sequence.batch, rows.first, accessible(rows, access_), head.index);
 }
 
-tile::MappedMatrix MappedTensor::granule(const KernelContext& context, const Head& head, const Value& first_key) const {
+tile::MappedMatrix MappedTensor::granule(const KernelContext& context, const Head& head, const Value& first_row) const {
   const int rows = map_.box.row;
-  const Value key = at_least(first_key, first_needed_key(context, head.sequence) / rows * rows);
-  const auto [page, slot] = page_of(context, arguments_, head.sequence, key);
-  return clipped(page, slot, max(min(head.sequence.keys.count - key, rows), 0), head.index);
+  const Sequence& sequence = head.sequence;
+  const auto from = [&](const Value& outer, const Value& row, const Value& key) {
+    return clipped(outer, row, max(min(sequence.keys.count - key, rows), 0), head.index);
+  };
+  const Value first_key = head.key_at(first_row);
+  if (!context.variant.has(TensorId::page_table))
+    return from(sequence.batch, sequence.keys.first + first_key, first_key);
+  const Value key = at_least(first_key, first_needed_key(context, sequence) / rows * rows);
+  const auto [page, slot] = page_of(context, arguments_, sequence, key);
+  return from(page, slot, key);
 }
 
 tile::MappedMatrix MappedTensor::clipped(const Value& batch, const Value& first, const Value& count,

@@ -7,9 +7,6 @@
 
 namespace attnjit::attention {
 
-/// TMA can load a paged tensor only if its pages are multiples of this many keys.
-constexpr int page_granule = 16;
-
 /// Returns the first key that the window or the chunk lets a sequence's first query see.
 Value first_needed_key(const KernelContext& context, const Sequence& sequence);
 
@@ -17,8 +14,9 @@ Value first_needed_key(const KernelContext& context, const Sequence& sequence);
 tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of);
 
 /// Loads a key's float from a tensor that is shaped as k without its last axis. It reads only the places whose keys are
-/// read, and gives 0 for a key beyond the sequence's length.
-Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key);
+/// read, and gives 0 for a key beyond the sequence's length. If the tensor has a further axis, `last` is its index.
+Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key,
+                   const std::optional<Value>& last = {});
 
 /// Returns one head's matrix of the bias or of its gradient, with a row for each query and a column for each key.
 tile::GlobalMatrix score_plane(const KernelContext& context, TensorId tensor, const Value& batch, const Value& head);
@@ -55,8 +53,8 @@ class MappedTensor {
                std::string_view suffix = "");
 
   tile::MappedMatrix operator[](const Head& head) const;
-  /// Returns the `page_granule` rows of a paged tensor that start at this key.
-  tile::MappedMatrix granule(const KernelContext& context, const Head& head, const Value& first_key) const;
+  /// Returns one box of keys that have to be looked up, from this row on.
+  tile::MappedMatrix granule(const KernelContext& context, const Head& head, const Value& first_row) const;
 
  private:
   /// Returns a matrix of the `count` rows from `first` on. TMA reads any later rows as zeros.

@@ -47,20 +47,26 @@ BlockLists::BlockLists(const KernelContext& context, Side side)
   if (context.variant.traits.listed) build_list_search(context, lists_.emplace(context.program, context.variant, cut_));
 }
 
+Block BlockLists::beyond_the_keys(const Head& head) const {
+  if (!head.list) return block_beyond_the_keys(head.sequence, cut_.block_rows);
+  const Value index = ceil_div(head.list->places, cut_.block_rows);
+  return {index, index * cut_.block_rows};
+}
+
 Blocks BlockLists::of(const Head& head, const Value& first_row) const {
-  if (lists_) return read(lists_->of(context_, head, first_row), head.sequence);
+  if (lists_) return read(lists_->of(context_, head, first_row), head);
   BlockRange range = solved_blocks(visibility_, cut_, head, first_row);
   if (cut_.side == Side::queries)
-    range = {select(range.count == 0, beyond_the_keys(head.sequence).index, range.last), max(range.count, 1)};
+    range = {select(range.count == 0, beyond_the_keys(head).index, range.last), max(range.count, 1)};
   return blocks_in(range, cut_.block_rows);
 }
 
 // Packed sequences that overlap write over each other's lists. So with packed tensors, all that is read from a list is
 // clamped, and no block can lead outside the tensors.
-Blocks BlockLists::read(const StoredList& list, const Sequence& sequence) const {
+Blocks BlockLists::read(const StoredList& list, const Head& head) const {
   const int rows = cut_.block_rows;
   const bool of_keys = cut_.side == Side::queries;
-  const Value blocks = of_keys ? beyond_the_keys(sequence).index + 1 : ceil_div(sequence.queries.count, rows);
+  const Value blocks = of_keys ? beyond_the_keys(head).index + 1 : ceil_div(head.sequence.queries.count, rows);
   const auto limit = [packed = Sequences::spare_slots(context_.variant) > 0](const Value& number, int least,
                                                                              const Value& most) {
     return packed ? min(max(number, least), most) : number;

@@ -41,10 +41,10 @@ class BlockLists {
   /// case: if it sees nothing, it gets a block beyond the keys. For a tile of keys, `head` is the KV head.
   Blocks of(const Head& head, const Value& first_row) const;
   /// Returns the block that a tile of queries visits when it sees no key.
-  Block beyond_the_keys(const Sequence& sequence) const { return block_beyond_the_keys(sequence, cut_.block_rows); }
+  Block beyond_the_keys(const Head& head) const;
 
  private:
-  Blocks read(const StoredList& list, const Sequence& sequence) const;
+  Blocks read(const StoredList& list, const Head& head) const;
 
   KernelContext context_;
   Visibility visibility_;

@@ -51,4 +51,7 @@ struct Problem {
   auto operator<=>(const Problem&) const = default;
 };
 
+/// Returns the default number of rows in a tile, if each query has its own keys.
+inline int heads_for_one_query(const Problem& problem) { return std::max(problem.decode.heads, 16); }
+
 }  // namespace attnjit::attention

@@ -42,6 +42,9 @@ void for_each_field(MaybeConst<Extras> auto& extras, auto&& visit) {
   visit(k_token_descale, extras.k_token_descale);
   visit(v_token_descale, extras.v_token_descale);
   visit(q_rope, extras.q_rope);
+  visit(key_indices, extras.key_indices);
+  visit(k_rope, extras.k_rope);
+  visit(kv_group_descale, extras.kv_group_descale);
 }
 
 void for_each_field(MaybeConst<ForwardTensors> auto& tensors, auto&& visit) {

@@ -50,7 +50,14 @@ enum class Axes : std::uint8_t {
   per_key,
   /// [batch, rows], with the rows that are appended.
   per_new_row,
+  /// [batch, queries, kv_heads or 1, entries]
+  key_lists,
+  /// [batch, keys, kv_heads, groups of columns], which is the shape of v with a shorter last axis.
+  column_groups,
 };
+
+/// This many columns make one of the `column_groups`.
+constexpr int descale_group = 128;
 
 /// The types that a tensor may have.
 enum class Types : std::uint8_t {
@@ -139,6 +146,9 @@ enum class TensorId : std::uint8_t {
   slot_mapping,
   positions,
   q_rope,
+  key_indices,
+  k_rope,
+  kv_group_descale,
 };
 
 struct TensorInfo {
@@ -235,6 +245,9 @@ inline constexpr auto tensor_table = [] {
     {slot_mapping, "slot_mapping",         per_new_row,  queries, integers, {no,    no,    no,    no,    x_in}, {}, yields},
     {positions, "positions",               per_new_row,  queries, integers, {no,    no,    no,    no,    x_in}, {}, yields},
     {q_rope, "q_rope",                     key_matrix,   queries, of_q,     {x_in,  no,    x_in,  no,    no}, {}, yields},
+    {key_indices, "key_indices",           key_lists,    queries, integers, {x_in,  x_in,  no,    no,    no}, {}, yields},
+    {k_rope, "k_rope",                     key_matrix,   keys,    of_q,     {x_in,  no,    x_in,  no,    no}, {}, yields},
+    {kv_group_descale, "kv_group_descale", column_groups, keys,   f32,      {x_in,  no,    x_in,  no,    no}, {}, yields},
   });
   // clang-format on
 }();

@@ -34,6 +34,11 @@ void Switches::set(Switch id, bool on) {
   if (is_on(id) != on && offers(id)) on_.flip(static_cast<std::size_t>(id));
 }
 
+Tiling as_built(const Variant& variant, Tiling tiling) {
+  if (variant.has_chosen_keys()) tiling.block_h = tiling.block_m;
+  return tiling;
+}
+
 Widths::Widths(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   const int granule = is_fp8(variant.dtype) || tile::reads_deep_operands(target) ? 2 * tile::square : tile::square;
   keys = round_up(variant.head_dim, granule);

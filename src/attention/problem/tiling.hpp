@@ -61,6 +61,9 @@ struct Tiling {
   bool uses(Switch id) const { return switches.is_on(id); }
 };
 
+/// Returns the tiling that kernels are built with. With chosen keys, all the rows of a tile are heads of one query.
+Tiling as_built(const Variant& variant, Tiling tiling);
+
 /// The columns that matmuls work on. Shared memory holds padded widths, but the matmuls need only whole instructions.
 struct Widths {
   Widths(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);

@@ -9,6 +9,13 @@ const IndexedClass& class_of(const Variant& variant, const FunctionTensor& tenso
   return std::next(variant.indexed.begin(), static_cast<std::ptrdiff_t>(tensor.index))->second;
 }
 
+bool is_first_part(const Variant& variant, TensorId matrix) {
+  return (matrix == TensorId::q && variant.has(TensorId::q_rope)) ||
+         (matrix == TensorId::k && variant.has(TensorId::k_rope));
+}
+
+bool is_second_part(TensorId matrix) { return matrix == TensorId::q_rope || matrix == TensorId::k_rope; }
+
 }  // namespace
 
 bool Variant::has_gradient_of(const AnyTensor& tensor) const {
@@ -21,7 +28,7 @@ bool Variant::has_bias_kernel() const {
   constexpr int widest_row_bytes = 512;
   return has(TensorId::dbias) && has(TensorId::bias) && !tensors.at(TensorId::bias).one_row &&
          !has(TensorId::cu_seqlens_q) && !has(TensorId::cu_seqlens_k) && !has_function_gradients() &&
-         key_width * size_of(dtype) <= widest_row_bytes && !lacks_bias_kernel;
+         key_width * size_of(dtype) <= widest_row_bytes && !lacks_bias_kernel && !has_chosen_keys();
 }
 
 DType Variant::element_type(const AnyTensor& tensor) const {
@@ -30,14 +37,13 @@ DType Variant::element_type(const AnyTensor& tensor) const {
 }
 
 int Variant::columns(TensorId matrix) const {
-  if (matrix == TensorId::q_rope) return head_dim - head_dim_v;
-  const bool is_first_part = matrix == TensorId::q && has(TensorId::q_rope);
-  return is_first_part || describe(matrix).axes == Axes::value_matrix ? head_dim_v : head_dim;
+  if (is_second_part(matrix)) return head_dim - head_dim_v;
+  return is_first_part(*this, matrix) || describe(matrix).axes == Axes::value_matrix ? head_dim_v : head_dim;
 }
 
 int Variant::width(TensorId matrix) const {
-  if (matrix == TensorId::q_rope) return key_width - head_dim_v;
-  if (matrix == TensorId::q && has(TensorId::q_rope)) return head_dim_v;
+  if (is_second_part(matrix)) return key_width - head_dim_v;
+  if (is_first_part(*this, matrix)) return head_dim_v;
   return describe(matrix).axes == Axes::value_matrix ? value_width : key_width;
 }
 

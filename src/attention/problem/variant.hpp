@@ -12,6 +12,9 @@
 
 namespace attnjit::attention {
 
+/// TMA can load keys that have to be looked up only if they come in runs of this many.
+constexpr int page_granule = 16;
+
 /// Bundles tell by this name whether a program has that kernel, so it can never change.
 constexpr std::string_view bias_kernel_name = "attnjit_backward_bias";
 
@@ -52,6 +55,8 @@ struct Variant {
   bool chunk = false;
   bool softcap = false;
   bool dropout = false;
+  /// This means what it does in `Mask`.
+  int index_block = 1;
   /// True if the scale is known to be positive and neither tiny nor huge. The softmax then applies it at no cost.
   bool ordinary_scale = true;
   /// This is set only for backward, since forward is always deterministic.
@@ -103,14 +108,23 @@ struct Variant {
       return describe(entry.first).locates_sequences() && entry.first != TensorId::page_table;
     });
   }
-  /// Returns whether the keys are in pages that are too small for TMA or that padding shifts them within, or in a
-  /// pool that is too large.
+  /// Returns whether each query has its own list of keys. A tile then has the heads of a single query.
+  bool has_chosen_keys() const { return has(TensorId::key_indices); }
+  /// Returns whether a key has to be put together from several tensors.
+  bool has_composite_keys() const { return has(TensorId::k_rope) || has(TensorId::kv_group_descale); }
+  /// Returns whether a table in memory says where the keys of a block are.
+  bool looks_up_keys() const { return has(TensorId::page_table) || has_chosen_keys(); }
+  /// Returns whether the keys are chosen in runs that are too short for TMA, or are in pages that are too small for it
+  /// or that padding shifts them within, or in a pool that is too large.
   bool has_scattered_keys() const {
+    if (has_chosen_keys() && index_block % page_granule != 0) return true;
     if (!has(TensorId::page_table)) return false;
     return (tensors.at(TensorId::page_table).strides != Strides::aligned && !large_pool) || has(TensorId::leftpad_k);
   }
   /// Returns whether tiles differ in how many blocks they visit.
-  bool is_uneven() const { return causal || window_left || window_right || chunk || !mask_function.empty(); }
+  bool is_uneven() const {
+    return !has_chosen_keys() && (causal || window_left || window_right || chunk || !mask_function.empty());
+  }
   /// Returns whether a tile may visit only a few of a long row's blocks.
   bool has_short_walks() const { return window_left || chunk || traits.listed; }
   /// Returns whether each score needs registers besides its own, for random bits or for values loaded from tensors.

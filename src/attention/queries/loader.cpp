@@ -30,7 +30,7 @@ Route::Route(const Variant& variant, const Tiling& tiling, TensorId tensor) : te
   if (tensor == TensorId::q) {
     if (tiling.block_h != 1) transport = Transport::gather;
     if (tiling.block_h != 1 && has_room_for_gatherers(variant, tiling)) warps = variant.has_scattered_keys() ? 2 : 4;
-  } else if (variant.has(TensorId::page_table)) {
+  } else if (variant.looks_up_keys()) {
     transport = variant.has_scattered_keys() ? Transport::gather : Transport::granules;
     if (transport == Transport::gather && has_room_for_gatherers(variant, tiling)) warps = 2;
   }

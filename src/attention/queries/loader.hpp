@@ -13,7 +13,7 @@ struct Route {
   enum class Transport : std::uint8_t {
     /// TMA loads a tile in a few large boxes.
     boxes,
-    /// TMA loads each `page_granule` rows from their own page.
+    /// TMA loads each `page_granule` rows from their own page, or from their own entry of a list.
     granules,
     /// The warp copies each row by itself, which works wherever the rows lie.
     gather,

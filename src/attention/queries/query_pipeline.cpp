@@ -98,6 +98,7 @@ Objection QueryPipeline::obstacle(const Problem& problem, const ir::TargetInfo& 
   if (!target.has(ir::Feature::tma)) return "the driver refuses the specialised schedule's tensor maps";
   if (variant.dtype == DType::f32) return "wgmma can't transpose floats, as V would need";
   if (variant.has(TensorId::q_rope)) return "it can't take q in two parts";
+  if (variant.has_composite_keys()) return "it can't take k_rope or kv_group_descale";
   const auto awkward = variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::dout});
   if (awkward.empty()) return std::nullopt;
   return fmt::format(

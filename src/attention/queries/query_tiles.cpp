@@ -1,8 +1,21 @@
 #include "attention/queries/query_tiles.hpp"
 
+#include "attention/addressing/key_lists.hpp"
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
+
+QueryTile tile_with_list(const KernelContext& context, const Head& kv_head, const Value& part, const Value& query,
+                         const Value& first_column) {
+  const Value group = Sizes::in_kernel(context).group;
+  const int together = context.tiling.block_h;
+  const Head heads{.sequence = kv_head.sequence,
+                   .index = kv_head.index * group + part * together,
+                   .together = together,
+                   .count = min(group - part * together, together),
+                   .list = list_of(context, kv_head, query)};
+  return {heads, kv_head.index, query, first_column, {}};
+}
 
 QueryTiles::QueryTiles(const KernelContext& context, Grid grid)
     : context(context),
@@ -49,6 +62,11 @@ QueryTile QueryTiles::tile_of(const WorkItem& item) const {
   const int together = context.tiling.block_h;
   const Value per_group = ceil_div(group, together);
   const Value kv_head = across / per_group;
+  if (context.variant.has_chosen_keys()) {
+    // The tiles of one query are handed out together, so that its keys are fetched from memory only once.
+    const Value place = across % per_group * sequence.queries.extent + item.rank;
+    return tile_with_list(context, {sequence, kv_head}, place % per_group, place / per_group, first_column);
+  }
   const Value index = together == 1 ? across : kv_head * group + across % per_group * together;
   const Value first_query = first_row_of(context.variant, Side::queries, shape_.tile_rows, item);
   return {heads_from(sequence, index, kv_head, 0), kv_head, first_query, first_column, {}};
@@ -57,7 +75,7 @@ QueryTile QueryTiles::tile_of(const WorkItem& item) const {
 Blocks QueryTiles::key_blocks(const QueryTile& tile) const {
   const auto [head, first_query] = tile.whole.value_or(std::pair(tile.head, tile.first_query));
   const Blocks all = lists_.of(head, first_query);
-  return splits ? tile.share.of(all, lists_.beyond_the_keys(tile.head.sequence)) : all;
+  return splits ? tile.share.of(all, lists_.beyond_the_keys(tile.head)) : all;
 }
 
 void QueryTiles::for_each_tile(const std::function<void(const QueryTile&)>& body, const Mailbox& mailbox) const {
@@ -91,8 +109,9 @@ QueryTile QueryTiles::from_words(std::span<const Value> words) const {
   std::size_t next = 3;
   const Value phase = context.tiling.packs_groups() ? own[next++] : 0;
   const Value slice = slices_ > 1 ? own[next++] % slices_ : 0;
-  const QueryTile tile{heads_from(sequences.from_words(words), own[0], own[1], phase), own[1], own[2],
-                       slice * context.tiling.block_d, splits ? Share::from_words(own.subspan(next)) : Share{}};
+  QueryTile tile{heads_from(sequences.from_words(words), own[0], own[1], phase), own[1], own[2],
+                 slice * context.tiling.block_d, splits ? Share::from_words(own.subspan(next)) : Share{}};
+  tile.head.list = list_of(context, tile.kv_head(), tile.first_query);
   return context.tiling.cluster == 1 ? tile : tile.without_rows(context.builder.rank() * context.tiling.block_m);
 }
 

@@ -29,8 +29,12 @@ struct QueryTile {
     rest.head.phase = head.together.remainder(rows + head.phase);
     return rest;
   }
-  Head kv_head() const { return {head.sequence, kv_head_index}; }
+  Head kv_head() const { return {.sequence = head.sequence, .index = kv_head_index, .list = head.list}; }
 };
+
+/// Returns the tile that has one query, with its list of keys, and the `part`-th `block_h` heads of a KV head's group.
+QueryTile tile_with_list(const KernelContext& context, const Head& kv_head, const Value& part, const Value& query,
+                         const Value& first_column);
 
 /// The arguments and features that all warps share in a kernel that owns tiles of queries.
 class QueryTiles {

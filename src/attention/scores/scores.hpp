@@ -1,6 +1,7 @@
 // A block of the score matrix, seen in queries and keys whichever way round its tile is.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "attention/addressing/sequences.hpp"
@@ -26,7 +27,8 @@ struct Span {
 struct ScoreBlock {
   tile::RegisterTile tile;
   Head head;
-  /// The block's first query and first key. Both are multiples of 16, unless several heads share the tile.
+  /// The block's first query and first key. Both are multiples of 16, unless several heads share the tile. If the heads
+  /// have a list of keys, the second is a place in that list.
   Position corner;
   /// Says whether each query is a row of the tile, as in S, or a column, as in Sᵀ.
   tile::Axis query_axis = tile::Axis::row;
@@ -41,9 +43,13 @@ struct ScoreBlock {
   /// Returns the query and the key of each register of the tile.
   std::vector<Position> positions() const {
     std::vector<Position> result;
+    std::map<ir::Operand, Value> keys;
     for (const tile::Point& at : tile.positions()) {
-      result.push_back(
-          {corner.query + head.query_in(along(query_axis, at)), corner.key + along(other(query_axis), at)});
+      const Value query = corner.query + head.query_in(along(query_axis, at));
+      const Value place = corner.key + along(other(query_axis), at);
+      const auto [key, is_new] = keys.try_emplace(place.operand());
+      if (is_new) key->second = head.key_at(place);
+      result.push_back({query, key->second});
     }
     return result;
   }

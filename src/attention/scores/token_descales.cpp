@@ -29,7 +29,9 @@ void TokenDescales::apply_to_products(const ScoreBlock& block) const {
   context_.builder.comment("The descales of the keys and values");
   const Head kv_head{block.head.sequence, block.head.index / Sizes::in_kernel(context_).group};
   const auto load = [&](const tile::LineValues& factors, TensorId tensor) {
-    factors.set([&](const Value& key) { return load_for_key(context_, tensor, kv_head, block.corner.key + key); });
+    factors.set([&](const Value& key) {
+      return load_for_key(context_, tensor, kv_head, block.head.key_at(block.corner.key + key));
+    });
   };
   if (of_keys_) load(*of_keys_, TensorId::k_token_descale);
   if (of_values_) load(*of_values_, TensorId::v_token_descale);

@@ -78,11 +78,12 @@ Traits traits_of(const Variant& variant) {
   const Expression score = user_score(variant, terms.dot);
   const Expression mask = user_mask(variant);
   const bool by_head = !variant.mask_function.empty() && parse(variant, variant.mask_function, std::nullopt).uses("h");
-  return {
-      .nonlinear = variant.softcap || !factorise(derivative(score, terms.dot)).varying.is(1),
-      .gathers = reads_by_position(score) || reads_by_position(mask),
-      .listed = !is_solvable(mask) || variant.has(TensorId::block_mask) || (by_head && variant.pass == Pass::backward),
-      .mask_by_head = by_head};
+  const bool is_irregular =
+      !is_solvable(mask) || variant.has(TensorId::block_mask) || (by_head && variant.pass == Pass::backward);
+  return {.nonlinear = variant.softcap || !factorise(derivative(score, terms.dot)).varying.is(1),
+          .gathers = reads_by_position(score) || reads_by_position(mask),
+          .listed = is_irregular && !variant.has_chosen_keys(),
+          .mask_by_head = by_head};
 }
 
 }  // namespace attnjit::attention

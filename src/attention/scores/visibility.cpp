@@ -65,6 +65,7 @@ expr::RangeAnalysis Visibility::analyse(const Head& head, Intervals intervals) c
 }
 
 BlockRange Visibility::key_blocks(const Head& head, const Span& queries, int block_size) const {
+  if (head.list) return blocks_of(true, {}, head.list->places, block_size);
   const Sequence& sequence = head.sequence;
   const expr::Range rows{queries.first, min(queries.last(), sequence.queries.count - 1)};
   expr::RangeAnalysis analysis = analyse(head, intervals_of(sequence, rows, {}));
@@ -97,8 +98,24 @@ std::vector<Expression> Visibility::terms_of(Side side) const {
 }
 
 Value Visibility::may_hide(const ScoreBlock& scores) const {
-  return scores.partial ? *scores.partial
-                        : !verdict(scores.head, scores.corner, {scores.queries().last(), scores.keys().last()}).all;
+  if (scores.partial) return *scores.partial;
+  if (scores.head.list) return may_hide_chosen(scores);
+  return !verdict(scores.head, scores.corner, {scores.queries().last(), scores.keys().last()}).all;
+}
+
+// Chosen keys have no range to analyse. But the block has only one query, so the lanes can try each of its keys.
+Value Visibility::may_hide_chosen(const ScoreBlock& scores) const {
+  if (mask_.uses("h")) return true;
+  ir::Builder& builder = context_.builder;
+  const Span places = scores.keys();
+  std::vector<Position> positions;
+  for (int done = 0; done < context_.tiling.block_n; done += builder.target().lanes)
+    positions.push_back(
+        {scores.corner.query, scores.head.key_at(min(places.first + builder.lane() + done, places.last()))});
+  Value hidden = false;
+  for (const Value& seen : visible(std::vector(positions.size(), scores.head), positions, Side::keys))
+    hidden = hidden | !seen;
+  return builder.any(hidden);
 }
 
 // A lane holds few rows of a tile and many columns, so the mask is solved for the side that runs along the columns.

@@ -56,6 +56,8 @@ class Visibility {
   /// Returns a range analysis whose loads are uniform, so all lanes of a warp must use it together.
   expr::RangeAnalysis analyse(const Head& head, std::map<std::string, expr::Range> intervals) const;
 
+  Value may_hide_chosen(const ScoreBlock& scores) const;
+
   KernelContext context_;
   Expression built_in_;
   Expression of_user_;

@@ -1,5 +1,6 @@
 #include "attention/splits/even_splits.hpp"
 
+#include "attention/addressing/key_lists.hpp"
 #include "support/arithmetic.hpp"
 
 namespace attnjit::attention {
@@ -48,6 +49,7 @@ Value even_splits(const KernelContext& context, const WorkShape& shape, Grid gri
   Value keys = sizes.keys;
   if (variant.window_left && variant.causal)
     keys = min(keys, context.program.input("window_left", ir::Type::i32) + min(sizes.queries, tiling.queries()));
+  if (variant.has_chosen_keys()) keys = list_places(context.program, variant);
   const auto choose = grid == Grid::one_per_tile ? for_small_blocks : for_persistent_blocks;
   return narrow(min(max(choose(tiling, max(widen(down) * shape.heads, 1), keys, places), 1), max_splits));
 }

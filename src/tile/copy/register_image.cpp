@@ -38,6 +38,22 @@ std::vector<Value> load_runs(const RegisterTile& like, int run, Load load) {
   return values;
 }
 
+// Calls visit(address, registers) for each run of a lane's share of each row that has an image.
+template <class Visit>
+void for_row_runs(const RegisterTile& tile, const RowPlace& place_of, Visit visit) {
+  const int run = global_run(tile);
+  const Value lane_in_row = tile.origin().column / tile.layout().run();
+  for (const Line& line : tile.lines(Axis::row)) {
+    const std::pair<Value, Value> place = place_of(line.index);
+    const int count = static_cast<int>(line.elements.size());
+    const int lanes = tile.layout().extent.column / count;
+    tile.team().builder->in_lanes(place.second, [&] {
+      for (int first = 0; first < count; first += run)
+        visit(place.first + (lane_in_row * run + first * lanes) * 4, std::span(line.elements).subspan(first, run));
+    });
+  }
+}
+
 }  // namespace
 
 void store_registers(const ir::SharedAddress& to, const RegisterTile& from) {
@@ -73,6 +89,19 @@ void add_registers_atomically(const Value& to, const RegisterTile& from) {
              [&](ir::Builder& builder, const Value& offset, const auto& words) {
                builder.atomic_add(to + offset, words, from.dtype());
              });
+}
+
+void add_rows_atomically(const RowPlace& to, const RegisterTile& from) {
+  for_row_runs(from, to, [&](const Value& address, std::span<const Variable> run) {
+    from.team().builder->atomic_add(address, {run.begin(), run.end()});
+  });
+}
+
+void add_loaded_rows(const RegisterTile& to, const RowPlace& from) {
+  for_row_runs(to, from, [&](const Value& address, std::span<const Variable> run) {
+    const std::vector<Value> loaded = to.team().builder->load_global(address, ir::Type::f32, 4 * global_run(to));
+    for (std::size_t n = 0; n < run.size(); ++n) run[n].set(run[n] + loaded[n]);
+  });
 }
 
 }  // namespace attnjit::tile

@@ -20,4 +20,12 @@ std::vector<Value> load_registers(const RegisterTile& like, const Value& from, c
 
 void add_registers_atomically(const Value& to, const RegisterTile& from);
 
+/// Gives the address of the image of one row of a tile, and whether that row has one.
+using RowPlace = std::function<std::pair<Value, Value>(const Value& row)>;
+
+// With these two, each row of a float32 tile has an image of its own. Tiles of the same width have the same images.
+void add_rows_atomically(const RowPlace& to, const RegisterTile& from);
+/// Adds the images to the tile's rows.
+void add_loaded_rows(const RegisterTile& to, const RowPlace& from);
+
 }  // namespace attnjit::tile

@@ -15,7 +15,7 @@ void build_backward(const BackwardPass& pass, void (*build_queries)(const Backwa
   if (!pass.design.queries_prepare) build_prepare(pass);
   build_clear_tensor_sums(pass);
   if (split) build_queries(pass);
-  build_keys(pass);
+  if (build_keys != nullptr) build_keys(pass);
   if (!split && !pass.design.orders_sums) build_convert_queries(pass);
   if (!pass.parts.count().is(1)) build_sum_parts(pass);
   if (pass.variant.has_bias_kernel()) build_bias_gradient(pass);
@@ -25,6 +25,7 @@ void build_backward(const BackwardPass& pass, void (*build_queries)(const Backwa
 
 // The kernel for dQ is also the one that adds up gradients of the score function's tensors with atomics.
 Objection why_split(const Variant& variant, int block_d, bool orders_sums) {
+  if (variant.has_chosen_keys()) return "a call with key_indices";
   if (variant.deterministic && !orders_sums) return "a deterministic backward";
   if (variant.has_tensor_gradients()) return "the gradient of a bias or of a function's tensor";
   if (block_d < variant.key_width) return "cutting the head dim into slices";

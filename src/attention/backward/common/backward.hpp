@@ -13,6 +13,7 @@
 namespace attnjit::attention {
 
 /// Adds all the kernels of the pass, in the order of their launches. The family builds the two that do the matmuls.
+/// With chosen keys, the one for the queries does all the matmuls, and `build_keys` is null.
 void build_backward(const BackwardPass& pass, void (*build_queries)(const BackwardPass&),
                     void (*build_keys)(const BackwardPass&));
 

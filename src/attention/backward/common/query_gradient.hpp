@@ -28,22 +28,28 @@ class QueryGradient {
     StridedTensor dq;
   };
 
-  QueryGradient(const QueryTiles& tiles, const Outputs& outputs, const tile::Team& team, const QueryTile& tile);
+  QueryGradient(const KernelContext& context, const Features& features, const Outputs& outputs, const tile::Team& team,
+                const QueryTile& tile);
 
   // A step calls these three in order.
   void start_scores(const tile::LeftOperand& queries, const tile::SharedTile& keys) const;
   void start_weight_gradients(const tile::LeftOperand& dout, const tile::SharedTile& values) const;
+  /// A block's P after dropout, and its dS without the uniform part of the slope.
+  struct Factors {
+    tile::RegisterTile weights, score_gradients;
+  };
   /// Computes dS for one block of keys, and starts dQ += dS·K, which is still running when this returns.
   /// `release_values` is called once V has been read.
-  void accumulate(const tile::SharedTile& keys, const Block& place, const std::optional<tile::SharedTile>& bias,
-                  const ir::Body& release_values) const;
+  Factors accumulate(const tile::SharedTile& keys, const Block& place, const std::optional<tile::SharedTile>& bias,
+                     const ir::Body& release_values) const;
 
   void store() const;
 
  private:
   std::vector<Statistics> prepare() const;
 
-  const QueryTiles& tiles_;
+  const KernelContext& context_;
+  const Features& features_;
   const Outputs& outputs_;
   QueryTile tile_;
   tile::RegisterTile sum_, weights_, gradient_;

@@ -80,7 +80,10 @@ void QueryStatistics::store(const Head& head, const Value& query, const Statisti
 std::vector<Statistics> QueryStatistics::load(const tile::RegisterTile& like, const Head& head,
                                               const Value& first_query) const {
   std::vector<Statistics> rows;
-  for (const tile::Line& line : like.lines(tile::Axis::row)) rows.push_back(load(head, first_query + line.index));
+  for (const tile::Line& line : like.lines(tile::Axis::row)) {
+    const Value query = select(head.has_head_in(line.index), first_query + head.query_in(line.index), -1);
+    rows.push_back(load(head.head_in(line.index), query));
+  }
   return rows;
 }
 

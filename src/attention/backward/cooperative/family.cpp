@@ -72,12 +72,18 @@ DefaultRow<Tiles> single_tile(const Problem& problem) {
   return {true, {queries, keys, warps, 2, paired}, "one small tile holds all the keys"};
 }
 
+DefaultRow<Tiles> default_tiles(const Problem& problem, const ir::TargetInfo& target) {
+  if (const int heads = heads_for_one_query(problem); problem.variant.has_chosen_keys())
+    return {true, {heads, 32, heads / tile::square, 2, false}, "a tile has the heads of one query"};
+  if (suits_single_tile(problem)) return single_tile(problem);
+  return (target.vendor == ir::Vendor::amd ? tiles_on_amd : tiles_on_nvidia)(problem.variant, target);
+}
+
 Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const Variant& variant = problem.variant;
   const bool amd = target.vendor == ir::Vendor::amd;
   const bool single = suits_single_tile(problem);
-  const auto [applies, tiles, reason] =
-      single ? single_tile(problem) : (amd ? tiles_on_amd : tiles_on_nvidia)(variant, target);
+  const auto [applies, tiles, reason] = default_tiles(problem, target);
   const int block_d = widest_slice(variant, amd && variant.key_width * size_of(variant.dtype) > 512 ? 128 : 256);
   Tiling tiling{queries_per_block(problem, tiles.block_m), tiles.block_n, tiles.warps, tiles.stages, block_d};
   tiling.switches = {Pass::backward,
@@ -86,7 +92,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
                      {{Switch::split, why_split(variant, block_d) || (saves_workspace(problem) && !single)},
                       {Switch::single_tile, single},
                       {Switch::paired_warps, tiles.paired},
-                      {Switch::values_in_registers, !tiles.paired}}};
+                      {Switch::values_in_registers, !tiles.paired && !variant.has_chosen_keys()}}};
   return {tiling, reason};
 }
 
@@ -107,21 +113,40 @@ BackwardDesign design_of(const Tiling& tiling) {
           .resident_blocks = std::max(resident_warps / tiling.warps, 1)};
 }
 
+Objection chosen_objection(const Tiling& tiling) {
+  if (!tiling.uses(Switch::split)) return "a call with key_indices needs split=on";
+  for (const Switch id :
+       {Switch::paired_warps, Switch::single_tile, Switch::values_in_registers, Switch::bf16_atomics}) {
+    if (tiling.uses(id)) return fmt::format("{} can't be used with key_indices", describe(id).name);
+  }
+  if (tiling.block_m == tile::square * tiling.warps) return std::nullopt;
+  return fmt::format("with key_indices, block_m must be {} for each of the {} warps", tile::square, tiling.warps);
+}
+
 Objection objection(const Variant& variant, const Tiling& tiling) {
+  if (variant.has_chosen_keys()) return chosen_objection(tiling);
   return backward_objection(variant, tiling, design_of(tiling), switch_objection(variant, tiling));
 }
 
 Budget budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  const int register_limit = tile::registers_per_thread(target, tiling.warps);
+  if (variant.has_chosen_keys()) {
+    // A warp has 16 rows of dQ, of S and of dP, and then one slab of dK or dV.
+    const int elements = tile::square * (tiling.block_d + 2 * tiling.block_n) + 32 * tiling.block_n;
+    return {cooperative_chosen_bytes(variant, tiling, target), elements / target.lanes, register_limit};
+  }
   int bytes = cooperative_keys_bytes(variant, tiling, target);
   if (tiling.uses(Switch::split) && bytes <= target.shared_bytes)
     bytes = std::max(bytes, cooperative_queries_bytes(variant, tiling, target));
   return {.shared_bytes = bytes,
           .registers = KeyState::registers(variant, tiling, target, tiling.uses(Switch::values_in_registers)),
-          .register_limit = tile::registers_per_thread(target, tiling.warps)};
+          .register_limit = register_limit};
 }
 
 void build(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
-  build_backward({program, variant, tiling, design_of(tiling)}, build_cooperative_queries, build_cooperative_keys);
+  const BackwardPass pass(program, variant, tiling, design_of(tiling));
+  if (variant.has_chosen_keys()) return build_backward(pass, build_cooperative_chosen, nullptr);
+  build_backward(pass, build_cooperative_queries, build_cooperative_keys);
 }
 
 }  // namespace

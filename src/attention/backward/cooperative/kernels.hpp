@@ -1,9 +1,12 @@
-// The two kernels of the cooperative backward that do matmuls, and the shared memory that each needs.
+// The kernels of the cooperative backward that do matmuls, and the shared memory that each needs.
 #pragma once
 
 #include "attention/backward/common/backward_pass.hpp"
 
 namespace attnjit::attention {
+
+/// AMD's GPUs have many registers and little LDS, so there a tile of queries keeps Q and dO in registers.
+inline bool holds_queries(const ir::TargetInfo& target) { return target.vendor == ir::Vendor::amd; }
 
 /// Adds the kernel for dK and dV. In the fused pass it also adds up dQ.
 void build_cooperative_keys(const BackwardPass& pass);
@@ -12,5 +15,9 @@ int cooperative_keys_bytes(const Variant& variant, const Tiling& tiling, const i
 /// Adds the split pass's kernel for dQ. It has a tiling of its own, which follows from that of the keys.
 void build_cooperative_queries(const BackwardPass& pass);
 int cooperative_queries_bytes(const Variant& variant, const Tiling& of_keys, const ir::TargetInfo& target);
+
+/// Adds the kernels for all three gradients, in a call whose queries choose their keys.
+void build_cooperative_chosen(const BackwardPass& pass);
+int cooperative_chosen_bytes(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target);
 
 }  // namespace attnjit::attention

@@ -10,9 +10,6 @@ namespace {
 
 using tile::SharedTile;
 
-// AMD's GPUs have many registers and little LDS, so there Q and dO stay in registers.
-bool holds_queries(const ir::TargetInfo& target) { return target.vendor == ir::Vendor::amd; }
-
 struct QueriesMemory {
   QueriesMemory(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
       : resident(layout, "Q and dO", {tiling.block_m, variant.key_width}, variant.dtype, holds_queries(target) ? 0 : 2),
@@ -57,7 +54,7 @@ void emit_queries(const KernelContext& context, const QueryGradient::Outputs& ou
   tiles.for_each_tile([&](const QueryTile& tile) {
     const tile::LeftOperand queries = hold(team, resident.stage(0), own[0][tile.head], tile.first_query);
     const tile::LeftOperand dout = hold(team, resident.stage(1), own[1][tile.head], tile.first_query);
-    const QueryGradient gradient(tiles, outputs, team, tile);
+    const QueryGradient gradient(context, tiles.features, outputs, team, tile);
     const Blocks blocks = tiles.key_blocks(tile);
     const auto load = [&](const Value& step, const Value& stage) {
       const Value first_key = blocks.at(step).first_row;

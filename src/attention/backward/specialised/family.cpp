@@ -75,6 +75,11 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   return {tiling, reason};
 }
 
+Objection obstacle(const Problem& problem, const ir::TargetInfo& target) {
+  if (problem.variant.has_chosen_keys()) return "the specialised backward takes no key_indices";
+  return QueryPipeline::obstacle(problem, target);
+}
+
 Objection reservation(const Problem& problem) {
   return suits_single_tile(problem) ? "so few keys need smaller tiles than wgmma has" : Objection();
 }
@@ -119,7 +124,7 @@ constinit const KernelFamily specialised_backward{
     .warp_step = ir::warps_per_warpgroup,
     .stages_bias = true,
     .advantage = QueryPipeline::advantage,
-    .obstacle = QueryPipeline::obstacle,
+    .obstacle = obstacle,
     .reservation = reservation,
     .preferred = preferred,
     .objection = objection,

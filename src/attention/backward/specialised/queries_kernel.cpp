@@ -47,7 +47,7 @@ void emit_queries(const KernelContext& context, const QueryGradient::Outputs& ou
     const tile::RingReader values(pipeline.value_ring);
     tile::WorkQueue::Reader(pipeline.work).for_each([&](const tile::WorkQueue::Message& message) {
       const QueryTile tile = pipeline.tiles.from_words(message);
-      const QueryGradient gradient(pipeline.tiles, outputs, team, tile);
+      const QueryGradient gradient(context, pipeline.tiles.features, outputs, team, tile);
       const Blocks blocks = pipeline.tiles.key_blocks(tile);
       const Value stage = resident.wait();
       context.builder.repeat(blocks.count, [&](const Value& step) {

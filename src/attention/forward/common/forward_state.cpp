@@ -26,6 +26,13 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, cons
   }
 }
 
+// Testing chosen keys takes loads, which are best started while the scores are still being computed.
+ScoreBlock ForwardState::block(const QueryTile& tile, const Block& keys) const {
+  ScoreBlock block{scores, tile.head, {tile.first_query, keys.first_row}, query_axis, std::nullopt, keys.partial};
+  if (tile.head.list) block.partial = tiles_.features.visibility.may_hide(block);
+  return block;
+}
+
 Value ForwardState::descale(const QueryTile& tile, std::initializer_list<TensorId> tensors) const {
   Value product = 1.0F;
   for (const TensorId tensor : tensors) {

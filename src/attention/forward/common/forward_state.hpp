@@ -25,9 +25,7 @@ class ForwardState {
                std::optional<tile::SharedTile> spare);
 
   /// Returns `scores` as the block of the score matrix where this tile meets these keys.
-  ScoreBlock block(const QueryTile& tile, const Block& keys) const {
-    return {scores, tile.head, {tile.first_query, keys.first_row}, query_axis, std::nullopt, keys.partial};
-  }
+  ScoreBlock block(const QueryTile& tile, const Block& keys) const;
   /// Sets up a tile's descale factors. Call it before the tile's first scores are prepared.
   void begin(const QueryTile& tile) const;
   // These two start the matmuls S = Q·Kᵀ and O += P·V.

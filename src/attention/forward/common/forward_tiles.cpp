@@ -6,6 +6,11 @@ namespace attnjit::attention {
 
 Dealing::Dealing(const Problem& problem) {
   const Variant& variant = problem.variant;
+  // All lists are equally long, which leaves nothing to plan.
+  if (variant.has_chosen_keys()) {
+    splits = !variant.batch_invariant;
+    return;
+  }
   const bool paged = variant.has(TensorId::page_table);
   const bool is_decode = problem.decode != Decode{};
   splits = variant.batch_invariant || paged || is_decode || problem.few_queries;
@@ -40,6 +45,7 @@ Objection forward_objection(const Variant& variant, const Tiling& tiling) {
   if (tiling.block_h != 1 && variant.dropout) return "heads can't share a tile with dropout";
   if (tiling.packs_groups() && variant.traits.listed)
     return "a mask whose blocks have to be listed needs a block_h of 1 or more";
+  if (variant.has_chosen_keys() && tiling.uses(Switch::work_items)) return "work-items can't be used with key_indices";
   if (tiling.uses(Switch::work_items) && tiling.splits != 0) return "work-items needs splits=0";
   if (has_segments(variant, tiling) && !tiling.is_planned()) return "batch_invariant with splits=0 needs work-items=on";
   if (is_fp8(variant.dtype) && tiling.block_n % (2 * tile::square) != 0)

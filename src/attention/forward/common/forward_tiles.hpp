@@ -21,9 +21,9 @@ struct Dealing {
   void apply(Tiling& tiling) const;
 
   /// True if the call may have too few tiles, or tiles that are too uneven, to fill the device without splitting keys.
-  bool splits;
+  bool splits = false;
   /// True if the splits should follow the lengths on the device.
-  bool planned;
+  bool planned = false;
   int block_h = 1;
 };
 

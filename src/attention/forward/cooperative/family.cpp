@@ -16,7 +16,7 @@ bool streams_aligned(const Variant& variant) {
 // them can't look ahead of its wait.
 bool can_prefetch_early(const Variant& variant) {
   return streams_aligned(variant) && variant.is_aligned(TensorId::q) && !variant.traits.listed &&
-         !variant.has(TensorId::cu_seqlens_q);
+         !variant.has(TensorId::cu_seqlens_q) && !variant.has_composite_keys();
 }
 
 DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetInfo& target) {
@@ -29,11 +29,13 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
   const bool tight = target.extra_registers > 0;
   const bool aligned = variant.is_aligned(TensorId::q) && streams_aligned(variant);
   const int rows = problem.decode.rows;
+  const int heads = heads_for_one_query(problem);
   const int few_keys = problem.usable_hints().short_keys;
   const int few_rows = std::max(few_keys, 32);
   const bool waits_for_loads = rows > tile::square || (problem.decode.few_keys && !is_quantised(variant.kv_dtype));
   // clang-format off
   return first_that_applies<ForwardTiles>({
+    {variant.has_chosen_keys(),         {heads, 32, heads / 16, 2}, "a tile has the heads of one query"},
     {rows > 0 && waits_for_loads,       {rows, 32, rows / 16, 2}, "this decode has too few blocks to hide its loads"},
     {rows > 0,                          {rows, 32, rows / 16, 1}, "many small blocks stream the keys of decode"},
     {suits_small_tiles(problem),        {few_rows, few_keys, few_rows / 16, 1}, "one small block holds all the keys"},

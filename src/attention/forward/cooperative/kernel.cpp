@@ -6,6 +6,7 @@
 // stream.
 #include "attention/forward/cooperative/kernel.hpp"
 
+#include "attention/addressing/cache_rows.hpp"
 #include "attention/forward/common/forward_state.hpp"
 #include "support/arithmetic.hpp"
 #include "tile/copy/shared_copy.hpp"
@@ -31,14 +32,17 @@ struct Buffers {
                  variant.dtype,
                  tiling.uses(Switch::query_in_registers) ? 0 : 1},
                 target),
-        keys(
-            layout,
-            {{"K", "converted K"}, {tiling.block_n, variant.key_width}, variant.kv_dtype, variant.dtype, tiling.stages},
-            target),
+        keys(layout,
+             {{"K", "converted K"},
+              {tiling.block_n, variant.key_width},
+              CacheRows::loaded_type(variant),
+              variant.dtype,
+              tiling.stages},
+             target),
         values(layout,
                {{"V", "converted V"},
                 {tiling.block_n, tiling.block_d},
-                variant.kv_dtype,
+                CacheRows::loaded_type(variant),
                 variant.dtype,
                 tiling.stages,
                 true},
@@ -60,8 +64,6 @@ class CooperativeForward {
         tiles_(context, Grid::one_per_tile),
         state_(tiles_, team_),
         q_(context, TensorId::q),
-        k_(context, TensorId::k),
-        v_(context, TensorId::v),
         queries_(builder_, buffers.queries),
         keys_(builder_, buffers.keys),
         values_(builder_, buffers.values, &keys_) {
@@ -84,12 +86,13 @@ class CooperativeForward {
     builder_.comment("Prefetch Q and the first keys");
     const Value first_key = tiles_.key_blocks(tile).at(0).first_row;
     prefetch(team_, {tiling_.block_m, tiles_.context.variant.width(TensorId::q)}, q_[tile.head], tile.first_row());
-    prefetch(team_, keys_.buffers().extent(), k_[tile.kv_head()], first_key);
-    if (tiling_.stages > 1) prefetch(team_, values_.buffers().extent(), values_of(tile), first_key);
+    prefetch(team_, keys_.buffers().extent(), keys_of(tile).matrix, first_key);
+    if (tiling_.stages > 1) prefetch(team_, values_.buffers().extent(), values_of(tile).matrix, first_key);
   }
 
-  tile::GlobalMatrix values_of(const QueryTile& tile) const {
-    return v_[tile.kv_head()].from_column(tile.first_column);
+  CacheRows keys_of(const QueryTile& tile) const { return {tiles_.context, TensorId::k, tile.kv_head()}; }
+  CacheRows values_of(const QueryTile& tile) const {
+    return {tiles_.context, TensorId::v, tile.kv_head(), tile.first_column};
   }
 
   tile::LeftOperand hold_queries(const QueryTile& tile) const {
@@ -106,12 +109,11 @@ class CooperativeForward {
   void emit_tile(const QueryTile& tile) const {
     const int stages = tiling_.stages;
     const Blocks blocks = tiles_.key_blocks(tile);
-    tile::GlobalMatrix k = k_[tile.kv_head()];
-    tile::GlobalMatrix v = values_of(tile);
-    k.evict_first = v.evict_first = tiling_.uses(Switch::evict_first);
-    const auto load = [&](const OperandStream& stream, const tile::GlobalMatrix& from, const Value& step) {
+    const CacheRows k = keys_of(tile);
+    const CacheRows v = values_of(tile);
+    const auto load = [&](const OperandStream& stream, const CacheRows& from, const Value& step) {
       tile::start_group(builder_, step < blocks.count, [&] {
-        start_load(team_, stream.buffers().stage(step % stages), from, blocks.at(step).first_row);
+        from.start_load(team_, stream.buffers().stage(step % stages), blocks.at(step).first_row);
       });
     };
 
@@ -163,7 +165,7 @@ class CooperativeForward {
   tile::Team team_;
   QueryTiles tiles_;
   ForwardState state_;
-  StridedTensor q_, k_, v_;
+  StridedTensor q_;
   OperandStream queries_, keys_, values_;
   Mailbox mailbox_;
 };

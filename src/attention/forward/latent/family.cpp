@@ -15,12 +15,13 @@ constexpr int most_stages = 5;
 
 Objection obstacle(const Problem& problem, const ir::TargetInfo& target) {
   const Variant& variant = problem.variant;
-  if (!variant.values_in_keys || variant.value_width != value_width || variant.key_width != value_width + tail_width)
+  if (!variant.values_in_keys || variant.value_width != value_width || variant.key_width < value_width)
     return "it needs head dims over 512 and 384, with a v that is a view of the first columns of k";
   if (!target.has(ir::Feature::wgmma)) return fmt::format("{} has no wgmma", target.name);
   if (!target.has(ir::Feature::tma)) return "the driver refuses its tensor maps";
   if (!target.has(ir::Feature::clusters)) return "it needs a driver for CUDA 12.1";
   if (size_of(variant.q_dtype) != 2 || variant.kv_dtype != variant.q_dtype) return "it needs q and k in f16 or bf16";
+  if (variant.has_composite_keys()) return "it can't take k_rope or kv_group_descale";
   if (!variant.is_aligned(TensorId::k))
     return "the rows of k must be contiguous, and start and end at multiples of 16 bytes";
   if (variant.has(TensorId::q_rope) && variant.head_dim_v != value_width) return "q_rope must start at column 512";
@@ -43,7 +44,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
                      ScheduleKind::latent,
                      target,
                      {{Switch::query_in_registers, !heavy},
-                      {Switch::evict_first, is_decode},
+                      {Switch::evict_first, is_decode && !variant.has_chosen_keys()},
                       {Switch::prefetch_early, is_decode && dealing.planned}}};
   dealing.apply(tiling);
   return {tiling, pairs ? "two blocks have rows to share each load of the keys" : "a second block would not pay"};
@@ -60,6 +61,8 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
   if (tiling.block_m > rows_in_block && variant.has_scattered_keys())
     return "a cluster shares its keys through TMA, which needs pages that are multiples of 16 keys, in pools under 16 "
            "GiB";
+  if (tiling.uses(Switch::prefetch_early) && variant.has_chosen_keys())
+    return "prefetch-early can't be used with key_indices";
   if (tiling.uses(Switch::prefetch_early) && !tiling.uses(Switch::start_early))
     return "prefetch-early needs start-early";
   // Only the scorers' warps share out the rows.

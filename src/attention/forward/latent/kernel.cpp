@@ -104,7 +104,8 @@ class Scorer {
  private:
   /// The parts of Q that go with each half of the keys, and with their tail.
   struct Queries {
-    tile::LeftOperand first, second, tail;
+    tile::LeftOperand first, second;
+    std::optional<tile::LeftOperand> tail;
   };
 
   Queries load_queries(const QueryTile& tile) const {
@@ -115,21 +116,28 @@ class Scorer {
     const tile::LeftOperand second = hold(team_, memory_.queries[1], q.from_column(half_width), tile.first_row());
     const tile::LeftOperand first = hold(team_, memory_.queries[0], q, tile.first_row());
     builder_.commit(ir::Queue::copies);
-    const bool is_apart = context.variant.has(TensorId::q_rope);
-    const tile::RegisterTile tail(team_, operand_layout(team_, {rows_in_block, tail_width}, q.dtype), q.dtype);
-    load(tail, is_apart ? StridedTensor(context, TensorId::q_rope)[tile.head] : q.from_column(value_width),
-         tile.first_row());
+    const std::optional<tile::LeftOperand> tail = load_tail(tile, q);
     builder_.wait(ir::Queue::copies, 0);
     builder_.proxy_fence();
     builder_.barrier_sync(barrier_, team_.warps);
     return {first, second, tail};
   }
 
+  std::optional<tile::LeftOperand> load_tail(const QueryTile& tile, const tile::GlobalMatrix& q) const {
+    const KernelContext& context = tiles_.context;
+    if (!has_tails(context.variant)) return std::nullopt;
+    const bool is_apart = context.variant.has(TensorId::q_rope);
+    const tile::RegisterTile tail(team_, operand_layout(team_, {rows_in_block, tail_width}, q.dtype), q.dtype);
+    load(tail, is_apart ? StridedTensor(context, TensorId::q_rope)[tile.head] : q.from_column(value_width),
+         tile.first_row());
+    return tail;
+  }
+
   void start_scores(const Queries& queries) const {
     builder_.comment("Scorer: S = Q K^T");
     matmul(state_.scores, queries.first, keys_.next_half().transposed());
     matmul_add(state_.scores, queries.second, keys_.next_half().transposed());
-    matmul_add(state_.scores, queries.tail, keys_.next_tail().transposed());
+    if (queries.tail) matmul_add(state_.scores, *queries.tail, keys_.next_tail().transposed());
   }
 
   void weigh(const ScoreBlock& block) const {

@@ -10,7 +10,8 @@ using tile::SharedTile;
 // block `stages / 2` earlier, whose tail it replaces.
 KeyStream::Buffers::Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling)
     : values(layout, "halves of V", {keys_in_block, half_width}, variant.dtype, tiling.stages),
-      tails(layout, "tails of K", {keys_in_block, tail_width}, variant.dtype, tiling.stages / halves),
+      tails(layout, "tails of K", {keys_in_block, tail_width}, variant.dtype,
+            has_tails(variant) ? tiling.stages / halves : 0),
       barriers(layout, "K barriers", tiling.stages) {}
 
 KeyStream::KeyStream(const KernelContext& context, const Buffers& buffers)
@@ -28,15 +29,16 @@ KeyStream::Loader::Loader(const KeyStream& stream, const Value& warp)
       builder_(stream.builder_),
       first_row_((builder_.rank() + warp) * rows_in_warp),
       ring_(stream.ring_),
-      tail_(builder_, stream.tails_.stages()) {}
+      tail_(builder_, std::max(stream.tails_.stages(), 1)) {}
 
-// TMA takes fewer instructions with tall boxes, but a box can't reach over two pages.
+// TMA takes fewer instructions with tall boxes, but a box can't reach over two pages or two entries of a list.
 void KeyStream::Loader::load(const Head& kv_head, const Value& first_key) const {
   if (context_.variant.has_scattered_keys()) {
     gather(kv_head, first_key);
   } else {
     const Value page_size = TensorArguments(context_.program, TensorId::k).shape[1];
-    const Value excess = context_.variant.has(TensorId::page_table) ? page_size % rows_in_warp : 0;
+    Value excess = context_.variant.has(TensorId::page_table) ? page_size % rows_in_warp : 0;
+    if (context_.variant.has_chosen_keys()) excess = excess | context_.variant.index_block % rows_in_warp;
     builder_.when(
         builder_.parameter("rows_past_boxes", excess) == 0, [&] { load_boxes(kv_head, first_key, rows_in_warp); },
         [&] { load_boxes(kv_head, first_key, page_granule); });
@@ -46,7 +48,7 @@ void KeyStream::Loader::load(const Head& kv_head, const Value& first_key) const 
 
 void KeyStream::Loader::load_half(int half, const Value& stage, const LoadColumns& load) const {
   load(stream_.values_.stage(stage), half * half_width);
-  if (half == halves - 1) load(stream_.tails_.stage(tail_.stage()), value_width);
+  if (stream_.brings_tail(half)) load(stream_.tails_.stage(tail_.stage()), value_width);
 }
 
 // Each of the first few lanes looks up the page of one box of rows, before the wait for the stage to be free.
@@ -54,10 +56,10 @@ void KeyStream::Loader::load_boxes(const Head& kv_head, const Value& first_key, 
   const bool is_one_box = box_rows == rows_in_warp;
   const MappedTensor k(context_, TensorId::k, load_box(stream_.values_.rows(0, box_rows)), Access::read,
                        is_one_box ? "" : "_granules");
-  const bool paged = context_.variant.has(TensorId::page_table);
+  const bool looks_up = context_.variant.looks_up_keys();
   tile::MappedMatrix own =
-      paged ? k.granule(context_, kv_head, first_key + first_row_ + (is_one_box ? 0 : builder_.lane() * box_rows))
-            : k[kv_head];
+      looks_up ? k.granule(context_, kv_head, first_key + first_row_ + (is_one_box ? 0 : builder_.lane() * box_rows))
+               : k[kv_head];
   own.evict_first = context_.tiling.uses(Switch::evict_first);
   // TMA takes only numbers that a whole warp shares, and the compiler's loop over the lanes is slower than shuffles.
   std::vector<tile::MappedMatrix> boxes(rows_in_warp / box_rows, own);
@@ -66,14 +68,14 @@ void KeyStream::Loader::load_boxes(const Head& kv_head, const Value& first_key, 
     boxes[n].origin.row = builder_.broadcast(own.origin.row, n);
   }
   for (int half = 0; half < halves; ++half) {
-    const int tail_bytes = half == halves - 1 ? stream_.tails_.bytes() : 0;
+    const int tail_bytes = stream_.brings_tail(half) ? stream_.tails_.bytes() : 0;
     const int bytes = (stream_.values_.bytes() + tail_bytes) / loading_warps(builder_);
     ring_.fill(bytes, [&](const Value& stage, const ir::SharedAddress& full) {
       load_half(half, stage, [&](const SharedTile& to, int first_column) {
         for (int n = 0; n < std::ssize(boxes); ++n) {
           const Value row = first_row_ + n * box_rows;
-          start_load(builder_, to.rows(row, box_rows), boxes[n].from_column(first_column), paged ? 0 : first_key + row,
-                     full, builder_.cluster() > 1);
+          start_load(builder_, to.rows(row, box_rows), boxes[n].from_column(first_column),
+                     looks_up ? 0 : first_key + row, full, builder_.cluster() > 1);
         }
       });
     });
@@ -87,6 +89,8 @@ void KeyStream::Loader::gather(const Head& kv_head, const Value& first_key) cons
   matrix.row_address = [address = matrix.row_address(first_key + first_row_ + builder_.lane(), 0)](const Value&, int) {
     return address;
   };
+  if (matrix.exists)
+    matrix.exists = [exists = matrix.exists(first_key + first_row_ + builder_.lane())](const Value&) { return exists; };
   for (int half = 0; half < halves; ++half) {
     ring_.copy([&](const Value& stage) {
       load_half(half, stage, [&](const SharedTile& to, int first_column) {
@@ -98,7 +102,7 @@ void KeyStream::Loader::gather(const Head& kv_head, const Value& first_key) cons
 }
 
 KeyStream::Keys::Keys(const KeyStream& stream)
-    : stream_(stream), ring_(stream.ring_), tail_(stream.builder_, stream.tails_.stages()) {}
+    : stream_(stream), ring_(stream.ring_), tail_(stream.builder_, std::max(stream.tails_.stages(), 1)) {}
 
 SharedTile KeyStream::Keys::next_half() const {
   const SharedTile half = stream_.values_.stage(ring_.wait());

@@ -80,6 +80,8 @@ class KeyStream {
   };
 
  private:
+  bool brings_tail(int half) const { return half == halves - 1 && has_tails(context_.variant); }
+
   KernelContext context_;
   ir::Builder& builder_;
   tile::SharedTile values_, tails_;

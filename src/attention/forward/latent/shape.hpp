@@ -1,6 +1,7 @@
 // The fixed sizes of the latent forward kernel.
 #pragma once
 
+#include "attention/problem/variant.hpp"
 #include "ir/target.hpp"
 
 namespace attnjit::attention::latent {
@@ -15,6 +16,7 @@ constexpr int half_width = 256;
 constexpr int value_width = halves * half_width;
 /// A key's tail is the columns that follow its value.
 constexpr int tail_width = 64;
+inline bool has_tails(const Variant& variant) { return variant.key_width > value_width; }
 
 /// The warps that compute are a warpgroup for the scores, and one for each half.
 constexpr int computing_warps = (1 + halves) * ir::warps_per_warpgroup;

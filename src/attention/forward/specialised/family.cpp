@@ -43,6 +43,7 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
   const int short_queries = hints.grouped_heads ? 0 : hints.short_queries;
   // clang-format off
   return first_that_applies<ForwardTiles>({
+    {variant.has_chosen_keys(),                 {64, 64, 4, 2},    "a tile has the heads of one query"},
     {width > 256 || (block_d > 192 && gathers), {128, 32, 8, 2},   "the output leaves few registers for the scores"},
     {needs_small_blocks(problem),               {128, 32, 8, 2},   "a tile has so few keys that it must overlap the next"},
     {lean && width <= 64,                       {128, 128, 8, 3},  "narrow rows need a third stage to hide their loads"},
@@ -123,6 +124,8 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
 Objection reservation(const Problem& problem) {
   const Variant& variant = problem.variant;
   if (suits_small_tiles(problem)) return "such short sequences need smaller tiles than wgmma has";
+  if (variant.has_chosen_keys())
+    return heads_for_one_query(problem) < 64 ? "one query's heads need smaller tiles than wgmma has" : Objection();
   if (problem.decode == Decode{}) return std::nullopt;
   const bool surely_small = problem.decode.rows == tile::square && !variant.has(TensorId::cu_seqlens_q);
   const bool short_walks = problem.length == Length::short_rows && !variant.has(TensorId::page_table);
@@ -139,6 +142,8 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
     return "fixed-reference can't be used with fp8 or batch_invariant";
   if (tiling.uses(Switch::skip_hidden) && (tiling.stages < 2 || tiling.block_m != tile::square * tiling.warps))
     return "skip-hidden needs at least 2 stages, and 16 rows for each warp";
+  if (tiling.uses(Switch::skip_hidden) && variant.has_chosen_keys())
+    return "skip-hidden can't be used with key_indices";
   if (tiling.uses(Switch::evict_first) && variant.has_scattered_keys()) return "evict-first needs keys that TMA loads";
   if (tiling.uses(Switch::multicast) && !can_multicast(variant, tiling))
     return "multicast needs 16-bit keys without pages, and can't have a list of blocks or work-items";

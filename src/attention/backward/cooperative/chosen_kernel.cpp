@@ -1,0 +1,148 @@
+// The backward kernel for chosen keys. A tile is the heads of one query, and walks that query's list.
+//
+// dQ is summed in registers, as in the split pass. Each step also passes P and dS through shared memory, from which
+// every warp computes some columns of the block's dK and dV, and adds them to the keys' sums.
+#include "attention/backward/common/key_sums.hpp"
+#include "attention/backward/common/query_gradient.hpp"
+#include "attention/backward/cooperative/kernels.hpp"
+#include "support/arithmetic.hpp"
+#include "tile/copy/shared_copy.hpp"
+#include "tile/pipeline/staged_loop.hpp"
+
+namespace attnjit::attention {
+namespace {
+
+using tile::SharedTile;
+
+// If Q and dO are held in registers, shared memory has only the slices of them that dK and dV need.
+struct ChosenMemory {
+  ChosenMemory(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
+      : resident(layout, "Q and dO", {tiling.block_m, variant.key_width}, variant.dtype, holds_queries(target) ? 0 : 2),
+        slices(layout, "slices of Q and dO", {tiling.block_m, tiling.block_d}, variant.dtype, 2 - resident.stages,
+               tiling.block_d / SharedTile::slab_columns(variant.key_width, variant.dtype)),
+        keys(layout, "K", {tiling.block_n, variant.key_width}, variant.dtype, tiling.stages),
+        values(layout, "V", keys.extent, variant.dtype, tiling.stages),
+        factors(layout, "dS and P", {tiling.block_m, tiling.block_n}, variant.dtype, 2) {}
+
+  tile::SharedLayout layout;
+  SharedTile::Buffer resident, slices, keys, values, factors;
+};
+
+// In each pair of tiles here, the first is for dK and the second for dV.
+constexpr std::array resident_tensors{TensorId::q, TensorId::dout};
+
+class ChosenKernel {
+ public:
+  ChosenKernel(const KernelContext& context, const BackwardPass& pass, const KeySums& sums, const ChosenMemory& memory)
+      : context_(context),
+        builder_(context.builder),
+        sums_(sums),
+        team_{&builder_, builder_.warp(), context.tiling.warps},
+        features_(context),
+        outputs_(context, pass),
+        lists_(context, Side::queries),
+        resident_(builder_, memory.resident),
+        slices_(builder_, memory.slices),
+        keys_(builder_, memory.keys),
+        values_(builder_, memory.values),
+        factors_(builder_, memory.factors) {}
+
+  // A thread block takes every so many queries of one sequence, for one KV head and one slice of the columns.
+  void emit() const {
+    const Sizes host = Sizes::on_host(context_.program, context_.variant);
+    const int slices = context_.variant.key_width / context_.tiling.block_d;
+    builder_.set_blocks(host.slots * min(host.kv_heads, host.heads) * sums_.walkers() * slices);
+    const Sequences sequences(context_);
+    const Value walkers = builder_.parameter("walkers", sums_.walkers());
+    Value rest = builder_.block_index();
+    const auto next = [&](const Value& count) { return std::exchange(rest, rest / count) % count; };
+    const Value first_column = next(slices) * context_.tiling.block_d;
+    const Value walker = next(walkers);
+    const Value kv_head_index = next(sequences.sizes.kv_heads);
+    const Head kv_head{sequences.in_slot(rest), kv_head_index};
+
+    const Value has_rows = is_packed(context_.variant, Side::queries) ? true : kv_head.sequence.is_real;
+    const Value queries = select(has_rows, kv_head.sequence.queries.extent, 0);
+    builder_.repeat(ceil_div(max(queries - walker, 0), walkers), [&](const Value& turn) {
+      builder_.repeat(ceil_div(sequences.sizes.group, context_.tiling.block_h), [&](const Value& part) {
+        emit_tile(tile_with_list(context_, kv_head, part, walker + turn * walkers, first_column), walker);
+        // This frees the shared memory, and puts the next tile's additions to the sums after this one's.
+        builder_.sync_block();
+      });
+    });
+  }
+
+ private:
+  tile::LeftOperand load_resident(const QueryTile& tile, int index) const {
+    const tile::GlobalMatrix matrix = StridedTensor(context_, resident_tensors.at(index))[tile.head];
+    if (slices_.stages() > 0)
+      start_load(team_, slices_.stage(index), matrix.from_column(tile.first_column), tile.first_row());
+    return hold(team_, resident_.stage(index), matrix, tile.first_row());
+  }
+
+  void emit_tile(const QueryTile& tile, const Value& walker) const {
+    const tile::LeftOperand queries = load_resident(tile, 0);
+    const tile::LeftOperand dout = load_resident(tile, 1);
+    const QueryGradient gradient(context_, features_, outputs_, team_, tile);
+    const Blocks blocks = lists_.of(tile.head, tile.first_query);
+    const auto load = [&](const Value& step, const Value& stage) {
+      const Value first_place = blocks.at(step).first_row;
+      start_load(team_, keys_.stage(stage), StridedTensor(context_, TensorId::k)[tile.kv_head()], first_place);
+      start_load(team_, values_.stage(stage), StridedTensor(context_, TensorId::v)[tile.kv_head()], first_place);
+    };
+    tile::staged_loop(builder_, blocks.count, context_.tiling.stages, load, [&](const Value& step, const Value& stage) {
+      gradient.start_scores(queries, keys_.stage(stage));
+      gradient.start_weight_gradients(dout, values_.stage(stage));
+      const QueryGradient::Factors factors = gradient.accumulate(keys_.stage(stage), blocks.at(step), {}, [] {});
+      store(factors_.stage(0), factors.score_gradients);
+      store(factors_.stage(1), convert(factors.weights, factors_.dtype()));
+      builder_.sync_block();
+      add_to_keys(tile, blocks.at(step), walker);
+    });
+    gradient.store();
+  }
+
+  void add_to_keys(const QueryTile& tile, const Block& block, const Value& walker) const {
+    builder_.comment("dK += dS^T Q and dV += P^T dO");
+    const int width = sums_.piece_columns();
+    const int pieces = context_.tiling.block_d / width;
+    builder_.repeat((2 * pieces + team_.warps - 1 - team_.warp) / team_.warps, [&](const Value& turn) {
+      const Value job = team_.warp + turn * team_.warps;
+      const Value which = job / pieces;
+      const Value in_slice = job % pieces * width;
+      const Value column = tile.first_column + in_slice;
+      builder_.when(column < select(which == 0, context_.variant.head_dim, context_.variant.head_dim_v), [&] {
+        const tile::RegisterTile piece = tile::accumulator({&builder_, 0, 1}, {context_.tiling.block_n, width});
+        matmul(piece, factors_.stage(which).transposed(),
+               slices_.stages() > 0 ? slices_.stage(which).columns(in_slice, width)
+                                    : resident_.stage(which).columns(column, width));
+        sums_.add(context_, which, walker, tile.kv_head(), {block.first_row, column}, piece);
+      });
+    });
+  }
+
+  const KernelContext& context_;
+  ir::Builder& builder_;
+  const KeySums& sums_;
+  tile::Team team_;
+  Features features_;
+  QueryGradient::Outputs outputs_;
+  BlockLists lists_;
+  SharedTile resident_, slices_, keys_, values_, factors_;
+};
+
+}  // namespace
+
+int cooperative_chosen_bytes(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
+  return ChosenMemory(variant, tiling, target).layout.budget();
+}
+
+void build_cooperative_chosen(const BackwardPass& pass) {
+  const KeySums sums(pass);
+  sums.build_clear();
+  const KernelContext context = pass.add_kernel("chosen", pass.tiling.warps);
+  ChosenKernel(context, pass, sums, {pass.variant, pass.tiling, pass.program.target()}).emit();
+  sums.build_convert();
+}
+
+}  // namespace attnjit::attention
