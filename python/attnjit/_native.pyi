@@ -28,6 +28,7 @@ class Config:
         deterministic: bool = False,
         batch_invariant: bool = False,
         schedule: str = "",
+        index_block: int = 1,
     ) -> None: ...
 
 def forward(

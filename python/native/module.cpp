@@ -23,9 +23,9 @@ using OptionalStream = std::optional<std::uintptr_t>;
 void construct(Config* place, bool causal, std::string_view align, std::pair<int, int> window, int chunk,
                int block_size, std::optional<float> scale, float softcap, float dropout,
                const std::string& score_function, const std::string& mask_function, bool deterministic,
-               bool batch_invariant, std::string_view schedule) {
+               bool batch_invariant, std::string_view schedule, int index_block) {
   Config config;
-  config.mask = {causal, parse_align(align), {window.first, window.second}, chunk, block_size};
+  config.mask = {causal, parse_align(align), {window.first, window.second}, chunk, block_size, index_block};
   config.scale = scale;
   config.softcap = softcap;
   config.dropout = dropout;
@@ -140,7 +140,7 @@ void define(nb::module_& module) {
       .def("__init__", construct, nb::kw_only(), "causal"_a = false, "align"_a = "bottom-right",
            "window"_a = std::pair(-1, -1), "chunk"_a = 0, "block_size"_a = Mask{}.block_size, "scale"_a = nb::none(),
            "softcap"_a = 0.0F, "dropout"_a = 0.0F, "score_function"_a = "", "mask_function"_a = "",
-           "deterministic"_a = false, "batch_invariant"_a = false, "schedule"_a = "");
+           "deterministic"_a = false, "batch_invariant"_a = false, "schedule"_a = "", "index_block"_a = 1);
   define_pass<&tools::NamedCall::forward, Job::forward>(module, "forward");
   define_pass<&tools::NamedCall::backward, Job::backward>(module, "backward");
   define_pass<&tools::NamedCall::forward, Job::forward, true>(module, "forward_heads_first");

@@ -65,6 +65,26 @@ def test_an_architecture_gives_eagers_answer(kind, device):
     assert "padded" in outcomes and set(outcomes.values()) == {("same" if replaceable else "unused", "")}, outcomes
 
 
+@pytest.mark.parametrize("kind", ["deepseek_v32", "deepseek_v4"])
+def test_a_model_that_chooses_its_keys_gives_eagers_logits_and_gradients(kind, device):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"this version of transformers has no {kind}")
+    config, tokens = sweep.eager_answers(kind, device)[0], torch.randint(50, (2, 24), device=device)
+    config.index_topk = 3
+    model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+
+    def logits_and_gradients(implementation):
+        model = sweep.build(model_class, config, implementation, device)
+        output = model(tokens, labels=tokens, use_cache=False)
+        output.loss.backward()
+        return [output.logits, *(each.grad for each in model.parameters() if each.grad is not None)]
+
+    with counting(forward=config.num_hidden_layers, backward=config.num_hidden_layers):
+        got = logits_and_gradients("attnjit")
+    for ours, theirs in zip(got, logits_and_gradients("eager"), strict=True):
+        assert (ours - theirs).norm() <= 1e-3 * theirs.norm() + 1e-7
+
+
 @pytest.mark.parametrize("kind", ["bloom", "mpt", "xglm", "mpnet"])
 def test_a_model_with_its_own_attention_warns_and_stays_right(kind, device):
     with pytest.warns(UserWarning, match="own attention, without attnjit"):

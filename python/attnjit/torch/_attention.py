@@ -44,9 +44,13 @@ class Extras(TypedDict, total=False):
     k_token_descale: Tensor | None
     v_token_descale: Tensor | None
     q_rope: Tensor | None
+    key_indices: Tensor | None
+    k_rope: Tensor | None
+    kv_group_descale: Tensor | None
 
 
 _BLOCK_SIZE = 128
+_INDEX_BLOCK = 1
 _SDPA = torch._C._nn.scaled_dot_product_attention
 
 
@@ -74,6 +78,7 @@ def attention(
     return_lse: bool = False,
     out: Tensor | None = None,
     multiprocessor_margin: int | None = 0,
+    index_block: int | None = _INDEX_BLOCK,
     **extras: Unpack[Extras],
 ) -> Any:
     """Returns o, or with `return_lse` o and lse. Tensors are [batch, rows, heads, head_dim], or packed.
@@ -115,6 +120,7 @@ def attention(
         backward_schedule or "",
         out_dtype,
         whole("multiprocessor_margin", multiprocessor_margin) if multiprocessor_margin else 0,
+        _INDEX_BLOCK if index_block is None or index_block is _INDEX_BLOCK else whole("index_block", index_block),
     )
     if out is not None:
         return forward_into(out, q, k, v, named, settings, return_lse)
@@ -216,8 +222,9 @@ def _autocast(q: Tensor, k: Tensor, v: Tensor, named: dict[str, Tensor]) -> list
     if "bias" in named and named["bias"].dtype != torch.float32:
         named["bias"] = named["bias"].to(dtype)
     floats = torch.float32, torch.float16, torch.bfloat16
-    if "q_rope" in named and named["q_rope"].dtype in floats:
-        named["q_rope"] = named["q_rope"].to(dtype)
+    for name in named.keys() & {"q_rope", "k_rope"}:
+        if named[name].dtype in floats:
+            named[name] = named[name].to(dtype)
     return [each.to(dtype) if each.dtype in floats else each for each in (q, k, v)]
 
 

@@ -36,6 +36,7 @@ class Settings(NamedTuple):
     backward_schedule: str = ""
     out_dtype: torch.dtype | None = None
     multiprocessor_margin: int = 0
+    index_block: int = 1
 
 
 # A setting with a default here may be missing from an operator's arguments: an exported program may be older than it,
@@ -43,7 +44,7 @@ class Settings(NamedTuple):
 SETTINGS_SCHEMA = (
     "bool causal, str align, int left, int right, int chunk, int block_size, float? scale, float softcap, "
     "float dropout, str score_function, str mask_function, bool deterministic, bool batch_invariant, str schedule, "
-    "str backward_schedule, ScalarType? out_dtype, int multiprocessor_margin=0"
+    "str backward_schedule, ScalarType? out_dtype, int multiprocessor_margin=0, int index_block=1"
 )
 
 Packed = tuple[Any, ...]
