@@ -75,7 +75,7 @@ class DenseProblem:
         }
 
 
-def _results(contenders: Mapping[str, Work]) -> dict[str, Sequence[torch.Tensor]]:
+def checked_results(contenders: Mapping[str, Work]) -> dict[str, Sequence[torch.Tensor]]:
     """Returns the results of the contenders that take the call, and raises if attnjit's differ from any rival's."""
     results = {"attnjit": contenders["attnjit"]()}
     for name in contenders.keys() - results.keys():
@@ -89,7 +89,7 @@ def _results(contenders: Mapping[str, Work]) -> dict[str, Sequence[torch.Tensor]
 
 
 def _microseconds(contenders: Mapping[str, Work]) -> dict[str, float]:
-    times = time_bursts({name: Burst(contenders[name]) for name in _results(contenders)})
+    times = time_bursts({name: Burst(contenders[name]) for name in checked_results(contenders)})
     return {"attnjit": 1e6 * times.pop("attnjit"), "best rival": 1e6 * min(times.values())}
 
 
@@ -105,7 +105,7 @@ def _measure(title: str, calls: Mapping[str, Call]) -> list[Table]:
         with torch.no_grad():
             forward.rows[name] = _microseconds(contenders)
         if call.has_backward:
-            backward.rows[name] = _microseconds(problem.backward_of(_results(contenders)))
+            backward.rows[name] = _microseconds(problem.backward_of(checked_results(contenders)))
         torch.cuda.empty_cache()
     return [forward, backward]
 

@@ -31,6 +31,7 @@ def _operator(library: str, name: str) -> Callable[..., Any] | None:
 _forward, _backward = _operator("flash_attn_3", "fwd"), _operator("flash_attn_3", "bwd")
 _paged, _paged_plan = _operator("_vllm_fa3_C", "fwd"), _operator("_vllm_fa3_C", "get_scheduler_metadata")
 _latent = _operator("flash_mla_legacy", "dense_decode_fwd")
+_chosen = _operator("flash_mla_legacy", "sparse_prefill_fwd")
 
 
 def dense_fa3(
@@ -101,3 +102,10 @@ def paged_flash_mla(tensors: dict[str, torch.Tensor], most_queries: int) -> Call
     call["softmax_scale"] = q.shape[-1] ** -0.5
     call["tile_scheduler_metadata"], call["num_splits"] = run(**call)[2:]
     return lambda: run(**call)[0].flatten(0, 1)
+
+
+def chosen_flash_mla(q: torch.Tensor, kv: torch.Tensor, lists: torch.Tensor) -> Callable[[], torch.Tensor] | None:
+    """Returns a call of FlashMLA's kernel for chosen keys. The tensors have no batch axis."""
+    if _chosen is None:
+        return None
+    return lambda: torch.ops.flash_mla_legacy.sparse_prefill_fwd(q, kv, lists, q.shape[-1] ** -0.5, _LATENT_COLUMNS)[0]

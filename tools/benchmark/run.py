@@ -18,6 +18,7 @@ SUITES = (
     "functions",
     "serving",
     "sweep",
+    "chosen",
     "decode",
     "prefill",
     "training",
@@ -39,6 +40,7 @@ def main() -> None:
     import accuracy
     import activation
     import batches
+    import chosen_keys
     import dense_calls
     import functions
     import serving
@@ -62,6 +64,7 @@ def main() -> None:
         "functions": functions.functions,
         "serving": batches.serving,
         "sweep": batches.sweep,
+        "chosen": chosen_keys.chosen,
         "decode": serving.decode,
         "prefill": serving.prefill,
         "training": training.training,
