@@ -217,7 +217,7 @@ TEST_CASE("Backward refuses what only serves forward", "[serving]") {
   CHECK_THAT(refusal({.kv_dtype = DType::e4m3, .head_dim = 64}), says("kv_dtype"));
   CHECK_THAT(refusal({.head_dim = 64, .batch_invariant = true}), says("batch_invariant"));
   CHECK_THAT(refusal({.head_dim = 64}, {.tensors = {{"k_descale", {DType::f32}}}}), says("k_descale"));
-  CHECK_THAT(refusal({.head_dim = 576, .head_dim_v = 512}), says("from 1 to 512"));
+  CHECK_THAT(refusal({.head_dim = 577, .head_dim_v = 512}), says("from 1 to 576"));
 }
 
 }  // namespace attnjit::test

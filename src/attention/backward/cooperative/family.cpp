@@ -85,7 +85,8 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const bool single = suits_single_tile(problem);
   const auto [applies, tiles, reason] = default_tiles(problem, target);
   const int block_d = widest_slice(variant, amd && variant.key_width * size_of(variant.dtype) > 512 ? 128 : 256);
-  Tiling tiling{queries_per_block(problem, tiles.block_m), tiles.block_n, tiles.warps, tiles.stages, block_d};
+  const int block_m = single ? tiles.block_m : queries_per_block(problem, tiles.block_m);
+  Tiling tiling{block_m, tiles.block_n, tiles.warps, tiles.stages, block_d};
   tiling.switches = {Pass::backward,
                      ScheduleKind::cooperative,
                      target,
