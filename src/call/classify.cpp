@@ -140,6 +140,10 @@ bool is_latent(CallTensors tensors) {
          entry_of(tensors, TensorId::v).length(3) > widest_ordinary_values && has_values_in_keys(tensors);
 }
 
+bool has_large_pool(CallTensors tensors) {
+  return find(tensors, TensorId::page_table) != nullptr && !has_aligned_pages(tensors) && suits_large_pool(tensors);
+}
+
 bool has_large_groups(CallTensors tensors) {
   constexpr int large_group = 128;
   return group_of(tensors) % large_group == 0;
@@ -209,8 +213,7 @@ ProblemClass classify(CallTensors tensors) {
     if (tensor.is(TensorId::page_table)) keys = std::min(keys, max_length) * std::min(tensor.length(3), max_length);
     if (tensor.is(TensorId::cu_seqlens_k)) keys /= std::max<std::int64_t>(tensor.length(3) - 1, 1);
   }
-  problem.large_pool = is_forward && find(tensors, TensorId::page_table) != nullptr && !has_aligned_pages(tensors) &&
-                       suits_large_pool(tensors);
+  problem.large_pool = is_forward && has_large_pool(tensors);
   problem.values_in_keys = is_forward && is_latent(tensors);
   problem.large_groups = problem.values_in_keys && has_large_groups(tensors);
   // Each query with its own keys is a tile to itself, however long its sequence is.

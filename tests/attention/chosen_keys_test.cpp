@@ -128,7 +128,7 @@ TEST_CASE("The workspace of backward with chosen keys is linear in the queries a
       HostTensors inputs = random_inputs(config, Shape{1, 4, 1, length, length}, Pass::backward);
       inputs["key_indices"] = even_lists({1, length, 1, length / 8}, static_cast<int>(length));
       const tools::Workload workload(device, config, inputs);
-      const BackwardTensors tensors = workload.backward_tensors();
+      const BackwardTensors& tensors = workload.backward_tensors();
       return BackwardPlan::compile(device, config, classify(tensors)).workspace_size(tensors);
     };
     CHECK(workspace(1024) <= 4 * workspace(256));

@@ -45,7 +45,7 @@ Tensor library_view(const Config& config, std::string_view name, const Tensor& s
   const int rank = stored.shape.rank();
   if (row != nullptr && row->axes == attention::Axes::per_key && layout == TensorLayout::bhsd && rank >= 2)
     return stored.transposed(rank - 2, rank - 1);
-  if (row == nullptr || !(row->is_matrix() || row->axes == attention::Axes::column_groups)) return stored;
+  if (row == nullptr || (!row->is_matrix() && row->axes != attention::Axes::column_groups)) return stored;
   return {stored.data, stored.dtype, convert_layout(stored.shape, layout), convert_layout(stored.strides, layout)};
 }
 

@@ -127,7 +127,7 @@ class Scorer {
     const KernelContext& context = tiles_.context;
     if (!has_tails(context.variant)) return std::nullopt;
     const bool is_apart = context.variant.has(TensorId::q_rope);
-    const tile::RegisterTile tail(team_, operand_layout(team_, {rows_in_block, tail_width}, q.dtype), q.dtype);
+    tile::RegisterTile tail(team_, operand_layout(team_, {rows_in_block, tail_width}, q.dtype), q.dtype);
     load(tail, is_apart ? StridedTensor(context, TensorId::q_rope)[tile.head] : q.from_column(value_width),
          tile.first_row());
     return tail;
