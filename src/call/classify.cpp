@@ -140,6 +140,16 @@ bool is_latent(CallTensors tensors) {
          entry_of(tensors, TensorId::v).length(3) > widest_ordinary_values && has_values_in_keys(tensors);
 }
 
+// Returns how many keys a sequence has room for, on average.
+std::int64_t average_keys(CallTensors tensors) {
+  std::int64_t keys = entry_of(tensors, TensorId::k).length(1);
+  if (const NamedTensor* boundaries = find(tensors, TensorId::cu_seqlens_k))
+    keys /= std::max<std::int64_t>(boundaries->length(3) - 1, 1);
+  if (const NamedTensor* pages = find(tensors, TensorId::page_table))
+    keys = std::min(keys, max_length) * std::min(pages->length(3), max_length);
+  return keys;
+}
+
 bool has_large_pool(CallTensors tensors) {
   return find(tensors, TensorId::page_table) != nullptr && !has_aligned_pages(tensors) && suits_large_pool(tensors);
 }
@@ -196,7 +206,6 @@ TensorClass classify(const NamedTensor& tensor, CallTensors all) {
 
 ProblemClass classify(CallTensors tensors) {
   ProblemClass problem;
-  std::int64_t keys = entry_of(tensors, TensorId::k).length(1);
   bool is_forward = false;
   for (const NamedTensor& tensor : tensors) {
     if (tensor.is(TensorId::o)) is_forward = tensor.is_output();
@@ -210,8 +219,6 @@ ProblemClass classify(CallTensors tensors) {
     const TensorClass kind = classify(tensor, tensors);
     if (tensor.role.presence == Presence::extra || (tensor.info().is_matrix() && kind.strides == Strides::any))
       problem.tensors.emplace(tensor.name, kind);
-    if (tensor.is(TensorId::page_table)) keys = std::min(keys, max_length) * std::min(tensor.length(3), max_length);
-    if (tensor.is(TensorId::cu_seqlens_k)) keys /= std::max<std::int64_t>(tensor.length(3) - 1, 1);
   }
   problem.large_pool = is_forward && has_large_pool(tensors);
   problem.values_in_keys = is_forward && is_latent(tensors);
@@ -221,6 +228,7 @@ ProblemClass classify(CallTensors tensors) {
     problem.decode = decode_of(tensors, 1);
     return problem;
   }
+  const std::int64_t keys = average_keys(tensors);
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
   if (is_forward) problem.decode = classify_decode(tensors, keys);
   problem.few_queries = is_forward && problem.decode == Decode{} && has_few_queries(tensors, keys);
