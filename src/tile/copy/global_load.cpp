@@ -85,16 +85,8 @@ void load_pieces(const Team& team, const SharedTile& to, const GlobalMatrix& fro
 }
 
 void load_elements(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
-  ir::Builder& builder = *team.builder;
-  const int chunk_elements = from.chunk_elements();
-  const int chunks_per_row = to.extent().column / chunk_elements;
-  const int chunks = to.extent().row * chunks_per_row;
-  builder.repeat((chunks + team.threads() - 1) / team.threads(), [&](const Value& pass) {
-    const Value chunk = pass * team.threads() + team.thread();
-    const Point at{chunk / chunks_per_row, chunk % chunks_per_row * chunk_elements};
-    builder.in_lanes(chunk < chunks, [&] {
-      builder.store_shared(to.address(at), load_run(builder, from, {first_row + at.row, at.column}, chunk_elements));
-    });
+  fill_chunks(team, to, [&](const Point& at) {
+    return load_run(*team.builder, from, {first_row + at.row, at.column}, from.chunk_elements());
   });
 }
 
