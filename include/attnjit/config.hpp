@@ -185,7 +185,7 @@ struct ProblemClass {
   /// packs heads and can split the keys. For backward, it says that all heads together have at most 4096 queries.
   bool few_queries = false;
   /// True for a forward call of latent attention: k has more than 512 columns, and v is a view of more than 384 of its
-  /// first ones.
+  /// first ones. With `Extras::key_indices`, k too needs only more than 384.
   bool values_in_keys = false;
   /// True if such a call has a multiple of 128 query heads for each KV head. It only picks the default schedule.
   bool large_groups = false;
