@@ -71,10 +71,12 @@ attnjit_layer(src/attention/forward/latent USES attention/forward/common)
 attnjit_layer(src/attention/backward/common USES attention/queries)
 attnjit_layer(src/attention/backward/cooperative USES attention/backward/common)
 attnjit_layer(src/attention/backward/specialised USES attention/backward/common)
+attnjit_layer(src/attention/backward/latent USES attention/backward/common)
 attnjit_layer(src/attention/serving USES attention/scores)
 attnjit_layer(src/call USES attention/scores runtime)
 attnjit_layer(src/schedule USES call attention/serving attention/forward/cooperative attention/forward/specialised
-                                attention/forward/latent attention/backward/cooperative attention/backward/specialised)
+                                attention/forward/latent attention/backward/cooperative attention/backward/specialised
+                                attention/backward/latent)
 attnjit_layer(src/stored USES schedule)
 attnjit_layer(src/run USES stored)
 attnjit_layer(src/tuning USES run)

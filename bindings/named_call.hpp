@@ -22,10 +22,14 @@ class NamedCall {
     tensors_.push_back({name, view});
   }
 
-  /// Gives an aligned address to each tensor that has none, for calls that look only at shapes and alignment.
+  /// Gives an aligned address to each tensor that has none, for calls that look only at shapes and alignment. That of
+  /// dv differs from the others, so that it isn't taken for a view of dk.
   void invent_addresses() {
     alignas(256) static char nowhere = 0;
-    for (Entry& entry : tensors_) entry.view.data = entry.view.data == nullptr ? &nowhere : entry.view.data;
+    alignas(256) static char elsewhere = 0;
+    for (Entry& entry : tensors_) {
+      if (entry.view.data == nullptr) entry.view.data = entry.name == name_of(TensorId::dv) ? &elsewhere : &nowhere;
+    }
   }
 
   /// Turns each matrix from [batch, heads, rows, head_dim] into the library's order. No function may have its name.

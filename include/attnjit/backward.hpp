@@ -23,7 +23,8 @@ struct BackwardTensors {
   ConstTensor dout{};
   /// The gradient of lse, which is optional.
   ConstTensor dlse{};
-  /// The gradients of q, k and v. Backward overwrites them; it doesn't add to them.
+  /// The gradients of q, k and v. Backward overwrites them; it doesn't add to them. They must not overlap, except
+  /// that in latent attention dv may be a view of dk: see `ProblemClass::joined_gradients`.
   Tensor dq{};
   Tensor dk{};
   Tensor dv{};

@@ -48,8 +48,8 @@ enum class ScheduleKind : std::uint8_t {
   cooperative,
   /// Some warps load while the others compute, in persistent thread blocks. It needs sm_90a and aligned strides.
   specialised,
-  /// One warpgroup computes the scores, and two others each sum half of the output. It needs sm_90a, and is for the
-  /// forward calls that have `ProblemClass::values_in_keys`.
+  /// Several warpgroups share the wide rows of one tile. It needs sm_90a, and is for the calls that have
+  /// `ProblemClass::values_in_keys`.
   latent,
 };
 
@@ -184,8 +184,8 @@ struct ProblemClass {
   /// True for a forward call that isn't decode, but has few queries for its keys. It picks a default schedule that
   /// packs heads and can split the keys. For backward, it says that all heads together have at most 4096 queries.
   bool few_queries = false;
-  /// True for a forward call of latent attention: k has more than 512 columns, and v is a view of more than 384 of its
-  /// first ones. With `Extras::key_indices`, k too needs only more than 384.
+  /// True for a call of latent attention: v is a view of more than 384 of the first columns of k, and the head dim is
+  /// over 512 or there are `Extras::key_indices`. Backward sets it only with those lists, or with `joined_gradients`.
   bool values_in_keys = false;
   /// True if such a call has a multiple of 128 query heads for each KV head. It only picks the default schedule.
   bool large_groups = false;
@@ -203,6 +203,9 @@ struct ProblemClass {
   bool grouped_heads = false;
   /// True for a forward call with long rows, if little is wasted when its tiles of 128 queries are taken in pairs.
   bool paired_tiles = false;
+  /// True for a backward call of latent attention whose dv is a view of the first columns of dk. That one tensor then
+  /// gets the sum of both gradients.
+  bool joined_gradients = false;
 
   auto operator<=>(const ProblemClass&) const = default;
 };

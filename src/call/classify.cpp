@@ -134,10 +134,16 @@ void classify_dense_shape(ProblemClass& problem, CallTensors tensors, std::int64
 // Only the shapes of the latent schedule count. A plan for any other stays valid for a v that lies elsewhere, even if
 // it was classified with one buffer standing in for both k and v.
 bool is_latent(CallTensors tensors) {
-  const int widest_ordinary_keys = find(tensors, TensorId::key_indices) == nullptr ? 512 : 384;
+  const bool is_usual = find(tensors, TensorId::key_indices) == nullptr && find(tensors, TensorId::k_rope) == nullptr;
   constexpr int widest_ordinary_values = 384;
-  return entry_of(tensors, TensorId::k).length(3) > widest_ordinary_keys &&
+  return entry_of(tensors, TensorId::k).length(3) > (is_usual ? 512 : widest_ordinary_values) &&
          entry_of(tensors, TensorId::v).length(3) > widest_ordinary_values && has_values_in_keys(tensors);
+}
+
+bool starts(const NamedTensor& part, const NamedTensor& whole) {
+  bool same = part.view.data == whole.view.data && part.length(3) <= whole.length(3);
+  for (int axis = 0; axis < attention::tensor_axes; ++axis) same = same && part.stride(axis) == whole.stride(axis);
+  return same;
 }
 
 // Returns how many keys a sequence has room for, on average.
@@ -189,11 +195,12 @@ bool suits_large_pool(CallTensors tensors) {
 }
 
 bool has_values_in_keys(CallTensors tensors) {
-  const NamedTensor& k = entry_of(tensors, TensorId::k);
-  const NamedTensor& v = entry_of(tensors, TensorId::v);
-  bool same = v.view.data == k.view.data && v.length(3) <= k.length(3);
-  for (int axis = 0; axis < attention::tensor_axes; ++axis) same = same && v.stride(axis) == k.stride(axis);
-  return same;
+  return starts(entry_of(tensors, TensorId::v), entry_of(tensors, TensorId::k));
+}
+
+bool has_joined_gradients(CallTensors tensors) {
+  const NamedTensor* dv = find(tensors, TensorId::dv);
+  return dv != nullptr && !dv->empty() && starts(*dv, entry_of(tensors, TensorId::dk));
 }
 
 TensorClass classify(const NamedTensor& tensor, CallTensors all) {
@@ -221,10 +228,13 @@ ProblemClass classify(CallTensors tensors) {
       problem.tensors.emplace(tensor.name, kind);
   }
   problem.large_pool = is_forward && has_large_pool(tensors);
-  problem.values_in_keys = is_forward && is_latent(tensors);
-  problem.large_groups = problem.values_in_keys && has_large_groups(tensors);
-  // Each query with its own keys is a tile to itself, however long its sequence is.
-  if (find(tensors, TensorId::key_indices) != nullptr) {
+  problem.joined_gradients = has_joined_gradients(tensors) && is_latent(tensors);
+  const bool tiles_single_queries = problem.joined_gradients || find(tensors, TensorId::key_indices) != nullptr;
+  const bool is_backward = find(tensors, TensorId::dout) != nullptr;
+  problem.values_in_keys = (is_forward || (is_backward && tiles_single_queries)) && is_latent(tensors);
+  problem.large_groups = is_forward && problem.values_in_keys && has_large_groups(tensors);
+  // Each query is then a tile to itself, however long its sequence is.
+  if (tiles_single_queries) {
     problem.decode = decode_of(tensors, 1);
     return problem;
   }
@@ -232,7 +242,7 @@ ProblemClass classify(CallTensors tensors) {
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
   if (is_forward) problem.decode = classify_decode(tensors, keys);
   problem.few_queries = is_forward && problem.decode == Decode{} && has_few_queries(tensors, keys);
-  if (find(tensors, TensorId::dout) != nullptr)
+  if (is_backward)
     problem.short_sequences = keys <= short_sequence_keys && average_queries(tensors) <= short_sequence_queries;
   if (is_dense(tensors) && problem.decode == Decode{}) classify_dense_shape(problem, tensors, keys, is_forward);
   return problem;

@@ -12,6 +12,8 @@ ProblemClass classify(CallTensors tensors);
 
 /// Returns whether v is a view of the first columns of k.
 bool has_values_in_keys(CallTensors tensors);
+/// Returns whether the call has a dv that is a view of the first columns of dk.
+bool has_joined_gradients(CallTensors tensors);
 /// Returns whether a plan for a large pool can take this forward call's pools, which may also be small.
 bool suits_large_pool(CallTensors tensors);
 

@@ -158,11 +158,13 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
   check_invariance(config, pass);
   if (!config.batch_invariant) length = problem.length;
   const bool chooses_keys = problem.tensors.contains(name_of(TensorId::key_indices));
-  if (!config.batch_invariant && (pass == Pass::forward || chooses_keys)) decode = problem.decode;
+  const bool joined_gradients = pass == Pass::backward && problem.joined_gradients;
+  const bool tiles_queries = pass == Pass::forward || chooses_keys || joined_gradients;
+  if (!config.batch_invariant && tiles_queries) decode = problem.decode;
   few_queries = !config.batch_invariant && pass == Pass::forward && problem.few_queries;
   if (pass == Pass::backward || !config.batch_invariant) hints = hints_of(config.mask, pass, problem);
-  const bool values_in_keys = pass == Pass::forward && problem.values_in_keys;
-  large_groups = values_in_keys && problem.large_groups && !config.batch_invariant;
+  const bool values_in_keys = tiles_queries && problem.values_in_keys;
+  large_groups = pass == Pass::forward && values_in_keys && problem.large_groups && !config.batch_invariant;
   if (decode != Decode{} && (!std::has_single_bit<unsigned>(decode.heads) || decode.heads > decode.rows ||
                              (decode.rows != 16 && decode.rows != 64)))
     refuse("the problem's class has {} heads in {} rows for decode; use classify(tensors)", decode.heads, decode.rows);
@@ -190,13 +192,15 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
              .deterministic = config.deterministic && pass == Pass::backward,
              .batch_invariant = config.batch_invariant,
              .values_in_keys = values_in_keys,
+             .joined_gradients = joined_gradients,
              .large_pool = problem.large_pool && problem.tensors.contains(name_of(TensorId::page_table)),
              .score_function = config.score_function,
              .mask_function = config.mask_function,
              .strides = problem.strides,
              .tensors = classes_by_id(problem.tensors),
              .indexed = problem.indexed};
-  if (values_in_keys && head_dim_v > config.head_dim)
+  if (joined_gradients && variant.dropout) refuse("dropout can't be used with a dv that is a view of dk");
+  if ((values_in_keys || joined_gradients) && head_dim_v > config.head_dim)
     refuse("head_dim_v is {}, so v can't be a view of the {} columns of k", head_dim_v, config.head_dim);
   if (variant.index_block != 1 && !chooses_keys)
     refuse("index_block is {}, but there is no key_indices", variant.index_block);

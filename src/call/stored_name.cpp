@@ -68,6 +68,7 @@ std::string describe_features(const attention::Variant& variant) {
                                  {variant.batch_invariant, "batch-invariant"},
                                  {variant.interleaved, "interleaved"},
                                  {variant.values_in_keys, "values-in-keys"},
+                                 {variant.joined_gradients, "joined-gradients"},
                                  {variant.large_pool, "large-pool"},
                                  {!variant.ordinary_scale, "any-scale"},
                                  {variant.strides == Strides::any, "any-strides"}}) {

@@ -99,6 +99,8 @@ void validate(CallTensors tensors, const attention::Variant& variant, const Conf
   }
   if (variant.values_in_keys && !entry_of(tensors, TensorId::v).empty() && !has_values_in_keys(tensors))
     refuse("this plan needs v to be a view of the first columns of k; compile one for classify(tensors)");
+  if (variant.joined_gradients && !entry_of(tensors, TensorId::dv).empty() && !has_joined_gradients(tensors))
+    refuse("this plan needs dv to be a view of the first columns of dk; compile one for classify(tensors)");
   for (const NamedTensor& tensor : tensors) {
     if (!tensor.view.given()) continue;
     if (tensor.is_output() && !tensor.empty()) check_no_overlap(tensor);

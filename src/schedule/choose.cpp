@@ -59,7 +59,7 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
     reasons.emplace_back(tiling.is_planned() ? "a small kernel reads the lengths, and cuts the call into work items"
                                              : "each call splits the keys among as many blocks as fill the device");
   }
-  if (variant.deterministic && !variant.has_chosen_keys() && tiling.uses(attention::Switch::split))
+  if (variant.deterministic && !variant.tiles_single_queries() && tiling.uses(attention::Switch::split))
     reasons.emplace_back("split, because atomic adds to dQ would come in any order");
   if (const auto awkward = variant.unaligned({TensorId::q, TensorId::q_rope, TensorId::k, TensorId::k_rope, TensorId::v,
                                               TensorId::o, TensorId::dout, TensorId::dq, TensorId::dk, TensorId::dv});

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "attention/backward/cooperative/family.hpp"
+#include "attention/backward/latent/family.hpp"
 #include "attention/backward/specialised/family.hpp"
 #include "attention/forward/cooperative/family.hpp"
 #include "attention/forward/latent/family.hpp"
@@ -13,8 +14,8 @@ namespace attnjit::detail {
 
 /// A problem's default is the first family of its pass that has nothing against it. The last takes every problem.
 inline constexpr std::array families{
-    &attention::latent_forward,       &attention::specialised_forward,  &attention::cooperative_forward,
-    &attention::specialised_backward, &attention::cooperative_backward,
+    &attention::latent_forward,  &attention::specialised_forward,  &attention::cooperative_forward,
+    &attention::latent_backward, &attention::specialised_backward, &attention::cooperative_backward,
 };
 
 }  // namespace attnjit::detail

@@ -25,15 +25,44 @@ HostTensor even_lists(const Dims& shape, int bound) {
   return lists;
 }
 
-// Only the cooperative schedule has a backward for chosen keys.
+// The specialised schedule has no backward for chosen keys.
 Pass passes_of(const Backend& backend) {
-  return backend.kind == ScheduleKind::cooperative ? Pass::backward : Pass::forward;
+  return backend.kind == ScheduleKind::specialised ? Pass::forward : Pass::backward;
 }
 
 ProblemClass with_lists(int heads, bool values_in_keys = false) {
   return {.tensors = {{"key_indices", {DType::i32}}},
           .decode = {heads, heads > 16 ? 64 : 16},
           .values_in_keys = values_in_keys};
+}
+
+// The inputs have no v, so it is a view of k, and dv is one of dk.
+void check_shared_cache(const Backend& backend) {
+  for (const auto& [head_dim, heads, run] : {std::tuple{576, 128, 1}, {512, 16, 1}, {512, 40, 32}}) {
+    CAPTURE(head_dim, heads, run);
+    const Config config{
+        .head_dim = head_dim, .head_dim_v = 512, .mask = {.index_block = run}, .deterministic = run > 1};
+    HostTensors inputs = random_inputs(config, Shape{1, heads, 1, 2, 300}, Pass::backward);
+    inputs.erase("v");
+    inputs["key_indices"] = even_lists({1, 2, 1, run == 1 ? 140 : 5}, run == 1 ? 320 : 10);
+    check_attention(backend, config, inputs);
+  }
+}
+
+void check_fp8_cache(const Backend& backend) {
+  const Config config{.kv_dtype = DType::e4m3, .head_dim = 576, .head_dim_v = 512, .mask = {.causal = true}};
+  HostTensors inputs{{"q", HostTensor::random(config.dtype, {2, 1, 16, 576}, 1)}};
+  const ShuffledPages pages({37, 300}, 16);
+  pages.describe(inputs);
+  inputs["k"] = pages.pool(DType::e4m3, 1, 512, 2);
+  inputs["k_rope"] = pages.pool(config.dtype, 1, 64, 3);
+  inputs["kv_group_descale"] = pages.pool(DType::f32, 1, 4, 4);
+  check_attention(backend, config, inputs);
+  inputs["key_indices"] = even_lists({2, 1, 1, 150}, 320);
+  check_attention(backend, config, inputs);
+
+  inputs["kv_group_descale"] = pages.pool(DType::f32, 1, 1, 4);
+  CHECK_THAT(message_of<UsageError>([&] { results(backend, config, inputs); }), says("kv_group_descale has shape"));
 }
 
 }  // namespace
@@ -87,31 +116,41 @@ BACKEND_TEST(chosen_pages, "Chosen keys are found in pages of any size", "[chose
 }
 
 SCHEDULE_TEST(latent, chosen_shared, "The latent schedule takes chosen keys with and without a tail", "[chosen]") {
-  for (const auto& [head_dim, heads, run] : {std::tuple{576, 128, 1}, {512, 16, 1}, {512, 40, 32}}) {
-    CAPTURE(head_dim, heads, run);
-    const Config config{.head_dim = head_dim, .head_dim_v = 512, .mask = {.index_block = run}};
-    HostTensors inputs = random_inputs(config, Shape{1, heads, 1, 2, 300});
-    inputs.erase("v");
-    inputs["key_indices"] = even_lists({1, 2, 1, run == 1 ? 140 : 5}, run == 1 ? 320 : 10);
-    check_attention(backend, config, inputs);
-  }
+  check_shared_cache(backend);
+}
+
+SCHEDULE_TEST(cooperative, chosen_joined, "The gradients of a shared cache can go to one tensor", "[chosen]") {
+  check_shared_cache(backend);
+}
+
+SCHEDULE_TEST(latent, small_scale, "A tiny scale doesn't make the joined gradients underflow in f16", "[chosen]") {
+  const Config config{.dtype = DType::f16, .head_dim = 576, .head_dim_v = 512, .scale = 0x1p-13F};
+  HostTensors inputs = random_inputs(config, Shape{1, 4, 1, 1, 200}, Pass::backward);
+  inputs.erase("v");
+  check_attention(backend, config, inputs);
+}
+
+TEST_CASE("A dv that is a view of dk is refused unless the plan is for that", "[chosen]") {
+  const Device device = Device::open("sim:sm_90a");
+  const Config plain{.head_dim = 64};
+  HostTensors inputs = random_inputs(plain, Shape{1, 2, 1, 4, 20}, Pass::backward);
+  inputs.erase("v");
+  CHECK_THAT(message_of<UsageError>([&] { tools::Workload(device, plain, inputs).launch(); }),
+             says("dv is a view of dk"));
+
+  const Config wide{.head_dim = 576, .head_dim_v = 512};
+  const tools::Workload apart(device, wide, random_inputs(wide, Shape{1, 2, 1, 1, 20}, Pass::backward));
+  const BackwardPlan joined = BackwardPlan::compile(device, wide, {.joined_gradients = true});
+  CHECK_THAT(message_of<UsageError>([&] { joined.run(apart.backward_tensors()); }), says("needs dv to be a view"));
 }
 
 SCHEDULE_TEST(cooperative, composite_cache, "An fp8 latent cache has descales for groups, and a tail in 16 bits",
               "[chosen]") {
-  const Config config{.kv_dtype = DType::e4m3, .head_dim = 576, .head_dim_v = 512, .mask = {.causal = true}};
-  HostTensors inputs{{"q", HostTensor::random(config.dtype, {2, 1, 16, 576}, 1)}};
-  const ShuffledPages pages({37, 100}, 16);
-  pages.describe(inputs);
-  inputs["k"] = pages.pool(DType::e4m3, 1, 512, 2);
-  inputs["k_rope"] = pages.pool(config.dtype, 1, 64, 3);
-  inputs["kv_group_descale"] = pages.pool(DType::f32, 1, 4, 4);
-  check_attention(backend, config, inputs);
-  inputs["key_indices"] = even_lists({2, 1, 1, 40}, 120);
-  check_attention(backend, config, inputs);
+  check_fp8_cache(backend);
+}
 
-  inputs["kv_group_descale"] = pages.pool(DType::f32, 1, 1, 4);
-  CHECK_THAT(message_of<UsageError>([&] { results(backend, config, inputs); }), says("kv_group_descale has shape"));
+SCHEDULE_TEST(latent, widened_cache, "The latent schedule widens an fp8 latent cache", "[chosen]") {
+  check_fp8_cache(backend);
 }
 
 SCHEDULE_TEST(cooperative, dense_latent, "Backward takes the head dims of latent attention without lists too",
@@ -169,6 +208,23 @@ TEST_CASE("The defaults for chosen keys assemble with no spills in forward", "[p
       CHECK(kernel.warnings.empty());
     }
   }
+}
+
+TEST_CASE("The latent kernels for backward and for an fp8 cache assemble with no spills", "[ptxas]") {
+  if (!ptx::find_tool("ptxas")) return skip("ptxas is not installed");
+  const auto check = [](const Config& config, Pass pass, const ProblemClass& problem) {
+    for (const KernelResources& kernel : generate(config, pass, Target::parse("sm_90a"), problem).resources()) {
+      CAPTURE(kernel.name, config.head_dim, kernel.warnings);
+      CHECK(kernel.spilled_bytes == 0);
+      CHECK(kernel.warnings.empty());
+    }
+  };
+  ProblemClass joined = with_lists(64, true);
+  joined.joined_gradients = true;
+  for (const int head_dim : {512, 576}) check({.head_dim = head_dim, .head_dim_v = 512}, Pass::backward, joined);
+  ProblemClass scaled = with_lists(64, true);
+  scaled.tensors.insert({{"k_rope", {DType::bf16, Strides::aligned}}, {"kv_group_descale", {DType::f32}}});
+  check({.kv_dtype = DType::e4m3, .head_dim = 576, .head_dim_v = 512}, Pass::forward, scaled);
 }
 
 }  // namespace attnjit::test

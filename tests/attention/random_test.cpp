@@ -101,7 +101,7 @@ class Draw {
     tools::Shape shape{1 + up_to(2), kv_heads * (1 + up_to(2)), kv_heads, length(), length()};
     if (latent_ || chooses_keys_) shape.queries /= 8;
     if (chooses_keys_ && one_in(4)) shape.heads = kv_heads * pick({9, 20, 70});
-    const bool lacks_backward = latent_ || (chooses_keys_ && specialised_);
+    const bool lacks_backward = latent_ ? one_in(2) : chooses_keys_ && specialised_;
     inputs = random_inputs(config, shape, lacks_backward || one_in(4) ? Pass::forward : Pass::backward);
     const std::int64_t queries =
         shape.queries * (draw_packing("cu_seqlens_q", shape.batch, shape.queries) ? shape.batch : 1);
@@ -207,20 +207,22 @@ class Draw {
     }
   }
 
-  void draw_composite_keys() {
+  HostTensor random_like_keys(DType dtype, int columns) {
     Dims shape = inputs.at("k").shape;
-    const auto random = [&](DType dtype, int columns) {
-      shape[shape.rank() - 1] = columns;
-      return HostTensor::random(dtype, shape, generator_());
-    };
+    shape[shape.rank() - 1] = columns;
+    return HostTensor::random(dtype, shape, generator_());
+  }
+
+  void draw_composite_keys() {
     const bool has_rope = config.head_dim > 64 && !one_in(4);
     const int columns = has_rope ? (config.head_dim - 1) / 64 * 64 : config.head_dim;
     const DType stored = pick({config.dtype, DType::e4m3, DType::e4m3, DType::i8});
     config.head_dim_v = columns;
     config.kv_dtype = stored;
-    for (const char* name : {"k", "v"}) inputs[name] = random(stored, columns);
-    if (has_rope) inputs["k_rope"] = random(config.dtype, config.head_dim - columns);
-    if (is_quantised(stored) && !one_in(4)) inputs["kv_group_descale"] = random(DType::f32, (columns + 127) / 128);
+    for (const char* name : {"k", "v"}) inputs[name] = random_like_keys(stored, columns);
+    if (has_rope) inputs["k_rope"] = random_like_keys(config.dtype, config.head_dim - columns);
+    if (is_quantised(stored) && !one_in(4))
+      inputs["kv_group_descale"] = random_like_keys(DType::f32, (columns + 127) / 128);
   }
 
   // The tools take a view of k for a v that the inputs lack.
@@ -232,9 +234,25 @@ class Draw {
     draw_for_engines();
     inputs.erase("v");
     gradients.clear();
+    if (inputs.contains("do")) return draw_joined_gradients();
     config.schedule.block_m = pick({64, 128});
     config.schedule.block_h = pick({0, 0, 1, 4});
     config.schedule.splits = pick({0, 0, 1, 3});
+    if (one_in(2)) draw_scaled_cache();
+  }
+
+  void draw_joined_gradients() {
+    config.dropout = 0;
+    for (const char* name : {"seed", "offset", "bias"}) inputs.erase(name);
+  }
+
+  void draw_scaled_cache() {
+    config.head_dim_v = 512;
+    config.kv_dtype = pick({DType::e4m3, DType::e4m3, DType::e5m2, DType::i8});
+    config.schedule.block_m.reset();
+    inputs["kv_group_descale"] = random_like_keys(DType::f32, 4);
+    inputs["k_rope"] = random_like_keys(config.dtype, config.head_dim - 512);
+    inputs["k"] = random_like_keys(*config.kv_dtype, 512);
   }
 
   void draw_schedule() {

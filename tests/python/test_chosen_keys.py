@@ -40,11 +40,24 @@ def test_lists_give_what_their_mask_gives(device, compiled):
     assert_same_function(got, exact(q, k, v, mask=lambda *_: listed(lists, 8, 90, 3))[0], [q, k, v])
 
 
-def test_a_latent_cache_gets_the_sum_of_both_gradients(device):
-    q, cache, _ = inputs(device, queries=2, keys=100, heads=16, kv_heads=1, head_dim=576, batch=1)
-    lists = random_lists(q, 1, 40, among=100)
+@pytest.mark.parametrize("head_dim", [576, 512])
+@pytest.mark.parametrize("offloaded", [False, True], ids=["kept", "offloaded"])
+def test_a_latent_cache_gets_the_sum_of_both_gradients(device, head_dim, offloaded):
+    q, leaf, _ = inputs(device, queries=2, keys=100, heads=16, kv_heads=1, head_dim=head_dim, batch=1)
+    cache, lists = leaf[0][None], random_lists(q, 1, 40, among=100)
     wanted = exact(q, cache, cache[..., :512], mask=lambda *_: listed(lists, 16, 100))[0]
-    assert_same_function(attention(q, cache, cache[..., :512], key_indices=lists), wanted, [q, cache])
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone if offloaded else torch.detach, lambda saved: saved):
+        got = attention(q, cache, cache[..., :512] if head_dim > 512 else cache, key_indices=lists)
+    assert got.grad_fn.joined
+    assert_same_function(got, wanted, [q, leaf])
+
+
+def test_a_slice_that_retains_its_gradient_gets_its_own(device):
+    q, cache, _ = inputs(device, queries=2, keys=100, heads=16, kv_heads=1, head_dim=576, batch=1)
+    v, lists = cache[..., :512], random_lists(q, 1, 70, among=100)
+    v.retain_grad()
+    wanted = exact(q, cache, v, mask=lambda *_: listed(lists, 16, 100))[0]
+    assert_same_function(attention(q, cache, v, key_indices=lists), wanted, [q, cache, v])
 
 
 def test_the_recipe_for_a_window_and_lists(device):

@@ -50,7 +50,13 @@ def _teraflops(layer: Layer) -> tuple[dict[str, float], dict[str, float]]:
     with torch.no_grad():
         forward = time_bursts({name: Burst(contenders[name]) for name in checked_results(contenders)})
     o = ours()
-    gradients = partial(torch.autograd.grad, o, (q, k, v), torch.randn_like(o), retain_graph=True)
+    gradients = partial(
+        torch.autograd.grad,
+        o,
+        (q, k) if layer.head_dim >= _LATENT_COLUMNS else (q, k, v),
+        torch.randn_like(o),
+        retain_graph=True,
+    )
     backward = time_bursts({"attnjit": Burst(gradients)})
     teraflop = 2e-12 * layer.queries * layer.heads * layer.entries * layer.index_block * (q.shape[3] + v.shape[3])
     return {name: teraflop / each for name, each in forward.items()}, {"attnjit": 2.5 * teraflop / backward["attnjit"]}

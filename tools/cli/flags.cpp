@@ -99,13 +99,14 @@ ProblemClass classify_inputs(const Problem& problem) {
   const auto find = [&](std::string_view name) {
     return library_view(problem.config, name, all[std::string(name)], problem.layout);
   };
-  if (problem.pass == Pass::backward) return classify(tools::tensors_named<BackwardTensors>(problem.config, find));
-  auto tensors = tools::tensors_named<ForwardTensors>(problem.config, find);
-  // All descriptions have one address, which would make a v that is as wide as k look like a view of it.
-  alignas(256) static constexpr char elsewhere = 0;
-  if (tensors.v.given()) tensors.v.data = &elsewhere;
-  if (!tensors.v.given()) tensors.v = tools::values_in_keys(problem.config, tensors.k);
-  return classify(tensors);
+  const auto classify_apart = [&](auto tensors) {
+    // All descriptions have one address, which would make a v that is as wide as k look like a view of it.
+    alignas(256) static constexpr char elsewhere = 0;
+    if (tensors.v.given()) tensors.v.data = &elsewhere;
+    return classify(tools::with_values_in_keys(problem.config, tensors));
+  };
+  return problem.pass == Pass::backward ? classify_apart(tools::tensors_named<BackwardTensors>(problem.config, find))
+                                        : classify_apart(tools::tensors_named<ForwardTensors>(problem.config, find));
 }
 
 // Moves the columns of q that follow the first `head_dim_v` to a tensor of their own.
@@ -123,7 +124,6 @@ void split_queries(const Config& config, tools::Descriptions& inputs) {
 
 // Takes v from the inputs if it is to be a view of k, which is how the tools know that it is one.
 void drop_values(Problem& problem) {
-  if (problem.pass != Pass::forward) throw UsageError("--values-in-keys is for the forward pass");
   if (problem.config.head_dim_v > problem.config.head_dim)
     throw UsageError("--values-in-keys needs the head dim of v to be at most that of k");
   problem.inputs.erase(key_of(TensorId::v));
@@ -176,6 +176,9 @@ Problem::Problem(const Flags& flags)
   if (flags.block_size && !inputs.contains(key_of(TensorId::block_mask)))
     throw UsageError("--block-size is that of a file's block_mask, and there is none");
   problem_class = classify_inputs(*this);
+  if (flags.values_in_keys && pass == Pass::backward && !problem_class.joined_gradients)
+    throw UsageError(
+        "in backward, --values-in-keys needs a v of over 384 columns, and key_indices or a head dim over 512");
   problem_class.strides = parse_strides(flags.strides);
 }
 

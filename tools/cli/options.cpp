@@ -80,7 +80,8 @@ void add_configuration(CLI::App& app, Flags& flags) {
                  "that is fp8");
   app.add_flag(
       "--values-in-keys", flags.values_in_keys,
-      "Make v a view of the first columns of k, as in latent attention. A file's v then gives only its head dim");
+      "Make v a view of the first columns of k, as in latent attention. A file's v then gives only its head dim. "
+      "In backward, dk then holds both gradients");
   app.add_flag("--deterministic", flags.deterministic,
                "Make backward give the same bits on every run, as forward does");
   app.add_flag("--batch-invariant", flags.batch_invariant,

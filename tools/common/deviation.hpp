@@ -48,7 +48,8 @@ struct Term {
 /// The row is a sum of terms. Each is rounded by an amount in proportion to its own size, so where they cancel the
 /// sum's norm says too little of the error to expect. The row is then judged by the terms' root sum of squares.
 struct Expected {
-  /// Adds `factor` times the term. Rounding is in proportion to `size`, which is at least the factor's magnitude.
+  /// Adds `factor` times the term, which may be shorter than the row. Rounding is in proportion to `size`, which is at
+  /// least the factor's magnitude.
   void add(double factor, double size, const Term& term);
   /// Adds to `errors` the difference between this row and the one that a kernel wrote.
   void compare(const Row& got, detail::RowErrors& errors) const { errors.add(got, sum, term_squares, noise); }

@@ -85,7 +85,7 @@ class GradientCheck {
     }
     for (std::size_t n = 0; n < plane.key_rows.size(); ++n) {
       key_gradients_[n].compare(plane.key_row(call_.dk, plane.key_rows[n]), dk_);
-      value_gradients_[n].compare(plane.key_row(call_.dv, plane.key_rows[n]), dv_);
+      if (!is_joined()) value_gradients_[n].compare(plane.key_row(call_.dv, plane.key_rows[n]), dv_);
     }
   }
 
@@ -101,8 +101,8 @@ class GradientCheck {
 
   std::vector<Deviation> deviations(bool complete) const {
     std::vector result{deviation_of(name_of(TensorId::dq), dq_, rows_in(call_.q)),
-                       deviation_of(name_of(TensorId::dk), dk_, rows_in(call_.k)),
-                       deviation_of(name_of(TensorId::dv), dv_, rows_in(call_.k))};
+                       deviation_of(name_of(TensorId::dk), dk_, rows_in(call_.k))};
+    if (!is_joined()) result.push_back(deviation_of(name_of(TensorId::dv), dv_, rows_in(call_.k)));
     const auto add = [&](const std::string& name, const ConstTensor& tensor, bool is_summed) {
       const std::int64_t rows = length(tensor, 3) == 0 ? 0 : rows_in(tensor);
       result.push_back(deviation_of(name, tensor_errors(name, tensor, is_summed ? rows : 0), rows));
@@ -119,6 +119,8 @@ class GradientCheck {
     double size;
     double noise;
   };
+
+  bool is_joined() const { return !call_.dv.given(); }
 
   double delta_of(const Plane& plane, std::int64_t row, std::int64_t head) const {
     return dot(plane.query_row(call_.dout, row, head), plane.query_row(call_.o, row, head)) -
@@ -164,7 +166,8 @@ class GradientCheck {
         add_to_tensors(plane.sequence, {plane.sequence.batch, head, row, key}, score, difference);
       if (!checks_key) continue;
       add_through_score(key_gradients_[place], score, difference, q);
-      value_gradients_[place].add(weight * score.kept, std::max(weight, least_) * score.kept, dout);
+      (is_joined() ? key_gradients_ : value_gradients_)[place].add(weight * score.kept,
+                                                                   std::max(weight, least_) * score.kept, dout);
     }
     if (checks_query) dq.compare(plane.query_row(call_.dq, row, head), dq_);
   }

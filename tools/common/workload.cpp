@@ -22,7 +22,7 @@ Tensor describe_output(const TensorInfo& row, const Config& config, const Descri
     Dims shape = q.shape;
     const auto v = inputs.find(key_of(TensorId::v));
     shape[std::max(shape.rank() - 1, 0)] =
-        length(v != inputs.end() ? ConstTensor(v->second) : values_in_keys(config, inputs.at(key_of(TensorId::k))), 3);
+        length(v != inputs.end() ? v->second : values_in_keys(config, inputs.at(key_of(TensorId::k))), 3);
     return Tensor::contiguous(nullptr, config.out_dtype.value_or(is_fp8(q.dtype) ? DType::bf16 : q.dtype), shape);
   }
   if (row.axes == attention::Axes::per_query && row.types == attention::Types::f32) {
@@ -47,12 +47,6 @@ Tensor library_view(const Config& config, std::string_view name, const Tensor& s
     return stored.transposed(rank - 2, rank - 1);
   if (row == nullptr || (!row->is_matrix() && row->axes != attention::Axes::column_groups)) return stored;
   return {stored.data, stored.dtype, convert_layout(stored.shape, layout), convert_layout(stored.strides, layout)};
-}
-
-ConstTensor values_in_keys(const Config& config, ConstTensor k) {
-  const int last = k.shape.rank() - 1;
-  if (last >= 0) k.shape[last] = std::min<std::int64_t>(k.shape[last], config.head_dim_v.value_or(config.head_dim));
-  return k;
 }
 
 Descriptions describe_inputs(const Config& config, const Shape& shape, Pass pass, TensorLayout layout) {
@@ -133,9 +127,8 @@ Workload::Workload(const Device& device, Config config, HostTensors inputs, Tens
     const auto found = placed_.find(std::string(name));
     return found == placed_.end() ? Tensor{} : library_view(config_, name, found->second.view(), layout);
   };
-  forward_ = tensors_named<ForwardTensors>(config_, find);
-  backward_ = tensors_named<BackwardTensors>(config_, find);
-  if (!forward_.v.given()) forward_.v = values_in_keys(config_, forward_.k);
+  forward_ = with_values_in_keys(config_, tensors_named<ForwardTensors>(config_, find));
+  backward_ = with_values_in_keys(config_, tensors_named<BackwardTensors>(config_, find));
 
   const bool is_backward = backward_.dout.given();
   workspace_ = device.allocate(

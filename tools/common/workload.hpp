@@ -1,6 +1,7 @@
 // An attention problem that is ready to run and to check: its inputs on the host, and all its tensors on a device.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 
@@ -22,8 +23,23 @@ Dims convert_layout(const Dims& shape, TensorLayout layout);
 /// the tensors that have a number for each of their rows of keys.
 Tensor library_view(const Config& config, std::string_view name, const Tensor& stored, TensorLayout layout);
 
-/// Returns the view of the first `head_dim_v` columns of k. The tools use it as v wherever the inputs have none.
-ConstTensor values_in_keys(const Config& config, ConstTensor k);
+/// Returns the view of the first `head_dim_v` columns of k or of dk.
+template <class View>
+View values_in_keys(const Config& config, View k) {
+  const int last = k.shape.rank() - 1;
+  if (last >= 0) k.shape[last] = std::min<std::int64_t>(k.shape[last], config.head_dim_v.value_or(config.head_dim));
+  return k;
+}
+
+/// Where the inputs have no v, the tools take the first `head_dim_v` columns of k for it, and those of dk for dv. This
+/// fills in such views.
+template <class Tensors>
+Tensors with_values_in_keys(const Config& config, Tensors tensors) {
+  if (tensors.v.given()) return tensors;
+  tensors.v = values_in_keys(config, tensors.k);
+  if constexpr (requires { tensors.dv; }) tensors.dv = values_in_keys(config, tensors.dk);
+  return tensors;
+}
 
 struct Shape {
   std::int64_t batch = 1;

@@ -20,7 +20,10 @@ from attnjit.torch._unfused import unfused_gradients
 
 Extras = dict[str, Tensor]
 
+_WIDEST_ORDINARY_VALUES = 384
+
 # _names.py explains `names`. `wanted` names the tensors whose gradients are returned, with spaces between them.
+# If it leaves out v, the gradient of k includes that of v.
 _library = torch.library.Library("attnjit", "DEF")
 _library.define(
     f"forward(Tensor q, Tensor k, Tensor v, Tensor[] extras, str names, {SETTINGS_SCHEMA}) -> (Tensor, Tensor)"
@@ -58,7 +61,10 @@ def _gradients_for(tensors: Sequence[Tensor], names: str, wanted: str, *settings
 def _backward(tensors: Sequence[Tensor], names: str, wanted: str, *settings: Any) -> list[Tensor]:
     gradients = _gradients_for(tensors, names, wanted)
     all_names = [*read_names(names).tensors, *map(gradient_name, wanted.split())]
-    launch_backward(settings, dict(zip(all_names, [*tensors, *gradients], strict=True)))
+    named = dict(zip(all_names, [*tensors, *gradients], strict=True))
+    if "dv" not in named:
+        named["dv"] = named["dk"][..., : named["v"].shape[-1]]
+    launch_backward(settings, named)
     return gradients
 
 
@@ -88,11 +94,17 @@ def _differentiate_operator(ctx: Any, do: Tensor | None, dlse: Tensor | None) ->
 
 
 def differentiate(
-    ctx: Any, saved: Sequence[Tensor], do: Tensor | None, dlse: Tensor | None, direct: bool = False
+    ctx: Any,
+    saved: Sequence[Tensor],
+    do: Tensor | None,
+    dlse: Tensor | None,
+    direct: bool = False,
+    joined: bool = False,
 ) -> list[Tensor | None]:
     """Returns the gradients of q, k, v and the extras. They follow one non-tensor input of the autograd function.
 
-    If `direct` is true, nothing is watching, and the operator is bypassed.
+    If `direct` is true, nothing is watching, and the operator is bypassed. If `joined` is true, k gets the gradient of
+    v too.
     """
     names, settings, stands_for = ctx.call
     tensors = dict(zip(["q", "k", "v", "o", "lse", "lse_residual", *names], saved, strict=True))
@@ -100,6 +112,8 @@ def differentiate(
     if dlse is not None:
         tensors["dlse"] = dlse
     wanted = ["q", "k", "v", *(name for name, needed in zip(names, ctx.needs_input_grad[4:], strict=True) if needed)]
+    if joined:
+        wanted.remove("v")
 
     if _is_beyond_the_kernels(tensors["do"], dlse, stands_for):
         by_name = unfused_gradients(tensors, wanted, Settings(*settings))
@@ -138,7 +152,7 @@ register_flop_formulas()
 class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Packed, q: Tensor, k: Tensor, v: Tensor, *tensors: Tensor) -> Any:
-        extras, settings, return_lse, stands_for = call
+        extras, settings, return_lse, stands_for, ctx.joined = call
         o, lse, residual = allocate_outputs(q, v, settings[OUT_DTYPE], stands_for)
         launch_forward(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, "lse_residual": residual, **extras})
         ctx.call = (*extras,), settings, stands_for
@@ -151,7 +165,11 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, do: Tensor | None, dlse: Tensor | None = None) -> tuple[Any, ...]:
         direct = not torch.is_grad_enabled() and is_unwatched([each for each in (do, dlse) if each is not None])
-        return None, *differentiate(ctx, ctx.saved_tensors, do, dlse, direct)
+        saved = list(ctx.saved_tensors)
+        if ctx.joined:
+            # A hook may have saved copies of the two, so v is made a view again.
+            saved[2] = saved[1][..., : saved[2].shape[-1]]
+        return None, *differentiate(ctx, saved, do, dlse, direct, ctx.joined)
 
 
 # This is the C++ `apply` that `Function.apply` wraps. The wrapper serves only torch.func, whose calls never come here.
@@ -177,6 +195,18 @@ def is_unwatched(tensors: Sequence[Tensor]) -> bool:
     return not (tensors and tensors[0].is_meta)
 
 
+def _can_join_gradients(k: Tensor, v: Tensor) -> bool:
+    """Whether k is a latent cache, and v is that tensor or a slice of its first columns that keeps no gradient."""
+    if not k.requires_grad or not k.dim() or k.shape[:-1] != v.shape[:-1] or v.shape[-1] <= _WIDEST_ORDINARY_VALUES:
+        return False
+    if v is k:
+        return True
+    if v.grad_fn is None or v.grad_fn.name() != "SliceBackward0" or v.retains_grad or v._backward_hooks:
+        return False
+    starts_k = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
+    return starts_k and v.grad_fn.next_functions[0] == tuple(torch.autograd.graph.get_gradient_edge(k))[:2]
+
+
 def forward(
     q: Tensor, k: Tensor, v: Tensor, extras: Extras, settings: Packed, return_lse: bool = False, stands_for: str = ""
 ) -> Any:
@@ -186,7 +216,9 @@ def forward(
         lists = list(extras.values()), write_names(extras, stands_for)
         o, lse = torch.ops.attnjit.forward(q, k, v, *lists, *settings)
     elif torch.is_grad_enabled() and (q.requires_grad or torch._C._any_requires_grad(*tensors)):
-        return _apply_eagerly((extras, settings, return_lse, stands_for), *tensors)
+        joined = "key_indices" in extras and _can_join_gradients(k, v)
+        call = extras, settings, return_lse, stands_for, joined
+        return _apply_eagerly(call, q, k, v.detach() if joined else v, *extras.values())
     else:
         o, lse = output_for(q, v, settings[OUT_DTYPE], stands_for), lse_for(q) if return_lse else None
         launch_forward(settings, {"q": q, "k": k, "v": v, "o": o, "lse": lse, **extras})

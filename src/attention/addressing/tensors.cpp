@@ -83,8 +83,8 @@ tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatri
   return matrix;
 }
 
-Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key,
-                   const std::optional<Value>& last) {
+Value address_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key,
+                      const std::optional<Value>& last) {
   const Sequence& sequence = kv_head.sequence;
   const auto [outer, row] = context.variant.has(TensorId::page_table)
                                 ? page_of(context, TensorArguments(context, TensorId::k), sequence,
@@ -92,8 +92,13 @@ Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv
                                 : std::pair{sequence.batch, sequence.keys.first + key};
   std::vector<Value> indices{outer, row, kv_head.index};
   if (last) indices.push_back(*last);
-  return load_element(context.builder, TensorArguments(context, tensor).address(indices), DType::f32,
-                      within(key, sequence.keys.count));
+  return TensorArguments(context, tensor).address(indices);
+}
+
+Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key,
+                   const std::optional<Value>& last) {
+  return load_element(context.builder, address_for_key(context, tensor, kv_head, key, last), DType::f32,
+                      within(key, kv_head.sequence.keys.count));
 }
 
 tile::GlobalMatrix score_plane(const KernelContext& context, TensorId tensor, const Value& batch, const Value& head) {

@@ -13,8 +13,11 @@ Value first_needed_key(const KernelContext& context, const Sequence& sequence);
 /// Returns the matrix in which the rows of heads that share a tile alternate, given a way to get each single head's.
 tile::GlobalMatrix interleaved(Head heads, const std::function<tile::GlobalMatrix(const Head&)>& matrix_of);
 
-/// Loads a key's float from a tensor that is shaped as k without its last axis. It reads only the places whose keys are
-/// read, and gives 0 for a key beyond the sequence's length. If the tensor has a further axis, `last` is its index.
+/// Returns the address of a key's float in a tensor that is shaped as k without its last axis. It gives only places
+/// whose keys are read. If the tensor has a further axis, `last` is its index.
+Value address_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key,
+                      const std::optional<Value>& last = {});
+/// Loads that float, or gives 0 for a key beyond the sequence's length.
 Value load_for_key(const KernelContext& context, TensorId tensor, const Head& kv_head, const Value& key,
                    const std::optional<Value>& last = {});
 

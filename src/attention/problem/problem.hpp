@@ -51,7 +51,7 @@ struct Problem {
   auto operator<=>(const Problem&) const = default;
 };
 
-/// Returns the default number of rows in a tile, if each query has its own keys.
+/// Returns the default number of rows in a tile, if it has the heads of a single query.
 inline int heads_for_one_query(const Problem& problem) { return std::max(problem.decode.heads, 16); }
 
 }  // namespace attnjit::attention

@@ -69,6 +69,7 @@ inline constexpr auto switch_table = [] {
   constexpr Families latent_forward = family_bit(Pass::forward, ScheduleKind::latent);
   constexpr Families cooperative_backward = family_bit(Pass::backward, ScheduleKind::cooperative);
   constexpr Families specialised_backward = family_bit(Pass::backward, ScheduleKind::specialised);
+  constexpr Families latent_backward = family_bit(Pass::backward, ScheduleKind::latent);
   constexpr Families forward = cooperative_forward | specialised_forward | latent_forward;
   constexpr Families backward = cooperative_backward | specialised_backward;
   return std::to_array<SwitchInfo>({
@@ -137,7 +138,7 @@ inline constexpr auto switch_table = [] {
       {.id = Switch::start_early,
        .name = "start-early",
        .help = "A kernel may start its preamble before the one ahead of it in the stream has ended.",
-       .families = forward | backward,
+       .families = forward | backward | latent_backward,
        .feature = ir::Feature::early_start,
        .gates_feature = true},
       {.id = Switch::transposing_reads,

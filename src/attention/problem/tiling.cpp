@@ -35,7 +35,7 @@ void Switches::set(Switch id, bool on) {
 }
 
 Tiling as_built(const Variant& variant, Tiling tiling) {
-  if (variant.has_chosen_keys()) tiling.block_h = tiling.block_m;
+  if (variant.tiles_single_queries()) tiling.block_h = tiling.block_m;
   return tiling;
 }
 

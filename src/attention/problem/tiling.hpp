@@ -61,7 +61,7 @@ struct Tiling {
   bool uses(Switch id) const { return switches.is_on(id); }
 };
 
-/// Returns the tiling that kernels are built with. With chosen keys, all the rows of a tile are heads of one query.
+/// Returns the tiling that kernels are built with. If a tile has a single query, all its rows are heads.
 Tiling as_built(const Variant& variant, Tiling tiling);
 
 /// The columns that matmuls work on. Shared memory holds padded widths, but the matmuls need only whole instructions.

@@ -64,9 +64,9 @@ struct Variant {
   bool batch_invariant = false;
   /// This is set only for append, where it picks which columns the rotary embedding pairs.
   bool interleaved = false;
-  /// This means what it does in `ProblemClass`.
+  /// These three mean what they do in `ProblemClass`.
   bool values_in_keys = false;
-  /// This means what it does in `ProblemClass`.
+  bool joined_gradients = false;
   bool large_pool = false;
   /// This is set only for a loaded plan. One from an older bundle may have no kernel for the gradient of the bias.
   bool lacks_bias_kernel = false;
@@ -108,8 +108,10 @@ struct Variant {
       return describe(entry.first).locates_sequences() && entry.first != TensorId::page_table;
     });
   }
-  /// Returns whether each query has its own list of keys. A tile then has the heads of a single query.
+  /// Returns whether each query has its own list of keys.
   bool has_chosen_keys() const { return has(TensorId::key_indices); }
+  /// Returns whether each tile has the heads of a single query. Backward then has no kernel for tiles of keys.
+  bool tiles_single_queries() const { return has_chosen_keys() || joined_gradients; }
   /// Returns whether a key has to be put together from several tensors.
   bool has_composite_keys() const { return has(TensorId::k_rope) || has(TensorId::kv_group_descale); }
   /// Returns whether a table in memory says where the keys of a block are.
@@ -132,6 +134,8 @@ struct Variant {
     return dropout || has(TensorId::bias) || traits.gathers || has(TensorId::k_token_descale) ||
            has(TensorId::v_token_descale);
   }
+  /// Returns whether backward needs no registers for a score besides its own and its gradient's.
+  bool has_lean_scores() const { return !has_heavy_scores() && !traits.nonlinear; }
   /// Returns whether the gradient of the bias is summed in a fixed order, by a kernel of its own.
   bool has_bias_kernel() const;
   /// Returns whether the kernel for dQ adds up the gradient of a tensor that the score function reads, with atomics.

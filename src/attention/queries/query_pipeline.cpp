@@ -57,8 +57,9 @@ tile::Ring ring_for(const KernelContext& context, TensorId tensor, const tile::R
 QueryPipeline::Buffers::Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling,
                                 const Options& options)
     : options(options),
-      resident(layout, variant.pass == Pass::forward ? "Q" : "Q and dO", {tiling.block_m, variant.key_width},
-               variant.dtype, options.resident_stages * (variant.pass == Pass::forward ? 1 : 2)),
+      resident(layout, variant.pass == Pass::forward ? "Q" : "Q and dO",
+               {tiling.block_m, variant.key_width - options.held_columns}, variant.dtype,
+               options.resident_stages * (variant.pass == Pass::forward ? 1 : 2)),
       keys(layout, "K", {tiling.block_n, variant.key_width}, variant.dtype, tiling.stages),
       values(layout, "V", value_extent(variant, tiling), variant.dtype, tiling.stages),
       bias(StagedBias::declare(layout, variant, tiling)),
@@ -180,11 +181,13 @@ void QueryPipeline::load_resident() const {
   for_each_tile([&](const QueryTile& tile) {
     builder.in_lanes(options_.prefetches ? builder.elect() : Value(false), [&] {
       for (const MappedTensor& tensor : tensors)
-        prefetch(builder, resident_tiles.extent(), tensor[tile.head], tile.first_query);
+        prefetch(builder, resident_tiles.extent(), tensor[tile.head].from_column(options_.held_columns),
+                 tile.first_query);
     });
     writer.fill(count * resident_tiles.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
       for (int n = 0; n < count; ++n)
-        start_load(builder, resident(n, stage), tensors[n][tile.head], tile.first_query, full);
+        start_load(builder, resident(n, stage), tensors[n][tile.head].from_column(options_.held_columns),
+                   tile.first_query, full);
     });
   });
 }

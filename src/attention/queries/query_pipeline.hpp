@@ -30,6 +30,8 @@ class QueryPipeline {
     /// If true, the loaders wait for earlier kernels once they have their first tile, and the kernel need not wait
     /// before that. No other warp may then read global memory until a load has reached it.
     bool loaders_await = false;
+    /// The consumers load this many of the first columns of the resident tensors themselves.
+    int held_columns = 0;
   };
 
   /// The declaration of the pipeline's shared memory. Its budget is rounded up to where another tile could start.

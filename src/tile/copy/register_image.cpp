@@ -40,16 +40,18 @@ std::vector<Value> load_runs(const RegisterTile& like, int run, Load load) {
 
 // Calls visit(address, registers) for each run of a lane's share of each row that has an image.
 template <class Visit>
-void for_row_runs(const RegisterTile& tile, const RowPlace& place_of, Visit visit) {
+void for_row_runs(const RegisterTile& tile, const std::vector<RowPlace>& places, Visit visit) {
   const int run = global_run(tile);
   const Value lane_in_row = tile.origin().column / tile.layout().run();
-  for (const Line& line : tile.lines(Axis::row)) {
-    const std::pair<Value, Value> place = place_of(line.index);
+  const std::vector<Line> lines = tile.lines(Axis::row);
+  for (std::size_t n = 0; n < lines.size(); ++n) {
+    const Line& line = lines[n];
     const int count = static_cast<int>(line.elements.size());
     const int lanes = tile.layout().extent.column / count;
-    tile.team().builder->in_lanes(place.second, [&] {
+    tile.team().builder->in_lanes(places[n].exists, [&] {
       for (int first = 0; first < count; first += run)
-        visit(place.first + (lane_in_row * run + first * lanes) * 4, std::span(line.elements).subspan(first, run));
+        visit(places[n].address + (lane_in_row * run + first * lanes) * 4,
+              std::span(line.elements).subspan(first, run));
     });
   }
 }
@@ -91,13 +93,13 @@ void add_registers_atomically(const Value& to, const RegisterTile& from) {
              });
 }
 
-void add_rows_atomically(const RowPlace& to, const RegisterTile& from) {
+void add_rows_atomically(const std::vector<RowPlace>& to, const RegisterTile& from) {
   for_row_runs(from, to, [&](const Value& address, std::span<const Variable> run) {
     from.team().builder->atomic_add(address, {run.begin(), run.end()});
   });
 }
 
-void add_loaded_rows(const RegisterTile& to, const RowPlace& from) {
+void add_loaded_rows(const RegisterTile& to, const std::vector<RowPlace>& from) {
   for_row_runs(to, from, [&](const Value& address, std::span<const Variable> run) {
     const std::vector<Value> loaded = to.team().builder->load_global(address, ir::Type::f32, 4 * global_run(to));
     for (std::size_t n = 0; n < run.size(); ++n) run[n].set(run[n] + loaded[n]);

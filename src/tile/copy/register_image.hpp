@@ -20,12 +20,16 @@ std::vector<Value> load_registers(const RegisterTile& like, const Value& from, c
 
 void add_registers_atomically(const Value& to, const RegisterTile& from);
 
-/// Gives the address of the image of one row of a tile, and whether that row has one.
-using RowPlace = std::function<std::pair<Value, Value>(const Value& row)>;
+/// The address of the image of one row of a tile, and whether that row has one.
+struct RowPlace {
+  Value address;
+  Value exists;
+};
 
-// With these two, each row of a float32 tile has an image of its own. Tiles of the same width have the same images.
-void add_rows_atomically(const RowPlace& to, const RegisterTile& from);
+// With these two, each row of a float32 tile has an image of its own. They take a place for each row that the lane has
+// a share of. The images of tiles that lie side by side make that of a wider tile.
+void add_rows_atomically(const std::vector<RowPlace>& to, const RegisterTile& from);
 /// Adds the images to the tile's rows.
-void add_loaded_rows(const RegisterTile& to, const RowPlace& from);
+void add_loaded_rows(const RegisterTile& to, const std::vector<RowPlace>& from);
 
 }  // namespace attnjit::tile

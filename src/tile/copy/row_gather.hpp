@@ -11,12 +11,15 @@ class RowGather {
   /// before any wait for the tile's memory to be free.
   RowGather(ir::Builder& builder, GlobalMatrix from, const Value& first_row, int rows);
 
-  /// Starts the asynchronous copies, and can be called only once. Rows from `needed_rows` on may be left unwritten.
-  void start(const SharedTile& to, const Value& needed_rows) const;
+  /// Starts the asynchronous copies of some columns. Rows from `needed_rows` on may be left unwritten. If there are
+  /// more rows than lanes, it can be called only once.
+  void start(const SharedTile& to, const Value& needed_rows, const Value& first_column = 0) const;
+  /// Asks for the rows' first columns to be brought into L2.
+  void prefetch(int columns) const;
 
  private:
   /// Copies as many rows as the warp has lanes, to the rows of the tile from `top` on.
-  void copy_group(const SharedTile& to, const Value& top) const;
+  void copy_group(const SharedTile& to, const Value& top, const Value& first_column) const;
 
   ir::Builder& builder_;
   GlobalMatrix from_;

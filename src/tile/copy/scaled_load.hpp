@@ -2,11 +2,9 @@
 #pragma once
 
 #include "tile/copy/global_copy.hpp"
+#include "tile/copy/shared_conversion.hpp"
 
 namespace attnjit::tile {
-
-/// Gives the factor for the chunk of the matrix that starts at a row and a column.
-using ChunkFactor = std::function<Value(const Point&)>;
 
 /// Fills `to` with the rows from `first_row` on. The numbers pass through registers, so they have been stored when this
 /// returns.

@@ -1,6 +1,7 @@
 #include "tile/copy/shared_conversion.hpp"
 
 #include <numeric>
+#include <optional>
 
 #include "support/arithmetic.hpp"
 
@@ -31,10 +32,13 @@ void transpose_piece(ir::Builder& builder, const SharedTile& to, const Point& co
 }
 
 void store_widened(ir::Builder& builder, const SharedTile& to, const Point& at, const std::vector<Value>& chunk,
-                   DType dtype) {
-  const auto element = [&](int n) { return unpack(chunk[n / 4], n % 4, dtype); };
+                   DType dtype, const std::optional<Value>& factor) {
+  const auto element = [&](int n) {
+    const Value number = unpack(chunk[n / 4], n % 4, dtype);
+    return factor ? number * *factor : number;
+  };
   // Any byte's value is exact in bf16, so it is enough to take the upper half of each float.
-  const bool truncates = to.dtype() == DType::bf16 && builder.target().has(ir::Feature::byte_permutes);
+  const bool truncates = !factor && to.dtype() == DType::bf16 && builder.target().has(ir::Feature::byte_permutes);
   const auto pair_of = [&](const Value& low, const Value& high) {
     return truncates ? permute(bit_cast(low, ir::Type::i32), bit_cast(high, ir::Type::i32), 0x7632)
                      : pack(low, high, to.dtype());
@@ -50,7 +54,8 @@ void store_widened(ir::Builder& builder, const SharedTile& to, const Point& at, 
 
 // Neighbouring lanes go down the rows, which the swizzle spreads over the banks in both tiles. A lane keeps to as
 // few columns as it can, since each needs addresses of its own.
-void widen(const Team& team, const SharedTile& to, const SharedTile& from, std::size_t chunks_ahead) {
+void widen(const Team& team, const SharedTile& to, const SharedTile& from, std::size_t chunks_ahead,
+           const ChunkFactor& factor_at) {
   ir::Builder& builder = *team.builder;
   const Offset extent = from.extent();
   const int chunks = std::gcd(team.threads() / matrix_size, extent.column / ir::chunk_bytes);
@@ -64,10 +69,14 @@ void widen(const Team& team, const SharedTile& to, const SharedTile& from, std::
     }
     // The reads are put ahead here, since the compiler won't move one past a write.
     std::vector<std::vector<Value>> read;
+    std::vector<std::optional<Value>> factors;
     for (std::size_t n = 0; n < places.size(); ++n) {
-      while (read.size() < std::min(n + chunks_ahead, places.size()))
-        read.push_back(builder.load_shared(from.address(places[read.size()]), ir::Type::i32, ir::chunk_bytes));
-      store_widened(builder, to, places[n], read[n], from.dtype());
+      while (read.size() < std::min(n + chunks_ahead, places.size())) {
+        const Point& place = places[read.size()];
+        read.push_back(builder.load_shared(from.address(place), ir::Type::i32, ir::chunk_bytes));
+        factors.push_back(factor_at ? std::optional(factor_at(place)) : std::nullopt);
+      }
+      store_widened(builder, to, places[n], read[n], from.dtype(), factors[n]);
     }
   });
 }

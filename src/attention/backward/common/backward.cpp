@@ -11,7 +11,7 @@ namespace attnjit::attention {
 
 void build_backward(const BackwardPass& pass, void (*build_queries)(const BackwardPass&),
                     void (*build_keys)(const BackwardPass&)) {
-  const bool split = pass.tiling.uses(Switch::split);
+  const bool split = pass.is_split();
   if (!pass.design.queries_prepare) build_prepare(pass);
   build_clear_tensor_sums(pass);
   if (split) build_queries(pass);

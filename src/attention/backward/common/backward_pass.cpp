@@ -62,7 +62,7 @@ QueryBlocks::QueryBlocks(const KernelContext& context, const BackwardPass& pass)
 int QueryBlocks::statistics_bytes(int rows) { return static_cast<int>(Statistics::fields.size()) * rows * 4; }
 
 int QueryBlocks::sum_bytes(const BackwardPass& pass) {
-  if (pass.tiling.uses(Switch::split)) return 0;
+  if (pass.is_split()) return 0;
   return tile::register_image_bytes({pass.tiling.block_m, pass.variant.key_width}, pass.design.query_sum_type);
 }
 

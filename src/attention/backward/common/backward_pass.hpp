@@ -55,6 +55,8 @@ struct BackwardPass {
   BackwardPass(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling, const BackwardDesign& design);
 
   KernelContext add_kernel(std::string_view name, int warps) const;
+  /// Returns whether dQ is summed in the registers of a kernel for tiles of queries.
+  bool is_split() const { return variant.tiles_single_queries() || tiling.uses(Switch::split); }
 
   ir::ProgramBuilder& program;
   Variant variant;

@@ -11,7 +11,7 @@ KeyBuffers::Declaration::Declaration(tile::SharedLayout& layout, const Variant& 
                                      const Options& options)
     : options(options),
       bias(options.may_stage_bias ? StagedBias::declare(layout, variant, tiling) : std::nullopt),
-      owned(layout, "K and V", {tiling.block_n, variant.key_width}, variant.dtype,
+      owned(layout, "K and V", {tiling.block_n, variant.key_width - options.held_columns}, variant.dtype,
             (options.holds_values ? 2 : 1) * options.owned_stages, options.key_column_groups),
       streamed(layout, "Q and dO", {tiling.block_m, variant.key_width}, variant.dtype, 2 * tiling.stages),
       score_gradients(layout, "dS", {tiling.block_n, tiling.block_m}, variant.dtype, options.gradient_stages),

@@ -21,6 +21,8 @@ class KeyBuffers {
     /// When warpgroups share out the columns of dQ, each needs its columns of K to start at a slab.
     int key_column_groups = 1;
     bool may_stage_bias = false;
+    /// This many of the first columns of K and V are in registers, and not in their stages.
+    int held_columns = 0;
 
     /// Returns the fewest stages that a tiling needs.
     static Options least_for(const Tiling& tiling) {

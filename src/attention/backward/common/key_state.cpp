@@ -42,6 +42,11 @@ void KeyState::reset() const {
   if (!paired_) dv_.fill(0.0F);
 }
 
+std::optional<RegisterTile> KeyState::hold(const KeyTile& tile, int columns) const {
+  return hold_either(team_, {context_.tiling.block_n, columns}, product_, context_, {TensorId::k, TensorId::v},
+                     tile.kv_head, tile.first_key);
+}
+
 void KeyState::compute_score_gradients(const KeyStep& step) const {
   context_.builder.comment("S^T = K Q^T and dP^T = V dO^T");
   paired_ ? compute_paired(step) : compute_unpaired(step);
@@ -92,9 +97,8 @@ RegisterTile KeyState::start_product(const KeyStep& step, const Value& product) 
   RegisterTile result(team_, factor_.layout());
   const bool held = step.values && product.is(KeyBuffers::gradient_product);
   const int depth = product.is(KeyBuffers::score_product) ? context_.widths().keys : context_.widths().values;
-  matmul(result,
-         first_columns(held ? tile::LeftOperand(*step.values) : buffers_.owned(step.owned_stage, product), depth),
-         buffers_.streamed(step.stage, product).columns(0, depth).transposed());
+  const WideOperand left(held ? tile::LeftOperand(*step.values) : buffers_.owned(step.owned_stage, product), step.held);
+  left.start_product(result, buffers_.streamed(step.stage, product), depth);
   return result;
 }
 

@@ -8,6 +8,7 @@
 #include "attention/backward/common/key_buffers.hpp"
 #include "attention/backward/common/key_tiles.hpp"
 #include "attention/backward/common/statistics.hpp"
+#include "attention/backward/common/wide_operand.hpp"
 
 namespace attnjit::attention {
 
@@ -29,6 +30,8 @@ struct KeyStep {
   Value stage;
   /// The tile of V, if it is kept in registers and not in shared memory.
   std::optional<tile::RegisterTile> values{};
+  /// What `KeyState::hold` gave for the tile.
+  std::optional<tile::RegisterTile> held{};
 };
 
 class KeyState {
@@ -36,6 +39,8 @@ class KeyState {
   KeyState(const KeyTiles& tiles, const KeyBuffers& buffers, const tile::Team& all, Handover handover);
 
   void reset() const;
+  /// Loads the first columns of K in the paired warps that compute the scores, and those of V in the others.
+  std::optional<tile::RegisterTile> hold(const KeyTile& tile, int columns) const;
 
   // Each step calls these two in order. The first computes Pᵀ and dSᵀ, and the second adds to dK (and to dV, in paired
   // warps). The last matmul of each is still running when it returns.

@@ -3,11 +3,8 @@
 #include <fmt/core.h>
 
 #include "attention/addressing/tensors.hpp"
-#include "attention/scores/score_function.hpp"
 #include "attention/work/work_order.hpp"
 #include "support/arithmetic.hpp"
-#include "tile/copy/register_image.hpp"
-#include "tile/matmul/matmul.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -17,8 +14,13 @@ constexpr int helper_warps = 4;
 // More thread blocks than this on each multiprocessor would not be worth their copies of the sums.
 constexpr int most_rounds = 8;
 
-// A key's row has the sums for dK, and then those for dV.
-int row_bytes(const Variant& variant) { return 2 * variant.key_width * 4; }
+// A key's row has the sums for each of these gradients in turn.
+std::vector<TensorId> summed(const Variant& variant) {
+  if (variant.joined_gradients) return {TensorId::dk};
+  return {TensorId::dk, TensorId::dv};
+}
+
+int row_bytes(const Variant& variant) { return static_cast<int>(summed(variant).size()) * variant.key_width * 4; }
 
 }  // namespace
 
@@ -38,31 +40,53 @@ KeySums::KeySums(const BackwardPass& pass) : pass_(pass), copies_(1) {
   start_ = pass.program.workspace(copy_bytes_ * copies_);
 }
 
-int KeySums::piece_columns() const {
-  return tile::SharedTile::slab_columns(pass_.variant.key_width, pass_.variant.dtype);
+void KeySums::for_each_tile(const KernelContext& context,
+                            const std::function<void(const QueryTile&, const Value&)>& body) const {
+  ir::Builder& builder = context.builder;
+  const Sizes& host = pass_.sizes;
+  const int slices = context.variant.key_width / context.tiling.block_d;
+  builder.set_blocks(host.slots * min(host.kv_heads, host.heads) * walkers_ * slices);
+  const Sequences sequences(context);
+  const Value walkers = builder.parameter("walkers", walkers_);
+  Value rest = builder.block_index();
+  const auto next = [&](const Value& count) { return std::exchange(rest, rest / count) % count; };
+  const Value first_column = next(slices) * context.tiling.block_d;
+  const Value walker = next(walkers);
+  const Value kv_head_index = next(sequences.sizes.kv_heads);
+  const Head kv_head{sequences.in_slot(rest), kv_head_index};
+
+  const Value has_rows = is_packed(context.variant, Side::queries) ? true : kv_head.sequence.is_real;
+  const Value queries = select(has_rows, kv_head.sequence.queries.extent, 0);
+  builder.repeat(ceil_div(max(queries - walker, 0), walkers), [&](const Value& turn) {
+    builder.repeat(ceil_div(sequences.sizes.group, context.tiling.block_h), [&](const Value& part) {
+      body(tile_with_list(context, kv_head, part, walker + turn * walkers, first_column), walker);
+      // This frees the shared memory, and puts the next tile's additions to the sums after this one's.
+      builder.sync_block();
+    });
+  });
 }
 
-Value KeySums::address(const KernelContext& context, const Value& which, const Value& copy, const Head& kv_head,
-                       const tile::Point& at) const {
+KeySums::Rows KeySums::rows(const KernelContext& context, const Value& walker, const Head& kv_head,
+                            const Value& first_place, const tile::RegisterTile& like) const {
   ir::Builder& builder = context.builder;
   const Sequence& sequence = kv_head.sequence;
   const Sizes sizes = Sizes::in_kernel(context);
+  const Value copy = pass_.variant.deterministic ? walker : 0;
+  const Value start = builder.parameter("key_sums", start_) + copy * builder.parameter("copy_bytes", copy_bytes_);
   const Value first_key =
       is_packed(pass_.variant, Side::keys) ? widen(sequence.keys.first) : widen(sequence.batch) * sizes.keys;
-  const Value row = (first_key + at.row) * sizes.kv_heads + kv_head.index;
-  const Value column = at.column + which * pass_.variant.key_width;
-  return builder.parameter("key_sums", start_) + copy * builder.parameter("copy_bytes", copy_bytes_) +
-         row * row_bytes(pass_.variant) + column * 4;
+  Rows rows;
+  for (const tile::Line& line : like.lines(tile::Axis::row)) {
+    const Value key = kv_head.key_at(first_place + line.index);
+    const Value row = (first_key + key) * sizes.kv_heads + kv_head.index;
+    rows.push_back({start + row * row_bytes(pass_.variant), key < sequence.keys.count});
+  }
+  return rows;
 }
 
-void KeySums::add(const KernelContext& context, const Value& which, const Value& walker, const Head& kv_head,
-                  const tile::Point& corner, const tile::RegisterTile& piece) const {
-  const auto place_of = [&](const Value& row) {
-    const Value key = kv_head.key_at(corner.row + row);
-    return std::pair(address(context, which, pass_.variant.deterministic ? walker : 0, kv_head, {key, corner.column}),
-                     key < kv_head.sequence.keys.count);
-  };
-  add_rows_atomically(place_of, piece);
+KeySums::Rows KeySums::from_column(Rows rows, const Value& which, const Value& column) const {
+  for (tile::RowPlace& row : rows) row.address = row.address + (column + which * pass_.variant.key_width) * 4;
+  return rows;
 }
 
 void KeySums::build_clear() const {
@@ -82,23 +106,20 @@ void KeySums::build_clear() const {
 void KeySums::build_convert() const {
   const KernelContext context = pass_.add_kernel("convert_keys", helper_warps);
   ir::Builder& builder = context.builder;
-  const tile::Offset extent{helper_warps * tile::square, piece_columns()};
+  const tile::Offset extent{helper_warps * tile::square,
+                            tile::SharedTile::slab_columns(context.variant.key_width, context.variant.dtype)};
   const auto convert_piece = [&](TensorId gradient, const Head& kv_head, const tile::Point& corner) {
     const tile::RegisterTile total = tile::accumulator({&builder, builder.warp(), helper_warps}, extent);
     total.fill(0.0F);
     builder.repeat(builder.parameter("copies", copies_), [&](const Value& copy) {
-      add_loaded_rows(total, [&](const Value& row) {
-        return std::pair(
-            address(context, gradient == TensorId::dk ? 0 : 1, copy, kv_head, corner + tile::Point{row, 0}),
-            corner.row + row < kv_head.sequence.keys.count);
-      });
+      add_loaded_rows(total, from_column(rows(context, copy, kv_head, corner.row, total),
+                                         gradient == TensorId::dk ? 0 : 1, corner.column));
     });
-    if (gradient == TensorId::dk) total.scale(ScoreFunction(context).uniform_slope());
     store(StridedTensor(context, gradient, Access::write)[kv_head].from_column(corner.column), corner.row,
           convert(total, context.variant.dtype));
   };
   order_work(Sequences(context), {Side::keys, extent.row, pass_.sizes.kv_heads})([&](const WorkItem& item) {
-    for (const TensorId gradient : {TensorId::dk, TensorId::dv}) {
+    for (const TensorId gradient : summed(context.variant)) {
       builder.comment(fmt::format("Round the sums into {}", name_of(gradient)));
       builder.repeat(ceil_div(context.variant.columns(gradient), extent.column), [&](const Value& piece) {
         convert_piece(gradient, item.head, {item.rank * extent.row, piece * extent.column});

@@ -1,4 +1,4 @@
-// The float32 sums of dK and dV, in a call whose queries choose their keys.
+// The float32 sums of dK and dV, in a call whose tiles are the heads of single queries.
 //
 // No thread block can own a key there, since any query may name it. So each tile of queries adds its share to the sums
 // with atomics. A deterministic pass has several copies of the sums, and gives each row of a copy to a single thread
@@ -6,6 +6,8 @@
 #pragma once
 
 #include "attention/backward/common/backward_pass.hpp"
+#include "attention/queries/query_tiles.hpp"
+#include "tile/copy/register_image.hpp"
 
 namespace attnjit::attention {
 
@@ -14,14 +16,20 @@ class KeySums {
   /// Reserves the workspace.
   explicit KeySums(const BackwardPass& pass);
 
-  /// Returns how many thread blocks share the queries of one sequence, KV head and slice, as a value of the recipe.
-  Value walkers() const { return walkers_; }
-  /// Returns how many columns are added at a time.
-  int piece_columns() const;
+  /// Sets a kernel's grid, and calls `body` with each tile of the thread block. A walker is one of the thread blocks
+  /// that share the queries of a sequence, a KV head and a slice of the columns.
+  void for_each_tile(const KernelContext& context,
+                     const std::function<void(const QueryTile&, const Value& walker)>& body) const;
 
-  /// Adds a piece of dK if `which` is 0, and of dV if it is 1. Its corner is a place of the head's list, and a column.
-  void add(const KernelContext& context, const Value& which, const Value& walker, const Head& kv_head,
-           const tile::Point& corner, const tile::RegisterTile& piece) const;
+  using Rows = std::vector<tile::RowPlace>;
+  /// Finds the sums for a lane's rows of a tile, which has a row for each place of the head's list from `first_place`
+  /// on.
+  Rows rows(const KernelContext& context, const Value& walker, const Head& kv_head, const Value& first_place,
+            const tile::RegisterTile& like) const;
+  /// Adds a piece of dK if `which` is 0, and of dV if it is 1. Joined gradients count as dK.
+  void add(const Rows& rows, const Value& which, const Value& first_column, const tile::RegisterTile& piece) const {
+    add_rows_atomically(from_column(rows, which, first_column), piece);
+  }
 
   /// Adds the kernel that clears the sums.
   void build_clear() const;
@@ -29,8 +37,7 @@ class KeySums {
   void build_convert() const;
 
  private:
-  Value address(const KernelContext& context, const Value& which, const Value& copy, const Head& kv_head,
-                const tile::Point& at) const;
+  Rows from_column(Rows rows, const Value& which, const Value& column) const;
 
   const BackwardPass& pass_;
   // These are values of the recipe.

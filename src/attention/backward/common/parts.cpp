@@ -44,7 +44,7 @@ Parts choose_parts(ir::ProgramBuilder& program, const Variant& variant, const Ti
   const Sizes sizes = Sizes::on_host(program, variant);
   const Value group = max(sizes.group, 1);
   Parts best{.heads_in_each = group};
-  if (tiling.block_d < variant.key_width || variant.has_chosen_keys()) return best;
+  if (tiling.block_d < variant.key_width || variant.tiles_single_queries()) return best;
 
   const Value tiles = max(widen(sizes.kv_heads) * TileNumbers(variant, sizes, Side::keys, tiling.block_n).count(), 1);
   const Walks walks(program, variant, tiling, sizes);

@@ -45,15 +45,13 @@ QueryGradient::QueryGradient(const KernelContext& context, const Features& featu
   sum_.fill(0.0F);
 }
 
-void QueryGradient::start_scores(const tile::LeftOperand& queries, const SharedTile& keys) const {
+void QueryGradient::start_scores(const WideOperand& queries, const SharedTile& keys) const {
   context_.builder.comment("S = Q K^T and dP = dO V^T");
-  const int depth = context_.widths().keys;
-  matmul(weights_, first_columns(queries, depth), keys.columns(0, depth).transposed());
+  queries.start_product(weights_, keys, context_.widths().keys);
 }
 
-void QueryGradient::start_weight_gradients(const tile::LeftOperand& dout, const SharedTile& values) const {
-  const int depth = context_.widths().values;
-  matmul(gradient_, first_columns(dout, depth), values.columns(0, depth).transposed());
+void QueryGradient::start_weight_gradients(const WideOperand& dout, const SharedTile& values) const {
+  dout.start_product(gradient_, values, context_.widths().values);
 }
 
 QueryGradient::Factors QueryGradient::accumulate(const SharedTile& keys, const Block& place,

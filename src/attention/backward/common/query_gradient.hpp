@@ -5,8 +5,8 @@
 #pragma once
 
 #include "attention/backward/common/score_gradient.hpp"
+#include "attention/backward/common/wide_operand.hpp"
 #include "attention/queries/query_tiles.hpp"
-#include "tile/matmul/matmul.hpp"
 
 namespace attnjit::attention {
 
@@ -32,8 +32,8 @@ class QueryGradient {
                 const QueryTile& tile);
 
   // A step calls these three in order.
-  void start_scores(const tile::LeftOperand& queries, const tile::SharedTile& keys) const;
-  void start_weight_gradients(const tile::LeftOperand& dout, const tile::SharedTile& values) const;
+  void start_scores(const WideOperand& queries, const tile::SharedTile& keys) const;
+  void start_weight_gradients(const WideOperand& dout, const tile::SharedTile& values) const;
   /// A block's P after dropout, and its dS without the uniform part of the slope.
   struct Factors {
     tile::RegisterTile weights, score_gradients;
@@ -42,6 +42,9 @@ class QueryGradient {
   /// `release_values` is called once V has been read.
   Factors accumulate(const tile::SharedTile& keys, const Block& place, const std::optional<tile::SharedTile>& bias,
                      const ir::Body& release_values) const;
+
+  /// Returns the registers of S if `product` is 0, and those of dP if it is 1.
+  const tile::RegisterTile& result_of(int product) const { return product == 0 ? weights_ : gradient_; }
 
   void store() const;
 

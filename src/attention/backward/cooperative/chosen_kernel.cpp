@@ -1,11 +1,10 @@
-// The backward kernel for chosen keys. A tile is the heads of one query, and walks that query's list.
+// The backward kernel for chosen keys and joined gradients. A tile is the heads of one query, and walks its keys.
 //
 // dQ is summed in registers, as in the split pass. Each step also passes P and dS through shared memory, from which
 // every warp computes some columns of the block's dK and dV, and adds them to the keys' sums.
 #include "attention/backward/common/key_sums.hpp"
 #include "attention/backward/common/query_gradient.hpp"
 #include "attention/backward/cooperative/kernels.hpp"
-#include "support/arithmetic.hpp"
 #include "tile/copy/shared_copy.hpp"
 #include "tile/pipeline/staged_loop.hpp"
 
@@ -47,39 +46,6 @@ class ChosenKernel {
         values_(builder_, memory.values),
         factors_(builder_, memory.factors) {}
 
-  // A thread block takes every so many queries of one sequence, for one KV head and one slice of the columns.
-  void emit() const {
-    const Sizes host = Sizes::on_host(context_.program, context_.variant);
-    const int slices = context_.variant.key_width / context_.tiling.block_d;
-    builder_.set_blocks(host.slots * min(host.kv_heads, host.heads) * sums_.walkers() * slices);
-    const Sequences sequences(context_);
-    const Value walkers = builder_.parameter("walkers", sums_.walkers());
-    Value rest = builder_.block_index();
-    const auto next = [&](const Value& count) { return std::exchange(rest, rest / count) % count; };
-    const Value first_column = next(slices) * context_.tiling.block_d;
-    const Value walker = next(walkers);
-    const Value kv_head_index = next(sequences.sizes.kv_heads);
-    const Head kv_head{sequences.in_slot(rest), kv_head_index};
-
-    const Value has_rows = is_packed(context_.variant, Side::queries) ? true : kv_head.sequence.is_real;
-    const Value queries = select(has_rows, kv_head.sequence.queries.extent, 0);
-    builder_.repeat(ceil_div(max(queries - walker, 0), walkers), [&](const Value& turn) {
-      builder_.repeat(ceil_div(sequences.sizes.group, context_.tiling.block_h), [&](const Value& part) {
-        emit_tile(tile_with_list(context_, kv_head, part, walker + turn * walkers, first_column), walker);
-        // This frees the shared memory, and puts the next tile's additions to the sums after this one's.
-        builder_.sync_block();
-      });
-    });
-  }
-
- private:
-  tile::LeftOperand load_resident(const QueryTile& tile, int index) const {
-    const tile::GlobalMatrix matrix = StridedTensor(context_, resident_tensors.at(index))[tile.head];
-    if (slices_.stages() > 0)
-      start_load(team_, slices_.stage(index), matrix.from_column(tile.first_column), tile.first_row());
-    return hold(team_, resident_.stage(index), matrix, tile.first_row());
-  }
-
   void emit_tile(const QueryTile& tile, const Value& walker) const {
     const tile::LeftOperand queries = load_resident(tile, 0);
     const tile::LeftOperand dout = load_resident(tile, 1);
@@ -102,21 +68,37 @@ class ChosenKernel {
     gradient.store();
   }
 
+ private:
+  tile::LeftOperand load_resident(const QueryTile& tile, int index) const {
+    const tile::GlobalMatrix matrix = StridedTensor(context_, resident_tensors.at(index))[tile.head];
+    if (slices_.stages() > 0)
+      start_load(team_, slices_.stage(index), matrix.from_column(tile.first_column), tile.first_row());
+    return hold(team_, resident_.stage(index), matrix, tile.first_row());
+  }
+
+  // If the gradients are joined, the warp that has a piece of dK also computes that of dV.
   void add_to_keys(const QueryTile& tile, const Block& block, const Value& walker) const {
     builder_.comment("dK += dS^T Q and dV += P^T dO");
-    const int width = sums_.piece_columns();
+    const Variant& variant = context_.variant;
+    const int width = SharedTile::slab_columns(variant.key_width, variant.dtype);
     const int pieces = context_.tiling.block_d / width;
-    builder_.repeat((2 * pieces + team_.warps - 1 - team_.warp) / team_.warps, [&](const Value& turn) {
+    const int jobs = variant.joined_gradients ? pieces : 2 * pieces;
+    const tile::RegisterTile piece = tile::accumulator({&builder_, 0, 1}, {context_.tiling.block_n, width});
+    const KeySums::Rows rows = sums_.rows(context_, walker, tile.kv_head(), block.first_row, piece);
+    builder_.repeat((jobs + team_.warps - 1 - team_.warp) / team_.warps, [&](const Value& turn) {
       const Value job = team_.warp + turn * team_.warps;
       const Value which = job / pieces;
       const Value in_slice = job % pieces * width;
       const Value column = tile.first_column + in_slice;
-      builder_.when(column < select(which == 0, context_.variant.head_dim, context_.variant.head_dim_v), [&] {
-        const tile::RegisterTile piece = tile::accumulator({&builder_, 0, 1}, {context_.tiling.block_n, width});
-        matmul(piece, factors_.stage(which).transposed(),
-               slices_.stages() > 0 ? slices_.stage(which).columns(in_slice, width)
-                                    : resident_.stage(which).columns(column, width));
-        sums_.add(context_, which, walker, tile.kv_head(), {block.first_row, column}, piece);
+      const auto right = [&](const Value& index) {
+        return slices_.stages() > 0 ? slices_.stage(index).columns(in_slice, width)
+                                    : resident_.stage(index).columns(column, width);
+      };
+      builder_.when(column < select(which == 0, variant.head_dim, variant.head_dim_v), [&] {
+        matmul(piece, factors_.stage(which).transposed(), right(which));
+        piece.scale(select(which == 0, features_.score_function.uniform_slope(), 1.0F));
+        if (variant.joined_gradients) matmul_add(piece, factors_.stage(1).transposed(), right(1));
+        sums_.add(rows, which, column, piece);
       });
     });
   }
@@ -141,7 +123,8 @@ void build_cooperative_chosen(const BackwardPass& pass) {
   const KeySums sums(pass);
   sums.build_clear();
   const KernelContext context = pass.add_kernel("chosen", pass.tiling.warps);
-  ChosenKernel(context, pass, sums, {pass.variant, pass.tiling, pass.program.target()}).emit();
+  const ChosenKernel kernel(context, pass, sums, {pass.variant, pass.tiling, pass.program.target()});
+  sums.for_each_tile(context, std::bind_front(&ChosenKernel::emit_tile, &kernel));
   sums.build_convert();
 }
 

@@ -20,7 +20,7 @@ struct Tiles {
 
 DefaultRow<Tiles> tiles_on_amd(const Variant& variant, const ir::TargetInfo& target) {
   const bool roomy = target.shared_bytes >= 128 * kibibyte;
-  const bool lean = !variant.has_heavy_scores() && !variant.traits.nonlinear;
+  const bool lean = variant.has_lean_scores();
   const int row_bytes = variant.key_width * size_of(variant.dtype);
   // clang-format off
   return first_that_applies<Tiles>({
@@ -39,7 +39,7 @@ DefaultRow<Tiles> tiles_on_amd(const Variant& variant, const ir::TargetInfo& tar
 DefaultRow<Tiles> tiles_on_nvidia(const Variant& variant, const ir::TargetInfo& target) {
   const int width = variant.key_width;
   const bool floats = variant.dtype == DType::f32;
-  const bool lean = !floats && !variant.has_heavy_scores() && !variant.traits.nonlinear &&
+  const bool lean = !floats && variant.has_lean_scores() &&
                     variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::dout}).empty();
   const bool modest = target.shared_bytes < 128 * kibibyte || !lean || width > 256;
   // The largest tiles fit the registers with none to spare, and only with the code that ptxas makes for Hopper.
@@ -73,7 +73,7 @@ DefaultRow<Tiles> single_tile(const Problem& problem) {
 }
 
 DefaultRow<Tiles> default_tiles(const Problem& problem, const ir::TargetInfo& target) {
-  if (const int heads = heads_for_one_query(problem); problem.variant.has_chosen_keys())
+  if (const int heads = heads_for_one_query(problem); problem.variant.tiles_single_queries())
     return {true, {heads, 32, heads / tile::square, 2, false}, "a tile has the heads of one query"};
   if (suits_single_tile(problem)) return single_tile(problem);
   return (target.vendor == ir::Vendor::amd ? tiles_on_amd : tiles_on_nvidia)(problem.variant, target);
@@ -93,7 +93,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
                      {{Switch::split, why_split(variant, block_d) || (saves_workspace(problem) && !single)},
                       {Switch::single_tile, single},
                       {Switch::paired_warps, tiles.paired},
-                      {Switch::values_in_registers, !tiles.paired && !variant.has_chosen_keys()}}};
+                      {Switch::values_in_registers, !tiles.paired && !variant.tiles_single_queries()}}};
   return {tiling, reason};
 }
 
@@ -114,24 +114,25 @@ BackwardDesign design_of(const Tiling& tiling) {
           .resident_blocks = std::max(resident_warps / tiling.warps, 1)};
 }
 
-Objection chosen_objection(const Tiling& tiling) {
-  if (!tiling.uses(Switch::split)) return "a call with key_indices needs split=on";
+Objection chosen_objection(const Variant& variant, const Tiling& tiling) {
+  const std::string_view cause = variant.has_chosen_keys() ? "key_indices" : "a dv that is a view of dk";
+  if (!tiling.uses(Switch::split)) return fmt::format("a call with {} needs split=on", cause);
   for (const Switch id :
        {Switch::paired_warps, Switch::single_tile, Switch::values_in_registers, Switch::bf16_atomics}) {
-    if (tiling.uses(id)) return fmt::format("{} can't be used with key_indices", describe(id).name);
+    if (tiling.uses(id)) return fmt::format("{} can't be used with {}", describe(id).name, cause);
   }
   if (tiling.block_m == tile::square * tiling.warps) return std::nullopt;
-  return fmt::format("with key_indices, block_m must be {} for each of the {} warps", tile::square, tiling.warps);
+  return fmt::format("with {}, block_m must be {} for each of the {} warps", cause, tile::square, tiling.warps);
 }
 
 Objection objection(const Variant& variant, const Tiling& tiling) {
-  if (variant.has_chosen_keys()) return chosen_objection(tiling);
+  if (variant.tiles_single_queries()) return chosen_objection(variant, tiling);
   return backward_objection(variant, tiling, design_of(tiling), switch_objection(variant, tiling));
 }
 
 Budget budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   const int register_limit = tile::registers_per_thread(target, tiling.warps);
-  if (variant.has_chosen_keys()) {
+  if (variant.tiles_single_queries()) {
     // A warp has 16 rows of dQ, of S and of dP, and then one slab of dK or dV.
     const int elements = tile::square * (tiling.block_d + 2 * tiling.block_n) + 32 * tiling.block_n;
     return {cooperative_chosen_bytes(variant, tiling, target), elements / target.lanes, register_limit};
@@ -146,7 +147,7 @@ Budget budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo
 
 void build(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
   const BackwardPass pass(program, variant, tiling, design_of(tiling));
-  if (variant.has_chosen_keys()) return build_backward(pass, build_cooperative_chosen, nullptr);
+  if (variant.tiles_single_queries()) return build_backward(pass, build_cooperative_chosen, nullptr);
   build_backward(pass, build_cooperative_queries, build_cooperative_keys);
 }
 

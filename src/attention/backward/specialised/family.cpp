@@ -12,26 +12,26 @@
 namespace attnjit::attention {
 namespace {
 
-bool is_lean(const Variant& variant) { return !variant.has_heavy_scores() && !variant.traits.nonlinear; }
-
 // Returns the columns of dK and dV together.
 int gradient_columns(const Variant& variant) {
   return round_up(variant.head_dim, tile::square) + round_up(variant.head_dim_v, tile::square);
 }
 
 bool pairs_warps(const Variant& variant) {
-  return variant.key_width > 128 && (variant.key_width > 192 || gradient_columns(variant) > 320 || !is_lean(variant));
+  return variant.key_width > 128 &&
+         (variant.key_width > 192 || gradient_columns(variant) > 320 || !variant.has_lean_scores());
 }
 
 DefaultRow<Tiling> default_tiles(const Variant& variant) {
   const int width = variant.key_width;
   // clang-format off
   return first_that_applies<Tiling>({
+    {held_columns(variant, 32) > 0,   {32, 64, 8, 2},   "a part of K and V in registers leaves room for 32 queries"},
     {width > 384,                     {16, 64, 8, 2},   "the widest rows fill the shared memory"},
     {width > 256,                     {32, 64, 8, 2},   "very wide rows fill the shared memory"},
     {pairs_warps(variant),            {64, 64, 8, 2},   "dK and dV of wide rows take a warpgroup each"},
     {gradient_columns(variant) > 288, {48, 128, 8, 2},  "dK and dV leave registers for only 48 queries"},
-    {width > 64 || !is_lean(variant), {64, 128, 8, 2},  "dK, dV and the scores take all the registers"},
+    {width > 64 || !variant.has_lean_scores(), {64, 128, 8, 2},  "dK, dV and the scores take all the registers"},
     {true,                            {128, 128, 8, 2}, "narrow rows leave registers for more queries"},
   });
   // clang-format on
@@ -77,6 +77,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
 
 Objection obstacle(const Problem& problem, const ir::TargetInfo& target) {
   if (problem.variant.has_chosen_keys()) return "the specialised backward takes no key_indices";
+  if (problem.variant.joined_gradients) return "the specialised backward takes no dv that is a view of dk";
   return QueryPipeline::obstacle(problem, target);
 }
 

@@ -53,6 +53,8 @@ KeysMemory memory_for(const Variant& variant, const Tiling& tiling, const ir::Ta
   KeyBuffers::Options options = KeyBuffers::Options::least_for(tiling);
   options.owned_stages = tiling.uses(Switch::overlap_tiles) ? 2 : 1;
   options.may_stage_bias = true;
+  if (tiling.uses(Switch::split) && tiling.uses(Switch::paired_warps))
+    options.held_columns = held_columns(variant, tiling.block_m);
   if (!tiling.uses(Switch::split))
     options.key_column_groups = query_gradient_groups(variant, tiling, tile::MatrixUnit::warpgroup);
   // Where there is room, one more stage lets the warpgroups drift further apart, so that one computes while another
@@ -70,6 +72,7 @@ struct Pipeline {
   Pipeline(const KernelContext& context, const BackwardPass& pass, const KeysMemory& memory)
       : tiles(context, pass, grid_of(context.tiling)),
         buffers(context, memory.buffers),
+        held_columns(memory.buffers.options.held_columns),
         owned_ring(context.builder, memory.owned_ring, 1, context.tiling.warps),
         streamed_ring(context.builder, memory.streamed_ring, 1, context.tiling.warps),
         gradient_ring(context.builder, memory.gradient_ring, key_team_warps(context.tiling), context.tiling.warps),
@@ -82,6 +85,7 @@ struct Pipeline {
 
   KeyTiles tiles;
   KeyBuffers buffers;
+  int held_columns;
   Ring owned_ring, streamed_ring, gradient_ring, weight_ring;
   tile::WorkQueue work;
   /// If tiles are drawn, the warp that loads Q signals through this ring when it is done with one. A tile that is drawn
@@ -116,12 +120,12 @@ void load_keys(const Pipeline& pipeline) {
     builder.when(QueryWalk(pipeline.tiles, tile).steps() > 0, [&] {
       builder.in_lanes(context.tiling.uses(Switch::overlap_tiles) ? Value(false) : builder.elect(), [&] {
         for (const MappedTensor& tensor : tensors)
-          prefetch(builder, shape.extent(), tensor[tile.kv_head], tile.first_key);
+          prefetch(builder, shape.extent(), tensor[tile.kv_head].from_column(pipeline.held_columns), tile.first_key);
       });
       writer.fill(2 * shape.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
         for (const int product : {0, 1})
-          start_load(builder, pipeline.buffers.owned(stage, product), tensors[product][tile.kv_head], tile.first_key,
-                     full);
+          start_load(builder, pipeline.buffers.owned(stage, product),
+                     tensors[product][tile.kv_head].from_column(pipeline.held_columns), tile.first_key, full);
       });
     });
     if (usher) usher->announce(tile);
@@ -201,9 +205,10 @@ class KeyConsumer {
   }
 
   void walk_all(const KeyTile& tile, const QueryWalk& walk) const {
+    const std::optional<tile::RegisterTile> held = state_.hold(tile, pipeline_.held_columns);
     owned_.wait();
     if (!fused_) {
-      builder_.repeat(walk.steps(), [&](const Value&) { step(tile, walk, false); });
+      builder_.repeat(walk.steps(), [&](const Value&) { step(tile, walk, false, held); });
       return owned_.release();
     }
     step(tile, walk, false);
@@ -212,8 +217,9 @@ class KeyConsumer {
     owned_.advance();
   }
 
-  void step(const KeyTile& tile, const QueryWalk& walk, bool with_query_gradient) const {
-    const KeyStep current{tile, walk.head(), walk.block(), owned_.stage(), streamed_.wait()};
+  void step(const KeyTile& tile, const QueryWalk& walk, bool with_query_gradient,
+            const std::optional<tile::RegisterTile>& held = {}) const {
+    const KeyStep current{tile, walk.head(), walk.block(), owned_.stage(), streamed_.wait(), {}, held};
     state_.compute_score_gradients(current);
     builder_.when(Value(fused_) & state_.holds_score_gradients(), [&] {
       gradient_writer_.write([&](const Value& stage) {

@@ -4,6 +4,7 @@
 #include "attention/forward/common/forward_tiles.hpp"
 #include "attention/forward/latent/kernel.hpp"
 #include "attention/forward/latent/shape.hpp"
+#include "support/text.hpp"
 
 namespace attnjit::attention {
 namespace {
@@ -20,10 +21,12 @@ Objection obstacle(const Problem& problem, const ir::TargetInfo& target) {
   if (!target.has(ir::Feature::wgmma)) return fmt::format("{} has no wgmma", target.name);
   if (!target.has(ir::Feature::tma)) return "the driver refuses its tensor maps";
   if (!target.has(ir::Feature::clusters)) return "it needs a driver for CUDA 12.1";
-  if (size_of(variant.q_dtype) != 2 || variant.kv_dtype != variant.q_dtype) return "it needs q and k in f16 or bf16";
-  if (variant.has_composite_keys()) return "it can't take k_rope or kv_group_descale";
-  if (!variant.is_aligned(TensorId::k))
-    return "the rows of k must be contiguous, and start and end at multiples of 16 bytes";
+  if (size_of(variant.q_dtype) != 2 || (variant.kv_dtype != variant.q_dtype && !widens(variant)))
+    return "it needs q in f16 or bf16, and k in the same type or with a kv_group_descale";
+  if (variant.has(TensorId::k_rope) && !widens(variant)) return "it takes k_rope only with a kv_group_descale";
+  if (widens(variant) && variant.head_dim_v != value_width) return "an 8-bit k must have 512 columns";
+  if (const auto awkward = variant.unaligned({TensorId::k, TensorId::k_rope}); !awkward.empty())
+    return fmt::format("the rows of {} must be contiguous, and start and end at multiples of 16 bytes", join(awkward));
   if (variant.has(TensorId::q_rope) && variant.head_dim_v != value_width) return "q_rope must start at column 512";
   return std::nullopt;
 }
@@ -36,15 +39,15 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   // hide decodes among their prefills, and a batch-invariant call doesn't say which it has.
   const bool fills_pairs =
       problem.large_groups ? !problem.decode.few_keys : !is_decode && !variant.has(TensorId::cu_seqlens_q);
-  const bool pairs = fills_pairs && !variant.has_scattered_keys() && !variant.batch_invariant;
+  const bool pairs = fills_pairs && !variant.has_scattered_keys() && !variant.batch_invariant && !widens(variant);
   const Dealing dealing(problem);
-  Tiling tiling{(pairs ? 2 : 1) * rows_in_block, keys_in_block, computing_warps, heavy ? most_stages - 1 : most_stages,
-                value_width};
+  Tiling tiling{(pairs ? 2 : 1) * rows_in_block, keys_in_block, computing_warps,
+                heavy || widens(variant) ? most_stages - 1 : most_stages, value_width};
   tiling.switches = {Pass::forward,
                      ScheduleKind::latent,
                      target,
-                     {{Switch::query_in_registers, !heavy},
-                      {Switch::evict_first, is_decode && !variant.has_chosen_keys()},
+                     {{Switch::query_in_registers, !heavy || widens(variant)},
+                      {Switch::evict_first, is_decode && !variant.has_chosen_keys() && !widens(variant)},
                       {Switch::prefetch_early, is_decode && dealing.planned}}};
   dealing.apply(tiling);
   return {tiling, pairs ? "two blocks have rows to share each load of the keys" : "a second block would not pay"};
@@ -58,6 +61,8 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
     return "the latent schedule takes only a block_n of 64, a block_d of 512 and 12 warps";
   if (tiling.stages < 2 * halves || tiling.stages > most_stages)
     return fmt::format("stages is {}; the latent schedule takes 4 or 5, each for half of a block", tiling.stages);
+  if (widens(variant) && (tiling.block_m > rows_in_block || tiling.uses(Switch::evict_first)))
+    return "an 8-bit k needs a block_m of 64 and evict-first=off";
   if (tiling.block_m > rows_in_block && variant.has_scattered_keys())
     return "a cluster shares its keys through TMA, which needs pages that are multiples of 16 keys, in pools under 16 "
            "GiB";

@@ -22,14 +22,15 @@ Value stage_of(const tile::StageCursor& cursor, const Value& half, int piece) {
 }  // namespace
 
 Handover::Buffers::Buffers(tile::SharedLayout& layout, const Variant& variant)
-    : weights(layout, "P", {rows_in_block, keys_in_block}, variant.dtype, messages, pieces),
-      rows(layout.add("corrections and sums", messages * message_bytes, ir::chunk_bytes)),
-      barriers(layout, "P barriers", messages * halves * pieces) {}
+    : barriers(layout, "P barriers", messages * halves * pieces),
+      weights(layout, "P", {rows_in_block, keys_in_block}, variant.dtype, messages, pieces),
+      rows(layout.add("corrections and sums", messages * message_bytes, ir::chunk_bytes)) {}
 
 Handover::Handover(const KernelContext& context, const Buffers& buffers)
-    : weights_(context.builder, buffers.weights),
+    : ring_(context.builder, buffers.barriers, ir::warps_per_warpgroup, ir::warps_per_warpgroup),
+      weights_(context.builder, buffers.weights),
       rows_(buffers.rows.allocate(context.builder)),
-      ring_(context.builder, buffers.barriers, ir::warps_per_warpgroup, ir::warps_per_warpgroup),
+
       carries_sums_(ForwardState::scales_bulk(context.variant)) {}
 
 ir::SharedAddress Handover::factors_of(const tile::Team& team, const Value& message) const {

@@ -18,9 +18,9 @@ class Handover {
   struct Buffers {
     Buffers(tile::SharedLayout& layout, const Variant& variant);
 
+    tile::Ring::Barriers barriers;
     tile::SharedTile::Buffer weights;
     tile::SharedSlot rows;
-    tile::Ring::Barriers barriers;
   };
 
   Handover(const KernelContext& context, const Buffers& buffers);
@@ -76,10 +76,10 @@ class Handover {
   ir::SharedAddress sums_of(const tile::Team& team, const Value& message) const;
   ir::SharedAddress total_of(const tile::Team& team, const Value& message, int line) const;
 
-  tile::SharedTile weights_;
-  ir::SharedAddress rows_;
   /// The ring has a stage for each message, summer and piece. A summer frees a whole message through its first piece.
   tile::Ring ring_;
+  tile::SharedTile weights_;
+  ir::SharedAddress rows_;
   bool carries_sums_;
 };
 

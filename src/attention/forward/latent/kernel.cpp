@@ -8,7 +8,7 @@
 
 #include "attention/forward/common/forward_state.hpp"
 #include "attention/forward/latent/handover.hpp"
-#include "attention/forward/latent/key_stream.hpp"
+#include "attention/forward/latent/widening.hpp"
 #include "attention/queries/picker.hpp"
 #include "tile/matmul/matmul.hpp"
 #include "tile/pipeline/roles.hpp"
@@ -27,40 +27,45 @@ constexpr int blocks_to_prefetch = 2;
 
 constexpr ForwardState::Part own_part{.extent = {rows_in_block, half_width}, .bulk_columns = 32};
 
+// In this order, all the barriers fit into one gap between tiles. With an 8-bit cache there is no room for a second.
 struct Buffers {
   Buffers(const Variant& variant, const Tiling& tiling)
       : first_queries(layout, "first half of Q", {rows_in_block, half_width}, variant.dtype,
                       tiling.uses(Switch::query_in_registers) ? 0 : 1),
         second_queries(layout, "second half of Q", {rows_in_block, half_width}, variant.dtype),
+        widening(widens(variant) ? std::make_optional<Widening::Buffers>(layout, variant) : std::nullopt),
         keys(layout, variant, tiling),
-        handover(layout, variant),
         work(layout, QueryTiles::word_count(variant, tiling),
              tiling.is_planned() ? planned_tiles_ahead : tiles_ahead(variant, Side::queries, Grid::persistent)),
-        hunger(layout, "hunger barriers", tiling.is_planned() ? 1 : 0) {}
+        hunger(layout, "hunger barriers", tiling.is_planned() ? 1 : 0),
+        handover(layout, variant) {}
 
   tile::SharedLayout layout;
   SharedTile::Buffer first_queries, second_queries;
+  std::optional<Widening::Buffers> widening;
   KeyStream::Buffers keys;
-  Handover::Buffers handover;
   tile::WorkQueue::Buffer work;
   tile::Ring::Barriers hunger;
+  Handover::Buffers handover;
 };
 
 struct Memory {
   Memory(const KernelContext& context, const Buffers& buffers)
       : queries{{{context.builder, buffers.first_queries}, {context.builder, buffers.second_queries}}},
+        widening(buffers.widening ? std::make_optional<Widening>(context.builder, *buffers.widening) : std::nullopt),
         keys(context, buffers.keys),
-        handover(context, buffers.handover),
-        work(context.builder, buffers.work, KeyStream::loading_warps(context.builder) + computing_warps),
-        hunger(context.builder, buffers.hunger, 1, 1) {}
+        work(context.builder, buffers.work, keys.loading_warps() + (widening ? widening_warps : 0) + computing_warps),
+        hunger(context.builder, buffers.hunger, 1, 1),
+        handover(context, buffers.handover) {}
 
   /// A half of Q that has no stages is held in registers.
   std::array<SharedTile, halves> queries;
+  std::optional<Widening> widening;
   KeyStream keys;
-  Handover handover;
   tile::WorkQueue work;
   /// If the work is planned, the loader tells the picker through this ring when to draw the next tile.
   tile::Ring hunger;
+  Handover handover;
 };
 
 // Calls `body` with this thread block's rows of each tile, and with the blocks of keys that the whole tile visits.
@@ -137,12 +142,13 @@ class Scorer {
     builder_.comment("Scorer: S = Q K^T");
     matmul(state_.scores, queries.first, keys_.next_half().transposed());
     matmul_add(state_.scores, queries.second, keys_.next_half().transposed());
-    if (queries.tail) matmul_add(state_.scores, *queries.tail, keys_.next_tail().transposed());
+    if (queries.tail) matmul_add(state_.scores, *queries.tail, keys_.tail().transposed());
   }
 
   void weigh(const ScoreBlock& block) const {
     handover_.wait_for_room();
     wait_for_matmuls(team_);
+    keys_.release_tail();
     state_.prepare_scores(block);
     const Correction correction = state_.softmax.no_correction();
     state_.softmax.follow(correction);
@@ -190,15 +196,29 @@ void emit_summer(const QueryTiles& tiles, const Memory& memory, const tile::Team
 void load_keys(const QueryTiles& tiles, const Memory& memory, int warp) {
   ir::Builder& builder = tiles.context.builder;
   builder.comment("Producer: load the keys");
-  const KeyStream::Loader loader(memory.keys, warp);
+  const KeyStream::Load load =
+      memory.widening ? memory.widening->gatherer(memory.keys) : KeyStream::Loader(memory.keys, warp);
   std::optional<tile::RingWriter> hunger;
   if (memory.hunger.stages > 0 && warp == 0) hunger.emplace(memory.hunger);
   for_own_rows(tiles, memory.work, [&](const QueryTile& tile, const Blocks& blocks) {
+    // The loaders reach a tile a few blocks before the scorer does, which is time enough to fetch its Q.
+    if (const Variant& variant = tiles.context.variant; variant.is_aligned(TensorId::q)) {
+      prefetch({&builder, warp, memory.keys.loading_warps()}, {rows_in_block, variant.columns(TensorId::q)},
+               StridedTensor(tiles.context, TensorId::q)[tile.head], tile.first_row());
+    }
     builder.repeat(blocks.count, [&](const Value& step) {
       const Value is_hungry = (step == max(blocks.count - blocks_before_drawing, 0)) & (builder.rank() == 0);
       if (hunger) builder.when(is_hungry, [&] { hunger->write([](const Value&) {}); });
-      loader.load(tile.kv_head(), blocks.at(step).first_row);
+      load(tile.kv_head(), blocks.at(step).first_row);
     });
+  });
+}
+
+void widen_keys(const QueryTiles& tiles, const Memory& memory, const Widening& widening, const tile::Team& team) {
+  team.builder->comment("Producer: widen the keys");
+  const ir::Body widen = widening.widener(memory.keys, team);
+  for_own_rows(tiles, memory.work, [&](const QueryTile&, const Blocks& blocks) {
+    team.builder->repeat(blocks.count, [&](const Value&) { widen(); });
   });
 }
 
@@ -214,7 +234,7 @@ void prefetch_last_keys(const KernelContext& context) {
   const Value stream = block / max(sizes.batch, 1);
   const Head kv_head{sequences.in_batch(block % max(sizes.batch, 1)), stream % sizes.kv_heads};
   const Value first_key = kv_head.sequence.keys.count - (stream / sizes.kv_heads + 1) * keys;
-  prefetch({&builder, builder.warp(), builder.warps()}, {keys, context.variant.key_width},
+  prefetch({&builder, builder.warp(), builder.warps()}, {keys, context.variant.width(TensorId::k)},
            StridedTensor(context, TensorId::k)[kv_head], first_key);
 }
 
@@ -250,8 +270,12 @@ void build_latent_forward(ir::ProgramBuilder& program, const Variant& variant, c
         group == 0, [&] { Scorer(tiles, memory, team).emit(); }, [&] { emit_summer(tiles, memory, team, group - 1); });
   };
   std::vector<tile::Role> producers{[&] { pick_tiles(tiles, memory.work, memory.hunger); }};
-  for (int warp = 0; warp < KeyStream::loading_warps(builder); ++warp)
+  for (int warp = 0; warp < memory.keys.loading_warps(); ++warp)
     producers.emplace_back([&, warp] { load_keys(tiles, memory, warp); });
+  if (memory.widening) {
+    producers.emplace_back(widening_warps,
+                           [&](const tile::Team& team) { widen_keys(tiles, memory, *memory.widening, team); });
+  }
   tile::specialise(builder, producers, compute);
   if (builder.cluster() > 1) builder.sync_cluster();
   if (tiles.splits) tiles.splits->build_combine();

@@ -6,33 +6,38 @@ namespace attnjit::attention::latent {
 
 using tile::SharedTile;
 
-// A tail needs no barrier of its own. Its block's second half waits for a stage that was freed after the scores of the
-// block `stages / 2` earlier, whose tail it replaces.
+// A tail that is loaded with its block needs no barrier of its own. Its block's second half waits for a stage that was
+// freed after the scores of the block `stages / 2` earlier, whose tail it replaces.
 KeyStream::Buffers::Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling)
     : values(layout, "halves of V", {keys_in_block, half_width}, variant.dtype, tiling.stages),
       tails(layout, "tails of K", {keys_in_block, tail_width}, variant.dtype,
             has_tails(variant) ? tiling.stages / halves : 0),
-      barriers(layout, "K barriers", tiling.stages) {}
+      barriers(layout, "K barriers", tiling.stages),
+      tail_barriers(layout, "tail barriers", widens(variant) ? tails.stages : 0),
+      landing_barriers(layout, "landing barriers", widens(variant) ? halves : 0) {}
 
 KeyStream::KeyStream(const KernelContext& context, const Buffers& buffers)
-    : context_(context),
-      builder_(context.builder),
-      values_(builder_, buffers.values),
-      tails_(builder_, buffers.tails),
-      ring_(builder_, buffers.barriers,
-            {loading_warps(builder_), context.variant.has_scattered_keys(), builder_.cluster() > 1},
-            ir::warps_per_warpgroup) {}
+    : context(context),
+      values(context.builder, buffers.values),
+      tails(context.builder, buffers.tails),
+      ring(context.builder, buffers.barriers,
+           widens(context.variant) ? tile::Ring::Writers(widening_warps)
+                                   : tile::Ring::Writers(loading_warps(), context.variant.has_scattered_keys(),
+                                                         context.builder.cluster() > 1),
+           ir::warps_per_warpgroup),
+      tail_ring(context.builder, buffers.tail_barriers, {1, true}, ir::warps_per_warpgroup),
+      landing_ring(context.builder, buffers.landing_barriers, {1, true}, widening_warps) {}
 
 KeyStream::Loader::Loader(const KeyStream& stream, const Value& warp)
     : stream_(stream),
-      context_(stream.context_),
-      builder_(stream.builder_),
+      context_(stream.context),
+      builder_(stream.context.builder),
       first_row_((builder_.rank() + warp) * rows_in_warp),
-      ring_(stream.ring_),
-      tail_(builder_, std::max(stream.tails_.stages(), 1)) {}
+      ring_(stream.ring),
+      tail_(builder_, std::max(stream.tails.stages(), 1)) {}
 
 // TMA takes fewer instructions with tall boxes, but a box can't reach over two pages or two entries of a list.
-void KeyStream::Loader::load(const Head& kv_head, const Value& first_key) const {
+void KeyStream::Loader::operator()(const Head& kv_head, const Value& first_key) const {
   if (context_.variant.has_scattered_keys()) {
     gather(kv_head, first_key);
   } else {
@@ -47,14 +52,14 @@ void KeyStream::Loader::load(const Head& kv_head, const Value& first_key) const 
 }
 
 void KeyStream::Loader::load_half(int half, const Value& stage, const LoadColumns& load) const {
-  load(stream_.values_.stage(stage), half * half_width);
-  if (stream_.brings_tail(half)) load(stream_.tails_.stage(tail_.stage()), value_width);
+  load(stream_.values.stage(stage), half * half_width);
+  if (stream_.brings_tail(half)) load(stream_.tails.stage(tail_.stage()), value_width);
 }
 
 // Each of the first few lanes looks up the page of one box of rows, before the wait for the stage to be free.
 void KeyStream::Loader::load_boxes(const Head& kv_head, const Value& first_key, int box_rows) const {
   const bool is_one_box = box_rows == rows_in_warp;
-  const MappedTensor k(context_, TensorId::k, load_box(stream_.values_.rows(0, box_rows)), Access::read,
+  const MappedTensor k(context_, TensorId::k, load_box(stream_.values.rows(0, box_rows)), Access::read,
                        is_one_box ? "" : "_granules");
   const bool looks_up = context_.variant.looks_up_keys();
   tile::MappedMatrix own =
@@ -68,8 +73,8 @@ void KeyStream::Loader::load_boxes(const Head& kv_head, const Value& first_key, 
     boxes[n].origin.row = builder_.broadcast(own.origin.row, n);
   }
   for (int half = 0; half < halves; ++half) {
-    const int tail_bytes = stream_.brings_tail(half) ? stream_.tails_.bytes() : 0;
-    const int bytes = (stream_.values_.bytes() + tail_bytes) / loading_warps(builder_);
+    const int tail_bytes = stream_.brings_tail(half) ? stream_.tails.bytes() : 0;
+    const int bytes = (stream_.values.bytes() + tail_bytes) / stream_.loading_warps();
     ring_.fill(bytes, [&](const Value& stage, const ir::SharedAddress& full) {
       load_half(half, stage, [&](const SharedTile& to, int first_column) {
         for (int n = 0; n < std::ssize(boxes); ++n) {
@@ -86,44 +91,42 @@ void KeyStream::Loader::load_boxes(const Head& kv_head, const Value& first_key, 
 void KeyStream::Loader::gather(const Head& kv_head, const Value& first_key) const {
   tile::GlobalMatrix matrix = StridedTensor(context_, TensorId::k)[kv_head];
   matrix.evict_first = context_.tiling.uses(Switch::evict_first);
-  matrix.row_address = [address = matrix.row_address(first_key + first_row_ + builder_.lane(), 0)](const Value&, int) {
-    return address;
-  };
-  if (matrix.exists)
-    matrix.exists = [exists = matrix.exists(first_key + first_row_ + builder_.lane())](const Value&) { return exists; };
+  const tile::RowGather rows(builder_, matrix, first_key + first_row_, rows_in_warp);
   for (int half = 0; half < halves; ++half) {
     ring_.copy([&](const Value& stage) {
       load_half(half, stage, [&](const SharedTile& to, int first_column) {
-        tile::RowGather(builder_, matrix.from_column(first_column), first_key + first_row_, rows_in_warp)
-            .start(to.rows(first_row_, rows_in_warp), rows_in_warp);
+        rows.start(to.rows(first_row_, rows_in_warp), rows_in_warp, first_column);
       });
     });
   }
 }
 
 KeyStream::Keys::Keys(const KeyStream& stream)
-    : stream_(stream), ring_(stream.ring_), tail_(stream.builder_, std::max(stream.tails_.stages(), 1)) {}
+    : stream_(stream),
+      ring_(stream.ring),
+      tail_ring_(stream.tail_ring),
+      tail_(stream.context.builder, std::max(stream.tails.stages(), 1)) {}
 
 SharedTile KeyStream::Keys::next_half() const {
-  const SharedTile half = stream_.values_.stage(ring_.wait());
+  const SharedTile half = stream_.values.stage(ring_.wait());
   ring_.advance();
   return half;
 }
 
-SharedTile KeyStream::Keys::next_tail() const {
-  const SharedTile tail = stream_.tails_.stage(tail_.stage());
-  tail_.advance();
-  return tail;
+SharedTile KeyStream::Keys::tail() const {
+  return stream_.tails.stage(stream_.tail_ring.stages > 0 ? tail_ring_.wait() : tail_.stage());
 }
 
-KeyStream::Values::Values(const KeyStream& stream, const Value& half) : stream_(stream), ring_(stream.ring_) {
-  stream.builder_.when(half > 0, [&] { ring_.advance(); });
+void KeyStream::Keys::release_tail() const { stream_.tail_ring.stages > 0 ? tail_ring_.release() : tail_.advance(); }
+
+KeyStream::Values::Values(const KeyStream& stream, const Value& half) : stream_(stream), ring_(stream.ring) {
+  stream.context.builder.when(half > 0, [&] { ring_.advance(); });
 }
 
 // A summer doesn't wait on the ring, so it fences the gathered rows itself.
 SharedTile KeyStream::Values::current() const {
-  if (stream_.ring_.is_copied) stream_.builder_.proxy_fence();
-  return stream_.values_.stage(ring_.stage());
+  if (stream_.ring.is_copied) stream_.context.builder.proxy_fence();
+  return stream_.values.stage(ring_.stage());
 }
 
 void KeyStream::Values::release() const {

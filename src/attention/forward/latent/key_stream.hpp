@@ -8,30 +8,34 @@
 namespace attnjit::attention::latent {
 
 /// A stage of the ring holds one half of a block's values, and the warpgroup that sums that half frees it. A block's
-/// tail arrives with its second half. In a cluster, each thread block loads its share of the rows for all of them.
-class KeyStream {
- public:
+/// tail arrives with its second half, or through a ring of its own if the values are widened. In a cluster, each thread
+/// block loads its share of the rows for all of them.
+struct KeyStream {
   struct Buffers {
     Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling);
 
     tile::SharedTile::Buffer values, tails;
-    tile::Ring::Barriers barriers;
+    tile::Ring::Barriers barriers, tail_barriers, landing_barriers;
   };
 
   KeyStream(const KernelContext& context, const Buffers& buffers);
 
-  /// A warp loads this many rows of each block, one for each lane.
+  /// Starts to load the next block.
+  using Load = std::function<void(const Head& kv_head, const Value& first_key)>;
+
+  /// Unless the keys are widened, a warp loads this many rows of each block, one for each lane.
   static constexpr int rows_in_warp = 32;
   /// Returns how many warps of each thread block load the keys.
-  static int loading_warps(const ir::Builder& builder) { return keys_in_block / rows_in_warp / builder.cluster(); }
+  int loading_warps() const {
+    return widens(context.variant) ? 1 : keys_in_block / rows_in_warp / context.builder.cluster();
+  }
 
   /// The place in the ring of one of the loading warps.
   class Loader {
    public:
     Loader(const KeyStream& stream, const Value& warp);
 
-    /// Starts to load the next block.
-    void load(const Head& kv_head, const Value& first_key) const;
+    void operator()(const Head& kv_head, const Value& first_key) const;
 
    private:
     using LoadColumns = std::function<void(const tile::SharedTile& to, int first_column)>;
@@ -50,18 +54,20 @@ class KeyStream {
     tile::StageCursor tail_;
   };
 
-  /// The scorer's place in the ring. It frees nothing, since it is done with a block before the summers start on it.
+  /// The scorer's place in the ring. It frees no half, since it is done with a block before the summers start on it.
   class Keys {
    public:
     explicit Keys(const KeyStream& stream);
 
     tile::SharedTile next_half() const;
     /// Returns the tail of the block whose second half has just arrived.
-    tile::SharedTile next_tail() const;
+    tile::SharedTile tail() const;
+    /// Moves on to the next tail, once the scores are complete.
+    void release_tail() const;
 
    private:
     const KeyStream& stream_;
-    tile::RingReader ring_;
+    tile::RingReader ring_, tail_ring_;
     tile::StageCursor tail_;
   };
 
@@ -79,13 +85,13 @@ class KeyStream {
     tile::RingReader ring_;
   };
 
- private:
-  bool brings_tail(int half) const { return half == halves - 1 && has_tails(context_.variant); }
+  bool brings_tail(int half) const { return half == halves - 1 && has_tails(context.variant); }
 
-  KernelContext context_;
-  ir::Builder& builder_;
-  tile::SharedTile values_, tails_;
-  tile::Ring ring_;
+  KernelContext context;
+  tile::SharedTile values, tails;
+  tile::Ring ring;
+  /// These two have stages only if the keys are widened.
+  tile::Ring tail_ring, landing_ring;
 };
 
 }  // namespace attnjit::attention::latent

@@ -18,6 +18,10 @@ constexpr int value_width = halves * half_width;
 constexpr int tail_width = 64;
 inline bool has_tails(const Variant& variant) { return variant.key_width > value_width; }
 
+/// An 8-bit cache is widened by this many warps.
+constexpr int widening_warps = 2;
+inline bool widens(const Variant& variant) { return variant.has(TensorId::kv_group_descale); }
+
 /// The warps that compute are a warpgroup for the scores, and one for each half.
 constexpr int computing_warps = (1 + halves) * ir::warps_per_warpgroup;
 
