@@ -192,7 +192,7 @@ struct ProblemClass {
   /// True if the pages are multiples of 16 keys, in pools of 16 to 64 GiB whose strides are multiples of 64 bytes. TMA
   /// can load those too, although the class of their page table is not `aligned`.
   bool large_pool = false;
-  /// The remaining four only pick the default schedule, and are never set for a packed, paged or decode call. This one
+  /// The next five only pick the default schedule, and are never set for a packed, paged or decode call. This one
   /// is the number of keys in a sequence, rounded up to 16, 32, 64 or 512, or else 0. For a forward call with fewer
   /// than 2048 queries in all its heads, it and the next are 0.
   int short_keys = 0;
@@ -201,8 +201,11 @@ struct ProblemClass {
   /// True if each KV head has several query heads. Forward sets it only with `short_queries`, and backward only if all
   /// KV heads together have at least 32,768 keys.
   bool grouped_heads = false;
-  /// True for a forward call with long rows, if little is wasted when its tiles of 128 queries are taken in pairs.
+  /// True for a forward call that gains if its tiles share their loads in pairs. It has very many tiles and long rows,
+  /// or keys that are costly to load.
   bool paired_tiles = false;
+  /// True for a backward call with 2049 to 6144 keys in a sequence.
+  bool medium_rows = false;
   /// True for a backward call of latent attention whose dv is a view of the first columns of dk. That one tensor then
   /// gets the sum of both gradients.
   bool joined_gradients = false;

@@ -103,6 +103,18 @@ bool has_paired_tiles(CallTensors tensors, bool few_queries) {
   return tiles >= many_tiles || (few_queries && tiles % 2 == 0);
 }
 
+// Sharing the loads of keys pays sooner where they are the widest, or where TMA is slow because rows start in the
+// middle of a sector. The latter gains so much that one of a few tiles may be left without a partner.
+bool has_costly_keys(CallTensors tensors, std::int64_t keys) {
+  constexpr std::int64_t tile_rows = 128;
+  constexpr std::int64_t most_unpaired_queries = 576;
+  const std::int64_t columns = entry_of(tensors, TensorId::k).length(3);
+  const std::int64_t queries = average_queries(tensors);
+  if (queries <= most_unpaired_queries) return false;
+  if (attention::straddles_sectors(columns)) return keys > tile_rows;
+  return columns > 192 && columns <= 256 && keys > short_sequence_keys && ceil_div(queries, tile_rows) % 2 == 0;
+}
+
 // Returns the least of the bounds that holds this many rows, or 0 if none does.
 int bound_of(std::int64_t rows, std::span<const int> bounds) {
   const auto found = std::ranges::lower_bound(bounds, std::max<std::int64_t>(rows, 1));
@@ -122,13 +134,15 @@ void classify_dense_shape(ProblemClass& problem, CallTensors tensors, std::int64
     const double streams =
         static_cast<double>(batch_of(tensors)) * static_cast<double>(entry_of(tensors, TensorId::k).length(2));
     problem.few_queries = rows <= very_few_rows;
+    problem.medium_rows = keys > short_row_keys && keys <= 3 * short_row_keys;
     problem.grouped_heads = group_of(tensors) > 1 && streams * static_cast<double>(keys) >= many_keys;
     return;
   }
   if (rows >= fewest_short_rows && !problem.few_queries)
     problem.short_queries = bound_of(average_queries(tensors), attention::Hints::query_bounds);
   problem.grouped_heads = problem.short_queries > 0 && group_of(tensors) > 1;
-  problem.paired_tiles = keys > short_row_keys && has_paired_tiles(tensors, problem.few_queries);
+  problem.paired_tiles = (keys > short_row_keys && has_paired_tiles(tensors, problem.few_queries)) ||
+                         (!problem.few_queries && has_costly_keys(tensors, keys));
 }
 
 // Only the shapes of the latent schedule count. A plan for any other stays valid for a v that lies elsewhere, even if
@@ -200,7 +214,7 @@ bool has_values_in_keys(CallTensors tensors) {
 
 bool has_joined_gradients(CallTensors tensors) {
   const NamedTensor* dv = find(tensors, TensorId::dv);
-  return dv != nullptr && !dv->empty() && starts(*dv, entry_of(tensors, TensorId::dk));
+  return dv != nullptr && starts(*dv, entry_of(tensors, TensorId::dk));
 }
 
 TensorClass classify(const NamedTensor& tensor, CallTensors all) {

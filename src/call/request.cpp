@@ -135,6 +135,7 @@ attention::Hints hints_of(const Mask& mask, Pass pass, const ProblemClass& probl
     return {.short_sequences = problem.short_sequences,
             .short_keys = problem.short_keys,
             .grouped_heads = problem.grouped_heads,
+            .medium_rows = problem.medium_rows,
             .few_queries = problem.few_queries};
   const int right = mask.causal ? 0 : mask.window.right;
   const bool narrow_window = mask.window.left >= 0 && right >= 0 && mask.window.left < Hints::key_bounds.back() - right;

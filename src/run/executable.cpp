@@ -238,7 +238,8 @@ void Executable::run_allocating(CallTensors tensors, const Config& config, const
 
 void Executable::run(CallTensors tensors, const Config& config, const RunOptions& options) const {
   // This is not a part of `validate`, since one buffer may stand in for both while nothing is launched.
-  if (!variant_.joined_gradients && variant_.job == Job::backward && has_joined_gradients(tensors)) {
+  if (!variant_.joined_gradients && variant_.job == Job::backward && has_joined_gradients(tensors) &&
+      !entry_of(tensors, TensorId::dv).empty()) {
     refuse(
         "dv is a view of dk, which needs a plan for latent attention: v must be a view of over 384 columns of k, and "
         "the call must have key_indices or a head dim over 512");

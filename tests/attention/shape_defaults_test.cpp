@@ -52,6 +52,8 @@ TEST_CASE("Sums are ordered where walks are short, and where the call is determi
   CHECK_FALSE(is_ordered({.head_dim = 64}, 8192));
   CHECK(is_ordered({.head_dim = 64, .mask = {.causal = true, .window = {.left = 127}}}, 8192));
   CHECK(is_ordered({.head_dim = 64, .deterministic = true}, 8192));
+  CHECK(is_ordered({.head_dim = 128, .mask = {.causal = true}}, 3000));
+  CHECK_FALSE(is_ordered({.head_dim = 128, .mask = {.causal = true}}, 8192));
 }
 
 TEST_CASE("A causal backward is split if its tiles walk whole groups of heads", "[schedule]") {
@@ -63,7 +65,32 @@ TEST_CASE("A causal backward is split if its tiles walk whole groups of heads", 
   CHECK_FALSE(is_split({12, 4, 4, 1500, 1500}));
   CHECK_FALSE(is_split({1, 24, 4, 1500, 1500}));
   CHECK_FALSE(is_split({3, 24, 4, 6000, 6000}));
-  CHECK(is_split({3, 24, 4, 6000, 6000}, true));
+  CHECK_FALSE(is_split({3, 24, 4, 6000, 6000}, true));
+}
+
+TEST_CASE("Tiles share their keys where those are costly to load", "[schedule]") {
+  const auto shares = [](int head_dim, int length, bool causal = false) {
+    const Config config{.head_dim = head_dim, .mask = {.causal = causal}};
+    return default_for(Pass::forward, config, Shape{8, 8, 8, length, length}).switches.at("multicast");
+  };
+  for (const int head_dim : {72, 104, 200, 256}) CHECK(shares(head_dim, 1500));
+  for (const int head_dim : {40, 80, 128}) CHECK_FALSE(shares(head_dim, 1500));
+  CHECK_FALSE(shares(104, 300));
+  CHECK(shares(128, 20000));
+  CHECK_FALSE(shares(128, 20000, true));
+}
+
+SCHEDULE_TEST(specialised, shared_odd_keys, "Pairs of tiles are right at head dims that straddle sectors",
+              "[attention]") {
+  for (const auto& [head_dim, keys] : {std::pair{72, 600}, {136, 150}, {200, 130}})
+    check_attention(backend, {.head_dim = head_dim, .mask = {.causal = keys == 600}}, Shape{1, 1, 1, 600, keys});
+}
+
+SCHEDULE_TEST(specialised, widest_backward, "Backward is right where pairs of warpgroups share dQ", "[backward]") {
+  for (const auto& [head_dim, softcap] : {std::pair{512, 0.0F}, {456, 0.0F}, {512, 5.0F}, {320, 0.0F}}) {
+    check_attention(backend, {.head_dim = head_dim, .mask = {.causal = true}, .softcap = softcap},
+                    Shape{1, 2, 1, 70, 100}, Pass::backward);
+  }
 }
 
 BACKEND_TEST(short_shapes, "Forward is right with the tiles that short sequences get", "[attention]") {

@@ -40,14 +40,14 @@ def test_lists_give_what_their_mask_gives(device, compiled):
     assert_same_function(got, exact(q, k, v, mask=lambda *_: listed(lists, 8, 90, 3))[0], [q, k, v])
 
 
-@pytest.mark.parametrize("head_dim", [576, 512])
+@pytest.mark.parametrize(("head_dim", "sliced"), [(576, True), (512, True), (512, False)])
 @pytest.mark.parametrize("offloaded", [False, True], ids=["kept", "offloaded"])
-def test_a_latent_cache_gets_the_sum_of_both_gradients(device, head_dim, offloaded):
+def test_a_latent_cache_gets_the_sum_of_both_gradients(device, head_dim, sliced, offloaded):
     q, leaf, _ = inputs(device, queries=2, keys=100, heads=16, kv_heads=1, head_dim=head_dim, batch=1)
     cache, lists = leaf[0][None], random_lists(q, 1, 40, among=100)
     wanted = exact(q, cache, cache[..., :512], mask=lambda *_: listed(lists, 16, 100))[0]
     with torch.autograd.graph.saved_tensors_hooks(torch.clone if offloaded else torch.detach, lambda saved: saved):
-        got = attention(q, cache, cache[..., :512] if head_dim > 512 else cache, key_indices=lists)
+        got = attention(q, cache, cache[..., :512] if sliced else cache, key_indices=lists)
     assert got.grad_fn.joined
     assert_same_function(got, wanted, [q, leaf])
 

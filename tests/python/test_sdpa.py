@@ -206,3 +206,15 @@ def test_our_own_function_refuses_to_see_only_a_shard(tmp_path):
         with pytest.raises(attnjit.UsageError, match="own shard"):
             attnjit.torch.attention(q, q, q)
     torch.distributed.destroy_process_group()
+
+
+def test_a_repeated_call_follows_a_change_of_backend(device):
+    q, k, v = heads_first(device, kv_heads=4)
+    with attnjit.torch.activate([device]):
+        assert torch.equal(sdpa(q, k, v), sdpa(q, k, v))
+        with sdpa_kernel(SDPBackend.MATH), counting(fallback=1):
+            sdpa(q, k, v)
+        with sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION], set_priority=True):
+            got = sdpa(q, k, v)
+    with sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION], set_priority=True):
+        assert got.stride() == sdpa(q, k, v).stride()

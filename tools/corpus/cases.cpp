@@ -72,6 +72,24 @@ void add_latent(Cases& all) {
   }
 }
 
+void add_chosen_latent(Cases& all) {
+  for (const Pass pass : {Pass::forward, Pass::backward}) {
+    Case base = with_tensors({"key_indices"}, {i32})(with_head_dim(576)(plain(Target::parse("sm_90a"), pass)));
+    base.name += " values-in-keys";
+    base.config.head_dim_v = 512;
+    base.problem.values_in_keys = true;
+    all.push_back(base);
+    if (pass == Pass::backward) {
+      base.name += " joined-gradients";
+      base.problem.joined_gradients = true;
+    } else {
+      base = with_tensors({"kv_group_descale"}, {f32})(with_tensors({"k_rope"}, {bf16, Strides::aligned})(base));
+      base.config.kv_dtype = DType::e4m3;
+    }
+    all.push_back(base);
+  }
+}
+
 void add_features(Cases& all, const Case& family) {
   for (const Change& feature : features()) {
     for (const int head_dim : {64, 256}) all.push_back(feature(with_head_dim(head_dim)(family)));
@@ -167,6 +185,7 @@ std::vector<Case> all_cases() {
   }
   for (const Target target : Target::all()) add_small_jobs(all, target);
   add_latent(all);
+  add_chosen_latent(all);
   return all;
 }
 

@@ -28,6 +28,10 @@ class Layouts(NamedTuple):
     dv: Layout
 
 
+def layouts_for(q: Tensor, k: Tensor, v: Tensor, stands_for: str) -> Layouts:
+    return _layouts(stands_for, q.dtype, q.shape, q.stride(), k.shape, k.stride(), v.shape, v.stride())
+
+
 @lru_cache(maxsize=256)
 def _layouts(stands_for: str, dtype: torch.dtype, *shapes_and_strides: tuple[int, ...]) -> Layouts:
     def layout_of(tensor: Tensor) -> Layout:
@@ -72,12 +76,13 @@ class _Direct(torch.autograd.Function):
 _apply = super(torch.autograd.Function, _Direct).apply
 
 
-def attend_directly(q: Tensor, k: Tensor, v: Tensor, extras: Extras, settings: Packed, stands_for: str) -> Any:
+def attend_directly(
+    q: Tensor, k: Tensor, v: Tensor, extras: Extras, settings: Packed, stands_for: str, layouts: Layouts
+) -> Any:
     """Returns o for a call that nothing is watching, or None if its tensors are not on the current device."""
     empty = fast_allocator(q)
     if empty is None:
         return None
-    layouts = _layouts(stands_for, q.dtype, q.shape, q.stride(), k.shape, k.stride(), v.shape, v.stride())
     tensors = q, k, v, *extras.values()
     if torch.is_grad_enabled() and (q.requires_grad or torch._C._any_requires_grad(*tensors)):
         return _apply((extras, settings, stands_for, layouts, empty), *tensors)

@@ -21,6 +21,8 @@ from attnjit.torch._unfused import unfused_gradients
 Extras = dict[str, Tensor]
 
 _WIDEST_ORDINARY_VALUES = 384
+# A slice of all the columns is recorded as an alias.
+_SLICES = ("SliceBackward0", "AliasBackward0")
 
 # _names.py explains `names`. `wanted` names the tensors whose gradients are returned, with spaces between them.
 # If it leaves out v, the gradient of k includes that of v.
@@ -201,7 +203,7 @@ def _can_join_gradients(k: Tensor, v: Tensor) -> bool:
         return False
     if v is k:
         return True
-    if v.grad_fn is None or v.grad_fn.name() != "SliceBackward0" or v.retains_grad or v._backward_hooks:
+    if v.grad_fn is None or v.grad_fn.name() not in _SLICES or v.retains_grad or v._backward_hooks:
         return False
     starts_k = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
     return starts_k and v.grad_fn.next_functions[0] == tuple(torch.autograd.graph.get_gradient_edge(k))[:2]

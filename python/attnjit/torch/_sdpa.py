@@ -7,7 +7,7 @@ those operators a mask or float32. So this module also replaces the code that ch
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -17,12 +17,17 @@ from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend
 
 from attnjit.torch import _operators
-from attnjit.torch._direct import attend_directly
+from attnjit.torch._direct import Layouts, attend_directly, layouts_for
 from attnjit.torch._kernels import Settings, count_fallback, draw_seed, has_kernels_for, is_within_limits
 
 # These subclasses pass on any operator. Others may know only PyTorch's own.
 _TRANSPARENT = ("FakeTensor", "FunctionalTensor", "AsyncCollectiveTensor")
 _BACKENDS = {SDPBackend.MATH.value: "math", SDPBackend.EFFICIENT_ATTENTION.value: "efficient"}
+
+# Asking PyTorch for its backend takes much of a small call's time, so plain eager calls remember how they were served.
+Route = tuple[Settings, str, Layouts]
+_MOST_ROUTES = 256
+_routes: dict[Hashable, Route] = {}
 
 
 def replace_sdpa(library: torch.library.Library, devices: Collection[str]) -> None:
@@ -63,6 +68,9 @@ def _attend(
         return None
     if not (q.dtype == k.dtype == v.dtype and _are_ordinary(tensors)):
         return None
+    facts = None if watched or mask is not None or dropout else (causal, scale, enable_gqa, _facts_of(q, k, v))
+    if (route := _routes.get(facts)) is not None and (o := attend_directly(q, k, v, {}, *route)) is not None:
+        return o
     of_mask = None if mask is None else (mask.shape, mask.dtype)
     # A traced call may have symbolic shapes, which can't be keys of the cache.
     settings = (_settings_for if watched else _remembered_settings)(
@@ -80,11 +88,30 @@ def _attend(
     if dropout:
         extras["seed"] = draw_seed(q.device)
     backend = _pytorchs_backend(watched, q, k, v, mask, dropout, causal, scale=scale, enable_gqa=enable_gqa)
-    if not watched and backend != "math" and (o := attend_directly(q, k, v, extras, settings, backend)) is not None:
-        return o
+    if not watched and backend != "math":
+        route = settings, backend, layouts_for(q, k, v, backend)
+        if facts is not None:
+            _remember(facts, route)
+        if (o := attend_directly(q, k, v, extras, *route)) is not None:
+            return o
     o = _operators.forward(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), extras, settings, False, backend)
     # The math backend doesn't keep its output for backward, so a program may overwrite it.
     return (o.clone() if backend == "math" and o.requires_grad else o).transpose(1, 2)
+
+
+def _facts_of(q: Tensor, k: Tensor, v: Tensor) -> Hashable:
+    """Returns what PyTorch's choice of a backend depends on, besides the call's options."""
+    c = torch._C
+    tensors = q.shape, q.stride(), k.shape, k.stride(), v.shape, v.stride(), q.dtype, q.device
+    gradients = torch.is_grad_enabled(), q.requires_grad, k.requires_grad, v.requires_grad
+    enabled = c._get_math_sdp_enabled(), c._get_mem_efficient_sdp_enabled(), c._get_cudnn_sdp_enabled()
+    return tensors, gradients, enabled, c._get_deterministic_algorithms(), *c._get_sdp_priority_order()
+
+
+def _remember(facts: Hashable, route: Route) -> None:
+    if len(_routes) >= _MOST_ROUTES:
+        _routes.clear()
+    _routes[facts] = route
 
 
 def _needs_pytorchs_operators() -> bool:

@@ -79,8 +79,12 @@ struct Sequence {
 /// The keys that one query has chosen. A tile walks the list's places as it otherwise walks the keys.
 struct KeyList {
   Value places;
-  /// Loads the key at a place. Where the list names none, it returns the sequence's number of keys.
-  std::function<Value(const Value& place)> key_at;
+  /// Loads the entry that covers a place.
+  std::function<Value(const Value& place)> entry_at;
+  /// Returns the key at a place, given its entry. Where the list names none, it returns the sequence's number of keys.
+  std::function<Value(const Value& place, const Value& entry)> key_of;
+
+  Value key_at(const Value& place) const { return key_of(place, entry_at(place)); }
 };
 
 /// One head of one sequence, or `together` consecutive heads that share a tile. The rows of such heads alternate: row r

@@ -16,6 +16,7 @@ struct Hints {
   int short_queries = 0;
   bool grouped_heads = false;
   bool paired_tiles = false;
+  bool medium_rows = false;
   /// This is for backward only. In forward, it is a part of the stored name.
   bool few_queries = false;
   /// True for forward if a window lets a query see at most 512 keys.
@@ -50,6 +51,9 @@ struct Problem {
 
   auto operator<=>(const Problem&) const = default;
 };
+
+/// Returns whether rows of this many 16-bit numbers are wider than a cache line, and are no whole number of sectors.
+inline bool straddles_sectors(std::int64_t columns) { return columns > 64 && columns % 16 != 0; }
 
 /// Returns the default number of rows in a tile, if it has the heads of a single query.
 inline int heads_for_one_query(const Problem& problem) { return std::max(problem.decode.heads, 16); }

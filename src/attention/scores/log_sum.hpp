@@ -34,6 +34,7 @@ struct LseTensors {
   explicit LseTensors(const KernelContext& context)
       : lse(context, TensorId::lse), residual(context, TensorId::lse_residual) {}
 
+  Value is_wanted() const { return lse.given() | residual.given(); }
   void store(const std::vector<Value>& indices, const LogSum& sum, const Value& condition) const;
 
   RowTensor lse;

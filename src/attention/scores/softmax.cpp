@@ -111,6 +111,14 @@ void OnlineSoftmax::follow(const Correction& correction, const Value& anyway) co
   });
 }
 
+Value OnlineSoftmax::starts_strongly() const {
+  const std::vector<tile::Line> lines = scores_.columns(0, tile::square).lines(axis_);
+  Value strong = false;
+  for (std::size_t n = 0; n < lines.size(); ++n)
+    strong = strong | (fma(lines[n].reduce(ir::max), log2_factor(), queries_[n].bias) > largest_exponent_);
+  return builder_->any(strong);
+}
+
 Value OnlineSoftmax::next_reference(const Query& query) const {
   const Value peak = scores_.across_lanes(axis_, query.peak, ir::max);
   if (isolates_rows_) {
@@ -150,8 +158,9 @@ void OnlineSoftmax::choose_biases() const {
   });
 }
 
-OnlineSoftmax::Weights OnlineSoftmax::exponentiate(const tile::RegisterTile& into, const ir::Body& pause) const {
+OnlineSoftmax::Weights OnlineSoftmax::exponentiate(const tile::RegisterTile& into, const Pause& pause) const {
   builder_->comment("Softmax: weights and their sums");
+  if (pause.early > 0) return exponentiate_in_order(into, pause);
   Weights weights{into, {}};
   const std::vector<tile::Line> lines = into.lines(axis_);
   const auto finish = [&](const tile::Line& line) {
@@ -162,12 +171,30 @@ OnlineSoftmax::Weights OnlineSoftmax::exponentiate(const tile::RegisterTile& int
     const Query& query = queries_[n];
     for (std::size_t at = 0; at < lines[n].elements.size(); ++at)
       lines[n].elements[at].set(fma(query.scores.elements[at], log2_factor(), query.bias));
-    if (!pause) finish(lines[n]);
+    if (!pause.body) finish(lines[n]);
   }
-  if (pause) {
-    pause();
+  if (pause.body) {
+    pause.body();
     std::ranges::for_each(lines, finish);
   }
+  return weights;
+}
+
+// Each weight is added to its sum at once. With any other order, ptxas moves the early ones to after the pause.
+OnlineSoftmax::Weights OnlineSoftmax::exponentiate_in_order(const tile::RegisterTile& into, const Pause& pause) const {
+  const std::vector<tile::Line> lines = into.lines(axis_);
+  const std::size_t count = lines[0].elements.size();
+  std::vector<Value> sums(lines.size());
+  for (std::size_t at = 0; at < count; ++at) {
+    if (at == std::min(pause.early, count - 1)) pause.body();
+    for (std::size_t n = 0; n < lines.size(); ++n) {
+      const Value weight = exp2(fma(queries_[n].scores.elements[at], log2_factor(), queries_[n].bias));
+      lines[n].elements[at].set(weight);
+      sums[n] = at == 0 ? weight : sums[n] + weight;
+    }
+  }
+  Weights weights{into, {}};
+  for (const Value& sum : sums) weights.sums.emplace_back(*builder_, sum);
   return weights;
 }
 

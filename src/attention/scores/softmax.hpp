@@ -41,6 +41,14 @@ class OnlineSoftmax {
     Value sum;
   };
 
+  /// Some code to emit in the midst of making a block's weights.
+  struct Pause {
+    ir::Body body;
+    /// How many weights a lane makes first, for each query. With none, all that is left for after the pause is the
+    /// exponentials themselves and their sums.
+    std::size_t early;
+  };
+
   /// A block's weights, and this lane's part of each query's sum of them.
   struct Weights {
     tile::RegisterTile tile;
@@ -83,9 +91,12 @@ class OnlineSoftmax {
   /// huge or missing, or because the weights have factors that their sums don't show.
   Value must_follow() const { return exponents_ ? Value(true) : careful_; }
 
-  /// Turns the scores into weights in `into`, which may be the scores' own tile. If `pause` is given, it is emitted
-  /// once all that is left to do is the exponentials themselves and their sums.
-  Weights exponentiate(const tile::RegisterTile& into, const ir::Body& pause = {}) const;
+  /// Returns whether any of the present block's first keys stands so far above its reference that `follow` would move
+  /// that. All lanes of the warp get the same answer.
+  Value starts_strongly() const;
+
+  /// Turns the scores into weights in `into`, which may be the scores' own tile.
+  Weights exponentiate(const tile::RegisterTile& into, const Pause& pause = {}) const;
   /// Returns whether weights that were made without `follow` are too large to keep. All lanes of the warp get the same
   /// answer.
   Value are_too_large(const Weights& weights) const;
@@ -109,6 +120,7 @@ class OnlineSoftmax {
   };
 
   Value log2_factor() const { return log2_factor_ ? log2_factor_->get() : function_.log2_factor(); }
+  Weights exponentiate_in_order(const tile::RegisterTile& into, const Pause& pause) const;
   Value folded_bias(const Query& query) const;
   void choose_biases() const;
   Value next_reference(const Query& query) const;

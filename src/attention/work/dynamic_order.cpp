@@ -147,6 +147,7 @@ class DynamicOrder {
     table_ = table.pass_to(builder_);
     heads_ = builder_.parameter("work_heads", shape.heads);
     section_tiles_ = builder_.parameter("section_tiles", multiprocessors);
+    fewest_heads_ = builder_.parameter("fewest_heads", shape.sections.fewest_heads);
     blocks_ = builder_.parameter("blocks", blocks);
   }
 
@@ -176,7 +177,7 @@ class DynamicOrder {
     const Value tiles = tiles_of(sequences_, sequence, shape_);
     builder_.when(within(slot, sequences_.sizes.slots) & within(index, tiles * heads_), [&] {
       visit(item_in_sections(sequence, index, tiles, heads_,
-                             shape_.uneven ? max(section_tiles_ / tiles, shape_.sections.fewest_heads) : 1));
+                             shape_.uneven ? max(section_tiles_ / tiles, fewest_heads_) : 1));
     });
   }
 
@@ -187,6 +188,7 @@ class DynamicOrder {
   Table table_;
   Value heads_;
   Value section_tiles_;
+  Value fewest_heads_;
   Value blocks_;
 };
 

@@ -30,7 +30,8 @@ struct WorkItem {
 /// The size of the sections, where tiles are uneven.
 struct Sections {
   int tiles_per_multiprocessor = 2;
-  int fewest_heads = 1;
+  /// This is a value of the recipe.
+  Value fewest_heads = 1;
 
   Value heads(const Value& multiprocessors, const Value& tiles_per_head) const {
     return max(tiles_per_multiprocessor * multiprocessors / tiles_per_head, fewest_heads);

@@ -10,8 +10,6 @@
 
 namespace attnjit::tile {
 
-constexpr int cache_line_bytes = 128;
-
 /// A global matrix is a set of rows of a tensor. Copies only ask where each row starts, so the rows can be strided,
 /// packed or paged.
 struct GlobalMatrix {

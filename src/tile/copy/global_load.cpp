@@ -166,12 +166,13 @@ void start_load(const Team& team, const ir::SharedAddress& to, const Value& from
 }
 
 void prefetch(const Team& team, Offset extent, const GlobalMatrix& from, const Value& first_row) {
+  constexpr int line_bytes = 128;
   const int element_bytes = size_of(from.dtype);
   for (int down = 0; down < extent.row; down += team.threads()) {
     const Value row = first_row + team.thread();
     const Value address = from.row_address(row, down);
     const Value wanted = (team.thread() + down < extent.row) & from.has_row(row + down);
-    for (int across = 0; across < extent.column; across += cache_line_bytes / element_bytes)
+    for (int across = 0; across < extent.column; across += line_bytes / element_bytes)
       team.builder->prefetch(address + across * element_bytes, wanted & from.has_column(across));
   }
 }

@@ -28,13 +28,6 @@ void RowGather::start(const SharedTile& to, const Value& needed_rows, const Valu
   });
 }
 
-void RowGather::prefetch(int columns) const {
-  for (const Variable& row : addresses_) {
-    for (int offset = 0; offset < columns * size_of(from_.dtype); offset += cache_line_bytes)
-      builder_.prefetch(row + offset, exists(row));
-  }
-}
-
 // Neighbouring lanes copy neighbouring chunks of a slab's row, whose address they get from the lane that looked it up.
 void RowGather::copy_group(const SharedTile& to, const Value& top, const Value& first_column) const {
   const int lanes = builder_.target().lanes;

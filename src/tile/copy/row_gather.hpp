@@ -14,8 +14,6 @@ class RowGather {
   /// Starts the asynchronous copies of some columns. Rows from `needed_rows` on may be left unwritten. If there are
   /// more rows than lanes, it can be called only once.
   void start(const SharedTile& to, const Value& needed_rows, const Value& first_column = 0) const;
-  /// Asks for the rows' first columns to be brought into L2.
-  void prefetch(int columns) const;
 
  private:
   /// Copies as many rows as the warp has lanes, to the rows of the tile from `top` on.

@@ -18,6 +18,24 @@ int register_pool(const ir::TargetInfo& target, int groups) {
   return groups * registers_per_thread(target, groups * warps_per_warpgroup);
 }
 
+int first_consumer(const std::vector<Role>& producers) {
+  int warps = 0;
+  for (const Role& role : producers) warps += role.warps;
+  return round_up(warps, warps_per_warpgroup);
+}
+
+// Gives the warps from `first` on to the consumers in order.
+void consume(ir::Builder& builder, std::span<const Consumer> consumers, int first, int at_launch) {
+  const Consumer& next = consumers.front();
+  builder.when(
+      consumers.size() == 1 ? Value(true) : builder.warp() < first + next.warps,
+      [&] {
+        if (next.registers > at_launch) builder.grow_registers(next.registers / register_granule * register_granule);
+        next.body({&builder, builder.warp() - first, next.warps, MatrixUnit::warpgroup});
+      },
+      [&] { consume(builder, consumers.subspan(1), first + next.warps, at_launch); });
+}
+
 }  // namespace
 
 int registers_per_thread(const ir::TargetInfo& target, int warps) {
@@ -34,31 +52,30 @@ int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int
 
 void specialise(ir::Builder& builder, const std::vector<Role>& producers,
                 const std::function<void(const Team&)>& consumer, int kept) {
-  int busy_warps = 0;
-  for (const Role& role : producers) busy_warps += role.warps;
-  const int others = ceil_div(busy_warps, warps_per_warpgroup);
-  const int first_consumer = others * warps_per_warpgroup;
-  const int consumer_warps = builder.warps() - first_consumer;
-  const int groups = consumer_warps / warps_per_warpgroup;
-  const int registers = registers_per_consumer(builder.target(), consumer_warps, first_consumer, kept);
-  const int spare = (register_pool(builder.target(), groups + others) - groups * registers) / others;
-  const bool rebalance = registers > registers_per_thread(builder.target(), builder.warps());
-  builder.when(
-      builder.warp() < first_consumer,
-      [&] {
-        if (rebalance) builder.shrink_registers(spare / register_granule * register_granule);
-        int first = 0;
-        for (const Role& role : producers) {
-          const Value warp = builder.warp() - first;
-          builder.when(role.warps == 1 ? builder.warp() == first : within(warp, role.warps),
-                       [&] { role.body({&builder, role.warps == 1 ? 0 : warp, role.warps}); });
-          first += role.warps;
-        }
-      },
-      [&] {
-        if (rebalance) builder.grow_registers(registers / register_granule * register_granule);
-        consumer({&builder, builder.warp() - first_consumer, consumer_warps, MatrixUnit::warpgroup});
-      });
+  const int first = first_consumer(producers);
+  const int warps = builder.warps() - first;
+  specialise(builder, producers, {{warps, registers_per_consumer(builder.target(), warps, first, kept), consumer}});
+}
+
+void specialise(ir::Builder& builder, const std::vector<Role>& producers, const std::vector<Consumer>& consumers) {
+  const int at_launch = registers_per_thread(builder.target(), builder.warps());
+  int spare = register_pool(builder.target(), builder.warps() / warps_per_warpgroup);
+  for (const Consumer& consumer : consumers) spare -= consumer.warps / warps_per_warpgroup * consumer.registers;
+  spare /= first_consumer(producers) / warps_per_warpgroup;
+  const bool rebalance =
+      std::ranges::any_of(consumers, [&](const Consumer& each) { return each.registers > at_launch; });
+  const auto produce = [&] {
+    if (rebalance) builder.shrink_registers(spare / register_granule * register_granule);
+    int first = 0;
+    for (const Role& role : producers) {
+      const Value warp = builder.warp() - first;
+      builder.when(role.warps == 1 ? builder.warp() == first : within(warp, role.warps),
+                   [&] { role.body({&builder, role.warps == 1 ? 0 : warp, role.warps}); });
+      first += role.warps;
+    }
+  };
+  builder.when(builder.warp() < first_consumer(producers), produce,
+               [&] { consume(builder, consumers, first_consumer(producers), at_launch); });
 }
 
 void Gate::open() const {

@@ -38,6 +38,17 @@ struct Role {
 void specialise(ir::Builder& builder, const std::vector<Role>& producers,
                 const std::function<void(const Team&)>& consumer, int kept = fewest_registers);
 
+/// A job for some warpgroups that compute, and the registers that each of their threads needs.
+struct Consumer {
+  int warps;
+  int registers;
+  std::function<void(const Team&)> body;
+};
+
+/// Works as the function above does, for `consumers` with different jobs. The producers get the registers that are
+/// left.
+void specialise(ir::Builder& builder, const std::vector<Role>& producers, const std::vector<Consumer>& consumers);
+
 /// Some warps of a block `open` a gate and all the others `pass` it, which orders the writes of those that open it
 /// before the reads of those that pass it. Opening waits for the other warps only on a target without named barriers.
 class Gate {

@@ -10,7 +10,9 @@ Sections sections_of(const BackwardPass& pass) {
   const Variant& variant = pass.variant;
   if (!pass.design.orders_sums) return {};
   if (!variant.causal) return {.tiles_per_multiprocessor = variant.deterministic ? 2 : 1};
-  return {.tiles_per_multiprocessor = variant.key_width <= 64 ? 4 : 2, .fewest_heads = variant.deterministic ? 16 : 1};
+  constexpr int query_heads = 16;
+  return {.tiles_per_multiprocessor = variant.key_width <= 64 ? 4 : 2,
+          .fewest_heads = variant.deterministic ? max(query_heads / pass.parts.heads_in_each, 1) : 1};
 }
 
 }  // namespace

@@ -54,14 +54,14 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const Hints hints = problem.usable_hints();
   const bool short_walks = short_rows && !variant.mask_function.empty();
   // Causal tiles drift apart, and the sums for whole groups of heads then don't stay in L2 from one tile to the next.
-  const bool loses_sums =
-      hints.grouped_heads && variant.causal && !variant.has_short_walks() && (short_rows || variant.deterministic);
+  const bool loses_sums = hints.grouped_heads && variant.causal && !variant.has_short_walks() && short_rows;
   const bool wide = width > 256 || (width > 128 && !hints.few_queries);
   const bool split =
       why_split(variant, tiling.block_d, can_order) || wide || saves_workspace(problem) || short_walks || loses_sums;
   const bool runs_at_once = hints.few_queries && hints.short_keys == 0;
-  const bool ordered =
-      can_order && !split && (variant.deterministic || ((short_rows || variant.has_short_walks()) && !runs_at_once));
+  const bool ends_soon = short_rows || variant.has_short_walks() ||
+                         (hints.medium_rows && variant.causal && width == 128 && !hints.grouped_heads);
+  const bool ordered = can_order && !split && (variant.deterministic || (ends_soon && !runs_at_once));
   tiling.switches = {
       Pass::backward,
       ScheduleKind::specialised,

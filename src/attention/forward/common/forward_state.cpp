@@ -63,23 +63,27 @@ void ForwardState::start_product(const tile::RegisterTile& weights, const tile::
   matmul_add(output, weights, values.is_transposed() ? values : values.columns(0, output.layout().extent.column));
 }
 
-void ForwardState::prepare_scores(const ScoreBlock& block, bool measured) const {
-  const Features& features = tiles_.features;
+void ForwardState::apply_function(const ScoreBlock& block) const {
   if (descale_) tiles_.context.builder.when(descale_->get() != 1.0F, [&] { scores.scale(*descale_); });
   token_descales_.apply_to_products(block);
-  features.score_function.apply(block);
+  tiles_.features.score_function.apply(block);
+}
+
+void ForwardState::prepare_scores(const ScoreBlock& block) const {
+  const Features& features = tiles_.features;
+  apply_function(block);
   // A nonlinear score function is slow. Finding the maximum before the mask's branch lets the compiler interleave the
   // two; a block that is masked then has to be measured again.
-  const bool early = measured && !features.score_function.is_linear();
+  const bool early = !features.score_function.is_linear();
   if (early) softmax.measure();
   features.visibility.apply(block, [&] {
     if (early) softmax.measure();
   });
-  if (measured && !early) softmax.measure();
+  if (!early) softmax.measure();
 }
 
 OnlineSoftmax::Weights ForwardState::weigh(const ScoreBlock& block, const tile::RegisterTile& into,
-                                           const ir::Body& pause) const {
+                                           const OnlineSoftmax::Pause& pause) const {
   OnlineSoftmax::Weights weights = softmax.exponentiate(into, pause);
   token_descales_.apply_to_weights(into);
   if (!tiles_.features.dropout.is_on()) return weights;
@@ -109,7 +113,12 @@ void ForwardState::correct_output(const Correction& correction) const {
 void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step& body) const {
   const KernelContext& context = tiles_.context;
   ir::Builder& builder = context.builder;
-  if (!long_sum_) return builder.repeat(steps, [&](const Value& step) { body(step, softmax.no_correction()); });
+  if (!long_sum_) {
+    return builder.repeat(steps, [&](const Value& step) {
+      if (const std::optional<Detour> detour = body(step, softmax.no_correction()))
+        builder.when(detour->needed, detour->body);
+    });
+  }
 
   const int period = tile::LongSum::most_terms(output.team(), context.variant.dtype) / context.tiling.block_n;
   const Variable next(builder, Value(0));
@@ -120,13 +129,19 @@ void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step&
       // lose them. So a descent also causes a pause.
       const Variable descended(builder, Value(false));
       const auto has_descended = [&] { return spare_ ? descended.get() : false; };
+      const auto has_paused = [&] { return (next >= pause) | has_descended(); };
       builder.loop([&] {
-        const Value step = next;
-        const Correction correction = softmax.no_correction();
-        body(step, correction);
-        next.set(step + 1);
-        if (spare_) descended.set(correction.descended);
-        builder.break_if((next >= pause) | has_descended());
+        std::optional<Detour> detour;
+        builder.loop([&] {
+          const Value step = next;
+          const Correction correction = softmax.no_correction();
+          detour = body(step, correction);
+          next.set(step + 1);
+          if (spare_) descended.set(correction.descended);
+          builder.break_if(has_paused() | (detour ? detour->needed.get() : false));
+        });
+        if (detour) builder.when(detour->needed, detour->body);
+        builder.break_if(detour ? has_paused() : true);
       });
       builder.break_if((next >= steps) & !has_descended());
       long_sum_->relieve(place_of_bulk(tile), magnitudes());

@@ -31,23 +31,32 @@ class ForwardState {
   // These two start the matmuls S = Q·Kᵀ and O += P·V.
   void start_scores(const tile::LeftOperand& queries, const tile::SharedTile& keys) const;
   void start_product(const tile::RegisterTile& weights, const tile::SharedTile& values) const;
-  /// Applies the score function and the mask to q·k. If `measured` is true, the softmax also finds each lane's largest
-  /// scores.
-  void prepare_scores(const ScoreBlock& block, bool measured = true) const;
+  /// Applies the score function and the mask to q·k, and has the softmax measure the scores.
+  void prepare_scores(const ScoreBlock& block) const;
+  /// Applies only the score function, for a caller that masks and measures the scores itself.
+  void apply_function(const ScoreBlock& block) const;
+  const Visibility& visibility() const { return tiles_.features.visibility; }
   /// Turns prepared scores into the weights for P·V, after dropout, in `into`. They are not yet added to the softmax's
-  /// sums. `pause` is that of `OnlineSoftmax::exponentiate`.
+  /// sums.
   OnlineSoftmax::Weights weigh(const ScoreBlock& block, const tile::RegisterTile& into,
-                               const ir::Body& pause = {}) const;
+                               const OnlineSoftmax::Pause& pause = {}) const;
   /// Turns prepared scores into weights in place, and adds them to the softmax's sums.
-  void weigh(const ScoreBlock& block, const ir::Body& pause = {}) const { softmax.add(weigh(block, scores, pause)); }
+  void weigh(const ScoreBlock& block, const OnlineSoftmax::Pause& pause = {}) const {
+    softmax.add(weigh(block, scores, pause));
+  }
 
   // These two write the output's registers, so no matmul may be running during them.
   void clear_output() const;
   void correct_output(const Correction& correction) const;
 
+  /// Work that a step rarely needs at its end. It is emitted outside the innermost loop, which so stays short.
+  struct Detour {
+    Variable needed;
+    ir::Body body;
+  };
   /// The body of the loop over the keys. It gets the step's number, from 0, and a fresh `Correction` for the softmax to
   /// fill in. It must leave no matmul running.
-  using Step = std::function<void(const Value&, const Correction&)>;
+  using Step = std::function<std::optional<Detour>(const Value&, const Correction&)>;
   /// Emits the loop over a tile's blocks of keys. The loop pauses now and then to move the bulk of the sums out, which
   /// keeps a long row accurate.
   void repeat(const QueryTile& tile, const Value& steps, const Step& body) const;

@@ -15,8 +15,10 @@ Dealing::Dealing(const Problem& problem) {
   const bool is_decode = problem.decode != Decode{};
   splits = variant.batch_invariant || paged || is_decode || problem.few_queries;
   // Planning takes a kernel of its own. That doesn't pay if no sequence can be much longer than the others, nor in a
-  // decode that is over almost at once, unless its queries are packed and so need such a kernel anyway.
-  const bool brief = problem.decode.few_keys && !variant.has(TensorId::cu_seqlens_q);
+  // decode that is over almost at once. Packed queries need a small kernel anyway, so there every walk must be quick
+  // too.
+  const bool quick_walks = problem.length == Length::short_rows && variant.key_width <= 128;
+  const bool brief = problem.decode.few_keys && (quick_walks || !variant.has(TensorId::cu_seqlens_q));
   const bool uneven = variant.has_lengths() && (paged || problem.length == Length::long_rows) && !brief;
   planned = variant.batch_invariant || (splits && uneven);
 

@@ -118,16 +118,21 @@ void TileResults::store(const QueryTile& tile, const tile::RegisterTile& output,
     tile::store(partial_rows(partials, tile), tile.first_row(), output);
     builder.sync_warp();
   };
-  builder.when(tile.share.is_partial, as_part, [&] {
+  const ir::Body store_lse = [&] {
     const Value stores = output.leads_line(rows) & (tile.first_column == 0);
     for (std::size_t n = 0; n < lines.size(); ++n) {
       const Row row = row_of(tile, lines[n]);
       lse_.store(row_indices(row.head, row.query), lses[n], stores & row.exists);
     }
+  };
+  builder.when(tile.share.is_partial, as_part, [&] {
+    if (!faster) store_lse();
     const DType dtype = context_.variant.out_dtype;
     builder.when(
         direct, [&] { tile::store(final_rows(tile), tile.first_row(), convert(output, dtype)); },
         [&] { faster(tile, convert(output, dtype)); });
+    // A store by TMA has a fence, which would wait for these stores if they came before it.
+    if (faster) builder.when(lse_.is_wanted(), store_lse);
   });
 }
 

@@ -148,6 +148,7 @@ class CooperativeForward {
 
       builder_.comment("O += P V");
       state_.start_product(convert(state_.scores, dtype_), values_.ready(team_, step % stages));
+      return std::nullopt;
     });
     state_.finish(tile, state_.softmax.totals());
     // The next item's loads must not overwrite what another warp is still reading.

@@ -25,6 +25,10 @@ constexpr int planned_tiles_ahead = 2;
 // While the planner runs, the memory can bring about this many blocks of keys for each tile.
 constexpr int blocks_to_prefetch = 2;
 
+// The one warp that gathers an 8-bit cache needs more registers than the computing warps leave, so the scorer lends
+// some.
+int lent_registers(const Variant& variant) { return widens(variant) ? 16 : 0; }
+
 constexpr ForwardState::Part own_part{.extent = {rows_in_block, half_width}, .bulk_columns = 32};
 
 // In this order, all the barriers fit into one gap between tiles. With an 8-bit cache there is no room for a second.
@@ -54,7 +58,8 @@ struct Memory {
       : queries{{{context.builder, buffers.first_queries}, {context.builder, buffers.second_queries}}},
         widening(buffers.widening ? std::make_optional<Widening>(context.builder, *buffers.widening) : std::nullopt),
         keys(context, buffers.keys),
-        work(context.builder, buffers.work, keys.loading_warps() + (widening ? widening_warps : 0) + computing_warps),
+        work(context.builder, buffers.work,
+             keys.loading_warps() + (widening ? widening_warps : 0) + (keys.is_inspected() ? 1 : 0) + computing_warps),
         hunger(context.builder, buffers.hunger, 1, 1),
         handover(context, buffers.handover) {}
 
@@ -95,9 +100,11 @@ class Scorer {
       state_.begin(tile);
       state_.softmax.reset();
       builder_.repeat(blocks.count, [&](const Value& step) {
+        Block keys = blocks.at(step);
         start_scores(queries);
+        if (memory_.keys.is_inspected()) keys.partial = keys_.is_partial();
         builder_.when(step > 0, [&] { handover_.finish(); });
-        weigh(state_.block(tile, blocks.at(step)));
+        weigh(state_.block(tile, keys));
       });
       handover_.finish();
       handover_.wait_for_room();
@@ -152,6 +159,7 @@ class Scorer {
     state_.prepare_scores(block);
     const Correction correction = state_.softmax.no_correction();
     state_.softmax.follow(correction);
+
     state_.weigh(block);
     handover_.write_block(state_, correction);
   }
@@ -186,6 +194,7 @@ void emit_summer(const QueryTiles& tiles, const Memory& memory, const tile::Team
       wait_for_matmuls(team);
       values.release();
       handover.release();
+      return std::nullopt;
     });
     const std::vector<OnlineSoftmax::Total> totals = handover.read_totals();
     handover.release();
@@ -201,15 +210,28 @@ void load_keys(const QueryTiles& tiles, const Memory& memory, int warp) {
   std::optional<tile::RingWriter> hunger;
   if (memory.hunger.stages > 0 && warp == 0) hunger.emplace(memory.hunger);
   for_own_rows(tiles, memory.work, [&](const QueryTile& tile, const Blocks& blocks) {
-    // The loaders reach a tile a few blocks before the scorer does, which is time enough to fetch its Q.
-    if (const Variant& variant = tiles.context.variant; variant.is_aligned(TensorId::q)) {
+    // Lists are short, so the wait for each tile's Q counts. The loaders reach a tile early enough to fetch it.
+    if (const Variant& variant = tiles.context.variant; tile.head.list && variant.is_aligned(TensorId::q)) {
       prefetch({&builder, warp, memory.keys.loading_warps()}, {rows_in_block, variant.columns(TensorId::q)},
                StridedTensor(tiles.context, TensorId::q)[tile.head], tile.first_row());
     }
     builder.repeat(blocks.count, [&](const Value& step) {
       const Value is_hungry = (step == max(blocks.count - blocks_before_drawing, 0)) & (builder.rank() == 0);
       if (hunger) builder.when(is_hungry, [&] { hunger->write([](const Value&) {}); });
-      load(tile.kv_head(), blocks.at(step).first_row);
+      load(tile.kv_head(), blocks, step);
+    });
+  });
+}
+
+void inspect_keys(const QueryTiles& tiles, const Memory& memory) {
+  ir::Builder& builder = tiles.context.builder;
+  builder.comment("Producer: find out which blocks need masking");
+  const KeyStream::Inspector inspector(memory.keys);
+  const tile::RegisterTile like = tile::accumulator({&builder, 0, 1}, {tile::square, keys_in_block});
+  for_own_rows(tiles, memory.work, [&](const QueryTile& tile, const Blocks& blocks) {
+    builder.repeat(blocks.count, [&](const Value& step) {
+      const ScoreBlock block{like, tile.head, {tile.first_query, blocks.at(step).first_row}};
+      inspector.pass_on(tiles.features.visibility.may_hide(block));
     });
   });
 }
@@ -263,20 +285,23 @@ void build_latent_forward(ir::ProgramBuilder& program, const Variant& variant, c
   builder.await_earlier();
 
   const QueryTiles tiles(context, Grid::persistent);
-  const auto compute = [&](const tile::Team& all) {
-    const Value group = all.warp / warps_per_warpgroup;
-    const tile::Team team{&builder, all.warp % warps_per_warpgroup, warps_per_warpgroup, all.unit};
-    builder.when(
-        group == 0, [&] { Scorer(tiles, memory, team).emit(); }, [&] { emit_summer(tiles, memory, team, group - 1); });
+  const auto score = [&](const tile::Team& team) { Scorer(tiles, memory, team).emit(); };
+  const auto sum = [&](const tile::Team& both) {
+    const tile::Team team{&builder, both.warp % warps_per_warpgroup, warps_per_warpgroup, both.unit};
+    emit_summer(tiles, memory, team, both.warp / warps_per_warpgroup);
   };
   std::vector<tile::Role> producers{[&] { pick_tiles(tiles, memory.work, memory.hunger); }};
   for (int warp = 0; warp < memory.keys.loading_warps(); ++warp)
     producers.emplace_back([&, warp] { load_keys(tiles, memory, warp); });
+  if (memory.keys.is_inspected()) producers.emplace_back([&] { inspect_keys(tiles, memory); });
   if (memory.widening) {
     producers.emplace_back(widening_warps,
                            [&](const tile::Team& team) { widen_keys(tiles, memory, *memory.widening, team); });
   }
-  tile::specialise(builder, producers, compute);
+  const int registers = tile::registers_per_consumer(builder.target(), computing_warps);
+  tile::specialise(builder, producers,
+                   {{warps_per_warpgroup, registers - lent_registers(variant), score},
+                    {halves * warps_per_warpgroup, registers, sum}});
   if (builder.cluster() > 1) builder.sync_cluster();
   if (tiles.splits) tiles.splits->build_combine();
 }

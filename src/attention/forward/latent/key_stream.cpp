@@ -6,6 +6,8 @@ namespace attnjit::attention::latent {
 
 using tile::SharedTile;
 
+constexpr int flag_bytes = 4;
+
 // A tail that is loaded with its block needs no barrier of its own. Its block's second half waits for a stage that was
 // freed after the scores of the block `stages / 2` earlier, whose tail it replaces.
 KeyStream::Buffers::Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling)
@@ -14,7 +16,11 @@ KeyStream::Buffers::Buffers(tile::SharedLayout& layout, const Variant& variant, 
             has_tails(variant) ? tiling.stages / halves : 0),
       barriers(layout, "K barriers", tiling.stages),
       tail_barriers(layout, "tail barriers", widens(variant) ? tails.stages : 0),
-      landing_barriers(layout, "landing barriers", widens(variant) ? halves : 0) {}
+      landing_barriers(layout, "landing barriers", widens(variant) ? halves : 0),
+      inspected_barriers(
+          layout, "inspector's barriers",
+          variant.has_chosen_keys() && variant.has_scattered_keys() && !widens(variant) ? tiling.stages : 0),
+      flags(layout.add("inspector's flags", inspected_barriers.stages * flag_bytes, flag_bytes)) {}
 
 KeyStream::KeyStream(const KernelContext& context, const Buffers& buffers)
     : context(context),
@@ -26,7 +32,9 @@ KeyStream::KeyStream(const KernelContext& context, const Buffers& buffers)
                                                          context.builder.cluster() > 1),
            ir::warps_per_warpgroup),
       tail_ring(context.builder, buffers.tail_barriers, {1, true}, ir::warps_per_warpgroup),
-      landing_ring(context.builder, buffers.landing_barriers, {1, true}, widening_warps) {}
+      landing_ring(context.builder, buffers.landing_barriers, {1, true}, widening_warps),
+      inspected_ring(context.builder, buffers.inspected_barriers, 1, 1),
+      flags(buffers.flags.allocate(context.builder)) {}
 
 KeyStream::Loader::Loader(const KeyStream& stream, const Value& warp)
     : stream_(stream),
@@ -37,7 +45,8 @@ KeyStream::Loader::Loader(const KeyStream& stream, const Value& warp)
       tail_(builder_, std::max(stream.tails.stages(), 1)) {}
 
 // TMA takes fewer instructions with tall boxes, but a box can't reach over two pages or two entries of a list.
-void KeyStream::Loader::operator()(const Head& kv_head, const Value& first_key) const {
+void KeyStream::Loader::operator()(const Head& kv_head, const Blocks& blocks, const Value& step) const {
+  const Value first_key = blocks.at(step).first_row;
   if (context_.variant.has_scattered_keys()) {
     gather(kv_head, first_key);
   } else {
@@ -101,16 +110,36 @@ void KeyStream::Loader::gather(const Head& kv_head, const Value& first_key) cons
   }
 }
 
+void KeyStream::Inspector::pass_on(const Value& partial) const {
+  ir::Builder& builder = stream_.context.builder;
+  for (int half = 0; half < halves; ++half) {
+    const Value stage = ring_.wait();
+    builder.sync_warp();
+    builder.in_lanes(builder.lane() == 0, [&] {
+      if (half == halves - 1) builder.store_shared(stream_.flags + stage * flag_bytes, {select(partial, 1, 0)});
+      builder.mbarrier_arrive(stream_.inspected_ring.full(stage));
+    });
+    ring_.advance();
+  }
+}
+
 KeyStream::Keys::Keys(const KeyStream& stream)
     : stream_(stream),
-      ring_(stream.ring),
+      ring_(stream.is_inspected() ? stream.inspected_ring : stream.ring),
       tail_ring_(stream.tail_ring),
-      tail_(stream.context.builder, std::max(stream.tails.stages(), 1)) {}
+      tail_(stream.context.builder, std::max(stream.tails.stages(), 1)),
+      latest_(stream.context.builder, ir::Type::i32) {}
 
 SharedTile KeyStream::Keys::next_half() const {
-  const SharedTile half = stream_.values.stage(ring_.wait());
+  const Value stage = ring_.wait();
+  latest_.set(stage);
+  if (stream_.is_inspected()) stream_.context.builder.proxy_fence();
   ring_.advance();
-  return half;
+  return stream_.values.stage(stage);
+}
+
+Value KeyStream::Keys::is_partial() const {
+  return stream_.context.builder.load_shared(stream_.flags + latest_ * flag_bytes, ir::Type::i32, flag_bytes)[0] != 0;
 }
 
 SharedTile KeyStream::Keys::tail() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/addressing/tensors.hpp"
+#include "attention/blocks/block_lists.hpp"
 #include "attention/forward/latent/shape.hpp"
 #include "tile/pipeline/ring.hpp"
 
@@ -15,13 +16,14 @@ struct KeyStream {
     Buffers(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling);
 
     tile::SharedTile::Buffer values, tails;
-    tile::Ring::Barriers barriers, tail_barriers, landing_barriers;
+    tile::Ring::Barriers barriers, tail_barriers, landing_barriers, inspected_barriers;
+    tile::SharedSlot flags;
   };
 
   KeyStream(const KernelContext& context, const Buffers& buffers);
 
   /// Starts to load the next block.
-  using Load = std::function<void(const Head& kv_head, const Value& first_key)>;
+  using Load = std::function<void(const Head& kv_head, const Blocks& blocks, const Value& step)>;
 
   /// Unless the keys are widened, a warp loads this many rows of each block, one for each lane.
   static constexpr int rows_in_warp = 32;
@@ -35,7 +37,7 @@ struct KeyStream {
    public:
     Loader(const KeyStream& stream, const Value& warp);
 
-    void operator()(const Head& kv_head, const Value& first_key) const;
+    void operator()(const Head& kv_head, const Blocks& blocks, const Value& step) const;
 
    private:
     using LoadColumns = std::function<void(const tile::SharedTile& to, int first_column)>;
@@ -54,12 +56,30 @@ struct KeyStream {
     tile::StageCursor tail_;
   };
 
+  /// Returns whether an inspector stands between the loaders and the scorer.
+  bool is_inspected() const { return inspected_ring.stages > 0; }
+
+  /// Testing whether any chosen key of a block is hidden would hold up the scorer, so a spare warp does that.
+  class Inspector {
+   public:
+    explicit Inspector(const KeyStream& stream) : stream_(stream), ring_(stream.ring) {}
+
+    /// Waits for the next block, and tells the scorer of it and of whether it needs masking.
+    void pass_on(const Value& partial) const;
+
+   private:
+    const KeyStream& stream_;
+    tile::RingReader ring_;
+  };
+
   /// The scorer's place in the ring. It frees no half, since it is done with a block before the summers start on it.
   class Keys {
    public:
     explicit Keys(const KeyStream& stream);
 
     tile::SharedTile next_half() const;
+    /// Returns what the inspector has said of the block whose second half has just arrived.
+    Value is_partial() const;
     /// Returns the tail of the block whose second half has just arrived.
     tile::SharedTile tail() const;
     /// Moves on to the next tail, once the scores are complete.
@@ -69,6 +89,7 @@ struct KeyStream {
     const KeyStream& stream_;
     tile::RingReader ring_, tail_ring_;
     tile::StageCursor tail_;
+    Variable latest_;
   };
 
   /// A summer's place in the ring. It never waits, since a block has arrived by the time its weights are known.
@@ -92,6 +113,9 @@ struct KeyStream {
   tile::Ring ring;
   /// These two have stages only if the keys are widened.
   tile::Ring tail_ring, landing_ring;
+  /// Only its barriers for full stages are used. A stage also has a flag, which says whether its block needs masking.
+  tile::Ring inspected_ring;
+  ir::SharedAddress flags;
 };
 
 }  // namespace attnjit::attention::latent

@@ -22,48 +22,92 @@ ir::SharedAddress Widening::descale_of(const Value& stage, const tile::Point& at
   return descales_ + ((stage * groups_in_half + at.column / descale_group) * keys_in_block + at.row) * descale_bytes;
 }
 
-KeyStream::Load Widening::gatherer(const KeyStream& stream) const {
-  return std::bind_front(&Widening::gather, this, std::cref(stream), tile::RingWriter(stream.landing_ring),
-                         tile::RingWriter(stream.tail_ring));
-}
+class Widening::Gatherer {
+ public:
+  Gatherer(const Widening& widening, const KeyStream& stream)
+      : widening_(widening),
+        stream_(stream),
+        builder_(widening.builder_),
+        lanes_(builder_.target().lanes),
+        landing_(stream.landing_ring),
+        tails_(stream.tail_ring) {
+    for (int top = 0; top < keys_in_block; top += lanes_) entries_.emplace_back(builder_, ir::Type::i32);
+  }
 
-// The ring holds only one block, which is too little to hide the wait for memory. So the rows are prefetched before the
-// wait for a free stage.
-void Widening::gather(const KeyStream& stream, const tile::RingWriter& landing, const tile::RingWriter& tails,
-                      const Head& kv_head, const Value& first_key) const {
-  const KernelContext& context = stream.context;
-  const int lanes = builder_.target().lanes;
-  const tile::GlobalMatrix keys = StridedTensor(context, TensorId::k)[kv_head];
-  const auto for_each_group = [&](const std::function<void(int top)>& body) {
-    for (int top = 0; top < keys_in_block; top += lanes) body(top);
-  };
-  std::vector<tile::RowGather> rows;
-  for_each_group([&](int top) { rows.emplace_back(builder_, keys, first_key + top, lanes).prefetch(value_width); });
-  builder_.repeat(halves, [&](const Value& half) {
-    landing.copy([&](const Value& stage) {
-      for_each_group([&](int top) {
-        rows[top / lanes].start(bytes_.stage(stage).rows(top, lanes), lanes, half * half_width);
-        const Value row = top + builder_.lane();
-        const Value key = kv_head.key_at(first_key + row);
-        for (int group = 0; group < groups_in_half; ++group) {
-          builder_.copy_async(
-              descale_of(stage, {row, group * descale_group}),
-              address_for_key(context, TensorId::kv_group_descale, kv_head, key, half * groups_in_half + group),
-              within(key, kv_head.sequence.keys.count), false, descale_bytes);
-        }
+  void operator()(const Head& kv_head, const Blocks& blocks, const Value& step) const {
+    const std::vector<FoundRows> groups = find(kv_head, blocks, step);
+    builder_.repeat(halves, [&](const Value& half) {
+      landing_.copy([&](const Value& stage) {
+        for (const FoundRows& rows : groups) copy_half(rows, half, stage);
       });
     });
-  });
-  if (!has_tails(context.variant)) return;
-  const tile::RowGather rest(builder_, StridedTensor(context, TensorId::k_rope)[kv_head], first_key, keys_in_block);
-  tails.copy([&](const Value& stage) { rest.start(stream.tails.stage(stage), keys_in_block); });
-}
+    if (!has_tails(stream_.context.variant)) return;
+    tails_.copy([&](const Value& stage) {
+      for (const FoundRows& rows : groups)
+        rows.parts[1].start(stream_.tails.stage(stage).rows(rows.top, lanes_), lanes_);
+    });
+  }
+
+ private:
+  // Where the parts of some rows of a block are, from `top` on. Each lane has one row.
+  struct FoundRows {
+    FoundRows(const KernelContext& context, const Head& kv_head, const Value& first_key, int top) : top(top) {
+      ir::Builder& builder = context.builder;
+      const Value key = kv_head.key_at(first_key + top + builder.lane());
+      descales = address_for_key(context, TensorId::kv_group_descale, kv_head, key, 0);
+      exists = within(key, kv_head.sequence.keys.count);
+      for (const TensorId tensor : {TensorId::k, TensorId::k_rope}) {
+        if (tensor == TensorId::k || has_tails(context.variant))
+          parts.emplace_back(builder, StridedTensor(context, tensor)[kv_head], first_key + top, builder.target().lanes);
+      }
+    }
+
+    int top;
+    /// The first is for the 8-bit numbers, and any second is for the tails.
+    std::vector<tile::RowGather> parts;
+    Value descales, exists;
+  };
+
+  // A load waits behind all of this warp's copies, so a list's entries are loaded a block before they are needed.
+  std::vector<FoundRows> find(Head kv_head, const Blocks& blocks, const Value& step) const {
+    const auto load_entries = [&, list = kv_head.list](const Value& of_step) {
+      for (int n = 0; list && n < std::ssize(entries_); ++n)
+        entries_[n].set(list->entry_at(blocks.at(of_step).first_row + n * lanes_ + builder_.lane()));
+    };
+    builder_.when(step == 0, [&] { load_entries(0); });
+    std::vector<FoundRows> groups;
+    for (int n = 0; n < std::ssize(entries_); ++n) {
+      if (kv_head.list) kv_head.list->entry_at = [entry = entries_[n].get()](const Value&) { return entry; };
+      groups.emplace_back(stream_.context, kv_head, blocks.at(step).first_row, n * lanes_);
+    }
+    load_entries(min(step + 1, blocks.count - 1));
+    return groups;
+  }
+
+  void copy_half(const FoundRows& rows, const Value& half, const Value& stage) const {
+    rows.parts[0].start(widening_.bytes_.stage(stage).rows(rows.top, lanes_), lanes_, half * half_width);
+    const Value stride = TensorArguments(stream_.context, TensorId::kv_group_descale).strides.back();
+    for (int group = 0; group < groups_in_half; ++group) {
+      builder_.copy_async(widening_.descale_of(stage, {rows.top + builder_.lane(), group * descale_group}),
+                          rows.descales + (half * groups_in_half + group) * stride, rows.exists, false, descale_bytes);
+    }
+  }
+
+  const Widening& widening_;
+  const KeyStream& stream_;
+  ir::Builder& builder_;
+  int lanes_;
+  tile::RingWriter landing_, tails_;
+  std::vector<Variable> entries_;
+};
+
+KeyStream::Load Widening::gatherer(const KeyStream& stream) const { return Gatherer(*this, stream); }
 
 ir::Body Widening::widener(const KeyStream& stream, const tile::Team& team) const {
   return
       [this, &stream, team, landed = tile::RingReader(stream.landing_ring), widened = tile::RingWriter(stream.ring)] {
         // Reading further ahead would need more registers than a producer has.
-        constexpr std::size_t chunks_ahead = 2;
+        constexpr std::size_t chunks_ahead = 4;
         builder_.repeat(halves, [&](const Value&) {
           widened.write([&](const Value& to) {
             const Value from = landed.wait();

@@ -25,8 +25,7 @@ class Widening {
  private:
   /// Returns where a stage has the descale of one element.
   ir::SharedAddress descale_of(const Value& stage, const tile::Point& at) const;
-  void gather(const KeyStream& stream, const tile::RingWriter& landing, const tile::RingWriter& tails,
-              const Head& kv_head, const Value& first_key) const;
+  class Gatherer;
 
   ir::Builder& builder_;
   tile::SharedTile bytes_;

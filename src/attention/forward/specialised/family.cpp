@@ -113,8 +113,11 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
                       {Switch::evict_first, reads_once && !variant.has_scattered_keys()},
                       {Switch::dynamic_order, variant.traits.listed}}};
   dealing.apply(tiling);
-  // Both thread blocks of a pair walk every block of keys that either sees, which costs too much in a short walk.
-  const bool pairs = problem.usable_hints().paired_tiles && width >= 128 && !variant.has_short_walks() &&
+  // Both thread blocks of a pair walk every block of keys that either sees. That costs too much in a short walk, and
+  // under a causal mask it pays only where the loads are a larger part of the time.
+  const bool loads_much = width > 128 || straddles_sectors(variant.head_dim) || dealing.splits;
+  const bool pairs = problem.usable_hints().paired_tiles && !variant.has_short_walks() &&
+                     (straddles_sectors(variant.head_dim) || width >= 128) && (loads_much || !variant.causal) &&
                      (!dealing.splits || tiling.packs_groups());
   tiling.switches.set(Switch::multicast, pairs && can_multicast(variant, tiling));
   return {tiling, reason};
@@ -127,7 +130,11 @@ Objection reservation(const Problem& problem) {
   if (variant.has_chosen_keys())
     return heads_for_one_query(problem) < 64 ? "one query's heads need smaller tiles than wgmma has" : Objection();
   if (problem.decode == Decode{}) return std::nullopt;
-  const bool surely_small = problem.decode.rows == tile::square && !variant.has(TensorId::cu_seqlens_q);
+  // TMA reads a large cache of pages faster than small thread blocks do, however empty its tiles are.
+  const bool streams_pages =
+      variant.has(TensorId::page_table) && !problem.decode.few_keys && size_of(variant.kv_dtype) == 2;
+  const bool surely_small =
+      problem.decode.rows == tile::square && !variant.has(TensorId::cu_seqlens_q) && !streams_pages;
   const bool short_walks = problem.length == Length::short_rows && !variant.has(TensorId::page_table);
   const bool awkward = Dealing(problem).block_h != 0 || std::max(variant.key_width, variant.value_width) > 256;
   return surely_small || short_walks || awkward ? "decode needs smaller tiles than wgmma has" : Objection();

@@ -59,7 +59,8 @@ class ForwardConsumer {
         values_(pipeline.value_ring),
         turns_(team, context_.tiling),
         work_(pipeline.work),
-        softmax_(context_.tiling, context_.variant, state_, weights_, turns_, [this] { finish_product(); }),
+        softmax_(context_.tiling, context_.variant, state_, weights_, turns_,
+                 {.finish = [this] { finish_product(); }, .hold_back = [this] { values_.wait(); }}),
         epilogue_(context_, state_, stages_output ? staging : std::nullopt) {}
 
   void emit() const {
@@ -177,7 +178,7 @@ class ForwardConsumer {
     state_.repeat(tile, steps, [&](const Value& step, const Correction& correction) {
       builder_.comment("The main loop: a later block of keys");
       const ScoreBlock block = compute_scores(tile, blocks, {.index = done + step});
-      softmax_.weigh(block, correction, step, steps);
+      return softmax_.weigh(block, correction, step, steps);
     });
     softmax_.end_tile(steps);
     queries_.advance();
@@ -200,15 +201,14 @@ class ForwardConsumer {
     if (!block.bias) keys_.release();
     if (!query_in_registers()) queries_.give_back(step.index == blocks.count - 1);
     if (query_in_registers() && step.first) queries_.give_back();
-    state_.prepare_scores(block, softmax_.needs_measuring() || step.first);
+    step.first ? state_.prepare_scores(block) : softmax_.prepare(block);
     if (block.bias) keys_.release();
     return block;
   }
 
   void start_product() const { state_.start_product(weights_, pipeline_.value_operand(values_.wait())); }
 
-  // Waits for P·V and frees its stage of V. ptxas moves this wait up among the exponentials, which is faster than
-  // holding it back.
+  // Waits for P·V and frees its stage of V.
   void finish_product() const {
     wait_for_matmuls(team_);
     values_.release();

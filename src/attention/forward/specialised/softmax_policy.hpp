@@ -8,28 +8,41 @@ namespace attnjit::attention {
 
 class SoftmaxPolicy {
  public:
-  /// Each block's weights end up in `weights`, as the left operand of P·V. `finish_product` waits for the P·V of the
-  /// block before, which reads those registers until then.
-  SoftmaxPolicy(const Tiling& tiling, const Variant& variant, const ForwardState& state,
-                const tile::RegisterTile& weights, const Turns& turns, ir::Body finish_product);
+  /// The P·V of the block before, which is still running when a block's scores are ready.
+  struct Product {
+    /// Waits for it.
+    ir::Body finish;
+    /// Emits something cheap that ptxas can't move that wait past. It would otherwise wait before all exponentials.
+    ir::Body hold_back;
+  };
 
-  /// Returns whether the caller must have the softmax measure a block before passing it to `weigh`.
-  bool needs_measuring() const { return !guesses_; }
+  /// Each block's weights end up in `weights`, as the left operand of P·V, which reads them until it has finished.
+  SoftmaxPolicy(const Tiling& tiling, const Variant& variant, const ForwardState& state,
+                const tile::RegisterTile& weights, const Turns& turns, Product product);
+
+  /// Does to a block's q·k what has to be done before `weigh`.
+  void prepare(const ScoreBlock& block) const;
   /// Weighs one of the `steps` blocks that follow a tile's first, and leaves no product running.
-  void weigh(const ScoreBlock& block, const Correction& correction, const Value& step, const Value& steps) const;
+  std::optional<ForwardState::Detour> weigh(const ScoreBlock& block, const Correction& correction, const Value& step,
+                                            const Value& steps) const;
   /// Settles the warp's debt for missed guesses. Call it after the `steps` blocks that follow a tile's first.
   void end_tile(const Value& steps) const;
 
  private:
+  OnlineSoftmax::Weights try_weights(const ScoreBlock& block) const;
+  /// Makes a block's weights again after a miss.
+  void repeat_step(const ScoreBlock& block, const Correction& correction, const Value& step) const;
   void weigh_measured(const ScoreBlock& block, const Correction& correction) const;
-  void weigh_by_guessing(const ScoreBlock& block, const Correction& correction, const Value& step,
-                         const Value& steps) const;
+  ForwardState::Detour weigh_by_guessing(const ScoreBlock& block, const Correction& correction, const Value& step,
+                                         const Value& steps) const;
 
   ir::Builder& builder_;
   const ForwardState& state_;
   tile::RegisterTile weights_;
   const tile::PingPong& turns_;
-  ir::Body finish_product_;
+  Product product_;
+  /// How many weights for each query a lane makes while the product is running, or 0 to leave that to ptxas.
+  std::size_t early_weights_;
   bool guesses_;
   bool overlaps_;
   bool uneven_;
