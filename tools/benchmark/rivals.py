@@ -32,6 +32,7 @@ _forward, _backward = _operator("flash_attn_3", "fwd"), _operator("flash_attn_3"
 _paged, _paged_plan = _operator("_vllm_fa3_C", "fwd"), _operator("_vllm_fa3_C", "get_scheduler_metadata")
 _latent = _operator("flash_mla_legacy", "dense_decode_fwd")
 _chosen = _operator("flash_mla_legacy", "sparse_prefill_fwd")
+_chosen_fp8 = _operator("flash_mla_legacy", "sparse_decode_fwd")
 
 
 def dense_fa3(
@@ -109,3 +110,15 @@ def chosen_flash_mla(q: torch.Tensor, kv: torch.Tensor, lists: torch.Tensor) -> 
     if _chosen is None:
         return None
     return lambda: torch.ops.flash_mla_legacy.sparse_prefill_fwd(q, kv, lists, q.shape[-1] ** -0.5, _LATENT_COLUMNS)[0]
+
+
+def chosen_fp8_flash_mla(
+    q: torch.Tensor, cache: torch.Tensor, lists: torch.Tensor
+) -> Callable[[], torch.Tensor] | None:
+    """Returns a call of FlashMLA's decode from a cache of 656 bytes a token. Its plan is made here."""
+    if _chosen_fp8 is None:
+        return None
+    run = _chosen_fp8
+    call = {"q": q[:, None], "kv": cache, "indices": lists, "d_v": _LATENT_COLUMNS, "sm_scale": q.shape[-1] ** -0.5}
+    call["tile_scheduler_metadata"], call["num_splits"] = run(**call)[2:]
+    return lambda: run(**call)[0][:, 0]

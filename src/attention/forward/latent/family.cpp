@@ -39,7 +39,8 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   // hide decodes among their prefills, and a batch-invariant call doesn't say which it has.
   const bool fills_pairs =
       problem.large_groups ? !problem.decode.few_keys : !is_decode && !variant.has(TensorId::cu_seqlens_q);
-  const bool pairs = fills_pairs && !variant.has_scattered_keys() && !variant.batch_invariant && !widens(variant);
+  const bool gathers = variant.has_scattered_keys() || widens(variant);
+  const bool pairs = fills_pairs && !gathers && !variant.batch_invariant;
   const Dealing dealing(problem);
   Tiling tiling{(pairs ? 2 : 1) * rows_in_block, keys_in_block, computing_warps,
                 heavy || widens(variant) ? most_stages - 1 : most_stages, value_width};
@@ -47,7 +48,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
                      ScheduleKind::latent,
                      target,
                      {{Switch::query_in_registers, !heavy || widens(variant)},
-                      {Switch::evict_first, is_decode && !variant.has_chosen_keys() && !widens(variant)},
+                      {Switch::evict_first, is_decode && !variant.has_chosen_keys() && !gathers},
                       {Switch::prefetch_early, is_decode && dealing.planned}}};
   dealing.apply(tiling);
   return {tiling, pairs ? "two blocks have rows to share each load of the keys" : "a second block would not pay"};

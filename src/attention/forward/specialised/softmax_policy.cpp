@@ -109,7 +109,7 @@ ForwardState::Detour SoftmaxPolicy::weigh_by_guessing(const ScoreBlock& block, c
   builder_.when(*judged.partial | expects_miss | is_last, [&] {
     state_.visibility().apply(judged, [] {});
     // A tile's last block holds the sequence's first keys, to which many models give much of the weight.
-    builder_.when(is_last & !expects_miss, [&] { wary.set(softmax.starts_strongly()); });
+    builder_.when(uneven_ ? is_last : true, [&] { wary.set(expects_miss | (is_last & softmax.starts_strongly())); });
     builder_.when(wary, [&] {
       softmax.measure();
       softmax.follow(correction, renews);
