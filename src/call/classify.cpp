@@ -179,6 +179,13 @@ bool has_large_groups(CallTensors tensors) {
   return group_of(tensors) % large_group == 0;
 }
 
+void classify_latent(ProblemClass& problem, CallTensors tensors, bool is_forward) {
+  problem.joined_gradients = has_joined_gradients(tensors) && is_latent(tensors);
+  const bool has_lists = find(tensors, TensorId::key_indices) != nullptr && find(tensors, TensorId::dout) != nullptr;
+  problem.values_in_keys = (is_forward || has_lists || problem.joined_gradients) && is_latent(tensors);
+  problem.large_groups = is_forward && problem.values_in_keys && has_large_groups(tensors);
+}
+
 bool has_aligned_strides(const NamedTensor& tensor, CallTensors all) {
   const ConstTensor& view = tensor.view;
   if (tensor.empty()) return true;
@@ -242,13 +249,9 @@ ProblemClass classify(CallTensors tensors) {
       problem.tensors.emplace(tensor.name, kind);
   }
   problem.large_pool = is_forward && has_large_pool(tensors);
-  problem.joined_gradients = has_joined_gradients(tensors) && is_latent(tensors);
-  const bool tiles_single_queries = problem.joined_gradients || find(tensors, TensorId::key_indices) != nullptr;
-  const bool is_backward = find(tensors, TensorId::dout) != nullptr;
-  problem.values_in_keys = (is_forward || (is_backward && tiles_single_queries)) && is_latent(tensors);
-  problem.large_groups = is_forward && problem.values_in_keys && has_large_groups(tensors);
+  classify_latent(problem, tensors, is_forward);
   // Each query is then a tile to itself, however long its sequence is.
-  if (tiles_single_queries) {
+  if (problem.joined_gradients || find(tensors, TensorId::key_indices) != nullptr) {
     problem.decode = decode_of(tensors, 1);
     return problem;
   }
@@ -256,7 +259,7 @@ ProblemClass classify(CallTensors tensors) {
   problem.length = keys <= short_row_keys ? Length::short_rows : Length::long_rows;
   if (is_forward) problem.decode = classify_decode(tensors, keys);
   problem.few_queries = is_forward && problem.decode == Decode{} && has_few_queries(tensors, keys);
-  if (is_backward)
+  if (find(tensors, TensorId::dout) != nullptr)
     problem.short_sequences = keys <= short_sequence_keys && average_queries(tensors) <= short_sequence_queries;
   if (is_dense(tensors) && problem.decode == Decode{}) classify_dense_shape(problem, tensors, keys, is_forward);
   return problem;

@@ -91,6 +91,12 @@ void check_parts(const attention::Variant& variant) {
   }
 }
 
+void check_shared_keys(const attention::Variant& variant) {
+  if (variant.joined_gradients && variant.dropout) refuse("dropout can't be used with a dv that is a view of dk");
+  if ((variant.values_in_keys || variant.joined_gradients) && variant.head_dim_v > variant.head_dim)
+    refuse("head_dim_v is {}, so v can't be a view of the {} columns of k", variant.head_dim_v, variant.head_dim);
+}
+
 void check_extras(const Config& config, const attention::Variant& variant) {
   if (variant.has(TensorId::scale) && config.scale)
     refuse("there is a scale both in the configuration and in a tensor; give one");
@@ -200,9 +206,7 @@ Request::Request(const Config& config, Pass pass, const ProblemClass& problem) {
              .strides = problem.strides,
              .tensors = classes_by_id(problem.tensors),
              .indexed = problem.indexed};
-  if (joined_gradients && variant.dropout) refuse("dropout can't be used with a dv that is a view of dk");
-  if ((values_in_keys || joined_gradients) && head_dim_v > config.head_dim)
-    refuse("head_dim_v is {}, so v can't be a view of the {} columns of k", head_dim_v, config.head_dim);
+  check_shared_keys(variant);
   if (variant.index_block != 1 && !chooses_keys)
     refuse("index_block is {}, but there is no key_indices", variant.index_block);
   check_indexed_count(variant.indexed.size());

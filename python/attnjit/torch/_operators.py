@@ -206,7 +206,9 @@ def _can_join_gradients(k: Tensor, v: Tensor) -> bool:
     if v.grad_fn is None or v.grad_fn.name() not in _SLICES or v.retains_grad or v._backward_hooks:
         return False
     starts_k = v.data_ptr() == k.data_ptr() and v.stride() == k.stride()
-    return starts_k and v.grad_fn.next_functions[0] == tuple(torch.autograd.graph.get_gradient_edge(k))[:2]
+    of_k = torch.autograd.graph.get_gradient_edge(k)
+    source, output = v.grad_fn.next_functions[0]
+    return starts_k and source is of_k.node and output == of_k.output_nr
 
 
 def forward(

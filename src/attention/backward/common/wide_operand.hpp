@@ -36,7 +36,7 @@ inline std::optional<tile::RegisterTile> hold_either(const tile::Team& team, til
                                                      const Head& head, const Value& first_row) {
   if (extent.column == 0) return std::nullopt;
   const DType dtype = context.variant.dtype;
-  const tile::RegisterTile held(team, operand_layout(team, extent, dtype), dtype);
+  tile::RegisterTile held(team, operand_layout(team, extent, dtype), dtype);
   const auto load_from = [&](TensorId tensor) { load(held, StridedTensor(context, tensor)[head], first_row); };
   team.builder->when(index == 0, [&] { load_from(tensors[0]); }, [&] { load_from(tensors[1]); });
   return held;

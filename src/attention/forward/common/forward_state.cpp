@@ -1,6 +1,25 @@
 #include "attention/forward/common/forward_state.hpp"
 
 namespace attnjit::attention {
+namespace {
+
+using Detour = ForwardState::Detour;
+
+// Repeats `body` until `is_over` holds after it. A detour leaves the innermost loop, which is then entered again.
+void loop_with_detours(ir::Builder& builder, const std::function<std::optional<Detour>()>& body,
+                       const std::function<Value()>& is_over) {
+  builder.loop([&] {
+    std::optional<Detour> detour;
+    builder.loop([&] {
+      detour = body();
+      builder.break_if(is_over() | (detour ? detour->needed.get() : false));
+    });
+    if (detour) builder.when(detour->needed, detour->body);
+    builder.break_if(detour ? is_over() : true);
+  });
+}
+
+}  // namespace
 
 ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, std::optional<tile::SharedTile> spare)
     : ForwardState(tiles, team, {{tiles.context.tiling.block_m, tiles.context.widths().value_slice}}, spare) {}
@@ -129,20 +148,15 @@ void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step&
       // lose them. So a descent also causes a pause.
       const Variable descended(builder, Value(false));
       const auto has_descended = [&] { return spare_ ? descended.get() : false; };
-      const auto has_paused = [&] { return (next >= pause) | has_descended(); };
-      builder.loop([&] {
-        std::optional<Detour> detour;
-        builder.loop([&] {
-          const Value step = next;
-          const Correction correction = softmax.no_correction();
-          detour = body(step, correction);
-          next.set(step + 1);
-          if (spare_) descended.set(correction.descended);
-          builder.break_if(has_paused() | (detour ? detour->needed.get() : false));
-        });
-        if (detour) builder.when(detour->needed, detour->body);
-        builder.break_if(detour ? has_paused() : true);
-      });
+      const auto one_step = [&] {
+        const Value step = next;
+        const Correction correction = softmax.no_correction();
+        std::optional<Detour> detour = body(step, correction);
+        next.set(step + 1);
+        if (spare_) descended.set(correction.descended);
+        return detour;
+      };
+      loop_with_detours(builder, one_step, [&] { return (next >= pause) | has_descended(); });
       builder.break_if((next >= steps) & !has_descended());
       long_sum_->relieve(place_of_bulk(tile), magnitudes());
       if (spare_) builder.break_if(next >= steps);
