@@ -38,7 +38,8 @@ ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
   // instead would make a very low bias overflow.
   if (variant.has(TensorId::bias) || !variant.score_function.empty())
     score_ = score_ * builder.parameter("early_factor", std::exchange(factor, 1.0F));
-  score_ = user_score(variant, score_);
+  const Expression argument = score_;
+  score_ = user_score(variant, argument);
   inverse_factor_ = builder.parameter("inverse_factor", reciprocal(factor));
   if (variant.has(TensorId::alibi_slopes)) {
     const Expression slope = load_from(TensorId::alibi_slopes, expr::Type::real, {terms_.b, terms_.h});
@@ -49,6 +50,12 @@ ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
   factor_ = builder.parameter("factor", factor);
   log2_factor_ = builder.parameter("log2_factor", factor * std::numbers::log2e_v<float>);
   slope_ = factorise(derivative(score_, terms_.dot) * factor_);
+  // The varying slope is part of dS, which is rounded to the inputs' type. A user's constant may cancel a huge or tiny
+  // rest, so it stays with that rest, which alone could leave the range of f16.
+  if (const expr::Factors own = factorise(derivative(score_, argument)); !own.varying.is(1)) {
+    slope_ = factorise(derivative(argument, terms_.dot) * factor_);
+    slope_.varying = slope_.varying * own.varying * own.uniform;
+  }
 }
 
 void ScoreFunction::apply(const ScoreBlock& scores, const std::function<void(expr::Evaluator&)>& also) const {
