@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from attnjit.torch._elementwise import FUNCTIONS, power
 
 
 class Function(NamedTuple):
@@ -162,6 +165,17 @@ class Term:
     def __bool__(self) -> bool:
         raise TypeError("a function can't branch on its arguments; use &, |, ~ and torch.where")
 
+    def __getattr__(self, name: str) -> Any:
+        if name not in FUNCTIONS:
+            raise AttributeError(f"a score or mask function can't use `{name}` on its arguments")
+        return partial(FUNCTIONS[name], self)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        if self.kind is int:
+            return torch.int64 if self.scope.reads_64_bits(self) else torch.int32
+        return torch.bool if self.kind is bool else torch.float32
+
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         values = [*args, *(kwargs or {}).values()]
@@ -172,6 +186,8 @@ class Term:
             return scope.load(*args)
         if function is torch.where:
             return _select(scope, *args, **(kwargs or {}))
+        if function is torch.pow and isinstance(args[0], int | float):
+            return args[0] ** args[1]
         first = scope.term(args[0])
         return (getattr(first, f"__{name}__", None) or getattr(first, name))(*args[1:], **(kwargs or {}))
 
@@ -199,10 +215,8 @@ class Term:
         remainder = self % other
         return _arithmetic("/")(self if self.natural and remainder.natural else self - remainder, other)
 
-    def __pow__(self, power: Any) -> Term:
-        if not isinstance(power, int) or not 1 <= power <= 4:
-            raise TypeError("in a function, a power is 1, 2, 3 or 4")
-        return self if power == 1 else self * self ** (power - 1)
+    def __pow__(self, exponent: Any) -> Any:
+        return power(self, exponent)
 
     def __rpow__(self, base: float) -> Term:
         approximate = (self * math.log(base)).exp()
@@ -216,7 +230,6 @@ class Term:
     __radd__, __rsub__, __rmul__ = _reflected(__add__), _reflected(__sub__), _reflected(__mul__)
     __rand__, __ror__, __rxor__ = _reflected(__and__), _reflected(__or__), _reflected(__xor__)
     __rtruediv__, __rfloordiv__, __rmod__ = _reflected(__truediv__), _reflected(__floordiv__), _reflected(__mod__)
-    div, remainder, floor_divide, bitwise_and, bitwise_or = __truediv__, __mod__, __floordiv__, __and__, __or__
 
     def __neg__(self) -> Term:
         return Term(self.scope, f"(-{self.text})", _widest(self, self.scope.term(0)))
@@ -238,6 +251,9 @@ class Term:
         b = self.scope.term(other)
         return Term(self.scope, f"max({self.text}, {b.text})", _widest(self, b), self.natural or b.natural)
 
+    def where(self, condition: Any, other: Any) -> Term:
+        return _select(self.scope, condition, self, other)
+
     def clamp(self, min: Any = None, max: Any = None) -> Term:
         raised = self if min is None else self.maximum(min)
         return raised if max is None else raised.minimum(max)
@@ -247,9 +263,7 @@ class Term:
 
     def to(self, where: Any = None) -> Any:
         """Converts to a type as Tensor.to does. A device is ignored, and every floating type is taken as float32."""
-        if isinstance(where, Term):
-            where = {bool: torch.bool, int: torch.int32, float: torch.float32}[where.kind]
-        elif isinstance(where, Tensor):
+        if isinstance(where, Term | Tensor):
             where = where.dtype
         if not isinstance(where, torch.dtype):
             return self
@@ -266,10 +280,10 @@ class Term:
         lowest = torch.iinfo(where).min
         return ((self - lowest) & (256**where.itemsize - 1)) + lowest
 
-    def new_ones(self, size: Any, dtype: torch.dtype) -> Term:
+    def new_ones(self, size: Any, dtype: torch.dtype, device: Any = None) -> Term:
         return self.scope.term(True) if dtype == torch.bool else self.scope.term(1).to(dtype)
 
-    def new_zeros(self, size: Any, dtype: torch.dtype) -> Term:
+    def new_zeros(self, size: Any, dtype: torch.dtype, device: Any = None) -> Term:
         return self.scope.term(False) if dtype == torch.bool else self.scope.term(0).to(dtype)
 
     abs, min, max = __abs__, minimum, maximum
