@@ -175,3 +175,17 @@ def test_what_python_would_misread_in_a_callable_is_refused():
     ):
         with pytest.raises(TypeError, match="a function can't"):
             trace_mask(function)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ({"is_causal": True}, "calls it `causal`"),
+        ({"softmax_scale": 0.1}, "calls it `scale`"),
+        ({"enable_gqa": True}, "leave it out"),
+        ({"window": 8}, r"window=\(7, 0\)"),
+    ],
+)
+def test_another_librarys_argument_is_answered_with_ours(arguments, advice):
+    with pytest.raises(TypeError, match=advice):
+        attention(*detached("cpu"), **arguments)

@@ -14,7 +14,15 @@ import attnjit
 from attnjit.torch import _operators
 from attnjit.torch._into import check_out, forward_into
 from attnjit.torch._kernels import Settings, config_of, draw_seed, run_while_compiling, workspace_beside
-from attnjit.torch._options import UNBOUNDED, lengths_may_differ, real, sides, warn_of_alignment, whole
+from attnjit.torch._options import (
+    UNBOUNDED,
+    advice_on_keyword,
+    lengths_may_differ,
+    real,
+    sides,
+    warn_of_alignment,
+    whole,
+)
 from attnjit.torch._tensors import EXTRAS, FLOAT32_EXTRAS, GRADIENTS, RESERVED, YIELDING, indexed_tensors
 from attnjit.torch._trace import Function, reads_the_position, trace_mask, trace_score
 
@@ -164,7 +172,7 @@ def _gather(extras: Mapping[str, Any]) -> dict[str, Tensor]:
     named = {}
     for name, tensor in extras.items():
         if name not in EXTRAS:
-            raise TypeError(f"unexpected keyword argument '{name}'; the tensors of a function go in `tensors`")
+            raise TypeError(f"unexpected keyword argument '{name}'; {advice_on_keyword(name)}")
         if tensor is None:
             continue
         if not isinstance(tensor, Tensor):
