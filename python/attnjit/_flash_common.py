@@ -28,7 +28,7 @@ def common(
         "causal": causal,
         "window": (max(left, -1), max(right, -1)),
         "softcap": max(softcap or 0.0, 0.0),
-        "schedule": f"splits={splits}" if splits else "",
+        "schedule": f"splits={splits}" if splits and splits > 0 else "",
     }
 
 
@@ -87,18 +87,16 @@ def with_cache(
     `rotary_starts` gives the position of each sequence's first new row, if that is not its place in the cache.
     """
     (k, v), (cos, sin, interleaved), boundaries = new, rotary, options.get("cu_seqlens_q")
+    batch = len(q) if boundaries is None else len(boundaries) - 1
     if batch_indices is not None:
-        refuse(cache_batch_idx_with_pages=page_table)
-        # Each sequence of the cache is one large page.
-        page_table = batch_indices[:, None]
+        # Without pages, each sequence of the cache is one large page.
+        page_table = batch_indices[:, None] if page_table is None else page_table[batch_indices]
+    elif page_table is None and len(cache[0]) > batch:
+        cache = cache[0][:batch], cache[1][:batch]
     if k is not None and lengths is not None:
         _check_room(cache[0], k, lengths, boundaries, page_table, cos if rotary_starts is None else None)
     if isinstance(lengths, int):
-        batch = len(q) if boundaries is None else len(boundaries) - 1
         lengths = torch.full((batch,), whole("cache_seqlens", lengths), dtype=torch.int32, device=q.device)
-
-    if rotary_starts is not None and cos is None:
-        raise ValueError("rotary_seqlens is for a rotary embedding, but there is no rotary_cos")
 
     if k is not None or v is not None:
         if k is None or v is None or lengths is None:

@@ -16,6 +16,7 @@ __all__ = [
     "flash_attn_qkvpacked_func",
     "flash_attn_varlen_func",
     "flash_attn_with_kvcache",
+    "get_scheduler_metadata",
 ]
 
 
@@ -26,9 +27,8 @@ def _more(
     chunk: int,
     sm_margin: int,
     qv: Tensor | None = None,
-    pack_gqa: bool | None = None,
 ) -> dict[str, Any]:
-    refuse(qv=qv, pack_gqa=pack_gqa)
+    refuse(qv=qv)
     descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
     return descales | {"chunk": chunk, "multiprocessor_margin": sm_margin}
 
@@ -53,7 +53,7 @@ def flash_attn_func(
     return_attn_probs: bool = False,
 ) -> Any:
     options = common(softmax_scale, causal, window_size, softcap, num_splits)
-    options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv, pack_gqa)
+    options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv)
     return attention(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
 
 
@@ -109,7 +109,7 @@ def flash_attn_varlen_func(
     return_attn_probs: bool = False,
 ) -> Any:
     options = common(softmax_scale, causal, window_size, softcap, num_splits)
-    options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv, pack_gqa)
+    options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv)
     options |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
     options |= {"seqlens_q": seqused_q, "seqlens_k": seqused_k}
     return attention(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
@@ -147,11 +147,10 @@ def flash_attn_with_kvcache(
     sm_margin: int = 0,
     return_softmax_lse: bool = False,
 ) -> Any:
-    refuse(scheduler_metadata=scheduler_metadata)
     if k is not None and cu_seqlens_k_new is not cu_seqlens_q:
         raise NotImplementedError("attnjit needs cu_seqlens_k_new to be the very tensor that cu_seqlens_q is")
     options = common(softmax_scale, causal, window_size, softcap, num_splits)
-    options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv, pack_gqa)
+    options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv)
     options |= {"cu_seqlens_q": cu_seqlens_q, "leftpad_k": cache_leftpad, "rotary_starts": rotary_seqlens}
     options |= {"return_lse": return_softmax_lse}
     rotary = rotary_cos, rotary_sin, rotary_interleaved
@@ -169,3 +168,30 @@ def flash_attn_combine(
     for other, other_lse in zip(out_partial[1:], lse_partial[1:], strict=True):
         o, lse = merge(o, lse, other, other_lse.mT)
     return o.to(out_dtype or o.dtype) if out is None else out.copy_(o), lse.mT
+
+
+def get_scheduler_metadata(
+    batch_size: int,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    num_heads_q: int,
+    num_heads_kv: int,
+    headdim: int,
+    cache_seqlens: Tensor,
+    qkv_dtype: torch.dtype = torch.bfloat16,
+    headdim_v: int | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k_new: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    page_size: int | None = None,
+    max_seqlen_k_new: int = 0,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    attention_chunk: int = 0,
+    has_softcap: bool = False,
+    num_splits: int = 0,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+) -> Tensor:
+    """Returns an empty tensor. attnjit plans each call on the GPU, so there is nothing to prepare."""
+    return torch.empty(0, dtype=torch.int32, device=cache_seqlens.device)

@@ -178,8 +178,33 @@ def test_what_cannot_be_honoured_raises():
     for function, arguments in [
         (v2.flash_attn_func, {"return_attn_probs": True, "dropout_p": 0.1}),
         (v3.flash_attn_func, {"qv": q}),
-        (v3.flash_attn_func, {"pack_gqa": True}),
-        (v3.flash_attn_with_kvcache, {"scheduler_metadata": torch.zeros(2)}),
     ]:
         with pytest.raises(NotImplementedError, match=next(iter(arguments))):
             function(q, k, v, **arguments)
+
+
+@torch.no_grad()
+def test_hints_leave_the_result_as_it_is(device):
+    q, k, v = inputs(device, queries=1)
+    lengths = torch.tensor([40, 40], dtype=torch.int32, device=device)
+    hints = {"scheduler_metadata": v3.get_scheduler_metadata(2, 1, 40, 4, 2, 32, lengths), "pack_gqa": False}
+    o = v3.flash_attn_with_kvcache(q, k, v, cache_seqlens=lengths, rotary_seqlens=lengths, num_splits=-1, **hints)
+    assert_near(o, exact(q, k, v)[0])
+
+
+@torch.no_grad()
+def test_a_cache_may_hold_more_sequences_than_the_batch(device):
+    new, k, v = inputs(device, queries=1, heads=2, batch=3)
+    before, new = k.clone(), new[:2]
+    o = v2.flash_attn_with_kvcache(new, k, v, new, new, cache_seqlens=5)
+    before[:2, 5:6] = new
+    assert torch.equal(k, before)
+    assert_near(o, exact(new, k[:2, :6], v[:2, :6])[0])
+
+
+@torch.no_grad()
+def test_cache_batch_idx_picks_rows_of_the_page_table(device):
+    q, k, v = inputs(device, queries=1, keys=16, batch=4)
+    table, rows = (torch.tensor(x, dtype=torch.int32, device=device) for x in ([[0, 1], [3, 2]], [1]))
+    o = v3.flash_attn_with_kvcache(q[:1], k, v, cache_seqlens=32, page_table=table, cache_batch_idx=rows)
+    assert_near(o, exact(q[:1], *(x[[3, 2]].view(1, 32, 2, 32) for x in (k, v)))[0])
