@@ -40,12 +40,51 @@ def test_each_kind_of_call_reaches_attnjit(device, case):
         assert_same_function(sdpa(*tensors, **options), wanted, [x for x in tensors if x.requires_grad])
 
 
+@pytest.mark.parametrize(
+    ("batch", "mask_axes", "route"),
+    [
+        ((), None, "forward"),
+        ((), (4,), "forward"),
+        ((2, 3), None, "forward"),
+        ((2, 3), (), "forward"),
+        ((2, 3), (1, 4), "forward"),
+        ((2, 3), (2, 3, 1), "forward"),
+        ((2, 3), (3, 1), "fallback"),
+        ((2, 3), (2, 1, 1), "fallback"),
+    ],
+)
+def test_three_or_five_axes(device, batch, mask_axes, route):
+    leaves = [torch.randn(*batch, heads, 24, 32, device=device).half().requires_grad_() for heads in (4, 2, 2)]
+    masks = [] if mask_axes is None else [torch.rand(*mask_axes, 24, 24, device=device) < 0.7]
+    options = {"is_causal": not masks, "enable_gqa": True}
+    wanted = by_pytorch(*leaves, *masks, **options)
+    with attnjit.torch.activate([device]):
+        with counting(**{route: 1}):
+            o = sdpa(*leaves, *masks, **options)
+        assert o.is_contiguous()
+        assert_same_function(o.mul_(2), 2 * wanted, leaves)
+
+
+def test_three_axes_compile_and_keep_their_second_derivative(device):
+    x = torch.randn(2, 24, 32, device=device, requires_grad=True)
+
+    def curvature():
+        (slope,) = torch.autograd.grad(sdpa(x, x, x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)[0]
+
+    wanted, wanted_curvature = by_pytorch(x, x, x), curvature()
+    with attnjit.torch.activate([device]):
+        assert_near(curvature(), wanted_curvature, 1e-3)
+        with counting(forward=1):
+            assert_near(torch.compile(lambda x: sdpa(x, x, x), fullgraph=True, backend="aot_eager")(x), wanted)
+
+
 def test_the_rest_is_counted_and_left_to_pytorch_as_is_everything_afterwards(device):
     q, k, v = heads_first(device, kv_heads=4)
     wanted = by_pytorch(q, k, v)
     with attnjit.torch.activate([device]), counting(fallback=3):
         assert_near(sdpa(q.double(), k.double(), v.double()), wanted, 1e-9)
-        assert_near(sdpa(q[0], k[0], v[0]), wanted[0])
+        assert_near(sdpa(q[0, 0], k[0, 0], v[0, 0]), wanted[0, 0])
         with sdpa_kernel(SDPBackend.MATH):
             assert_same_function(sdpa(q, k, v), wanted, [q, k, v])
     with counting():

@@ -42,12 +42,30 @@ def replace_sdpa(library: torch.library.Library, devices: Collection[str]) -> No
 def _kernel(original: Any, devices: Collection[str]) -> Callable[..., Any]:
     def kernel(keys: Any, q: Tensor, *rest: Any, **options: Any) -> Any:
         if ("cuda" if q.is_cuda else q.device.type) in devices:
-            if (o := _attend(q, *rest, **options)) is not None:
+            if (o := (_attend if q.dim() == 4 else _attend_reshaped)(q, *rest, **options)) is not None:
                 return o
             count_fallback()
         return original.call_boxed(keys, q, *rest, **options)
 
     return kernel
+
+
+def _attend_reshaped(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *rest: Any, **options: Any) -> Any:
+    """Serves three or five axes as four. PyTorch gives such calls to its math backend, so the results mimic that."""
+    tensors = (q, k, v) if mask is None else (q, k, v, mask)
+    if q.dim() not in (3, 5) or not _are_ordinary(tensors) or (mask is not None and mask.dim() > q.dim()):
+        return None
+    batch = q.shape[:-3]
+    if _dispatch_themselves(tensors) or any(each.dim() != q.dim() or each.shape[:-3] != batch for each in (k, v)):
+        return None
+    if mask is not None and batch and mask.dim() > 3:
+        # A mask that broadcasts along only one of the two batch axes would have to be copied for each sequence.
+        if (1, *mask.shape[:-3])[-2:] not in ((1, 1), tuple(batch)):
+            return None
+        mask = mask.flatten(0, -4)
+    q, k, v = (each.flatten(0, 1) if batch else each[None] for each in (q, k, v))
+    o = _attend(q, k, v, mask, *rest, backend="math", **options)
+    return None if o is None else o.view(*batch, *o.shape[1:])
 
 
 def _attend(
@@ -60,6 +78,7 @@ def _attend(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    backend: str | None = None,
 ) -> Any:
     """Returns o, or None if the call is left to PyTorch. That includes invalid calls, so that PyTorch reports them."""
     tensors = (q, k, v) if mask is None else (q, k, v, mask)
@@ -68,7 +87,8 @@ def _attend(
         return None
     if not (q.dtype == k.dtype == v.dtype and _are_ordinary(tensors)):
         return None
-    facts = None if watched or mask is not None or dropout else (causal, scale, enable_gqa, _facts_of(q, k, v))
+    is_plain = not (watched or mask is not None or dropout or backend)
+    facts = (causal, scale, enable_gqa, _facts_of(q, k, v)) if is_plain else None
     if (route := _routes.get(facts)) is not None and (o := attend_directly(q, k, v, {}, *route)) is not None:
         return o
     of_mask = None if mask is None else (mask.shape, mask.dtype)
@@ -78,7 +98,7 @@ def _attend(
     )
     if settings is None:
         return None
-    if watched and any(each._python_dispatch and type(each).__name__ not in _TRANSPARENT for each in tensors):
+    if watched and _dispatch_themselves(tensors):
         # Context parallelism works by intercepting this operator on distributed tensors.
         if settings.align == "bottom-right" and hasattr(q, "device_mesh"):
             return torch.ops.aten._scaled_dot_product_flash_attention(q, k, v, dropout, causal, scale=scale)[0]
@@ -87,7 +107,7 @@ def _attend(
     extras = {} if mask is None else {"mask" if mask.dtype == torch.bool else "bias": mask}
     if dropout:
         extras["seed"] = draw_seed(q.device)
-    backend = _pytorchs_backend(watched, q, k, v, mask, dropout, causal, scale=scale, enable_gqa=enable_gqa)
+    backend = backend or _pytorchs_backend(watched, q, k, v, mask, dropout, causal, scale=scale, enable_gqa=enable_gqa)
     if not watched and backend != "math":
         route = settings, backend, layouts_for(q, k, v, backend)
         if facts is not None:
@@ -120,6 +140,10 @@ def _needs_pytorchs_operators() -> bool:
         return True
     inductor = sys.modules.get("torch._inductor.virtualized")
     return inductor is not None and inductor.V.aot_compilation is True
+
+
+def _dispatch_themselves(tensors: tuple[Tensor, ...]) -> bool:
+    return any(each._python_dispatch and type(each).__name__ not in _TRANSPARENT for each in tensors)
 
 
 def _are_ordinary(tensors: tuple[Tensor, ...]) -> bool:
