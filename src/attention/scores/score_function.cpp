@@ -49,12 +49,14 @@ ScoreFunction::ScoreFunction(const KernelContext& context) : context_(context) {
 
   factor_ = builder.parameter("factor", factor);
   log2_factor_ = builder.parameter("log2_factor", factor * std::numbers::log2e_v<float>);
-  slope_ = factorise(derivative(score_, terms_.dot) * factor_);
-  // The varying slope is part of dS, which is rounded to the inputs' type. A user's constant may cancel a huge or tiny
-  // rest, so it stays with that rest, which alone could leave the range of f16.
-  if (const expr::Factors own = factorise(derivative(score_, argument)); !own.varying.is(1)) {
+  const expr::Factors of_user = factorise(derivative(score_, argument));
+  if (of_user.varying.is(1)) {
+    slope_ = factorise(derivative(score_, terms_.dot) * factor_);
+  } else {
+    // The varying slope is part of dS, which is rounded to the inputs' type. A user's constant may cancel a huge or
+    // tiny rest, so it stays with that rest, which alone could leave the range of f16.
     slope_ = factorise(derivative(argument, terms_.dot) * factor_);
-    slope_.varying = slope_.varying * own.varying * own.uniform;
+    slope_.varying = slope_.varying * of_user.varying * of_user.uniform;
   }
 }
 
