@@ -25,8 +25,10 @@ fs::path own_folder() {
 std::vector<fs::path> candidates() {
   if (const auto chosen = environment("ATTNJIT_LLVM_LIBRARY")) return {*chosen};
   const fs::path name = "libattnjit_llvm.so";
-  const fs::path above = own_folder().parent_path();
-  return {own_folder() / name, above / "lib" / name, above / ATTNJIT_LIBDIR / name, ATTNJIT_INSTALLED_LIBDIR / name};
+  const fs::path own = own_folder();
+  const fs::path above = own.parent_path();
+  return {own / name, own / "lib" / name, above / "lib" / name, above / ATTNJIT_LIBDIR / name,
+          ATTNJIT_INSTALLED_LIBDIR / name};
 }
 
 const BackEnd& load() {
@@ -42,8 +44,8 @@ const BackEnd& load() {
     return *found;
   }
   device_error(
-      "code for AMD GPUs needs {}, which is built where LLVM 22 is found: install llvm-22-dev, liblld-22-dev and "
-      "libzstd-dev, and build attnjit again. If you have it elsewhere, set ATTNJIT_LLVM_LIBRARY",
+      "code for AMD GPUs needs {}. With a wheel, install attnjit[amd]. From source, install llvm-22-dev, liblld-22-dev "
+      "and libzstd-dev, and build attnjit again. If you have it elsewhere, set ATTNJIT_LLVM_LIBRARY",
       candidates().front().filename().string());
 }
 

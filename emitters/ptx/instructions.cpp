@@ -91,6 +91,7 @@ std::string arithmetic(const Instruction& instruction) {
     case Op::sqrt: return plain("sqrt.approx.ftz", "f32");
     case Op::tanh: return plain("tanh.approx", "f32");
     case Op::to_float: return plain("cvt.rn.f32", signed_type(type));
+    case Op::to_integer: return plain("cvt.rzi", "s32.f32");
     case Op::bit_cast: return plain("mov", "b32");
     case Op::widen: return plain("cvt", "s64.s32");
     case Op::narrow: return plain("cvt", "u32.u64");

@@ -136,6 +136,9 @@ Term<bool> operator!(const Term<T>& operand) {
   return {"(!" + operand.text + ")"};
 }
 
+/// Rounds towards zero, as `int` does in a function's text.
+inline Term<int> to_int(const Term<float>& number) { return {"int(" + number.text + ")"}; }
+
 /// Gives `chosen` where the condition holds and `otherwise` elsewhere. It stands in for `?:`, which C++ can't overload.
 template <class A, class B>
 Term<std::common_type_t<detail::KindOf<A>, detail::KindOf<B>>> select(const Term<bool>& condition, const A& chosen,

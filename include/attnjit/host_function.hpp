@@ -11,10 +11,6 @@
 
 namespace attnjit {
 
-namespace expr {
-class Expression;
-}
-
 /// Returns the names of the tensors that a configuration's score and mask functions index. It doesn't report faults in
 /// their text; compiling does.
 std::vector<std::string> indexed_tensors(const Config& config);
@@ -38,7 +34,9 @@ class HostFunction {
   double operator()(const Point& point, const Read& read = {}) const;
 
  private:
-  std::shared_ptr<const expr::Expression> expression_;
+  struct Step;
+
+  std::shared_ptr<const std::vector<Step>> steps_;
 };
 
 }  // namespace attnjit

@@ -1,5 +1,6 @@
 #include "expr/derivative.hpp"
 
+#include <algorithm>
 #include <map>
 
 namespace attnjit::expr {
@@ -48,11 +49,23 @@ class Differentiator {
 Expression derivative(const Expression& function, const Expression& input) { return Differentiator(input)(function); }
 
 Factors factorise(const Expression& product) {
-  if (product->variables.empty() && loads_in(product).empty()) return {.uniform = product};
-  if (product->op != Op::multiply) return {.varying = product};
-  const Factors left = factorise(product[0]);
-  const Factors right = factorise(product[1]);
-  return {left.uniform * right.uniform, left.varying * right.varying};
+  std::map<const Node*, Factors> known;
+  std::set<const Node*> varying;
+  for (const Expression& part : parts_of(product)) {
+    const auto varies = [&](const Expression& operand) { return varying.contains(operand.node()); };
+    Factors factors{.uniform = part};
+    if (part->op == Op::variable || part->op == Op::load || std::ranges::any_of(part->operands, varies)) {
+      varying.insert(part.node());
+      factors = {.varying = part};
+    }
+    if (varies(part) && part->op == Op::multiply) {
+      const Factors& left = known.at(part[0].node());
+      const Factors& right = known.at(part[1].node());
+      factors = {left.uniform * right.uniform, left.varying * right.varying};
+    }
+    known.emplace(part.node(), factors);
+  }
+  return known.at(product.node());
 }
 
 }  // namespace attnjit::expr

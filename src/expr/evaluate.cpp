@@ -42,6 +42,7 @@ Value operate(Op op, const std::vector<Value>& operands) {
   const Value& b = operands.back();
   const bool real = a.type() == ir::Type::f32;
   switch (op) {
+    case Op::truncate: return min(max(as_integer(a), -far), far);
     case Op::negate: return -a;
     case Op::abs: return real ? abs(a) : magnitude(a);
     case Op::exp: return exp2(a * log2e);

@@ -114,6 +114,8 @@ Expression Expression::make(Op op, Operands operands) {
   const Type type = operand_type(op, operands);
   for (std::size_t n = 0; n < operands.size(); ++n)
     operands[n] = operands[n].as(op == Op::select && n == 0 ? Type::boolean : type);
+  if (op == Op::truncate)
+    return type == Type::real ? Expression(Node{.op = op, .type = Type::integer, .operands = operands}) : operands[0];
   if (op == Op::negate && operands[0]->op == Op::value && operands[0]->value.is_constant()) return -operands[0]->value;
   if (const std::optional<Expression> constant = exact_constant(op, operands)) return *constant;
   if (const std::optional<Expression> simpler = folded(op, operands)) return *simpler;
@@ -126,7 +128,7 @@ const Expression& Expression::operator[](std::size_t operand) const { return nod
 Expression Expression::as(Type type) const {
   if (type == node_->type) return *this;
   if (type == Type::boolean) return !(*this == 0);
-  ensure(node_->type != Type::real, "nothing converts a float to an integer");
+  ensure(node_->type != Type::real, "only Op::truncate makes an integer of a float");
   if (is_whole_constant(*this)) return converted(node_->value, type);
   return Expression(Node{.op = Op::convert, .type = type, .operands = {*this}});
 }
@@ -138,15 +140,21 @@ bool Expression::is(int constant) const {
          node_->value.is(node_->type == Type::real ? ir::to_word(static_cast<float>(constant)) : constant);
 }
 
-std::vector<Expression> loads_in(const Expression& expression) {
+std::vector<Expression> parts_of(const Expression& expression) {
   std::set<const Node*> seen;
-  Operands loads;
+  Operands parts;
   const std::function<void(const Expression&)> visit = [&](const Expression& part) {
     if (!seen.insert(part.node()).second) return;
     std::ranges::for_each(part->operands, visit);
-    if (part->op == Op::load) loads.push_back(part);
+    parts.push_back(part);
   };
   visit(expression);
+  return parts;
+}
+
+std::vector<Expression> loads_in(const Expression& expression) {
+  Operands loads = parts_of(expression);
+  std::erase_if(loads, [](const Expression& part) { return part->op != Op::load; });
   return loads;
 }
 

@@ -23,6 +23,8 @@ enum class Op : std::uint8_t {
   /// An element of a tensor. The operands are its indices.
   load,
   convert,
+  /// Rounds a float towards zero, to an integer.
+  truncate,
   negate,
   abs,
   exp,
@@ -92,6 +94,8 @@ struct Node {
   std::set<std::string> variables{};
 };
 
+/// Returns the distinct nodes of an expression. Each comes after its operands, so the last is the whole.
+std::vector<Expression> parts_of(const Expression& expression);
 /// Returns the distinct loads within an expression. A load in another's indices comes before that other.
 std::vector<Expression> loads_in(const Expression& expression);
 

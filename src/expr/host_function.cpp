@@ -22,6 +22,7 @@ double number_of(const ir::Value& constant) {
 std::optional<double> operate(Op op, bool real, double a, double b) {
   switch (op) {
     case Op::convert: return a;
+    case Op::truncate: return std::isnan(a) ? 0 : std::trunc(std::clamp<double>(a, -expr::far, expr::far));
     case Op::negate: return -a;
     case Op::abs: return std::abs(a);
     case Op::exp: return std::exp(a);
@@ -52,15 +53,15 @@ std::int64_t whole(double number) {
 
 int wrapped(double number) { return static_cast<int>(whole(number)); }
 
-double evaluate(const expr::Expression& expression, const HostFunction::Point& point, const HostFunction::Read& read) {
-  const expr::Node& node = *expression.node();
+constexpr std::size_t most_operands = 4;
+
+double evaluate(const expr::Node& node, const std::array<double, most_operands>& in, const HostFunction::Point& point,
+                const HostFunction::Read& read) {
   if (node.op == Op::value) return number_of(node.value);
   if (node.op == Op::variable) {
     const std::array<double, 5> values{point.score, 1.0 * point.b, 1.0 * point.h, 1.0 * point.q, 1.0 * point.kv};
     return values.at(std::string_view("sbhqk").find(node.name[0]));
   }
-  std::array<double, 4> in{};
-  for (std::size_t n = 0; n < node.operands.size(); ++n) in.at(n) = evaluate(node.operands[n], point, read);
   if (node.op == Op::select) return in[0] != 0 ? in[1] : in[2];
   if (node.op == Op::load) {
     const std::array indices{wrapped(in[0]), wrapped(in[1]), wrapped(in[2]), wrapped(in[3])};
@@ -76,12 +77,30 @@ double evaluate(const expr::Expression& expression, const HostFunction::Point& p
 
 }  // namespace
 
-HostFunction::HostFunction(std::string_view text, const IndexedClasses& tensors)
-    : expression_(std::make_shared<const expr::Expression>(
-          expr::parse(text, {"the function", expr::Expression::variable("score", expr::Type::real), tensors}))) {}
+// A step is a node, with the numbers of the earlier steps that give its operands.
+struct HostFunction::Step {
+  expr::Expression part;
+  std::array<std::size_t, most_operands> operands{};
+};
+
+HostFunction::HostFunction(std::string_view text, const IndexedClasses& tensors) {
+  const expr::Vocabulary vocabulary{"the function", expr::Expression::variable("score", expr::Type::real), tensors};
+  std::vector<Step> steps;
+  std::map<const expr::Node*, std::size_t> numbers;
+  for (const expr::Expression& part : parts_of(expr::parse(text, vocabulary))) {
+    numbers[part.node()] = steps.size();
+    std::ranges::transform(part->operands, steps.emplace_back(Step{part}).operands.begin(),
+                           [&](const expr::Expression& operand) { return numbers.at(operand.node()); });
+  }
+  steps_ = std::make_shared<const std::vector<Step>>(std::move(steps));
+}
 
 double HostFunction::operator()(const Point& point, const Read& read) const {
-  return evaluate(*expression_, point, read);
+  std::vector<double> values(steps_->size());
+  auto result = values.begin();
+  for (const auto& [part, at] : *steps_)
+    *result++ = evaluate(*part.node(), {values[at[0]], values[at[1]], values[at[2]], values[at[3]]}, point, read);
+  return values.back();
 }
 
 }  // namespace attnjit

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "attnjit/expression.hpp"
+#include "expr/evaluate.hpp"
 #include "expr/tokens.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
@@ -16,7 +17,6 @@
 namespace attnjit::expr {
 namespace {
 
-constexpr int max_integer = 1 << 30;
 constexpr int max_rank = 4;
 
 struct Infix {
@@ -67,7 +67,11 @@ constexpr auto functions = std::to_array<Function>({
     {"sigmoid", 1, Op::sigmoid},
     {"sqrt", 1, Op::sqrt},
     {"select", 3, Op::select},
+    {"int", 1, Op::truncate},
 });
+
+constexpr auto variables = std::to_array<std::string_view>({"b", "h", "q", "kv"});
+constexpr auto other_built_in_names = std::to_array<std::string_view>({"score", "true", "false", "inf"});
 
 class Parser {
  public:
@@ -75,6 +79,7 @@ class Parser {
       : text_(text), vocabulary_(vocabulary), next_(token_at(text, 0)) {}
 
   Expression whole() {
+    while (starts_definition()) define();
     const Token first = next_;
     const Expression result = conditional();
     if (next_.kind != Token::end) fail(next_, "expected an operator");
@@ -91,7 +96,8 @@ class Parser {
            printable(text_.substr(start, 2 * reach)), '^', at.column - start + 1);
   }
 
-  Token take() { return std::exchange(next_, token_at(text_, next_.column + next_.text.size())); }
+  Token after_next() const { return token_at(text_, next_.column + next_.text.size()); }
+  Token take() { return std::exchange(next_, after_next()); }
 
   bool take(std::string_view symbol) {
     if (next_.text != symbol) return false;
@@ -124,6 +130,19 @@ class Parser {
     const Expression result = (this->*part)();
     --nesting_;
     return result;
+  }
+
+  bool starts_definition() const {
+    return next_.kind == Token::name && after_next().text == "=" && std::ranges::count(variables, next_.text) == 0 &&
+           std::ranges::count(other_built_in_names, next_.text) == 0;
+  }
+
+  void define() {
+    const Token name = take();
+    expect("=");
+    if (!definitions_.emplace(name.text, conditional()).second)
+      fail(name, fmt::format("'{}' is defined twice", name.text));
+    expect(";");
   }
 
   Expression conditional() {
@@ -202,11 +221,11 @@ class Parser {
       return error == std::errc() && end == digits.data() + digits.size();
     };
     if (digits.find_first_not_of("0123456789") == std::string_view::npos) {
-      int whole = 0;
-      if (!read(whole) || whole > max_integer) fail(token, "an integer can be at most 2^30; for a float, add '.0'");
+      std::int64_t whole = 0;
+      if (!read(whole)) fail(token, "an integer must be below 2^63; for a float, add '.0'");
       if (digits.size() > 1 && digits[0] == '0')
         fail(token, "an integer can't start with 0, which in C makes it octal");
-      return whole;
+      return whole > far ? Value(whole) : Value(static_cast<int>(whole));
     }
     if (digits.ends_with('f') || digits.ends_with('F')) digits.remove_suffix(1);
     float real = 0;
@@ -225,7 +244,8 @@ class Parser {
     const std::string name(token.text);
     if (take("(")) return call(token);
     if (take("[")) return element(token);
-    if (name == "b" || name == "h" || name == "q" || name == "kv") return Expression::variable(name, Type::integer);
+    if (const auto found = definitions_.find(token.text); found != definitions_.end()) return found->second;
+    if (std::ranges::count(variables, token.text) > 0) return Expression::variable(name, Type::integer);
     if (name == "true" || name == "false") return name == "true";
     if (name == "inf") return std::numeric_limits<float>::infinity();
     if (name != "score")
@@ -266,6 +286,7 @@ class Parser {
   std::string_view text_;
   const Vocabulary& vocabulary_;
   Token next_;
+  std::map<std::string_view, Expression> definitions_;
   int operations_ = 0;
   int nesting_ = 0;
 };

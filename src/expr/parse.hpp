@@ -9,8 +9,8 @@
 
 namespace attnjit::expr {
 
-constexpr std::size_t max_text_bytes = 4096;
-constexpr int max_operations = 128;
+constexpr std::size_t max_text_bytes = 16384;
+constexpr int max_operations = 512;
 constexpr int max_nesting = 64;
 
 /// What the names in a text stand for, beside the integer variables b, h, q and kv.

@@ -60,7 +60,13 @@ class Solver {
  public:
   Solver(const std::string& unknown, RangeAnalysis& others) : unknown_(unknown), others_(others) {}
 
-  Solution operator()(const Expression& condition) const {
+  Solution operator()(const Expression& condition) {
+    if (const auto found = known_.find(condition.node()); found != known_.end()) return found->second;
+    return known_.emplace(condition.node(), compute(condition)).first->second;
+  }
+
+ private:
+  Solution compute(const Expression& condition) {
     if (others_.is_point(condition)) return {.holds = others_.point(condition)};
     if (condition.uses(unknown_)) {
       if (const std::optional<Solution> solution = by_form(condition)) return *solution;
@@ -68,8 +74,7 @@ class Solver {
     return {.holds = others_.possibly(condition), .rest = condition};
   }
 
- private:
-  std::optional<Solution> by_form(const Expression& condition) const {
+  std::optional<Solution> by_form(const Expression& condition) {
     const Op op = condition->op;
     if (op == Op::logical_and) {
       const Solution first = (*this)(condition[0]);
@@ -119,6 +124,7 @@ class Solver {
 
   const std::string& unknown_;
   RangeAnalysis& others_;
+  std::map<const Node*, Solution> known_;
 };
 
 }  // namespace

@@ -55,6 +55,10 @@ float flushed(float value) {
   return std::abs(value) < std::numeric_limits<float>::min() ? std::copysign(0.0F, value) : value;
 }
 
+std::uint32_t truncated(float value) {
+  return std::isnan(value) ? 0 : static_cast<std::int32_t>(std::clamp<double>(value, -0x1p31, 0x1p31 - 1));
+}
+
 template <std::size_t Count>
 void evaluate_float(const Arithmetic& operation, const Lanes<Count>& lanes) {
   switch (operation.op) {
@@ -73,6 +77,7 @@ void evaluate_float(const Arithmetic& operation, const Lanes<Count>& lanes) {
     case Op::reciprocal: return lanes.template unary<float>([](float a) { return flushed(1 / flushed(a)); });
     case Op::sqrt: return lanes.template unary<float>([](float a) { return std::sqrt(flushed(a)); });
     case Op::tanh: return lanes.template unary<float>([](float a) { return std::tanh(a); });
+    case Op::to_integer: return lanes.template unary<float>(truncated);
     case Op::pack:
       return lanes.template binary<float>([dtype = operation.dtype](float low, float high) {
         return std::uint32_t{to_half(high, dtype)} << 16 | to_half(low, dtype);

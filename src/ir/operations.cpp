@@ -40,6 +40,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::sqrt, "sqrt", "f", "f", arithmetic},
     {Op::tanh, "tanh", "f", "f", arithmetic, "", Feature::tanh},
     {Op::to_float, "to_float", "f", "I", arithmetic},
+    // It rounds towards zero and saturates, and NaN gives zero.
+    {Op::to_integer, "to_integer", "i", "f", arithmetic},
     {Op::bit_cast, "bit_cast", "w", "w", arithmetic},
     {Op::widen, "widen", "l", "i", arithmetic},
     {Op::narrow, "narrow", "i", "l", arithmetic},

@@ -40,6 +40,7 @@ enum class Op : std::uint8_t {
   sqrt,
   tanh,
   to_float,
+  to_integer,
   bit_cast,
   widen,
   narrow,

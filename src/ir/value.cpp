@@ -242,6 +242,8 @@ Value tanh(const Value& a) {
 
 Value as_float(const Value& integer) { return compute(Op::to_float, Type::f32, {integer}); }
 
+Value as_integer(const Value& real) { return compute(Op::to_integer, Type::i32, {real}); }
+
 Value bit_cast(const Value& a, Type type) { return a.type() == type ? a : compute(Op::bit_cast, type, {a}); }
 
 Value widen(const Value& a) {

@@ -99,6 +99,8 @@ Value sqrt(const Value& a);
 Value tanh(const Value& a);
 
 Value as_float(const Value& integer);
+/// Rounds towards zero to an i32. It saturates, and NaN gives zero.
+Value as_integer(const Value& real);
 /// Reinterprets an i32 as an f32, or an f32 as an i32.
 Value bit_cast(const Value& a, Type type);
 Value widen(const Value& a);

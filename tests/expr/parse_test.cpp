@@ -1,6 +1,8 @@
 #include <cmath>
 #include <random>
 
+#include <fmt/core.h>
+
 #include "attnjit/attnjit.hpp"
 #include "harness/catch.hpp"
 
@@ -37,6 +39,38 @@ TEST_CASE("Text means what it means in C", "[expr]") {
   CHECK(std::abs(value("sqrt(kv) * exp(log(3)) + tanh(0) + sigmoid(0) + max(abs(q), score)") - 13.5) < 1e-12);
 }
 
+TEST_CASE("A float can become an integer, and a large constant has 64 bits", "[expr]") {
+  CHECK(value("int(q / 2.0) * 10 + int(score + 2)") == -28);
+  CHECK(value("w[int(score * 7)] + int(kv)") == 34);
+  CHECK(value("int(1e30) + int(sqrt(q))") == 1 << 30);
+  CHECK(value("(q & 1431655765) + 4294967296") == (-7 & 0x55555555) + 0x1p32);
+  CHECK(value(terms::to_int(terms::score - 4)) == -3);
+}
+
+TEST_CASE("A term can be given a name", "[expr]") {
+  CHECK(value("distance = kv - q; near = distance < 20; near ? distance * distance : 0") == 121);
+  CHECK(value("w = w[h]; w + w[b]") == 30);
+  CHECK_THAT(fault("x = 1; x = 2; x"), says("column 8: 'x' is defined twice"));
+  CHECK_THAT(fault("x = x + 1; x"), says("column 5: unknown name 'x'"));
+  CHECK_THAT(fault("x = 1"), says("expected ';'"));
+  CHECK_THAT(fault("x = 1;"), says("expected a number"));
+}
+
+// Written out, each of these functions would have 2^40 operations.
+TEST_CASE("A named term is worked on once, however often it is used", "[expr]") {
+  const auto doubling = [](const std::string& first, const std::string& symbol) {
+    std::string text = "t0 = " + first + ";";
+    for (int n = 0; n < 40; ++n) text += fmt::format("t{0} = t{1} {2} t{1};", n + 1, n, symbol);
+    return text;
+  };
+  CHECK(value(doubling("score", "+") + "t40") == 0x1p39);
+  const Config config{.head_dim = 32,
+                      .score_function = doubling("w[kv]", "*") + "score * t40",
+                      .mask_function = doubling("doc[b, q] == doc[b, kv] && kv < q", "||") + "t40",
+                      .schedule = {.block_m = 16, .block_n = 16}};
+  CHECK(generate(config, Pass::backward, Target::parse("sm_80"), {.indexed = tensors}).text().size() < 4'000'000);
+}
+
 TEST_CASE("A fault in the text is shown at its column", "[expr]") {
   CHECK_THAT(fault("kv <= q &&"), says("column 11: expected a number") && says("\n  kv <= q &&\n            ^"));
   CHECK_THAT(fault("kv = q"), says("column 4: expected an operator"));
@@ -47,7 +81,7 @@ TEST_CASE("A fault in the text is shown at its column", "[expr]") {
   CHECK_THAT(fault("score % 2"), says("column 7: this operator takes integers"));
   CHECK_THAT(fault("1 + w[score]"), says("column 5: an index is a float"));
   CHECK_THAT(fault("doc[q]"), says("doc has 2 axes"));
-  CHECK_THAT(fault("2147483647"), says("at most 2^30"));
+  CHECK_THAT(fault("9223372036854775808"), says("below 2^63"));
   CHECK_THAT(fault("010"), says("octal"));
   CHECK_THAT(fault("1e99"), says("float32"));
   CHECK_THAT(fault("q \xe2\x89\xa4 kv\x1b"), says("column 3") && says("q ??"
@@ -74,12 +108,12 @@ TEST_CASE("A chain of comparisons is refused, unless it has brackets or compares
 
 TEST_CASE("Text that is too long, too large or too deep is refused", "[expr]") {
   std::string sum = "q";
-  for (int n = 0; n < 128; ++n) sum += "+q";
-  CHECK(value(sum) == -7 * 129);
-  CHECK_THAT(fault(sum + "+q"), says("at most 128 operations"));
+  for (int n = 0; n < 512; ++n) sum += "+q";
+  CHECK(value(sum) == -7 * 513);
+  CHECK_THAT(fault(sum + "+q"), says("at most 512 operations"));
   CHECK_THAT(fault(std::string(4000, '(')), says("at most 64 deep"));
   CHECK_THAT(fault(std::string(4000, '-')), says("at most 64 deep"));
-  CHECK_THAT(fault(std::string(5000, ' ')), says("at most 4096"));
+  CHECK_THAT(fault(std::string(17000, ' ')), says("at most 16384"));
 }
 
 TEST_CASE("Random text is refused or compiles, and none of it reaches the code", "[expr]") {

@@ -143,6 +143,7 @@ class Lowering {
       case Op::reciprocal: return call(intrinsic::amdgcn_rcp, in_, x->getType());
       case Op::sqrt: return call(intrinsic::amdgcn_sqrt, in_, x->getType());
       case Op::to_float: return b.CreateSIToFP(x, b.getFloatTy());
+      case Op::to_integer: return call(intrinsic::fptosi_sat, in_, {b.getInt32Ty(), x->getType()});
       case Op::bit_cast: return b.CreateBitCast(x, type_of(b, instruction_.results[0].type));
       case Op::widen: return b.CreateSExt(x, b.getInt64Ty());
       case Op::narrow: return b.CreateTrunc(x, b.getInt32Ty());

@@ -54,7 +54,9 @@ Expression user_mask(const Variant& variant) {
 std::vector<Expression> one_sided_terms(const Expression& mask, Side side) {
   constexpr std::size_t most_terms = 8;
   std::vector<Expression> terms;
+  std::set<const expr::Node*> seen;
   const std::function<void(const Expression&)> visit = [&](const Expression& part) {
+    if (!seen.insert(part.node()).second) return;
     // Range analysis looks neither into floats nor into a load's indices, so bounds on terms within those would be of
     // no use.
     if (terms.size() == most_terms || part->type == expr::Type::real || !reads_by_position(part)) return;
