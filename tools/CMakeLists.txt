@@ -1,6 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(ZLIB REQUIRED)
-
 # common/ runs a problem and checks it against float64, and files/ reads and writes tensors. The tests use both too.
 file(GLOB common_sources CONFIGURE_DEPENDS common/*.cpp files/*.cpp)
 add_library(attnjit_common STATIC ${common_sources})

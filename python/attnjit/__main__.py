@@ -2,11 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
+
+from attnjit import install_prefix
 
 
 def main() -> None:
-    os.execv(Path(__file__).with_name("attnjit"), ["attnjit", *sys.argv[1:]])
+    os.execv(install_prefix() / "bin" / "attnjit", ["attnjit", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

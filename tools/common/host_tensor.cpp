@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace attnjit::tools {
 
