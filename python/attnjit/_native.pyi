@@ -104,6 +104,8 @@ class BuiltInTensor:
     """A row of the library's table of tensors, which src/attention/problem/tensor_table.hpp explains."""
 
     name: str
+    axes: str
+    """A letter for each axis: batch, heads, kv heads, t for queries, s for keys, and a dot for any other."""
     is_extra: bool
     is_float32: bool
     gradient: str | None
@@ -113,6 +115,9 @@ class BuiltInTensor:
 def built_in_tensors() -> list[BuiltInTensor]: ...
 def indexed_tensors(config: Config) -> list[str]:
     """Returns the names of the tensors that the configuration's score function and mask function index."""
+
+def xla_handler(platform: str) -> object:
+    """Returns a capsule with the function through which XLA runs a pass on "cpu", "cuda" or "hip"."""
 
 def can_open(device: str) -> bool:
     """Whether attnjit has kernels for a device such as "cuda:0", and its driver can load them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import lru_cache
 
 from attnjit import _native
@@ -28,3 +29,14 @@ def gradient_name(name: str) -> str:
 def indexed_tensors(score_function: str, mask_function: str) -> tuple[str, ...]:
     """Returns the names of the tensors that the texts of these functions index."""
     return tuple(_native.indexed_tensors(_native.Config(score_function=score_function, mask_function=mask_function)))
+
+
+def check_function_tensor_name(
+    name: str, taken: Container[str], siblings: Container[str], score_function: str, mask_function: str
+) -> None:
+    """Refuses a name that the call already has, or that the library would take for a built-in tensor or a gradient."""
+    is_gradient = name[:1] == "d" and (name[1:] in RESERVED or name[1:] in siblings)
+    if name in taken or name in RESERVED or is_gradient or not name.isidentifier():
+        raise _native.UsageError(f"a function's tensor can't be named '{name}'; choose another name")
+    if name in YIELDING and name not in indexed_tensors(score_function, mask_function):
+        raise _native.UsageError(f"`tensors` holds one named '{name}', and no function indexes it")

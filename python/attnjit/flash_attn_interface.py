@@ -7,9 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnjit._flash_common import common, refuse, with_cache
-from attnjit.torch import attention, merge
+from attnjit._flash.backward import backward_into, settings_of
+from attnjit._flash.cache import NewRows, Rotary, with_cache
+from attnjit._flash.calls import attend, common
+from attnjit._flash.combine import combine
 
+__version__ = "3.0.0"
 __all__ = [
     "flash_attn_combine",
     "flash_attn_func",
@@ -28,9 +31,8 @@ def _more(
     sm_margin: int,
     qv: Tensor | None = None,
 ) -> dict[str, Any]:
-    refuse(qv=qv)
     descales = {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
-    return descales | {"chunk": chunk, "multiprocessor_margin": sm_margin}
+    return descales | {"chunk": max(chunk or 0, 0), "multiprocessor_margin": sm_margin, "qv": qv}
 
 
 def flash_attn_func(
@@ -54,7 +56,7 @@ def flash_attn_func(
 ) -> Any:
     options = common(softmax_scale, causal, window_size, softcap, num_splits)
     options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv)
-    return attention(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
+    return attend(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
 
 
 def flash_attn_qkvpacked_func(
@@ -80,7 +82,7 @@ def flash_attn_qkvpacked_func(
         q, k, v = qkv.split([num_heads_q, *[(qkv.shape[2] - num_heads_q) // 2] * 2], dim=2)
     options = common(softmax_scale, causal, window_size, softcap)
     options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin)
-    return attention(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
+    return attend(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
 
 
 def flash_attn_varlen_func(
@@ -112,7 +114,7 @@ def flash_attn_varlen_func(
     options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv)
     options |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
     options |= {"seqlens_q": seqused_q, "seqlens_k": seqused_k}
-    return attention(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
+    return attend(q, k, v, deterministic=deterministic, return_lse=return_attn_probs, **options)
 
 
 def flash_attn_with_kvcache(
@@ -147,27 +149,17 @@ def flash_attn_with_kvcache(
     sm_margin: int = 0,
     return_softmax_lse: bool = False,
 ) -> Any:
-    if k is not None and cu_seqlens_k_new is not cu_seqlens_q:
-        raise NotImplementedError("attnjit needs cu_seqlens_k_new to be the very tensor that cu_seqlens_q is")
     options = common(softmax_scale, causal, window_size, softcap, num_splits)
     options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv)
-    options |= {"cu_seqlens_q": cu_seqlens_q, "leftpad_k": cache_leftpad, "rotary_starts": rotary_seqlens}
-    options |= {"return_lse": return_softmax_lse}
-    rotary = rotary_cos, rotary_sin, rotary_interleaved
-    return with_cache(q, (k_cache, v_cache), (k, v), rotary, cache_seqlens, cache_batch_idx, page_table, **options)
+    options |= {"cu_seqlens_q": cu_seqlens_q, "leftpad_k": cache_leftpad, "return_lse": return_softmax_lse}
+    new, rotary = NewRows(k, v, cu_seqlens_k_new), Rotary(rotary_cos, rotary_sin, rotary_interleaved, rotary_seqlens)
+    return with_cache(q, (k_cache, v_cache), new, rotary, cache_seqlens, cache_batch_idx, page_table, **options)
 
 
 def flash_attn_combine(
     out_partial: Tensor, lse_partial: Tensor, out: Tensor | None = None, out_dtype: torch.dtype | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Merges partial results. As in flash-attn, each lse here has its axis of rows before its axis of heads."""
-    o, lse = out_partial[0], lse_partial[0].mT
-    if len(out_partial) == 1:
-        # A split that saw no key may have left anything in its output.
-        o = o.masked_fill(lse_partial[0].isneginf()[..., None], 0)
-    for other, other_lse in zip(out_partial[1:], lse_partial[1:], strict=True):
-        o, lse = merge(o, lse, other, other_lse.mT)
-    return o.to(out_dtype or o.dtype) if out is None else out.copy_(o), lse.mT
+    return combine(out_partial, lse_partial, out, out_dtype)
 
 
 def get_scheduler_metadata(
@@ -195,3 +187,84 @@ def get_scheduler_metadata(
 ) -> Tensor:
     """Returns an empty tensor. attnjit plans each call on the GPU, so there is nothing to prepare."""
     return torch.empty(0, dtype=torch.int32, device=cache_seqlens.device)
+
+
+@torch.no_grad()
+def _flash_attn_forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    k_new: Tensor | None = None,
+    v_new: Tensor | None = None,
+    qv: Tensor | None = None,
+    out_: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    cu_seqlens_k_new: Tensor | None = None,
+    seqused_q: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    page_table: Tensor | None = None,
+    kv_batch_idx: Tensor | None = None,
+    leftpad_k: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    seqlens_rotary: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size_left: int = -1,
+    window_size_right: int = -1,
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    scheduler_metadata: Tensor | None = None,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Returns o, lse, and two empty tensors in place of the results of the splits."""
+    if k_new is not None and cu_seqlens_k is not None:
+        raise NotImplementedError("attnjit can't append to a cache that is packed by cu_seqlens_k")
+    options = common(softmax_scale, causal, (window_size_left, window_size_right), softcap, num_splits)
+    options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv)
+    options |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k, "seqlens_q": seqused_q}
+    options |= {"leftpad_k": leftpad_k, "out": out_, "return_lse": True}
+    new = NewRows(k_new, v_new, cu_seqlens_k_new)
+    rotary = Rotary(rotary_cos, rotary_sin, rotary_interleaved, seqlens_rotary)
+    o, lse = with_cache(q, (k, v), new, rotary, seqused_k, kv_batch_idx, page_table, **options)
+    return o, lse, lse.new_empty(0), lse.new_empty(0)
+
+
+def _flash_attn_backward(
+    dout: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    softmax_lse: Tensor,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    sequed_q: Tensor | None = None,
+    sequed_k: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    dq: Tensor | None = None,
+    dk: Tensor | None = None,
+    dv: Tensor | None = None,
+    softmax_scale: float | None = None,
+    is_causal: bool = False,
+    window_size_left: int = -1,
+    window_size_right: int = -1,
+    softcap: float = 0.0,
+    deterministic: bool = False,
+    sm_margin: int = 0,
+) -> Any:
+    """The names `sequed_q` and `sequed_k` are spelt as in FlashAttention-3."""
+    settings = settings_of(common(softmax_scale, is_causal, (window_size_left, window_size_right), softcap))
+    settings = settings._replace(deterministic=deterministic, multiprocessor_margin=sm_margin)
+    lengths = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k, "seqlens_q": sequed_q, "seqlens_k": sequed_k}
+    return backward_into((dq, dk, dv), settings, q=q, k=k, v=v, o=out, lse=softmax_lse, do=dout, **lengths)

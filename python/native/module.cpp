@@ -10,7 +10,9 @@
 
 #include <bit>
 
+#include "python/native/devices.hpp"
 #include "python/native/tensors.hpp"
+#include "python/native/xla.hpp"
 
 namespace attnjit::python {
 namespace {
@@ -107,6 +109,26 @@ void write_all_requested(const std::filesystem::path& file, const std::vector<st
   write_bundle(file, plans_requested(), parsed, {tuned_for});
 }
 
+std::string axis_letters(const TensorInfo& row) {
+  const bool of_keys = row.side == attention::Side::keys;
+  switch (row.axes) {
+    using enum attention::Axes;
+    case key_matrix:
+    case value_matrix:
+    case column_groups: return of_keys ? "bsk." : "bth.";
+    case per_key: return "bsk";
+    case per_query: return "bht";
+    case key_lists: return "btk.";
+    case per_sequence: return "b";
+    case pages: return "b.";
+    case per_head: return "h";
+    case head_planes: return of_keys ? "bk" : "bh";
+    case scores:
+    case blocks: return "bh..";
+    default: return "";
+  }
+}
+
 void define_tensor_table(nb::module_& module) {
   const auto is_extra = [](const TensorInfo& row) {
     const auto [presence, access] = row.role_in(Job::forward);
@@ -117,6 +139,7 @@ void define_tensor_table(nb::module_& module) {
   };
   nb::class_<TensorInfo>(module, "BuiltInTensor")
       .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("axes", axis_letters)
       .def_prop_ro("is_extra", is_extra)
       .def_prop_ro("is_float32", [](const TensorInfo& row) { return row.types == attention::Types::f32; })
       .def_prop_ro("gradient", gradient)
@@ -165,6 +188,8 @@ void define(nb::module_& module) {
   module.def("allow_compiling", allow_compiling, "allowed"_a);
   module.def("simulate", set_simulated_target, "target"_a);
   module.def("can_open", can_open, "device"_a);
+  const auto handler = [](const char* platform) { return nb::capsule(reinterpret_cast<void*>(xla_handler(platform))); };
+  module.def("xla_handler", handler, "platform"_a);
   define_tensor_table(module);
 }
 

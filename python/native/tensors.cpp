@@ -5,13 +5,10 @@
 #include <bit>
 #include <span>
 
+#include "python/native/devices.hpp"
+
 namespace attnjit::python {
 namespace {
-
-// The GIL guards these two variables. The devices are keyed by DLPack's device type and number.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is too short to allocate.
-std::string simulated_target = "sm_90a";
-std::map<std::pair<int, int>, Device> devices;
 
 DType dtype_of(std::string_view name, const nb::dlpack::dtype& dtype) {
   using enum nb::dlpack::dtype_code;
@@ -117,14 +114,12 @@ Tensor Borrowed::view_of(const std::string_view& name, nb::handle tensor) {
 
 Device Borrowed::device() const {
   if (!place_) throw UsageError("there are no tensors");
-  const std::pair key{place_->device_type, place_->device_id};
-  if (const auto found = devices.find(key); found != devices.end()) return found->second;
-  std::string name;
-  if (key.first == nb::device::cpu::value) name = "cpu";
-  if (key.first == nb::device::cuda::value) name = "cuda:" + std::to_string(key.second);
-  if (key.first == nb::device::rocm::value) name = "hip:" + std::to_string(key.second);
-  if (name.empty()) throw UsageError(std::string(first_) + " is on a device that is not the CPU, CUDA or ROCm");
-  return devices.emplace(key, open_device(name)).first->second;
+  switch (place_->device_type) {
+    case nb::device::cpu::value: return device_at(Platform::cpu, 0);
+    case nb::device::cuda::value: return device_at(Platform::cuda, place_->device_id);
+    case nb::device::rocm::value: return device_at(Platform::hip, place_->device_id);
+    default: throw UsageError(std::string(first_) + " is on a device that is not the CPU, CUDA or ROCm");
+  }
 }
 
 Stream Borrowed::stream() const {
@@ -138,22 +133,6 @@ Stream Borrowed::stream() const {
     stream = std::bit_cast<Stream>(nb::cast<std::uintptr_t>(current.attr("cuda_stream")));
   }
   return stream;
-}
-
-Device open_device(const std::string& name) { return Device::open(name == "cpu" ? "sim:" + simulated_target : name); }
-
-bool can_open(std::string_view device) {
-  try {
-    Device::open(device);
-    return true;
-  } catch (const DeviceError&) {
-    return false;
-  }
-}
-
-void set_simulated_target(std::string_view target) {
-  simulated_target = Target::parse(target).name();
-  devices.clear();
 }
 
 }  // namespace attnjit::python

@@ -60,13 +60,4 @@ class Borrowed {
   std::vector<nb::ndarray<nb::ro>> arrays_;
 };
 
-/// Opens a device by name, where "cpu" is the simulator that runs calls whose tensors are in host memory.
-Device open_device(const std::string& name);
-
-/// Whether attnjit has kernels for the device of this name, and its driver can load them.
-bool can_open(std::string_view device);
-
-/// Sets the target that is simulated for calls whose tensors are in host memory.
-void set_simulated_target(std::string_view target);
-
 }  // namespace attnjit::python

@@ -171,7 +171,7 @@ def test_what_python_would_misread_in_a_callable_is_refused():
         lambda b, h, q, kv: kv in (0, 1),
         lambda b, h, q, kv: table[q] == table[kv],
         lambda b, h, q, kv: kv < q if table[q] else kv > q,
-        lambda b, h, q, kv: sum(table[q]) > 0,
+        lambda b, h, q, kv: table[None][b].sum() > 0,
     ):
         with pytest.raises(TypeError, match="a function can't"):
             trace_mask(function)

@@ -1,11 +1,14 @@
 """The stand-ins for flash-attn's functions."""
 
 import inspect
+from types import SimpleNamespace
 
 import pytest
 import torch
 from attnjit import flash_attn as v2
 from attnjit import flash_attn_interface as v3
+from attnjit.flash_attn import bert_padding
+from attnjit.flash_attn import cute as v4
 from reference import assert_near, assert_same_function, causal, exact, inputs
 
 
@@ -173,14 +176,94 @@ def test_rotary_seqlens_moves_the_rotation_but_not_the_rows(device, packed):
     assert_near(caches[0][:, 2:5], wanted)
 
 
-def test_what_cannot_be_honoured_raises():
-    q, k, v = inputs("cpu")
-    for function, arguments in [
-        (v2.flash_attn_func, {"return_attn_probs": True, "dropout_p": 0.1}),
-        (v3.flash_attn_func, {"qv": q}),
-    ]:
-        with pytest.raises(NotImplementedError, match=next(iter(arguments))):
-            function(q, k, v, **arguments)
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_returned_weights_show_what_dropout_removed(device, packed):
+    q, k, v = inputs(device, 20, 150)
+    steps = torch.arange(3, device=device, dtype=torch.int32)
+    options = {"dropout_p": 0.25, "causal": True, "return_attn_probs": True}
+    if packed:
+        rows = (x.flatten(0, 1) for x in (q, k, v))
+        o, _, signed = v2.flash_attn_varlen_func(*rows, 20 * steps, 150 * steps, 20, 150, **options)
+    else:
+        o, _, signed = v2.flash_attn_func(q, k, v, **options)
+    assert signed.shape == (2, 4, 128, 256)
+    identity = torch.eye(150, device=device)[:, None].expand(2, 150, 2, 150)
+    weights, signed = exact(q, k, identity, mask=causal)[0].transpose(1, 2), signed[:, :, :20, :150]
+    assert_near(signed.abs(), weights)
+    wanted = (weights * (signed > 0) / 0.75) @ v.double().repeat_interleave(2, 2).transpose(1, 2)
+    assert_same_function(o.view(q.shape), wanted.transpose(1, 2), [q, k, v])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_lower_functions_are_the_two_passes(device, compiled):
+    q, k, v = inputs(device)
+    do = torch.randn_like(q)
+    options = 0.2, True, 9, -1, 5.0
+
+    def version_2():
+        o, lse, _, _ = v2._flash_attn_forward(q, k, v, 0.0, *options, None, False)
+        gradients = [torch.empty_like(x) for x in (q, k, v)]
+        return o, gradients, v2._flash_attn_backward(do, q, k, v, o, lse, *gradients, 0.0, *options, None, False)
+
+    def version_3():
+        o, lse, *_ = v3._flash_attn_forward(q, k, v, softmax_scale=0.2, causal=True, window_size_left=9, softcap=5.0)
+        gradients = [torch.empty_like(x) for x in (q, k, v)]
+        return o, gradients, v3._flash_attn_backward(do, q, k, v, o, lse, *[None] * 6, *gradients, *options)
+
+    wanted = exact(q, k, v, lambda s, *_: 5 * (s / 5).tanh(), lambda b, h, q, kv: (kv <= q) & (q - kv <= 9), 0.2)[0]
+    for both in (version_2, version_3):
+        o, gradients, sums = (torch.compile(both, fullgraph=True, backend="aot_eager") if compiled else both)()
+        wanted_gradients = torch.autograd.grad(wanted, (q, k, v), do.double(), retain_graph=True)
+        for pair in zip([o, *gradients], [wanted, *wanted_gradients], strict=True):
+            assert_near(*pair)
+        assert_near(sums[..., :40], (wanted * do).sum(-1).mT, 3e-3)
+
+
+def test_the_lower_backward_finds_the_mask_of_dropout(device):
+    q, k, v = (x.flatten(0, 1) for x in inputs(device))
+    steps = torch.tensor([0, 25, 80], device=device, dtype=torch.int32)
+    options, do = (steps, steps, 55, 55, 0.3, 0.2, True), torch.randn_like(q)
+    o, lse, _, state = v2._flash_attn_varlen_forward(q, k, v, *options)
+    dv = torch.empty_like(v)
+    v2._flash_attn_varlen_backward(do, q, k, v, o, lse, None, None, dv, *options, -1, -1, 0.0, None, False, state)
+    # The output is linear in v, so these two sums are equal only if both passes drop the same weights.
+    assert_near((dv.float() * v).sum((0, 2)), (do.float() * o).unflatten(1, (2, 2)).sum((0, 2, 3)), 1e-2)
+
+
+def test_padding_is_removed_and_put_back():
+    x = torch.randn(2, 4, 3, requires_grad=True)
+    used, unused = torch.tensor([[1, 1, 0, 0], [0, 1, 1, 1]]), torch.tensor([[0, 0, 1, 0], [0, 0, 0, 0]])
+    packed, places, boundaries, longest, lengths = bert_padding.unpad_input(x, used, unused)
+    assert (boundaries.tolist(), longest, lengths.tolist()) == ([0, 3, 6], 3, [2, 3])
+    assert boundaries.dtype == lengths.dtype == torch.int32
+    kept = (used + unused)[..., None].expand_as(x)
+    padded = bert_padding.pad_input(packed, places, 2, 4)
+    assert torch.equal(padded, x * kept)
+    assert torch.equal(torch.autograd.grad(padded.sum(), x)[0], kept.float())
+    joined = bert_padding.unpad_input_for_concatenated_sequences(x, torch.tensor([[1, 2, 0, 0], [4, 0, 0, 0]]))
+    assert (joined[1].tolist(), joined[2].tolist(), joined[3]) == ([0, 1, 2, 4, 5, 6, 7], [0, 1, 3, 7], 4)
+
+
+def test_the_functions_of_version_4_get_rows_and_lengths(device):
+    q, k, v = inputs(device, 24, 40)
+    table = torch.randn(24, device=device, requires_grad=True)
+
+    def score_mod(score, b, h, row, kv, lengths, tensors, scalars):
+        return score + tensors[0][row] * kv / lengths.seqlen_k * scalars[0]
+
+    o, _ = v4.flash_attn_func(q, k, v, causal=True, score_mod=score_mod, aux_tensors=[table], aux_scalars=[3])
+    wanted = exact(q, k, v, lambda s, b, h, q, kv: s + table[q - 16] * kv / 40 * 3, causal)[0]
+    assert_same_function(o, wanted, [q, k, v, table])
+
+    counts, indices = (torch.tensor([[x]], device=device, dtype=torch.int32) for x in ([1, 2], [[0, 0], [4, 1]]))
+    blocks = SimpleNamespace(mask_block_cnt=counts, mask_block_idx=indices, block_size=(16, 8))
+    blocks.full_block_cnt = blocks.full_block_idx = None
+    o, _ = v4.flash_attn_func(q, k, v, mask_mod=lambda b, h, row, kv, *_: kv != row, block_sparse_tensors=blocks)
+
+    def visible(b, h, q, kv):
+        return (kv != q - 16) & torch.where(q < 32, kv < 8, (kv // 8 == 4) | (kv // 8 == 1))
+
+    assert_same_function(o, exact(q, k, v, mask=visible)[0], [q, k, v])
 
 
 @torch.no_grad()

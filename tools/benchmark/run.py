@@ -16,6 +16,8 @@ SUITES = (
     "shapes",
     "variants",
     "functions",
+    "flex",
+    "jax",
     "serving",
     "sweep",
     "chosen",
@@ -42,12 +44,14 @@ def main() -> None:
     import batches
     import chosen_keys
     import dense_calls
+    import flex
     import functions
     import serving
     import startup
     import throughput
     import torch
     import training
+    import under_jax
     import variants
     from report import Settings, Table, draw
 
@@ -62,6 +66,8 @@ def main() -> None:
         "shapes": dense_calls.shapes,
         "variants": variants.variants,
         "functions": functions.functions,
+        "flex": flex.flex,
+        "jax": under_jax.under_jax,
         "serving": batches.serving,
         "sweep": batches.sweep,
         "chosen": chosen_keys.chosen,

@@ -1,35 +1,31 @@
-"""What the two versions of flash-attn's functions share."""
+"""Attention to a cache, after appending to it as flash-attn does."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import attnjit
-from attnjit.torch import append, attention
-from attnjit.torch._options import sides, whole
+from attnjit._arguments import whole
+from attnjit._flash.calls import attend
+from attnjit._flash.rotary import positions_from, rotated
+from attnjit.torch import append
 
 
-def refuse(**arguments: Any) -> None:
-    """Raises NotImplementedError if any of the arguments is not None."""
-    for name, value in arguments.items():
-        if value is not None:
-            raise NotImplementedError(f"attnjit can't honour {name}")
+class NewRows(NamedTuple):
+    k: Tensor | None
+    v: Tensor | None
+    boundaries: Tensor | None = None
 
 
-def common(
-    scale: float | None, causal: bool, window: tuple[int, int], softcap: float, splits: int = 0
-) -> dict[str, Any]:
-    left, right = sides(window)
-    return {
-        "scale": scale,
-        "causal": causal,
-        "window": (max(left, -1), max(right, -1)),
-        "softcap": max(softcap or 0.0, 0.0),
-        "schedule": f"splits={splits}" if splits and splits > 0 else "",
-    }
+class Rotary(NamedTuple):
+    cos: Tensor | None
+    sin: Tensor | None
+    interleaved: bool
+    # This is the position of each sequence's first new row, if that is not its place in the cache.
+    starts: Tensor | None = None
 
 
 def _check_room(
@@ -62,57 +58,71 @@ def _is_on_the_host(tensor: Tensor) -> bool:
     return bool(tensor.is_cpu and type(tensor) is Tensor and not torch.compiler.is_compiling())
 
 
-def _positions(starts: Tensor, new: Tensor, boundaries: Tensor | None) -> Tensor:
-    """Returns the position of each new row, given that of each sequence's first."""
-    rows = torch.arange(new.shape[-3], device=new.device)
-    if boundaries is None:
-        return starts[:, None] + rows
-    sequences = torch.bucketize(rows, boundaries[1:-1].long(), right=True)
-    return rows + (starts - boundaries[:-1])[sequences]
-
-
 def with_cache(
     q: Tensor,
     cache: tuple[Tensor, Tensor],
-    new: tuple[Tensor | None, Tensor | None],
-    rotary: tuple[Tensor | None, Tensor | None, bool],
+    new: NewRows,
+    rotary: Rotary,
     lengths: int | Tensor | None,
     batch_indices: Tensor | None,
     page_table: Tensor | None,
-    rotary_starts: Tensor | None = None,
     **options: Any,
 ) -> Any:
-    """Appends the `new` keys and values after the first `lengths` rows of the cache, and attends to old and new.
-
-    `rotary_starts` gives the position of each sequence's first new row, if that is not its place in the cache.
-    """
-    (k, v), (cos, sin, interleaved), boundaries = new, rotary, options.get("cu_seqlens_q")
+    """Appends the `new` keys and values after the first `lengths` rows of the cache, and attends to old and new."""
+    boundaries = options.get("cu_seqlens_q")
     batch = len(q) if boundaries is None else len(boundaries) - 1
     if batch_indices is not None:
         # Without pages, each sequence of the cache is one large page.
         page_table = batch_indices[:, None] if page_table is None else page_table[batch_indices]
-    elif page_table is None and len(cache[0]) > batch:
+    elif page_table is None and cache[0].dim() == 4 and len(cache[0]) > batch:
         cache = cache[0][:batch], cache[1][:batch]
-    if k is not None and lengths is not None:
-        _check_room(cache[0], k, lengths, boundaries, page_table, cos if rotary_starts is None else None)
+    if new.k is not None and lengths is not None:
+        _check_room(cache[0], new.k, lengths, new.boundaries, page_table, rotary.cos if rotary.starts is None else None)
     if isinstance(lengths, int):
         lengths = torch.full((batch,), whole("cache_seqlens", lengths), dtype=torch.int32, device=q.device)
 
-    if k is not None or v is not None:
-        if k is None or v is None or lengths is None:
-            raise ValueError("appending needs all of k, v and cache_seqlens")
-        at_own_positions = (
-            options["causal"] or options["window"] != (-1, -1) or (boundaries is None and q.shape[1] == 1)
-        )
-        if cos is not None and not at_own_positions:
-            refuse(rotary_cos_with_several_queries_and_no_mask=cos)
-        lengths = lengths + (k.shape[1] if boundaries is None else boundaries.diff())
-        rotation: dict[str, Any] = {}
-        if cos is not None or sin is not None:
-            positions = None if rotary_starts is None else _positions(rotary_starts, k, boundaries)
-            rotation = {"cos": cos, "sin": sin, "interleaved": interleaved, "q": q, "positions": positions}
-        rotated = append(*cache, k, v, lengths, cu_seqlens_q=boundaries, page_table=page_table, **rotation)
-        q = q if rotated is None else rotated
-    elif cos is not None or sin is not None:
-        raise ValueError("a rotary embedding needs new keys and values")
-    return attention(q, *cache, seqlens_k=lengths, page_table=page_table, **options)
+    if new.k is None and new.v is None:
+        if rotary.cos is not None or rotary.sin is not None:
+            raise ValueError("a rotary embedding needs new keys and values")
+        return attend(q, *cache, seqlens_k=lengths, page_table=page_table, **options)
+    # As in flash-attn, a call that appends has no gradient.
+    with torch.no_grad():
+        q, lengths = _append(q, cache, new, rotary, lengths, page_table, options)
+        return attend(q, *cache, seqlens_k=lengths, page_table=page_table, **options)
+
+
+def _append(
+    q: Tensor,
+    cache: tuple[Tensor, Tensor],
+    new: NewRows,
+    rotary: Rotary,
+    lengths: Tensor | None,
+    page_table: Tensor | None,
+    options: dict[str, Any],
+) -> tuple[Tensor, Tensor]:
+    """Returns q, rotated if the keys are, and the new lengths."""
+    if new.k is None or new.v is None or lengths is None:
+        raise ValueError("appending needs all of k, v and cache_seqlens")
+    # Rows that are already in 8 bits survive the round trip exactly.
+    k, v = (rows.bfloat16() if rows.itemsize == 1 else rows for rows in (new.k, new.v))
+    ends = lengths + (k.shape[1] if new.boundaries is None else new.boundaries.diff())
+    places: dict[str, Any] = {"cu_seqlens_q": new.boundaries, "page_table": page_table}
+    cos, sin, interleaved, starts = rotary
+    if cos is None and sin is None:
+        append(*cache, k, v, ends, **places)
+        return q, ends
+    if cos is None or sin is None:
+        raise ValueError("a rotary embedding needs both rotary_cos and rotary_sin")
+
+    cos, sin = (table.bfloat16() if table.itemsize == 1 else table for table in (cos, sin))
+    places |= {"cos": cos, "sin": sin, "interleaved": interleaved}
+    places["positions"] = None if starts is None else positions_from(starts, k, new.boundaries)
+    # Without a mask that depends on positions, all queries are rotated as the first new key is.
+    boundaries = options.get("cu_seqlens_q")
+    advances = options["causal"] or options["window"] != (-1, -1) or bool(options.get("chunk"))
+    matches_keys = boundaries is new.boundaries and q.shape[:-2] == k.shape[:-2] and q.dtype == k.dtype
+    if matches_keys and (advances or (boundaries is None and q.shape[1] == 1)):
+        return append(*cache, k, v, ends, q=q, **places), ends
+    append(*cache, k, v, ends, **places)
+    positions = positions_from(lengths if starts is None else starts, q, boundaries, step=int(advances))
+    return rotated(q, cos, sin, positions, interleaved), ends

@@ -4,7 +4,7 @@ from attnjit.torch._activation import activate, deactivate
 from attnjit.torch._attention import attention, find_block_mask
 from attnjit.torch._kernels import counters
 from attnjit.torch._serving import append, merge
-from attnjit.torch._trace import Function, trace_mask, trace_score
+from attnjit.torch._tracing import Function, trace_mask, trace_score
 
 __all__ = [
     "Function",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
 import torch
@@ -11,22 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 import attnjit
+from attnjit._arguments import UNBOUNDED, advice_on_keyword, sides, whole
+from attnjit._tensors import EXTRAS, FLOAT32_EXTRAS, GRADIENTS
 from attnjit.torch import _operators
+from attnjit.torch._functions import UserFunction, add_functions
 from attnjit.torch._into import check_out, forward_into
-from attnjit.torch._kernels import Settings, config_of, draw_seed, run_while_compiling, workspace_beside
-from attnjit.torch._options import (
-    UNBOUNDED,
-    advice_on_keyword,
-    lengths_may_differ,
-    real,
-    sides,
-    warn_of_alignment,
-    whole,
-)
-from attnjit.torch._tensors import EXTRAS, FLOAT32_EXTRAS, GRADIENTS, RESERVED, YIELDING, indexed_tensors
-from attnjit.torch._trace import Function, reads_the_position, trace_mask, trace_score
-
-UserFunction = str | Function | Callable[..., Any] | None
+from attnjit.torch._kernels import Settings, config_of, draw_seed, workspace_beside
+from attnjit.torch._options import real
 
 
 class Extras(TypedDict, total=False):
@@ -104,11 +95,11 @@ def attention(
             named |= _gather({"scale": scale})
         scale = None if "scale" in named else real("scale", scale)
     if score_function != "" or mask_function != "" or tensors:
-        score_function, mask_function = _add_functions(q, k, named, align, score_function, mask_function, tensors)
+        score_function, mask_function = add_functions(q, k, named, align, score_function, mask_function, tensors)
     if dropout and "seed" not in named:
         named["seed"] = draw_seed(q.device)
     if torch._C._is_any_autocast_enabled():
-        q, k, v = _autocast(q, k, v, named)
+        q, k, v = autocast(q, k, v, named)
 
     # The defaults skip every check, since a warm call's time on the host matters.
     settings = (
@@ -153,7 +144,7 @@ def find_block_mask(
     if "scale" in extras:
         raise TypeError("unexpected keyword argument 'scale'; the tensors of a function go in `tensors`")
     named = _gather(extras)
-    _, text = _add_functions(q, k, named, align, "", mask_function, tensors)
+    _, text = add_functions(q, k, named, align, "", mask_function, tensors)
     block_size = _BLOCK_SIZE if block_size is None else whole("block_size", block_size)
     batch = len(named["cu_seqlens_q"]) - 1 if "cu_seqlens_q" in named else len(q)
     keys = k.shape[-3] * (named["page_table"].shape[-1] if "page_table" in named else 1)
@@ -183,47 +174,7 @@ def _gather(extras: Mapping[str, Any]) -> dict[str, Tensor]:
     return named
 
 
-def _add_functions(
-    q: Tensor,
-    k: Tensor,
-    named: dict[str, Tensor],
-    align: str | None,
-    score: UserFunction,
-    mask: UserFunction,
-    tensors: Mapping[str, Tensor] | None,
-) -> tuple[str, str]:
-    """Adds the tensors that the functions index to `named`, and returns the texts of the score and mask functions."""
-    functions = [Function("", dict(tensors or {}))]
-    for given, trace in ((score, trace_score), (mask, trace_mask)):
-        if given is None or isinstance(given, str):
-            functions.append(Function(given or "", {}))
-        else:
-            functions.append(given if isinstance(given, Function) else trace(given))
-    if align is None and any(map(reads_the_position, functions)) and lengths_may_differ(q, k, named):
-        warn_of_alignment()
-    for function in functions:
-        for name, tensor in function.tensors.items():
-            if (
-                name in named
-                or name in RESERVED
-                or (name[:1] == "d" and (name[1:] in RESERVED or name[1:] in function.tensors))
-                or not name.isidentifier()
-            ):
-                raise attnjit.UsageError(f"a function's tensor can't be named '{name}'; choose another name")
-            if name in YIELDING:
-                _check_is_indexed(name, functions[1].text, functions[2].text)
-            named[name] = tensor
-    return functions[1].text, functions[2].text
-
-
-@run_while_compiling
-def _check_is_indexed(name: str, score_function: str, mask_function: str) -> None:
-    """The library would take a tensor that no function indexes for the built-in tensor of the same name."""
-    if name not in indexed_tensors(score_function, mask_function):
-        raise attnjit.UsageError(f"`tensors` holds one named '{name}', and no function indexes it")
-
-
-def _autocast(q: Tensor, k: Tensor, v: Tensor, named: dict[str, Tensor]) -> list[Tensor]:
+def autocast(q: Tensor, k: Tensor, v: Tensor, named: dict[str, Tensor]) -> list[Tensor]:
     if not torch.is_autocast_enabled(q.device.type):
         return [q, k, v]
     dtype = torch.get_autocast_dtype(q.device.type)

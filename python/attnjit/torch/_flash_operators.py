@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import attnjit
+from attnjit._arguments import sides
 from attnjit.torch._kernels import (
     Settings,
     count_fallback,
@@ -18,10 +19,8 @@ from attnjit.torch._kernels import (
     launch_backward,
     launch_forward,
 )
-from attnjit.torch._options import sides
+from attnjit.torch._options import splitting
 from attnjit.torch._outputs import laid_out_like, lse_for
-
-_MOST_SPLITS = 128
 
 
 def _settings(
@@ -78,8 +77,7 @@ def _forward(
         "seed": _seed(state, dropout),
     }
     tensors |= {"cu_seqlens_k": cu_seqlens_k} if block_table is None else {"page_table": block_table}
-    schedule = f"splits={min(num_splits, _MOST_SPLITS)}" if num_splits and num_splits > 0 else ""
-    launch_forward(_settings(dropout, causal, **options)._replace(schedule=schedule), tensors)
+    launch_forward(_settings(dropout, causal, **options)._replace(schedule=splitting(num_splits)), tensors)
     return o, lse, state, state.new_empty(()), q.new_empty(0)
 
 

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
+from attnjit._tensors import indexed_tensors
 from attnjit.torch._kernels import Settings
 from attnjit.torch._names import read_names
-from attnjit.torch._tensors import indexed_tensors
 
 
 def _lengths(rows: Tensor, boundaries: Tensor | None, batch: int) -> list[int]:

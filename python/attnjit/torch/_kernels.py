@@ -13,7 +13,7 @@ from torch import Tensor
 
 import attnjit
 from attnjit import _native
-from attnjit.torch._tensors import gradient_name, indexed_tensors
+from attnjit._tensors import gradient_name, indexed_tensors
 
 
 class Settings(NamedTuple):

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 import attnjit
+from attnjit._tensors import gradient_name
 from attnjit.torch._flops import register_flop_formulas
 from attnjit.torch._kernels import OUT_DTYPE, SETTINGS_SCHEMA, Packed, Settings, launch_backward, launch_forward
 from attnjit.torch._names import RESIDUAL, read_names, write_names
 from attnjit.torch._outputs import allocate_outputs, gradient_for, lse_for, output_for
-from attnjit.torch._tensors import gradient_name
 from attnjit.torch._transforms import register_transforms
 from attnjit.torch._unfused import unfused_gradients
 

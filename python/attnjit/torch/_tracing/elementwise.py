@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-if TYPE_CHECKING:
-    from attnjit.torch._trace import Term
+from attnjit.torch._tracing import series
 
-# A whole power is a product, whose text repeats the base once for each factor.
+if TYPE_CHECKING:
+    from attnjit.torch._tracing.term import Term
+
+# A whole power is a product, with an operation for each factor.
 _MOST_FACTORS = 16
 
 
 def power(x: Term, exponent: Any) -> Any:
-    """Raises a term to a power that is a Python number."""
-    if not isinstance(exponent, int | float) or not math.isfinite(exponent):
-        raise TypeError("in a function, the base or the exponent of a power must be a finite Python number")
+    if not isinstance(exponent, int | float):
+        return _variable_power(x, x.scope.term(exponent))
+    if not math.isfinite(exponent):
+        raise TypeError("in a function, the exponent of a power must be finite")
     if isinstance(exponent, float):
         x = x.to(torch.float32)
     if exponent < 0:
@@ -36,6 +39,22 @@ def power(x: Term, exponent: Any) -> Any:
     if exponent == 0:
         return _full_like(x, 1)
     return x if exponent == 1 else x * power(x, int(exponent) - 1)
+
+
+def _variable_power(x: Term, exponent: Term) -> Any:
+    if float not in (x.kind, exponent.kind):
+        raise TypeError("in a function, a power of two integers needs a Python number as its base or its exponent")
+    size = (abs(x).where(x != 0, 1).log() * exponent).exp()
+    # A negative base has only whole powers, and the logarithm gives NaN for the others.
+    is_odd = (exponent.to(torch.int32) & 1) != 0
+    of_negative = (-size).where(is_odd, size).where(series.trunc(exponent) == exponent, (x * 1.0).where(x < 0, 1).log())
+    of_zero = x.scope.term(math.inf).where(exponent < 0, exponent == 0)
+    return size.where(x > 0, of_negative.where(x < 0, of_zero))
+
+
+def _clamp(x: Term, min: Any = None, max: Any = None) -> Term:
+    raised = x if min is None else x.maximum(min)
+    return raised if max is None else raised.minimum(max)
 
 
 def _full_like(x: Term, fill_value: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Any:
@@ -58,13 +77,20 @@ def _divide(x: Term, other: Any, *, rounding_mode: str | None = None) -> Any:
     return (x if rounding_mode == "floor" else x - _fmod(x, other)) // other
 
 
-def _log1p(x: Term) -> Term:
-    # Adding 1 would round away most of a small number, so there the series is used.
-    return (x * (1 - x * (0.5 - x / 3))).where(abs(x) < 0.02, (x + 1).log())
+def _gelu(x: Term, approximate: str = "none") -> Any:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
+    if approximate != "none":
+        raise TypeError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return 0.5 * x * series.erfc(x * -math.sqrt(0.5))
+
+
+def _elu(x: Term, alpha: float = 1.0) -> Term:
+    return x.where(x > 0, alpha * series.expm1(x.minimum(0)))
 
 
 def _softplus(x: Term, beta: float = 1.0, threshold: float = 20.0) -> Term:
-    return x.where(x * beta > threshold, _log1p((x * beta).minimum(threshold).exp()) / beta)
+    return x.where(x * beta > threshold, series.log1p((x * beta).minimum(threshold).exp()) / beta)
 
 
 def _leaky_relu(x: Term, negative_slope: float = 0.01) -> Term:
@@ -88,8 +114,8 @@ def _out_of_place(function: Callable[..., Term]) -> Callable[..., Term]:
 
 # Each key lists the names that PyTorch has for one function.
 _SYNONYMS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub subtract": operator.sub,
+    "add": lambda x, other, *, alpha=1: x + (other if alpha == 1 else other * alpha),
+    "sub subtract": lambda x, other, *, alpha=1: x - (other if alpha == 1 else other * alpha),
     "mul multiply": operator.mul,
     "div divide": _divide,
     "true_divide": operator.truediv,
@@ -105,7 +131,27 @@ _SYNONYMS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1.0 / x.sqrt(),
     "log2": lambda x: x.log() / math.log(2),
     "log10": lambda x: x.log() / math.log(10),
-    "log1p": _log1p,
+    "log1p": series.log1p,
+    "expm1": series.expm1,
+    "exp2": lambda x: 2**x,
+    "expit": lambda x: x.sigmoid(),
+    "sin": series.sin,
+    "cos": series.cos,
+    "tan": lambda x: series.sin(x) / series.cos(x),
+    "sinh": lambda x: (series.expm1(x) - series.expm1(-x)) / 2,
+    "cosh": lambda x: (x.exp() + (-x).exp()) / 2,
+    "erf": series.erf,
+    "erfc": series.erfc,
+    "trunc fix": series.trunc,
+    "floor": series.floor,
+    "ceil": series.ceil,
+    "round": series.round_to_even,
+    "frac": lambda x: x - series.trunc(x),
+    "lerp": lambda x, end, weight: x + weight * (end - x),
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+    "isin": lambda x, test_elements: (x.scope.row(test_elements) == x).any(),
+    "clone contiguous": lambda x: x,
     "eq": operator.eq,
     "ne not_equal": operator.ne,
     "lt less": operator.lt,
@@ -119,7 +165,7 @@ _SYNONYMS: dict[str, Callable[..., Any]] = {
     "bitwise_left_shift": operator.lshift,
     "bitwise_right_shift": operator.rshift,
     "logical_xor": lambda x, other: x.logical_not() != x.scope.term(other).logical_not(),
-    "clip": lambda x, min=None, max=None: x.clamp(min, max),
+    "clamp clip": _clamp,
     "clamp_min": lambda x, min: x.maximum(min),
     "clamp_max": lambda x, max: x.minimum(max),
     "masked_fill": lambda x, mask, value: _full_like(x, value).where(mask, x),
@@ -127,6 +173,10 @@ _SYNONYMS: dict[str, Callable[..., Any]] = {
     "leaky_relu": _out_of_place(_leaky_relu),
     "silu": _out_of_place(lambda x: x * x.sigmoid()),
     "softplus": _softplus,
+    "log_sigmoid": lambda x: -_softplus(-x),
+    "gelu": _gelu,
+    "elu": _out_of_place(_elu),
+    "hardtanh": _out_of_place(lambda x, min_val=-1.0, max_val=1.0: _clamp(x, min_val, max_val)),
     "full_like": _full_like,
     "ones_like": lambda x, **options: _full_like(x, 1, **options),
     "zeros_like": lambda x, **options: _full_like(x, 0, **options),
@@ -134,7 +184,7 @@ _SYNONYMS: dict[str, Callable[..., Any]] = {
     "bool": _converter(torch.bool),
     "int": _converter(torch.int32),
     "long": _converter(torch.int64),
-    "float": _converter(torch.float32),
+    "float double half bfloat16": _converter(torch.float32),
 }
 
 FUNCTIONS = {name: function for names, function in _SYNONYMS.items() for name in names.split()}

@@ -1,0 +1,1 @@
+"""Stands in for the part of flash_attn.layers that models import beside attention."""
