@@ -152,6 +152,23 @@ BACKEND_TEST(reuse, "A block mask is found once, and then stands in for the sear
   check_attention(backend, odd, with_states);
 }
 
+BACKEND_TEST(bits, "Heads that share a mask function read its results as bits", "[functions]") {
+  const Shape shape{2, backend.device.info().multiprocessors + 1, 1, 150, 270};
+  Config config{.head_dim = 32, .mask_function = "(q * q + 3 * kv) % 7 < 3 || kv < 130"};
+  CHECK_THAT(generate(config, Pass::forward, backend.device.info().target).text(), says("attnjit_forward_mask"));
+  check_attention(backend, config, shape, Pass::backward);
+
+  HostTensors packed = random_inputs(config, shape, Pass::backward);
+  pack(packed, "cu_seqlens_q", {3, 170, 290});
+  pack(packed, "cu_seqlens_k", {0, 333, 540});
+  config.deterministic = true;
+  check_attention(backend, config, packed);
+
+  // Some of these splits get no block.
+  config.schedule.splits = 6;
+  check_attention(backend, config, shape);
+}
+
 TEST_CASE("A function's tensors must be those that it reads, and that the plan was made for", "[functions]") {
   const Device device = Device::open("sim:sm_80");
   const Config config{.head_dim = 32, .score_function = "score + w[kv]"};

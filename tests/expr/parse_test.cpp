@@ -65,8 +65,8 @@ TEST_CASE("A named term is worked on once, however often it is used", "[expr]") 
   };
   CHECK(value(doubling("score", "+") + "t40") == 0x1p39);
   const Config config{.head_dim = 32,
-                      .score_function = doubling("w[kv]", "*") + "score * t40",
                       .mask_function = doubling("doc[b, q] == doc[b, kv] && kv < q", "||") + "t40",
+                      .score_function = doubling("w[kv]", "*") + "score * t40",
                       .schedule = {.block_m = 16, .block_n = 16}};
   CHECK(generate(config, Pass::backward, Target::parse("sm_80"), {.indexed = tensors}).text().size() < 4'000'000);
 }

@@ -22,6 +22,12 @@ Value bisect(ir::Builder& builder, const Blocks& blocks, const Value& index) {
 
 }  // namespace
 
+ScoreBlock Block::describe(ScoreBlock scores) const {
+  scores.partial = partial;
+  if (bits) scores.stored = bits->load(scores.tile);
+  return scores;
+}
+
 Blocks blocks_in(const BlockRange& range, int block_rows) {
   return {range.count,
           [last = range.last, block_rows](const Value& step) { return Block{last - step, (last - step) * block_rows}; },
@@ -39,12 +45,40 @@ Block block_beyond_the_keys(const Sequence& sequence, int block_rows) {
   return {index, index * block_rows};
 }
 
+// Packed sequences that overlap write over each other's lists. So with packed tensors, all that is read from a list is
+// clamped, and no block can lead outside the tensors.
+Blocks listed_blocks(const KernelContext& context, const ListStorage& lists, const Head& head, const Value& first_row) {
+  const StoredList list = lists.of(context, head, first_row);
+  const int rows = lists.cut.block_rows;
+  const bool of_keys = lists.cut.side == Side::queries;
+  const Value blocks =
+      of_keys ? block_beyond_the_keys(head.sequence, rows).index + 1 : ceil_div(head.sequence.queries.count, rows);
+  const auto limit = [packed = Sequences::spare_slots(context.variant) > 0](const Value& number, int least,
+                                                                            const Value& most) {
+    return packed ? min(max(number, least), most) : number;
+  };
+  const auto load = [&builder = context.builder](const Value& address) {
+    return builder.broadcast(builder.load_global(address, ir::Type::i32, 4)[0]);
+  };
+  Blocks listed{limit(load(list.start), of_keys ? 1 : 0, blocks), [=](const Value& step) {
+                  const Value stored = min(step, list.room - 1);
+                  const Value word = limit(load(list.place(stored)) - 2 * (step - stored), 0, 2 * blocks - 1);
+                  return Block{word / 2, word / 2 * rows, word % 2 != 0};
+                }};
+  listed.steps_down_to = [&builder = context.builder, listed](const Value& index) {
+    return bisect(builder, listed, index);
+  };
+  return listed;
+}
+
 BlockLists::BlockLists(const KernelContext& context, Side side)
     : context_(context),
       visibility_(context),
       cut_(side == Side::queries ? Cut{side, context.tiling.queries(), context.tiling.block_n, context.tiling.block_h}
                                  : Cut{side, context.tiling.block_n, context.tiling.block_m}) {
-  if (context.variant.traits.listed) build_list_search(context, lists_.emplace(context.program, context.variant, cut_));
+  if (!context.variant.traits.listed) return;
+  build_list_search(context, lists_.emplace(context.program, context.variant, cut_));
+  if (MaskBits::suit(context.variant, cut_)) bits_.emplace(context, *lists_);
 }
 
 Block BlockLists::beyond_the_keys(const Head& head) const {
@@ -54,35 +88,20 @@ Block BlockLists::beyond_the_keys(const Head& head) const {
 }
 
 Blocks BlockLists::of(const Head& head, const Value& first_row) const {
-  if (lists_) return read(lists_->of(context_, head, first_row), head);
+  if (lists_) {
+    Blocks listed = listed_blocks(context_, *lists_, head, first_row);
+    if (!bits_) return listed;
+    listed.at = [context = context_, bits = *bits_, at = listed.at, head, first_row](const Value& step) {
+      Block block = at(step);
+      block.bits = bits.place(context, head.sequence, first_row, step, block.partial.value_or(true));
+      return block;
+    };
+    return listed;
+  }
   BlockRange range = solved_blocks(visibility_, cut_, head, first_row);
   if (cut_.side == Side::queries)
     range = {select(range.count == 0, beyond_the_keys(head).index, range.last), max(range.count, 1)};
   return blocks_in(range, cut_.block_rows);
-}
-
-// Packed sequences that overlap write over each other's lists. So with packed tensors, all that is read from a list is
-// clamped, and no block can lead outside the tensors.
-Blocks BlockLists::read(const StoredList& list, const Head& head) const {
-  const int rows = cut_.block_rows;
-  const bool of_keys = cut_.side == Side::queries;
-  const Value blocks = of_keys ? beyond_the_keys(head).index + 1 : ceil_div(head.sequence.queries.count, rows);
-  const auto limit = [packed = Sequences::spare_slots(context_.variant) > 0](const Value& number, int least,
-                                                                             const Value& most) {
-    return packed ? min(max(number, least), most) : number;
-  };
-  const auto load = [&builder = context_.builder](const Value& address) {
-    return builder.broadcast(builder.load_global(address, ir::Type::i32, 4)[0]);
-  };
-  Blocks listed{limit(load(list.start), of_keys ? 1 : 0, blocks), [=](const Value& step) {
-                  const Value stored = min(step, list.room - 1);
-                  const Value word = limit(load(list.place(stored)) - 2 * (step - stored), 0, 2 * blocks - 1);
-                  return Block{word / 2, word / 2 * rows, word % 2 != 0};
-                }};
-  listed.steps_down_to = [&builder = context_.builder, listed](const Value& index) {
-    return bisect(builder, listed, index);
-  };
-  return listed;
 }
 
 }  // namespace attnjit::attention

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "attention/blocks/list_storage.hpp"
+#include "attention/blocks/mask_bits.hpp"
 #include "attention/scores/visibility.hpp"
 
 namespace attnjit::attention {
@@ -14,6 +15,10 @@ struct Block {
   Value first_row;
   /// Says whether the block needs masking. It is set only for a block that comes from a list.
   std::optional<Value> partial{};
+  std::optional<BitsPlace> bits{};
+
+  /// Tells the block's scores what the list knows of their mask. That may start loads, which take a while.
+  ScoreBlock describe(ScoreBlock scores) const;
 };
 
 /// The blocks that a tile visits. Step 0 is the block with the highest rows, and later steps go down.
@@ -30,6 +35,8 @@ Blocks blocks_in(const BlockRange& range, int block_rows);
 BlockRange solved_blocks(const Visibility& visibility, const Cut& cut, const Head& head, const Value& first_row);
 /// Returns a block that lies wholly past the sequence's keys, so that it reads as zeros and is masked.
 Block block_beyond_the_keys(const Sequence& sequence, int block_rows);
+/// Returns the blocks in the list of the tile that starts at `first_row`.
+Blocks listed_blocks(const KernelContext& context, const ListStorage& lists, const Head& head, const Value& first_row);
 
 class BlockLists {
  public:
@@ -44,12 +51,11 @@ class BlockLists {
   Block beyond_the_keys(const Head& head) const;
 
  private:
-  Blocks read(const StoredList& list, const Head& head) const;
-
   KernelContext context_;
   Visibility visibility_;
   Cut cut_;
   std::optional<ListStorage> lists_;
+  std::optional<MaskBits> bits_;
 };
 
 }  // namespace attnjit::attention

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "attention/addressing/sequences.hpp"
+#include "attention/scores/stored_visibility.hpp"
 #include "tile/layout/register_tile.hpp"
 #include "tile/layout/shared_tile.hpp"
 
@@ -36,6 +37,15 @@ struct ScoreBlock {
   std::optional<tile::SharedTile> bias{};
   /// Says whether the block needs masking, if a list of blocks has already settled that.
   std::optional<Value> partial{};
+  /// The mask's results for the block, if an earlier kernel may have stored them.
+  std::optional<StoredVisibility> stored{};
+
+  /// Returns the same block of another matrix, such as that of the scores' gradients.
+  ScoreBlock with_tile(const tile::RegisterTile& other) const {
+    ScoreBlock block = *this;
+    block.tile = other;
+    return block;
+  }
 
   Span queries() const { return {corner.query, head.query_in(along(query_axis, tile.layout().extent) - 1) + 1}; }
   Span keys() const { return {corner.key, along(other(query_axis), tile.layout().extent)}; }

@@ -120,7 +120,16 @@ Value Visibility::may_hide_chosen(const ScoreBlock& scores) const {
 
 // A lane holds few rows of a tile and many columns, so the mask is solved for the side that runs along the columns.
 std::vector<Value> Visibility::visible(const ScoreBlock& scores) const {
-  return visible(scores.heads(), scores.positions(), scores.query_axis == tile::Axis::row ? Side::keys : Side::queries);
+  const Side across = scores.query_axis == tile::Axis::row ? Side::keys : Side::queries;
+  if (!scores.stored) return visible(scores.heads(), scores.positions(), across);
+  std::vector<Variable> words;
+  for (const Value& word : scores.stored->words) words.emplace_back(context_.builder, word);
+  context_.builder.when(!scores.stored->exists, [&] {
+    const auto found =
+        StoredVisibility::pack(scores.tile.layout(), visible(scores.heads(), scores.positions(), across));
+    for (std::size_t n = 0; n < words.size(); ++n) words[n].set(found[n]);
+  });
+  return StoredVisibility::unpack(scores.tile.layout(), {words.begin(), words.end()});
 }
 
 // The mask is solved for the side `across`. Positions that differ only on that side share the solution, which leaves a

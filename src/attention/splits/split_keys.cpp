@@ -19,6 +19,7 @@ Blocks Share::of(const Blocks& all, const Block& nothing) const {
             block.index = select(idle, nothing.index, block.index);
             block.first_row = select(idle, nothing.first_row, block.first_row);
             if (block.partial) block.partial = *block.partial | idle;
+            if (block.bits) block.bits->exists = block.bits->exists & !idle;
             return block;
           }};
 }

@@ -59,8 +59,9 @@ void KeyState::compute_unpaired(const KeyStep& step) const {
   if (context_.variant.key_width <= 64) coarse = has_coarse_rows(step);
   const RegisterTile scores = start_product(step, KeyBuffers::score_product);
   const RegisterTile gradient = start_product(step, KeyBuffers::gradient_product);
+  const ScoreBlock place = step.queries.describe(block(scores, step));
   wait_for_matmuls(team_, 1);
-  const RegisterTile weights = to_weights(scores, step, coarse ? *coarse : has_coarse_rows(step));
+  const RegisterTile weights = to_weights(place, step, coarse ? *coarse : has_coarse_rows(step));
   wait_for_matmuls(team_);
   subtract_deltas(gradient, step);
   gradient.combine(scores.values(), std::multiplies{});
@@ -87,7 +88,7 @@ void KeyState::compute_paired(const KeyStep& step) const {
         factor_.assign(result);
       },
       [&] {
-        const RegisterTile weights = to_weights(result, step, coarse);
+        const RegisterTile weights = to_weights(step.queries.describe(block(result, step)), step, coarse);
         handover_.send([&](const Value& stage) { store_registers(buffers_.weights(stage), result); });
         factor_.assign(weights);
       });
@@ -103,12 +104,8 @@ RegisterTile KeyState::start_product(const KeyStep& step, const Value& product) 
 }
 
 ScoreBlock KeyState::block(const RegisterTile& tile, const KeyStep& step) const {
-  return {tile,
-          step.head,
-          {step.queries.first_row, step.tile.first_key},
-          transposed_query_axis,
-          buffers_.bias[step.stage],
-          step.queries.partial};
+  return {
+      tile, step.head, {step.queries.first_row, step.tile.first_key}, transposed_query_axis, buffers_.bias[step.stage]};
 }
 
 ir::SharedAddress KeyState::statistics(const KeyStep& step, Statistics::Field field) const {
@@ -138,12 +135,12 @@ Value KeyState::has_coarse_rows(const KeyStep& step) const {
   return bits != 0;
 }
 
-RegisterTile KeyState::to_weights(const RegisterTile& scores, const KeyStep& step, const Value& coarse) const {
+RegisterTile KeyState::to_weights(const ScoreBlock& scores, const KeyStep& step, const Value& coarse) const {
   const auto read = [&](Statistics::Field field) {
-    return load_line_values(scores, transposed_query_axis, statistics(step, field));
+    return load_line_values(scores.tile, transposed_query_axis, statistics(step, field));
   };
   const auto any_coarse_or = [&](const Value& other) { return context_.builder.any(coarse | other); };
-  return recompute_weights(block(scores, step), tiles_.features, factor_.dtype(), {any_coarse_or, read});
+  return recompute_weights(scores, tiles_.features, factor_.dtype(), {any_coarse_or, read});
 }
 
 void KeyState::subtract_deltas(const RegisterTile& gradient, const KeyStep& step) const {

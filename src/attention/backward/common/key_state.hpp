@@ -71,7 +71,7 @@ class KeyState {
   ir::SharedAddress statistics(const KeyStep& step, Statistics::Field field) const;
   Value has_coarse_rows(const KeyStep& step) const;
   /// Returns Pᵀ for the matmul with dO, and leaves in `scores` the factor that turns dPᵀ - delta into dSᵀ.
-  tile::RegisterTile to_weights(const tile::RegisterTile& scores, const KeyStep& step, const Value& coarse) const;
+  tile::RegisterTile to_weights(const ScoreBlock& scores, const KeyStep& step, const Value& coarse) const;
   void subtract_deltas(const tile::RegisterTile& gradient, const KeyStep& step) const;
   /// Returns the columns of Q or dO that belong to this tile's slice of dK and dV.
   tile::SharedTile streamed_slice(const KeyStep& step, const Value& product) const;

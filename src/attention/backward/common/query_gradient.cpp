@@ -57,12 +57,11 @@ void QueryGradient::start_weight_gradients(const WideOperand& dout, const Shared
 QueryGradient::Factors QueryGradient::accumulate(const SharedTile& keys, const Block& place,
                                                  const std::optional<SharedTile>& bias,
                                                  const ir::Body& release_values) const {
-  const auto block = [&](const RegisterTile& tile) {
-    return ScoreBlock{tile, tile_.head, {tile_.first_query, place.first_row}, query_axis, bias, place.partial};
-  };
+  const ScoreBlock scores =
+      place.describe({weights_, tile_.head, {tile_.first_query, place.first_row}, query_axis, bias});
   RegisterTile weights = weights_;
   const auto weigh = [&](const std::optional<TensorTerms>& tensors) {
-    weights = recompute_weights(block(weights_), features_, keys.dtype(), rows_, tensors);
+    weights = recompute_weights(scores, features_, keys.dtype(), rows_, tensors);
   };
   // The weights are normally computed while the matmul for dP runs. The gradients of tensors need dP together with the
   // weights, so with those the weights have to wait.
@@ -71,7 +70,7 @@ QueryGradient::Factors QueryGradient::accumulate(const SharedTile& keys, const B
   if (!with_tensors) weigh({});
   wait_for_matmuls(sum_.team());
   release_values();
-  to_differences(block(gradient_), features_.dropout, rows_.read(&Statistics::delta));
+  to_differences(scores.with_tile(gradient_), features_.dropout, rows_.read(&Statistics::delta));
   if (with_tensors) {
     const TensorGradients sums(context_, outputs_.pass, tile_.first_column == 0);
     weigh(TensorTerms{std::bind_front(&TensorGradients::address, sums), std::bind_front(&TensorGradients::add, sums),

@@ -25,8 +25,7 @@ void exponentiate(const ScoreBlock& scores, const ScoreFunction& function, const
 }
 
 void drop_out(const tile::RegisterTile& result, const ScoreBlock& weights, const Dropout& dropout) {
-  ScoreBlock copy = weights;
-  copy.tile = tile::RegisterTile(weights.tile.team(), weights.tile.layout());
+  const ScoreBlock copy = weights.with_tile({weights.tile.team(), weights.tile.layout()});
   copy.tile.assign(weights.tile);
   copy.keep(dropout.kept(weights), 0);
   result.assign(copy.tile);

@@ -47,7 +47,7 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, cons
 
 // Testing chosen keys takes loads, which are best started while the scores are still being computed.
 ScoreBlock ForwardState::block(const QueryTile& tile, const Block& keys) const {
-  ScoreBlock block{scores, tile.head, {tile.first_query, keys.first_row}, query_axis, std::nullopt, keys.partial};
+  ScoreBlock block = keys.describe({scores, tile.head, {tile.first_query, keys.first_row}, query_axis});
   if (tile.head.list) block.partial = tiles_.features.visibility.may_hide(block);
   return block;
 }
@@ -107,9 +107,7 @@ OnlineSoftmax::Weights ForwardState::weigh(const ScoreBlock& block, const tile::
   token_descales_.apply_to_weights(into);
   if (!tiles_.features.dropout.is_on()) return weights;
   tiles_.context.builder.comment("Dropout");
-  ScoreBlock weighed = block;
-  weighed.tile = into;
-  weighed.keep(tiles_.features.dropout.kept(block), 0);
+  block.with_tile(into).keep(tiles_.features.dropout.kept(block), 0);
   return weights;
 }
 

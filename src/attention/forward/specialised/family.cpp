@@ -59,6 +59,7 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
     {variant.value_width > 128 || width > 192,  {128, 64, 8, 2},   "wide rows take more registers and memory"},
     {gathers,                                   {128, 64, 8, 2},   "loading an element for each score takes registers"},
     {heavy || width > 96,                       {128, 128, 8, 2},  "two warpgroups take all the registers"},
+    {variant.has(TensorId::block_mask),         {128, 128, 8, 2},  "a tile shouldn't straddle the squares of a block mask"},
     {short_queries == 192 && !fp8,              {192, 96, 12, 2},  "three warpgroups hold all the queries"},
     {short_queries > 0,                         {128, 128, 8, 2},  "few rows don't fill three warpgroups"},
     {width == 96,                               {192, 96, 12, 2},  "narrow rows leave registers for three warpgroups"},
