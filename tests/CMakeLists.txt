@@ -79,4 +79,13 @@ foreach(suite IN LISTS python_suites)
     set_tests_properties(python-${suite} PROPERTIES DISABLED TRUE)
   endif()
 endforeach()
+foreach(suite sglang vllm vllm_layers)
+  add_test(NAME ${suite} COMMAND "${Python_EXECUTABLE}" -m pytest -q -rs -p no:cacheprovider test_${suite}.py
+           WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/engines")
+  set_tests_properties(${suite} PROPERTIES ENVIRONMENT
+    "PYTHONPATH=${PROJECT_BINARY_DIR}/engines:${PROJECT_BINARY_DIR}/python;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache")
+  if(NOT ATTNJIT_BUILD_PYTHON OR NOT EXISTS "${PROJECT_BINARY_DIR}/engines")
+    set_tests_properties(${suite} PROPERTIES DISABLED TRUE)
+  endif()
+endforeach()
 set_tests_properties(amd PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED: ")

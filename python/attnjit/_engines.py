@@ -1,7 +1,7 @@
 """What the backends for serving engines share.
 
-A backend describes each call once, as a function that hands its settings and tensors to a `Launch`. Given `launch`, that
-function runs the call. Given `compile_up_to`, and tensors of the largest sizes that hold no data, it compiles the call
+A backend describes each call once, as a function that hands its settings and tensors to a `Launch`. Given `launch`,
+it runs the call. Given `compile_up_to`, and tensors of the largest sizes that hold no data, it compiles the call
 and every smaller one.
 """
 

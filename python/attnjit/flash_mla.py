@@ -80,7 +80,7 @@ def flash_mla_with_kvcache(
     if indices is None:
         if topk_length is not None:
             raise ValueError("topk_length needs indices")
-        pages = {"page_table": block_table, "seqlens_k": cache_seqlens}
+        pages: dict[str, Any] = {"page_table": block_table, "seqlens_k": cache_seqlens}
         o, lse = attention(q, k_cache, k_cache[..., :head_dim_v], causal=causal, **pages, **options)
     elif causal:
         raise ValueError("causal must be false with indices, which name slots of the cache and not positions")
@@ -154,7 +154,7 @@ def flash_attn_varlen_kvpacked_func(
     is_varlen: bool = True,
 ) -> tuple[Tensor, Tensor]:
     lengths = cu_seqlens_qo, cu_seqlens_kv, max_seqlen_qo, max_seqlen_kv
-    options = dropout_p, softmax_scale, causal, deterministic, is_varlen
+    options: tuple[Any, ...] = dropout_p, softmax_scale, causal, deterministic, is_varlen
     return flash_attn_varlen_func(q, kv[..., :head_dim_qk], kv[..., head_dim_qk:], *lengths, *options)
 
 
@@ -170,6 +170,6 @@ def flash_attn_varlen_qkvpacked_func(
     is_varlen: bool = True,
 ) -> tuple[Tensor, Tensor]:
     lengths = cu_seqlens, cu_seqlens, max_seqlen, max_seqlen
-    options = dropout_p, softmax_scale, causal, deterministic, is_varlen
+    options: tuple[Any, ...] = dropout_p, softmax_scale, causal, deterministic, is_varlen
     q, kv = qkv[..., :head_dim_qk], qkv[..., head_dim_qk:]
     return flash_attn_varlen_kvpacked_func(q, kv, *lengths, head_dim_qk, *options)

@@ -1,4 +1,4 @@
-"""vLLM's CPU platform, changed so that a whole engine runs over attnjit's simulator with none of vLLM's compiled code."""
+"""vLLM's CPU platform, changed so that a whole engine runs over attnjit's simulator without vLLM's compiled code."""
 
 import torch
 

@@ -87,7 +87,7 @@ class Request:
 
 
 class Server:
-    """Schedules random requests as SGLang does. A token has the same key in every layer, and its value follows from it."""
+    """Schedules random requests as SGLang does. A token has the same key in every layer, which gives its value."""
 
     def __init__(self, runner, layers, sinks=None):
         self.runner, self.layers, self.sinks, self.draw = runner, layers, sinks, random.Random(0)
@@ -111,7 +111,12 @@ class Server:
         prompt = self.draw.randint(33, 100)
         request = Request(row, self.noise(prompt + self.draw.randint(1, 50) + DRAFTS), prompt)
         if self.draw.random() < 0.5:
-            request.keys[:32], request.slots, request.done, request.shared = self.prefix.keys, self.prefix.slots[:], 32, 32
+            request.keys[:32], request.slots, request.done, request.shared = (
+                self.prefix.keys,
+                self.prefix.slots[:],
+                32,
+                32,
+            )
         self.running.append(request)
 
     def release(self, request):
@@ -217,7 +222,9 @@ class Server:
             outputs = self.replay(batch, q, k)
         for layer, o in zip(self.layers, outputs, strict=True):
             parts = zip(work, q.split(counts), masks, strict=True)
-            wanted = [self.plain(layer, own, each.keys[: each.done + count], seen) for (each, count), own, seen in parts]
+            wanted = [
+                self.plain(layer, own, each.keys[: each.done + count], seen) for (each, count), own, seen in parts
+            ]
             assert_near(o.view(len(q), HEADS, -1), torch.cat(wanted))
         for request, count in work:
             request.done += 1 if mode.is_target_verify() else count

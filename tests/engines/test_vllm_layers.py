@@ -52,7 +52,7 @@ class Driver:
         self.config, self.layer = config, layer.to(DEVICE)
         config.cache_config.num_gpu_blocks = PAGES
         if spec is None:
-            spec = layer.attn_backend.customize_spec(layer.get_kv_cache_spec(config))
+            spec = layer.attn_backend.customize_spec(layer.get_kv_cache_config(config).spec)
             shape = compute_layer_kv_cache_shape_bytes(spec, PAGES)
             layer.bind_kv_cache(torch.full(shape, 255, dtype=torch.uint8, device=DEVICE).view(spec.dtype))
         self.builder = layer.attn_backend.get_builder_cls()(spec, [NAME], config, torch.device(DEVICE))
@@ -140,17 +140,19 @@ def test_latent_attention_over_chosen_keys(configure, cache, tolerance):
     lists = torch.empty(200, 12, dtype=torch.int32, device=DEVICE)
     options = {"cache_config": config.cache_config, "prefix": NAME, "use_sparse": True, "topk_indices_buffer": lists}
     layer = MLAAttention(4, 0.07, 128, 64, 128, 64, 512, expansion, **options).to(DEVICE)
-    layer.process_weights_after_loading(torch.bfloat16)
+    layer.process_weights_after_loading()
     driver, (q, latent, rope) = Driver(config, layer), noise((4, 192), (512,), (1, 64))
 
     ranks, chosen = torch.rand(2, 100, 100).masked_fill(DISTANCE < 0, -1).topk(12)
     k, v = (latent.double() @ expansion.weight.double().T).unflatten(-1, (4, 256)).chunk(2, -1)
-    visible = torch.zeros(2, 100, 100).scatter(-1, chosen, (ranks >= 0).float())
+    visible = torch.zeros(2, 100, 100, dtype=torch.bool).scatter(-1, chosen, ranks >= 0)
     wanted = plain(q, torch.cat([k, rope.expand(-1, -1, 4, -1)], -1), v, visible, 0.07)
     for spans in STEPS:
         own = rows_of(chosen.where(ranks >= 0, -1), spans)
         lists[: len(own)] = own
-        assert_near(driver.step(spans, q, latent, rope, output_shape=(len(own), 512)), rows_of(wanted, spans), tolerance)
+        assert_near(
+            driver.step(spans, q, latent, rope, output_shape=(len(own), 512)), rows_of(wanted, spans), tolerance
+        )
 
 
 def test_what_is_not_supported_is_refused_at_the_start(configure):

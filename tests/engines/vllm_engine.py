@@ -1,4 +1,4 @@
-"""Serves random requests with a whole vLLM engine and a small random model, and checks every token against transformers.
+"""Serves random requests with a whole vLLM engine and a small random model, and checks each token against transformers.
 
 test_vllm.py runs this in a process for each case. It prints what happened as JSON.
 """

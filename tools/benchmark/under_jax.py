@@ -59,7 +59,7 @@ def under_jax(settings: Settings) -> list[Table]:
     forward, both = (
         Table(f"jax-{name}", "microseconds", [("cuDNN", "attnjit")], charted=0) for name in ("forward", "both-passes")
     )
-    functions = {
+    functions: dict[str, Any] = {
         "attnjit": attnjit.jax.dot_product_attention,
         "cuDNN": partial(jax.nn.dot_product_attention, implementation="cudnn"),
     }

@@ -73,7 +73,9 @@ def _serve(llm: Any, seed: int, requests: int) -> int:
     while sent < requests or engine.has_unfinished_requests():
         if sent < requests and draw.random() < _ARRIVALS_PER_STEP:
             own = draw.choices(range(1024), k=min(round(draw.lognormvariate(6.9, 1)) + 1, 12000))
-            sampling = SamplingParams(temperature=0, max_tokens=draw.randint(50, 300), ignore_eos=True, detokenize=False)
+            sampling = SamplingParams(
+                temperature=0, max_tokens=draw.randint(50, 300), ignore_eos=True, detokenize=False
+            )
             engine.add_request(f"{seed} {sent}", {"prompt_token_ids": shared * (sent % 3 == 0) + own}, sampling)
             sent += 1
         if engine.has_unfinished_requests():

@@ -24,12 +24,14 @@ def signed_weights(q: Tensor, k: Tensor, longest: tuple[int, int], options: dict
     zeros = torch.zeros(len(q) if of_q is None else len(of_q) - 1, dtype=torch.int64, device=q.device)
     places = positions_from(zeros, k, of_k)[..., None, None].expand(*k.shape[:-1], 1)
     options = options | {"return_lse": False, "out_dtype": torch.float32}
+    undropped: dict[str, Any] = options | {"dropout": 0.0, "seed": None}
+    unbiased: dict[str, Any] = options | {"alibi_slopes": None}
     blocks = [q.new_empty(*q.shape[:-1], 0)]
     for first in range(0, keys, _BLOCK):
         identity = (places == torch.arange(first, first + _BLOCK, device=q.device)).to(k.dtype)
-        weights = attention(q, k, identity, **options | {"dropout": 0.0, "seed": None})
+        weights = attention(q, k, identity, **undropped)
         # With equal scores, no weight that is kept can round to zero.
-        kept = attention(torch.zeros_like(q), k, identity, **options | {"alibi_slopes": None}) > 0
+        kept = attention(torch.zeros_like(q), k, identity, **unbiased) > 0
         blocks.append(weights.where(kept, -weights).to(q.dtype))
     result = q.new_zeros(len(zeros), queries, q.shape[-2], keys)
     sequences = positions_from(torch.arange(len(zeros), device=q.device), q, of_q, step=0)

@@ -17,7 +17,14 @@ from attnjit._engines import Launch, compile_up_to, launch, sized
 from attnjit.sglang.batches import Batch, BatchBuilder
 from attnjit.torch._kernels import Settings, has_kernels_for
 
-_POOL_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2)
+_POOL_TYPES = (
+    torch.float16,
+    torch.bfloat16,
+    torch.float32,
+    torch.float8_e4m3fn,
+    torch.float8_e4m3fnuz,
+    torch.float8_e5m2,
+)
 _TREE_MASK = "first = seqlens_k[b] - {drafts}; kv < first || tree[b, q - first, kv - first]"
 
 
@@ -43,7 +50,9 @@ class _Layer:
         if layer.logit_cap and layer.logit_capping_method != "tanh":
             raise NotImplementedError(f"attnjit can't cap logits by {layer.logit_capping_method}")
         if layer.window_anchor_at_start or (layer.xai_temperature_len or 0) > 0:
-            raise NotImplementedError("attnjit has neither anchored windows nor a temperature that follows the position")
+            raise NotImplementedError(
+                "attnjit has neither anchored windows nor a temperature that follows the position"
+            )
         causal = not layer.is_cross_attention and layer.attn_type == AttentionType.DECODER
         reach = -1 if layer.is_cross_attention else layer.sliding_window_size
         self.settings = Settings(
@@ -102,7 +111,10 @@ class AttnjitBackend(AttentionBackend):
             if value is not None and value is not False:
                 raise NotImplementedError(f"the attention backend attnjit doesn't take {name}")
         batch, heads = self.forward_metadata, layer.tp_q_head_num
-        is_latent = self._runner.use_mla_backend and layer.qk_head_dim == self.token_to_kv_pool.get_key_buffer(layer.layer_id).shape[-1]
+        is_latent = (
+            self._runner.use_mla_backend
+            and layer.qk_head_dim == self.token_to_kv_pool.get_key_buffer(layer.layer_id).shape[-1]
+        )
         tensors = {"q": q.view(len(q), heads, -1), "q_rope": q_rope, "sinks": None if sinks is None else sinks.float()}
         tensors["o"] = q.new_empty(len(q), heads, layer.v_head_dim)
         own = self._layers.get(layer) or self._start(layer, tensors, is_latent)
@@ -115,16 +127,23 @@ class AttnjitBackend(AttentionBackend):
             # No pool has to hold the keys of a prompt that is attended to at once.
             self._attend_to_own_rows(launch, own, batch, tensors | {"k": k, "v": v})
         else:
-            raise NotImplementedError("attnjit can't attend to a latent cache with keys that are expanded for each head")
+            raise NotImplementedError(
+                "attnjit can't attend to a latent cache with keys that are expanded for each head"
+            )
         return tensors["o"].flatten(1)
 
     forward_decode = forward_extend
 
     def _store(self, layer: Any, forward_batch: Any, k: Tensor, other: Tensor | None, is_latent: bool) -> None:
         windows = window_write_locs(self.runner_ids, self.forward_metadata.window_slots)
-        pool, slots = self.kv_layers.layer(layer.layer_id), KVWriteLoc.for_layer(forward_batch, layer, window_locs=windows)
+        pool, slots = (
+            self.kv_layers.layer(layer.layer_id),
+            KVWriteLoc.for_layer(forward_batch, layer, window_locs=windows),
+        )
         if not is_latent:
-            pool.store(layer, slots, k, other, *((layer.k_scale, layer.v_scale) if self.kv_cache_dtype.itemsize == 1 else ()))
+            pool.store(
+                layer, slots, k, other, *((layer.k_scale, layer.v_scale) if self.kv_cache_dtype.itemsize == 1 else ())
+            )
         elif other is None:
             pool.store(layer, slots, k, k)
         else:
@@ -162,7 +181,10 @@ class AttnjitBackend(AttentionBackend):
         tokens, warm = max(self._runner.max_total_num_tokens, len(first["q"])), compile_up_to(self._device)
         tokens = min(tokens, 2**24 // layer.tp_q_head_num)
         batch = self._builder.largest(len(self.req_to_token_pool.req_to_token), tokens, "meta")
-        largest = {name: x if x is None or x.dim() == 1 else sized(tokens, *x.shape[1:], dtype=x.dtype) for name, x in first.items()}
+        largest = {
+            name: x if x is None or x.dim() == 1 else sized(tokens, *x.shape[1:], dtype=x.dtype)
+            for name, x in first.items()
+        }
         if is_latent or not self._runner.use_mla_backend:
             own.pools = self._pools(layer, is_latent)
             own.has_window_pool = batch.window_table is not None and self._is_in_window_pool(layer)
@@ -175,7 +197,9 @@ class AttnjitBackend(AttentionBackend):
         return own
 
     def _is_in_window_pool(self, layer: Any) -> bool:
-        return bool(self.kv_layers.route(layer.layer_id).sub_pool == self.runner_ids.sub_pool_name(IdSpaceKind.SLIDING_WINDOW))
+        return bool(
+            self.kv_layers.route(layer.layer_id).sub_pool == self.runner_ids.sub_pool_name(IdSpaceKind.SLIDING_WINDOW)
+        )
 
 
 def _is_fresh(batch: Any) -> bool:

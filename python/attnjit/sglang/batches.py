@@ -25,7 +25,7 @@ class Batch:
     tree: Tensor | None = None
 
     def copy_into(self, buffers: Batch) -> Batch:
-        """Returns a copy in the corners of larger tensors, whose addresses a graph can keep. Tables keep their width."""
+        """Returns a copy in the corners of larger tensors, whose addresses a graph can keep. Tables stay as wide."""
         copied = {}
         for name in (field.name for field in fields(self)):
             if (own := getattr(self, name)) is not None:

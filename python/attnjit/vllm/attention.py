@@ -122,7 +122,9 @@ class AttnjitImpl(AttentionImpl[Batch]):
         self.kv_sharing_target_layer_name, self.sinks = kv_sharing_target_layer_name, sinks
         self._config, self._slopes = get_current_vllm_config(), alibi_slopes
         self._has_cache = attn_type not in (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
-        if self.dcp_world_size > 1 and (sliding_window or alibi_slopes is not None or attn_type != AttentionType.DECODER):
+        if self.dcp_world_size > 1 and (
+            sliding_window or alibi_slopes is not None or attn_type != AttentionType.DECODER
+        ):
             raise NotImplementedError(
                 "with decode-context parallelism, attnjit takes only decoders' layers with no window and no ALiBi"
             )
@@ -141,7 +143,9 @@ class AttnjitImpl(AttentionImpl[Batch]):
         if self._by_head and self.sinks is not None:
             self._by_head["sinks"].copy_(self.sinks.detach())
 
-    def do_kv_cache_update(self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor) -> None:
+    def do_kv_cache_update(
+        self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
+    ) -> None:
         if not (self._has_cache and kv_cache.numel()):
             return
         if kv_cache is not self._cache:
@@ -180,7 +184,9 @@ class AttnjitImpl(AttentionImpl[Batch]):
         tensors.update(self._by_head)
         if isinstance(batch.causal, Tensor):
             return run(self._as_told, tensors | {"is_causal": batch.causal})
-        return run(self._causal if batch.causal and self.attn_type == AttentionType.DECODER else self._both_ways, tensors)
+        return run(
+            self._causal if batch.causal and self.attn_type == AttentionType.DECODER else self._both_ways, tensors
+        )
 
     def _attend_to_cache(self, run: Launch, batch: Batch, q: Tensor, o: Tensor) -> None:
         self._call(run, batch, {"q": q, "o": o, **self._pools, **batch.pages()})

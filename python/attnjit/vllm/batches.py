@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
+from vllm.distributed.parallel_state import get_dcp_world_size_and_rank
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder, CommonAttentionMetadata
 from vllm.v1.attention.backends.utils import get_dcp_local_seq_lens
 from vllm.v1.kv_cache_interface import compute_layer_kv_cache_shape_bytes
 
-import torch
 from attnjit._engines import sized
-from vllm.distributed.parallel_state import get_dcp_world_size_and_rank
 
 
 @dataclass
@@ -73,14 +73,18 @@ class BatchBuilder(AttentionMetadataBuilder[Batch]):
         self._ranks, self._rank = get_dcp_world_size_and_rank(kv_cache_spec.dcp_sharded)
         self.supports_draft_decode_metadata_update = self._ranks == 1
         if self._ranks > 1:
-            self._context_lens = torch.zeros(len(largest_batch(vllm_config, 1).seq_lens), dtype=torch.int32, device=device)
+            self._context_lens = torch.zeros(
+                len(largest_batch(vllm_config, 1).seq_lens), dtype=torch.int32, device=device
+            )
 
     def build(
         self, common_prefix_len: int, common_attn_metadata: CommonAttentionMetadata, fast_build: bool = False
     ) -> Batch:
         common = common_attn_metadata
         tensors = common.query_start_loc, common.seq_lens, common.block_table_tensor, common.slot_mapping
-        batch = self.batch_type(common.num_actual_tokens, *tensors, common.causal, common.max_query_len, common.max_seq_len)
+        batch = self.batch_type(
+            common.num_actual_tokens, *tensors, common.causal, common.max_query_len, common.max_seq_len
+        )
         if self._ranks > 1:
             run = self.vllm_config.parallel_config.cp_kv_cache_interleave_size
             earlier = (common.seq_lens - common.query_start_loc.diff()).clamp_(min=0)

@@ -26,7 +26,7 @@ def _typed(cache: Tensor, kind: str) -> Tensor:
 
 
 def pools(cache: Tensor, kind: str, layer: Any, head_dim: int) -> dict[str, Tensor]:
-    """The cache is [pages, kv_heads, page size, columns], where a row has a key, its value, and perhaps their descales."""
+    """The cache is [pages, kv_heads, page size, columns], where a row has a key, its value and any descales."""
     rows = _typed(cache, kind).transpose(1, 2)
     if kind in SELF_SCALING_TYPES:
         rows, descales = rows[..., :-TOKEN_DESCALE_BYTES], rows[..., -TOKEN_DESCALE_BYTES:].view(torch.float32)
@@ -47,7 +47,7 @@ def latent_pools(cache: Tensor, kind: str, scale: Tensor, columns: int) -> dict[
 
 
 def latent_append(read: dict[str, Tensor], latent: Tensor, rope: Tensor, slots: Tensor) -> dict[str, Tensor]:
-    """Returns the tensors with which `append` fills the pools `read`. It writes the rotary part as if it were a value."""
+    """Returns the tensors with which `append` fills the pools `read`. It writes the rotary part as a value."""
     new = {"new_k": latent[: len(slots), None], "new_v": rope[: len(slots)]}
     if "k_rope" not in read:
         return read | new | {"k": read["v"], "v": read["k"][..., latent.shape[-1] :], "slot_mapping": slots}

@@ -101,10 +101,11 @@ class ReadsLatentCache:
         k_scale: Tensor,
         skip_scale: bool = False,
     ) -> None:
-        if skip_scale:
-            raise NotImplementedError("attnjit can't write a cache without its scale")
+        """`skip_scale` only tells that the scale is 1."""
         if kv_cache.numel():
-            attnjit.append(caches.latent_append(self._read(kv_cache, k_scale), kv_c_normed, k_pe, slot_mapping.flatten()))
+            attnjit.append(
+                caches.latent_append(self._read(kv_cache, k_scale), kv_c_normed, k_pe, slot_mapping.flatten())
+            )
 
     def _read(self, cache: Tensor, scale: Tensor) -> dict[str, Tensor]:
         # vLLM makes a new view of an 8-bit cache for each call, so the cache is known by its address.

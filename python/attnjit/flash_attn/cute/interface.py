@@ -55,14 +55,14 @@ def flash_attn_varlen_func(
     config: Any = None,
     scales: Any = None,
 ) -> tuple[Tensor, Tensor | None]:
-    is_shared = k is v and v.shape[-1] == _LATENT_COLUMNS
+    is_shared = k is not None and k is v and k.shape[-1] == _LATENT_COLUMNS
     is_latent = is_shared or qv is not None
     if is_shared or q is None or k is None:
         q, k, qv = q if qv is None else qv, v, None
     if q is None:
         raise ValueError("a call needs q or qv")
     # As in version 4, a mask_mod takes the place of the causal mask and the window.
-    masks = (causal, window_size) if mask_mod is None else (False, None)
+    masks: tuple[bool, Any] = (causal, window_size) if mask_mod is None else (False, None)
     options = common(softmax_scale, *masks, softcap, num_splits) | _descales(scales, is_latent)
     options |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k, "page_table": page_table}
     options |= {"seqlens_q": seqused_q, "seqlens_k": seqused_k, "sinks": learnable_sink}
