@@ -14,7 +14,8 @@ def serve(case):
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
     result = json.loads(done.stdout.split("RESULT")[1].splitlines()[0])
     print(case, result)
-    assert result["launches"] > 0
+    # On a GPU, every step replays a graph, unless it is a prefill of latent attention.
+    assert (result["launches"] == 0) == (torch.cuda.is_available() and case != "latent")
     assert result["error"] < result["tolerance"]
     return result
 

@@ -11,8 +11,7 @@ using tile::Axis;
 using tile::square;
 
 constexpr int most_bytes = 32 << 20;
-// This many thread blocks share the steps of one list.
-constexpr int blocks_per_list = 16;
+constexpr int blocks_per_multiprocessor = 4;
 
 // How the bits of a row of `columns` scores are spread over the lanes that hold it.
 struct RowOfBits {
@@ -87,7 +86,7 @@ MaskBits::MaskBits(const KernelContext& reader, const ListStorage& lists)
   const Value affordable = most_bytes / block_bytes_ / max(tiles, 1);
   steps_ = select(pays, min(ceil_div(sizes.rows(other(cut_.side)), cut_.block_rows), affordable), 0);
   start_ = reader.program.workspace(widen(tiles) * steps_ * block_bytes_);
-  build_kernel(reader, lists);
+  build_kernel(reader, lists, tiles);
 }
 
 BitsPlace MaskBits::place(const KernelContext& context, const Sequence& sequence, const Value& first_row,
@@ -98,13 +97,15 @@ BitsPlace MaskBits::place(const KernelContext& context, const Sequence& sequence
   return {partial & within(step, steps), context.builder.parameter("mask_bits", start_) + block * block_bytes_};
 }
 
-void MaskBits::build_kernel(const KernelContext& reader, const ListStorage& lists) const {
+void MaskBits::build_kernel(const KernelContext& reader, const ListStorage& lists, const Value& tiles) const {
   ir::Builder& builder =
       reader.program.add_kernel_before(reader.builder, reader.builder.name() + "_mask", cut_.tile_rows / square);
   builder.await_earlier();
   const KernelContext context{reader.program, builder, reader.variant, {}};
-  // The thread blocks of one list count as its heads.
-  order_work(Sequences(context), {cut_.side, cut_.tile_rows, min(steps_, blocks_per_list)})([&](const WorkItem& item) {
+  // Enough thread blocks share the steps of each list to fill the device. They count as the list's heads.
+  const Value sharers = min(steps_, max(blocks_per_multiprocessor * reader.multiprocessors() / max(tiles, 1), 1));
+  const Value blocks_per_list = builder.parameter("blocks_per_list", sharers);
+  order_work(Sequences(context), {cut_.side, cut_.tile_rows, sharers})([&](const WorkItem& item) {
     const Head head{item.head.sequence, 0};
     const Value first_row = first_row_of(context.variant, cut_.side, cut_.tile_rows, item);
     const Blocks blocks = listed_blocks(context, lists, head, first_row);

@@ -32,7 +32,7 @@ class MaskBits {
                   const Value& partial) const;
 
  private:
-  void build_kernel(const KernelContext& reader, const ListStorage& lists) const;
+  void build_kernel(const KernelContext& reader, const ListStorage& lists, const Value& tiles) const;
 
   Cut cut_;
   int block_bytes_;

@@ -74,6 +74,13 @@ bool can_multicast(const Variant& variant, const Tiling& tiling) {
          !tiling.is_planned() && !variant.traits.listed;
 }
 
+// With a block mask, what the mask function loads is needed only in a rare branch.
+bool has_plain_scores(Variant variant) {
+  if (variant.has(TensorId::block_mask) && !variant.has(TensorId::mask)) variant.traits.gathers = false;
+  return !variant.has_heavy_scores() && !variant.softcap && !variant.has(TensorId::alibi_slopes) &&
+         variant.score_function.empty();
+}
+
 Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const Variant& variant = problem.variant;
   const int block_d = widest_slice(variant, 256);
@@ -83,9 +90,9 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const int width = std::max(variant.key_width, variant.value_width);
   const bool long_rows = problem.length == Length::long_rows;
   const bool heavy = variant.has_heavy_scores();
-  const bool plain =
-      !heavy && !variant.softcap && !variant.has(TensorId::alibi_slopes) && variant.score_function.empty();
-  const bool guesses = can_fix_references(variant) && width < 256 && plain && !variant.traits.listed;
+  const bool plain = has_plain_scores(variant);
+  const bool guesses = can_fix_references(variant) && width < 256 && plain &&
+                       (!variant.traits.listed || variant.has(TensorId::block_mask));
   // With fp8 at this width the exponentials take as long as the matmuls, so the warpgroups take turns at the
   // exponentials instead.
   const bool softmax_bound = is_fp8(variant.dtype) && width == 128;
