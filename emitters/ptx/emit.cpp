@@ -5,6 +5,7 @@
 
 #include "attnjit/version.hpp"
 #include "emitters/ptx/instructions.hpp"
+#include "emitters/ptx/pairs.hpp"
 #include "ir/fragments.hpp"
 #include "support/text.hpp"
 
@@ -13,6 +14,7 @@ namespace {
 
 using ir::Instruction;
 using ir::Op;
+using Body = std::vector<Instruction>;
 
 constexpr int watchdog_tries = 1 << 22;
 
@@ -44,7 +46,9 @@ class KernelWriter {
 
   std::string write() && {
     write_header();
-    for (std::span<const Instruction> rest = kernel_.body; !rest.empty();) rest = rest.subspan(write_next(rest));
+    const Body paired = kernel_.pairs_floats ? with_pairs_together(kernel_.body) : Body();
+    for (std::span<const Instruction> rest = kernel_.pairs_floats ? paired : kernel_.body; !rest.empty();)
+      rest = rest.subspan(write_next(rest));
     return std::move(text_) + "  ret;\n}\n";
   }
 
@@ -59,6 +63,7 @@ class KernelWriter {
                          join(kernel_.parameters, ",\n", declaration), kernel_.threads, kernel_.resident_blocks);
     if (kernel_.cluster > 1) text_ += fmt::format(".explicitcluster\n.reqnctapercluster {}, 1, 1\n", kernel_.cluster);
     text_ += "{\n";
+    if (kernel_.pairs_floats) lines(pair_registers);
     if (kernel_.cluster > 1) lines(".reg .b32 %peer<2>;");
     lines(
         fmt::format(".reg .pred %p<{0}>, %ready;\n.reg .b32 %r<{0}>, %tries, %pair;\n.reg .b64 %d<{0}>;\n.reg .f32 "
@@ -82,6 +87,10 @@ class KernelWriter {
     if (instruction.op == Op::begin_if && rest[1].op == Op::mbarrier_arrive && rest[2].op == Op::end_if) {
       lines(fmt::format("@{} {}", operand_text(instruction.operands[0]), instruction_text(rest[1], kernel_)));
       return 3;
+    }
+    if (kernel_.pairs_floats && rest.size() > 1 && are_pair(instruction, rest[1])) {
+      lines(pair_text(instruction, rest[1]));
+      return 2;
     }
     switch (instruction.op) {
       case Op::begin_if: begin_if(instruction); break;

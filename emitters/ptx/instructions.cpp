@@ -175,6 +175,8 @@ std::string peer_access(const Instruction& instruction) {
 }
 
 std::string queue_instruction(const Instruction& instruction) {
+  if (instruction.attributes.queue == ir::Queue::tcgen05_loads) return "tcgen05.wait::ld.sync.aligned;";
+  if (instruction.attributes.queue == ir::Queue::tcgen05_stores) return "tcgen05.wait::st.sync.aligned;";
   constexpr std::array commits{"cp.async.commit_group", "cp.async.bulk.commit_group",
                                "wgmma.commit_group.sync.aligned"};
   constexpr std::array waits{"cp.async.wait_group", "cp.async.bulk.wait_group.read", "wgmma.wait_group.sync.aligned"};
@@ -193,6 +195,40 @@ std::string wgmma(const Instruction& instruction) {
                      2 * instruction.results.size(), 32 / size_of(attributes.dtype), name(attributes.dtype),
                      braced(instruction.results), words_text(in.subspan(2)), operand_text(in[1]), operand_text(in[0]),
                      is_fp8(attributes.dtype) ? "" : transposes);
+}
+
+std::string tcgen05(const Instruction& instruction) {
+  const Operands in = instruction.operands;
+  const ir::Attributes& attributes = instruction.attributes;
+  using fmt::format;
+  switch (instruction.op) {
+    case Op::tcgen05_allocate:
+      return format(
+          "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 {}, {};\n"
+          "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;",
+          address_text(instruction), attributes.count);
+    case Op::tcgen05_free:
+      return format("tcgen05.dealloc.cta_group::1.sync.aligned.b32 {}, {};", list(in), attributes.count);
+    case Op::tcgen05_load:
+      return format("tcgen05.ld.sync.aligned.32x32b.x{}.b32 {}, {};", instruction.results.size(),
+                    braced(instruction.results), address_text(instruction));
+    case Op::tcgen05_store:
+      return format("tcgen05.st.sync.aligned.32x32b.x{}.b32 {}, {};", in.size() - 1, address_text(instruction),
+                    braced(in.subspan(1)));
+    case Op::tcgen05_mma:
+      return format("tcgen05.mma.cta_group::1.kind::{} {}, {}, {}, {:#010x}, {};",
+                    is_fp8(attributes.dtype) ? "f8f6f4" : "f16", address_text(instruction),
+                    in[3].type == Type::i64 ? operand_text(in[3]) : "[" + operand_text(in[3]) + "]",
+                    operand_text(in[2]),
+                    ir::instruction_descriptor(attributes.dtype, {ir::tensor_rows, attributes.count},
+                                               attributes.transpose_a, attributes.transpose),
+                    operand_text(in[1]));
+    case Op::tcgen05_commit:
+      return format("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 {};",
+                    address_text(instruction));
+    case Op::tcgen05_fence_before: return "tcgen05.fence::before_thread_sync;";
+    default: return "tcgen05.fence::after_thread_sync;";
+  }
 }
 
 }  // namespace
@@ -219,6 +255,7 @@ std::string address_text(const Instruction& instruction) {
 
 std::string instruction_text(const Instruction& instruction, const ir::Kernel& kernel) {
   if (describe(instruction.op).effect == ir::Effect::arithmetic) return arithmetic(instruction);
+  if (describe(instruction.op).feature == ir::Feature::tensor_memory) return tcgen05(instruction);
   const Operands in = instruction.operands;
   const Operands out = instruction.results;
   const ir::Attributes& attributes = instruction.attributes;

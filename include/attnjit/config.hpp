@@ -51,6 +51,9 @@ enum class ScheduleKind : std::uint8_t {
   /// Several warpgroups share the wide rows of one tile. It needs sm_90a, and is for the calls that have
   /// `ProblemClass::values_in_keys`.
   latent,
+  /// One warp starts all the matmuls, whose results stay in Blackwell's tensor memory. It needs sm_100a or sm_103a. It
+  /// has never run on a GPU, so there it is the default only after `attnjit verify` has passed.
+  tensor_memory,
 };
 
 /// Says how the work is tiled. Fields that are left unset are chosen for the target. A field that is set is either

@@ -61,7 +61,7 @@ void Barriers::init(Warp& warp, ir::Word address, int arrivals) {
   if (!phased_.emplace(address, std::move(barrier)).second) fault("the mbarrier is initialised twice");
 }
 
-Barriers::Phased& Barriers::phased(const Warp& warp, ir::Word address) {
+Barriers::Phased& Barriers::phased(const Agent& warp, ir::Word address) {
   const auto found = phased_.find(address);
   if (found == phased_.end() || warp.clock.seen[found->second.initialiser] < found->second.initialised) {
     fault("race: uses an mbarrier with no barrier since its initialisation");
@@ -76,7 +76,7 @@ void Barriers::Phased::complete_if_ready() {
   ++phase;
 }
 
-void Barriers::arrive_at(Warp& warp, ir::Word address, int expected_bytes) {
+void Barriers::arrive_at(Agent& warp, ir::Word address, int expected_bytes) {
   Phased& barrier = phased(warp, address);
   if (--barrier.pending < 0) fault("the mbarrier gets more than its {} arrivals in one phase", barrier.arrivals);
   barrier.bytes_due += expected_bytes;

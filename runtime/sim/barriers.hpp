@@ -30,7 +30,7 @@ class Barriers {
   bool sync_cluster(Warp& warp, int threads);
 
   void init(Warp& warp, ir::Word address, int arrivals);
-  void arrive_at(Warp& warp, ir::Word address, int expected_bytes);
+  void arrive_at(Agent& warp, ir::Word address, int expected_bytes);
   /// Works as `arrive_at` does, for a warp that may belong to another block of the cluster.
   void arrive_from_peer(Warp& warp, ir::Word address, int expected_bytes);
   /// Attaches a transfer to an mbarrier. It happens only when a warp waits for that barrier and nothing else is
@@ -67,7 +67,7 @@ class Barriers {
   };
 
   Named& named(ir::Word id);
-  Phased& phased(const Warp& warp, ir::Word address);
+  Phased& phased(const Agent& warp, ir::Word address);
 
   static void arrive(Warp& warp, Named& barrier, int threads);
   static bool sync(Warp& warp, Named& barrier, int threads);

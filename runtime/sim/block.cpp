@@ -70,10 +70,14 @@ Block::Block(Launch& launch)
   if (warps > max_agents) device_error("the simulator follows at most {} warps in a cluster", max_agents);
   warps_.reserve(warps);
   for (int index = 0; index < warps; ++index) warps_.emplace_back(code_, index);
-  const int mbarriers = (max_agents - warps) / blocks;
+  const bool has_tensor_memory = code_.kernel.has_tensor_memory();
+  if (has_tensor_memory && blocks > 1) device_error("the simulator has no tensor memory for clusters");
+  const int first_mbarrier = warps + (has_tensor_memory ? 1 : 0);
+  const int mbarriers = (max_agents - first_mbarrier) / blocks;
   storage_.reserve(blocks);
   for (int rank = 0; rank < blocks; ++rank)
-    storage_.push_back({{code_.kernel, warps}, {warps + rank * mbarriers, mbarriers}});
+    storage_.push_back({{code_.kernel, warps}, {first_mbarrier + rank * mbarriers, mbarriers}});
+  if (has_tensor_memory) storage_[0].tensor_memory.emplace(warps);
 }
 
 void Block::run(int index) {
@@ -81,6 +85,10 @@ void Block::run(int index) {
   Time start = 0;
   for (const Storage& block : storage_) start = std::max(start, block.barriers.latest() + 1);
   for (const Warp& warp : warps_) start = std::max(start, warp.now() + 1);
+  if (std::optional<TensorMemory>& memory = storage_[0].tensor_memory) {
+    start = std::max(start, memory->cores.now() + 1);
+    memory->reset(start);
+  }
   for (Warp& warp : warps_) warp.reset(start);
   for (Storage& block : storage_) {
     block.shared.reset(start);
@@ -104,6 +112,8 @@ void Block::check_end(int rank) const {
   const auto own = std::span(warps_).subspan(static_cast<std::size_t>(rank) * warps_in_block_, warps_in_block_);
   const Barriers& barriers = storage_[rank].barriers;
   if (barriers.transfers_pending()) report(own[0], "missing wait: the block ends while a TMA load is in flight");
+  if (const std::optional<TensorMemory>& memory = storage_[rank].tensor_memory; memory && memory->is_allocated())
+    report(own[0], "the block ends without freeing its tensor memory");
   Clock end;
   for (const Warp& warp : own) end.merge(warp.clock);
   if (!barriers.has_outlasted_peers(end))
@@ -202,7 +212,10 @@ bool Block::execute(const Execution& execution) {
     case Op::shrink_registers:
     case Op::begin_loop:
     case Op::comment: break;
-    default: return synchronise(execution);
+    default:
+      if (describe(instruction.op).feature != ir::Feature::tensor_memory) return synchronise(execution);
+      std::optional<TensorMemory>& memory = storage_[0].tensor_memory;
+      memory ? tcgen05(execution, *memory) : fault("the kernel allocates no tensor memory");
   }
   return true;
 }
@@ -229,6 +242,8 @@ void Block::branch(const ir::Instruction& instruction, Warp& warp) const {
 void Block::retire(Warp& warp) {
   if (!warp.queue(ir::Queue::tensor_stores).idle()) fault("missing wait: a TMA store is still reading shared memory");
   if (!warp.queue(ir::Queue::matmuls).idle()) fault("missing wait: a wgmma is still in flight");
+  if (!warp.queue(ir::Queue::tcgen05_loads).idle() || !warp.queue(ir::Queue::tcgen05_stores).idle())
+    fault("missing wait: an access to tensor memory is still in flight");
 }
 
 void Block::report(const Warp& warp, std::string_view problem) const {

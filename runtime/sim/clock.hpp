@@ -10,7 +10,8 @@ namespace attnjit::sim {
 
 using Time = std::uint32_t;
 
-/// The agents are a cluster's warps, then its mbarriers, which stand for the TMA loads that complete on them.
+/// The agents are a cluster's warps, then any tensor cores, and then its mbarriers, which stand for the TMA loads that
+/// complete on them.
 constexpr int max_agents = 96;
 
 /// A clock records, for each agent, the latest of that agent's times that the clock's holder is ordered after.

@@ -6,6 +6,7 @@
 #include "runtime/sim/fault.hpp"
 #include "runtime/sim/launch.hpp"
 #include "runtime/sim/shared_memory.hpp"
+#include "runtime/sim/tensor_memory.hpp"
 #include "runtime/sim/warp.hpp"
 
 namespace attnjit::sim {
@@ -14,6 +15,7 @@ namespace attnjit::sim {
 struct Storage {
   SharedMemory shared;
   Barriers barriers;
+  std::optional<TensorMemory> tensor_memory{};
 };
 
 /// An Execution holds only references, so deferred work can keep a copy of it cheaply.
@@ -75,6 +77,9 @@ void load_matrix(const Execution& execution);
 void store_matrix(const Execution& execution);
 void mma(const Execution& execution);
 void wgmma(const Execution& execution);
+
+// This is defined in tensor_unit.cpp, and runs every operation on tensor memory.
+void tcgen05(const Execution& execution, TensorMemory& memory);
 
 // These are defined in cdna_unit.cpp.
 void load_transposed(const Execution& execution);

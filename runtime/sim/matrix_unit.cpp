@@ -155,17 +155,13 @@ struct SharedOperand {
   // Calls visit(index, k, chunk) for each chunk. Its elements run along k, or along the index if transposed.
   template <class Visit>
   void read(const Execution& execution, Visit visit) const {
-    const int buffer = buffer_at(execution.launch.code.kernel);
+    const int buffer = execution.shared.buffer_at(descriptor.address);
     for (int chunk = 0; chunk < count * depth / matrix_size; ++chunk) {
       const int index = transposed ? chunk / depth * matrix_size : chunk / 2;
       const int k = transposed ? chunk % depth : chunk % 2 * matrix_size;
       const int row = transposed ? k : first + index;
       const int along_row = 2 * (transposed ? first + index : k);
-      const int address = descriptor.address + row / matrix_size * descriptor.group_bytes +
-                          row % matrix_size * descriptor.row_bytes +
-                          along_row / descriptor.row_bytes * descriptor.slab_bytes + along_row % descriptor.row_bytes;
-      const SharedMemory::Range range{buffer, ir::swizzle(address, descriptor.row_bytes), ir::chunk_bytes,
-                                      ir::chunk_bytes};
+      const SharedMemory::Range range{buffer, descriptor.address_of(row, along_row), ir::chunk_bytes, ir::chunk_bytes};
       visit(index, k, execution.shared.read(range, execution.warp, Proxy::async));
     }
   }
@@ -183,13 +179,6 @@ struct SharedOperand {
           store(layer, transposed ? index + n : index, transposed ? k : k + n, decode(elements[n], layer));
       }
     });
-  }
-
-  // The whole operand must lie in the buffer where it starts.
-  int buffer_at(const ir::Kernel& kernel) const {
-    int buffer = static_cast<int>(kernel.buffers.size()) - 1;
-    while (buffer > 0 && SharedMemory::base + kernel.buffers[buffer].offset > descriptor.address) --buffer;
-    return buffer;
   }
 };
 

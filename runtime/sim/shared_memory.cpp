@@ -13,17 +13,24 @@ constexpr int word_bytes = 4;
 
 SharedMemory::SharedMemory(const ir::Kernel& kernel, int warps)
     : kernel_(kernel),
+      warps_(warps),
       data_(kernel.shared_bytes()),
       writes_(data_.size() / word_bytes),
-      reads_(warps, std::vector<Time>(writes_.size())),
-      fences_(warps),
-      fenced_(warps) {
+      reads_(warps + (kernel.has_tensor_memory() ? 1 : 0), std::vector<Time>(writes_.size())),
+      fences_(reads_.size()),
+      fenced_(reads_.size()) {
   if (std::ranges::any_of(kernel.body, ir::is_refill, &ir::Instruction::op)) generic_reads_ = reads_;
 }
 
 void SharedMemory::reset(Time start) {
   start_ = start;
   for (std::vector<Time>& times : fences_) times = {start - 1};
+}
+
+int SharedMemory::buffer_at(int address) const {
+  int buffer = static_cast<int>(kernel_.buffers.size()) - 1;
+  while (buffer > 0 && base + kernel_.buffers[buffer].offset > address) --buffer;
+  return buffer;
 }
 
 int SharedMemory::locate(const Range& range) const {
@@ -128,7 +135,8 @@ std::string SharedMemory::place(const Range& range, int word) const {
 }
 
 std::string SharedMemory::name(int agent) const {
-  return agent < std::ssize(reads_) ? fmt::format("warp {}", agent) : "TMA";
+  if (agent < warps_) return fmt::format("warp {}", agent);
+  return agent < std::ssize(reads_) ? "the tensor cores" : "TMA";
 }
 
 }  // namespace attnjit::sim

@@ -39,6 +39,11 @@ class SharedMemory {
 
   void proxy_fence(Agent& warp);
 
+  /// Lets the tensor cores, which are the agent after the warps, rely on the proxy fences of the warp that drives them.
+  void lend_fences(const Agent& warp) { fenced_.back() = fenced_[warp.id]; }
+
+  /// Returns the buffer that an address is in. A matrix unit's operand must lie wholly in the one where it starts.
+  int buffer_at(int address) const;
   /// Checks only the bounds and the alignment of a range, and returns its offset from `base`.
   int locate(const Range& range) const;
 
@@ -62,6 +67,7 @@ class SharedMemory {
   std::string name(int agent) const;
 
   const ir::Kernel& kernel_;
+  int warps_;
   Time start_ = 0;
   std::vector<std::byte> data_;
   std::vector<LastWrite> writes_;

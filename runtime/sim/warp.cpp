@@ -66,7 +66,7 @@ void Warp::check_register_hazards(const ir::Instruction& instruction) {
   for (const ir::Operand& operand : instruction.operands) {
     if (operand.is_constant()) continue;
     const RegisterUse& use = uses_[operand.id];
-    if (use.wgmma_writes > 0) fault("missing wait: reads an accumulator of a wgmma that is still in flight");
+    if (use.running_writes > 0) fault("missing wait: reads a result of an instruction that is still in flight");
     if (wgmma && operand.type == ir::Type::i32 && use.written_at == fences_) {
       fault("missing wgmma fence: A's registers were written after the last one");
     }
@@ -77,16 +77,17 @@ void Warp::check_register_hazards(const ir::Instruction& instruction) {
       if (use.written_at == fences_) fault("missing wgmma fence: the accumulators were written after the last one");
       continue;
     }
-    if (use.wgmma_reads + use.wgmma_writes > 0)
-      fault("missing wait: writes a register of a wgmma that is still in flight");
+    if (use.running_reads + use.running_writes > 0)
+      fault("missing wait: writes a register of an instruction that is still in flight");
     use.written_at = fences_;
   }
 }
 
-void Warp::hold_registers(const ir::Instruction& wgmma, int change) {
-  for (const ir::Operand& result : wgmma.results) uses_[result.id].wgmma_writes += change;
-  for (const ir::Operand& operand : wgmma.operands) {
-    if (operand.type == ir::Type::i32 && !operand.is_constant()) uses_[operand.id].wgmma_reads += change;
+// The first operand is an address or a predicate, which is read at once.
+void Warp::hold_registers(const ir::Instruction& instruction, int change) {
+  for (const ir::Operand& result : instruction.results) uses_[result.id].running_writes += change;
+  for (const ir::Operand& operand : std::span(instruction.operands).subspan(1)) {
+    if (operand.type != ir::Type::i64 && !operand.is_constant()) uses_[operand.id].running_reads += change;
   }
 }
 

@@ -77,11 +77,11 @@ class Warp : public Agent {
 
   void run_arithmetic(const ir::Instruction& instruction);
 
-  /// Faults if the instruction touches registers that a running wgmma is using, or if it is a wgmma whose registers
+  /// Faults if the instruction touches registers that asynchronous work is using, or if it is a wgmma whose registers
   /// have been written since the last `wgmma_fence`.
   void check_register_hazards(const ir::Instruction& instruction);
-  /// Counts a wgmma's registers as in use (+1) or no longer (-1).
-  void hold_registers(const ir::Instruction& wgmma, int change);
+  /// Counts the registers of a wgmma, or of an access to tensor memory, as in use (+1) or no longer (-1).
+  void hold_registers(const ir::Instruction& instruction, int change);
   void wgmma_fence() { ++fences_; }
 
   AsyncQueue& queue(ir::Queue which) { return queues_[static_cast<int>(which)]; }
@@ -95,8 +95,8 @@ class Warp : public Agent {
 
  private:
   struct RegisterUse {
-    int wgmma_reads = 0;
-    int wgmma_writes = 0;
+    int running_reads = 0;
+    int running_writes = 0;
     /// This counts the wgmma fences that came before the register's last ordinary write.
     int written_at = -1;
   };
@@ -111,7 +111,7 @@ class Warp : public Agent {
   std::vector<ir::Word> registers_;
   std::vector<RegisterUse> uses_;
   int fences_ = 0;
-  std::array<AsyncQueue, 3> queues_;
+  std::array<AsyncQueue, 5> queues_;
 };
 
 }  // namespace attnjit::sim

@@ -226,6 +226,38 @@ void Builder::wgmma(std::span<const Variable> accumulators, const std::vector<Va
 
 void Builder::wgmma_fence() { emit(Op::wgmma_fence, {}, {}); }
 
+void Builder::tcgen05_allocate(const SharedAddress& result, int columns) {
+  emit_at(Op::tcgen05_allocate, {}, result.address, {}, {.count = columns, .buffer = result.buffer});
+}
+
+void Builder::tcgen05_free(const Value& address, int columns) {
+  emit(Op::tcgen05_free, {}, {address}, {.count = columns});
+}
+
+void Builder::tcgen05_load(std::span<const Variable> to, const Value& address) {
+  Instruction instruction{.op = Op::tcgen05_load, .operands = {own(address)}};
+  for (const Variable& each : to) instruction.results.push_back(each.operand());
+  append(std::move(instruction));
+}
+
+void Builder::tcgen05_store(const Value& address, std::span<const Variable> from) {
+  std::vector<Value> operands{address};
+  operands.insert(operands.end(), from.begin(), from.end());
+  emit(Op::tcgen05_store, {}, operands);
+}
+
+void Builder::tcgen05_mma(const Value& result, const Value& a, const Value& b, const Value& accumulate,
+                          const Attributes& attributes) {
+  emit(Op::tcgen05_mma, {}, {result, accumulate, b, a}, attributes);
+}
+
+void Builder::tcgen05_commit(const SharedAddress& barrier) {
+  emit_at(Op::tcgen05_commit, {}, barrier.address, {}, {.buffer = barrier.buffer});
+}
+
+void Builder::tcgen05_fence_before() { emit(Op::tcgen05_fence_before, {}, {}); }
+void Builder::tcgen05_fence_after() { emit(Op::tcgen05_fence_after, {}, {}); }
+
 void Builder::sync_block() { barrier_sync(0, warps()); }
 
 void Builder::barrier_sync(const Value& id, int warps) {

@@ -44,6 +44,7 @@ class Builder : public FunctionBuilder {
   /// Groups the kernel's blocks into clusters of this many, which share their work. `set_blocks` and `block_index` then
   /// count whole clusters, so this must be called before either.
   void set_cluster(int blocks) { kernel_.cluster = blocks; }
+  void pair_floats() { kernel_.pairs_floats = target().has(Feature::paired_floats); }
   void set_blocks(const Value& argument);
   SharedAddress shared_buffer(std::string name, int bytes, int alignment);
 
@@ -110,6 +111,16 @@ class Builder : public FunctionBuilder {
   void wgmma(std::span<const Variable> accumulators, const std::vector<Value>& a, const Value& b,
              const Value& accumulate, const Attributes& attributes);
   void wgmma_fence();
+
+  void tcgen05_allocate(const SharedAddress& result, int columns);
+  void tcgen05_free(const Value& address, int columns);
+  void tcgen05_load(std::span<const Variable> to, const Value& address);
+  void tcgen05_store(const Value& address, std::span<const Variable> from);
+  void tcgen05_mma(const Value& result, const Value& a, const Value& b, const Value& accumulate,
+                   const Attributes& attributes);
+  void tcgen05_commit(const SharedAddress& barrier);
+  void tcgen05_fence_before();
+  void tcgen05_fence_after();
 
   void sync_block();
   void barrier_sync(const Value& id, int warps);

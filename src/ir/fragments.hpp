@@ -54,8 +54,10 @@ Address swizzle(const Address& address, int row_bytes, int granule = chunk_bytes
 /// The swizzle's pattern repeats after this many bytes, so a swizzled tile starts at a multiple of it.
 constexpr int swizzle_alignment = 1024;
 
-/// A descriptor tells wgmma where an operand lies in shared memory, and how it is laid out.
+/// A descriptor tells a matrix unit where an operand lies in shared memory, and how it is laid out.
 struct MatrixDescriptor {
+  enum class Format : std::uint8_t { wgmma, tcgen05 };
+
   static constexpr int address_mask = 0x3ffff;
 
   int address = 0;
@@ -67,8 +69,14 @@ struct MatrixDescriptor {
 
   /// Packs the descriptor as the hardware reads it. The address is in the lowest bits, counted in chunks, so a kernel
   /// can move the descriptor by adding to it.
-  std::uint64_t encode() const;
-  static MatrixDescriptor decode(std::uint64_t bits);
+  std::uint64_t encode(Format format = Format::wgmma) const;
+  static MatrixDescriptor decode(std::uint64_t bits, Format format = Format::wgmma);
+
+  /// Returns the address of a chunk of the operand, given its row in memory and how many bytes along that row it is.
+  int address_of(int row, int along) const;
 };
+
+/// Returns the word that tells tcgen05 the types and the shape of a product into float32.
+std::uint32_t instruction_descriptor(DType dtype, Offset extent, bool transpose_a, bool transpose_b);
 
 }  // namespace attnjit::ir

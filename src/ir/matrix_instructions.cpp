@@ -28,6 +28,11 @@ Fragment mma_a(int run, int warps = 1) { return in_quads(run, {{0, 0}, {8, 0}, {
 Fragment mma_b(int run) { return in_quads(run, {{0, 0}, {0, 4 * run}}).transposed(); }
 Fragment mma_c(int warps = 1) { return in_quads(2, {{0, 0}, {8, 0}}, warps); }
 
+// In tensor memory, each lane of a warpgroup has a row. A digit of one value says how many elements it moves at once.
+Fragment whole_rows(int columns) {
+  return {{{1, {0, 4}}, {32, {1, 0}}, {warps_per_warpgroup, {32, 0}}}, runs_from({{0, 0}}, columns)};
+}
+
 // In AMD's fragments, 16 neighbouring lanes go down the rows, and each holds `run` consecutive elements of its row.
 Fragment mfma_rows(int run) { return {{{16, {1, 0}}, {4, {0, run}}}, runs_from({{0, 0}}, run)}; }
 
@@ -64,6 +69,21 @@ std::vector<MatrixInstruction> make_instructions() {
                              .c = mma_c(warps_per_warpgroup),
                              .summation = summation};
   };
+  // Nothing has measured how these add, so they are taken to be no better than Hopper's on 16-bit floats.
+  const auto tcgen05 = [](std::string_view name, const std::vector<DType>& types, int k) {
+    return MatrixInstruction{.name = name,
+                             .op = Op::tcgen05_mma,
+                             .features = feature_set({Feature::tensor_memory}),
+                             .types = types,
+                             .m = tensor_rows,
+                             .n = 16,
+                             .k = k,
+                             .lanes = tensor_rows,
+                             .a = whole_rows(k),
+                             .b = {},
+                             .c = whole_rows(16),
+                             .summation = Summation::truncated};
+  };
   // With its operands exchanged, an MFMA leaves part of one row in each lane, so a result is already laid out as the
   // left operand of the next product.
   const auto mfma = [](std::string_view name, FeatureSet features, const std::vector<DType>& types, int k) {
@@ -86,6 +106,8 @@ std::vector<MatrixInstruction> make_instructions() {
       mma("mma.m16n8k32.fp8", feature_set({Feature::mma, Feature::warp_fp8}), {DType::e4m3}, 32, Summation::narrow),
       wgmma("wgmma.m64nNk16", feature_set({Feature::wgmma}), halves, 16, Summation::truncated),
       wgmma("wgmma.m64nNk32.fp8", feature_set({Feature::wgmma}), {DType::e4m3}, 32, Summation::narrow),
+      tcgen05("tcgen05.m128nNk16", halves, 16),
+      tcgen05("tcgen05.m128nNk32.fp8", {DType::e4m3}, 32),
       mfma("mfma_16x16x16", feature_set({Feature::mfma}), halves, 16),
       mfma("mfma_16x16x32", feature_set({Feature::mfma, Feature::deep_mfma}), halves, 32),
       mfma("mfma_16x16x4_f32", feature_set({Feature::mfma}), {DType::f32}, 4),

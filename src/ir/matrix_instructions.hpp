@@ -30,10 +30,10 @@ struct MatrixInstruction {
   /// The types that A and B can have. A target takes only its own format of fp8.
   std::vector<DType> types;
   int m;
-  /// For wgmma this is the least width, and any multiple of it up to 256 is allowed.
+  /// For wgmma and tcgen05 this is the least width, and any multiple of it up to 256 is allowed.
   int n;
   int k;
-  /// How many lanes execute the instruction together: those of one warp, or of a warpgroup.
+  /// How many lanes hold the instruction's fragments: those of one warp, or of a warpgroup.
   int lanes;
   /// Each of a lane's registers holds as many consecutive elements of a fragment as fit, lowest first.
   Fragment a;

@@ -121,6 +121,23 @@ constexpr auto table = std::to_array<OpInfo>({
     // the row in the table of matrix instructions.
     {Op::mfma, "mfma", "ffff", "ffffi*", observes, "dtype", Feature::mfma, whole_warp},
 
+    // This takes `count` columns, and writes their address to shared memory. A block can do that only once.
+    {Op::tcgen05_allocate, "tcgen05_allocate", "", "i", acts, "buffer count", Feature::tensor_memory, whole_warp},
+    {Op::tcgen05_free, "tcgen05_free", "", "i", acts, "count", Feature::tensor_memory, whole_warp},
+    // In these two, each lane moves consecutive columns of its own row, from the address on. They are over only after a
+    // wait on their queue. A load's results are variables.
+    {Op::tcgen05_load, "tcgen05_load", "w*", "i", acts, "", Feature::tensor_memory, whole_warp},
+    {Op::tcgen05_store, "tcgen05_store", "", "iw*", acts, "", Feature::tensor_memory, whole_warp},
+    // One lane starts a product with `count` columns. The operands are the result's address, whether to accumulate, B's
+    // descriptor, and A's descriptor or address. A lane's products take effect in the order in which it starts them.
+    {Op::tcgen05_mma, "tcgen05_mma", "", "ipl?", acts, "count dtype transpose_a transpose", Feature::tensor_memory},
+    // This arrives at an mbarrier once all the lane's earlier products are over.
+    {Op::tcgen05_commit, "tcgen05_commit", "", "i", acts, "buffer", Feature::tensor_memory},
+    // A barrier orders accesses to tensor memory only if the one warp has the first of these before it, and the other
+    // has the second after it.
+    {Op::tcgen05_fence_before, "tcgen05_fence_before", "", "", acts, "", Feature::tensor_memory, whole_warp},
+    {Op::tcgen05_fence_after, "tcgen05_fence_after", "", "", acts, "", Feature::tensor_memory, whole_warp},
+
     {Op::barrier_sync, "barrier_sync", "", "i", acts, "count", Feature::core, whole_warp},
     {Op::barrier_arrive, "barrier_arrive", "", "i", acts, "count", Feature::named_barriers, whole_warp},
     {Op::mbarrier_init, "mbarrier_init", "", "i", acts, "buffer count", Feature::transaction_barriers},

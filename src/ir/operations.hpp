@@ -94,6 +94,16 @@ enum class Op : std::uint8_t {
   wgmma_fence,
   mfma,
 
+  // These work on tensor memory.
+  tcgen05_allocate,
+  tcgen05_free,
+  tcgen05_load,
+  tcgen05_store,
+  tcgen05_mma,
+  tcgen05_commit,
+  tcgen05_fence_before,
+  tcgen05_fence_after,
+
   // These synchronise the warps of a block, or move registers between them.
   barrier_sync,
   barrier_arrive,

@@ -12,7 +12,7 @@ std::string print_operand(const Operand& operand) {
 }
 
 std::string print_attributes(const Instruction& instruction) {
-  constexpr std::array queues{"copies", "tensor_stores", "matmuls"};
+  constexpr std::array queues{"copies", "tensor_stores", "matmuls", "tcgen05_loads", "tcgen05_stores"};
   const Attributes& attributes = instruction.attributes;
   std::string text;
   const auto show = [&](std::string_view field, const auto& value) {

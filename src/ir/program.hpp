@@ -35,8 +35,9 @@ struct Operand {
   auto operator<=>(const Operand&) const = default;
 };
 
-/// Each kind of asynchronous work is committed in groups, and waited for, apart from the others.
-enum class Queue : std::uint8_t { copies, tensor_stores, matmuls };
+/// Each kind of asynchronous work is committed in groups, and waited for, apart from the others. The loads and stores
+/// of tensor memory have no groups, so a wait is for all of them.
+enum class Queue : std::uint8_t { copies, tensor_stores, matmuls, tcgen05_loads, tcgen05_stores };
 
 /// A unit is the kind of instruction that a scheduling group is made of.
 enum class Unit : std::uint8_t { matrix, exponential };
@@ -50,8 +51,8 @@ struct Attributes {
   int buffer = 0;
   DType dtype = DType::f32;
   Queue queue = Queue::copies;
-  /// For wgmma, these two say that k is not the contiguous axis of A, and of B. For a matrix load or store, `transpose`
-  /// says that each 8×8 matrix is transposed.
+  /// For a matmul, these two say that k is not the contiguous axis of A, and of B. For a matrix load or store,
+  /// `transpose` says that each 8×8 matrix is transposed.
   bool transpose_a = false;
   bool transpose = false;
   /// Whether all active lanes take the same branch.
@@ -130,11 +131,14 @@ struct Kernel : Function {
   int resident_blocks = 1;
   /// This many consecutive blocks form a cluster. The compiled kernel records it, so a launch need not know.
   int cluster = 1;
+  /// Whether neighbouring operations on floats should be emitted in pairs, which changes no result.
+  bool pairs_floats = false;
   std::vector<SharedBuffer> buffers{};
   /// The number of blocks is a value of the recipe. The launch is skipped if it is zero.
   Operand blocks{};
 
   bool starts_early() const { return std::ranges::find(body, Op::await_earlier, &Instruction::op) != body.end(); }
+  bool has_tensor_memory() const { return std::ranges::count(body, Op::tcgen05_allocate, &Instruction::op) > 0; }
   int shared_bytes() const { return buffers.empty() ? 0 : buffers.back().offset + buffers.back().bytes; }
 };
 

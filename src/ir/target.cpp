@@ -17,10 +17,12 @@ constexpr FeatureSet ada = ampere | feature_set({Feature::fp8, Feature::warp_fp8
 constexpr FeatureSet blackwell =
     ada | feature_set({Feature::eviction_hints, Feature::prefetches, Feature::vector_atomics, Feature::store_matrix,
                        Feature::early_start});
+constexpr FeatureSet warp_roles = feature_set({Feature::tma, Feature::proxy_fences, Feature::election,
+                                               Feature::transaction_barriers, Feature::register_reallocation});
 constexpr FeatureSet hopper =
-    blackwell |
-    feature_set({Feature::wgmma, Feature::tma, Feature::proxy_fences, Feature::election, Feature::transaction_barriers,
-                 Feature::register_reallocation, Feature::clusters, Feature::signals});
+    blackwell | warp_roles | feature_set({Feature::wgmma, Feature::clusters, Feature::signals});
+constexpr FeatureSet b200 = blackwell | warp_roles | feature_set({Feature::tensor_memory, Feature::paired_floats});
+constexpr FeatureSet b300 = b200 | feature_set({Feature::fast_exponentials});
 constexpr FeatureSet cdna2 = feature_set({Feature::core, Feature::mfma, Feature::warp_loads, Feature::scheduling});
 constexpr FeatureSet cdna3 = cdna2 | feature_set({Feature::fp8, Feature::warp_fp8, Feature::bf16_atomics});
 constexpr FeatureSet cdna4 =
@@ -49,11 +51,16 @@ constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int s
 constexpr auto target_table = std::to_array<TargetInfo>({
     {"sm_80", "a100 a800 a30", 163 * kibibyte, ampere, 80, 70, 110},
     {"sm_86", "a10 a10g a40 rtx3090", 99 * kibibyte, ampere, 86, 71, 111},
+    {"sm_87", "orin", 163 * kibibyte, ampere, 87, 74, 114, /*forward_compatible=*/false, 0, "sm_86"},
     {"sm_89", "l4 l40 l40s rtx4090", 99 * kibibyte, ada, 89, 78, 118},
     {"sm_90a", "sm_90 h100 h200 h800 h20 gh200", 227 * kibibyte, hopper, 90, 80, 120, /*forward_compatible=*/false},
     {"sm_100", "b100 b200 gb200", 227 * kibibyte, blackwell, 100, 86, 127, /*forward_compatible=*/true,
      /*extra_registers=*/2},
+    {"sm_100a", "", 227 * kibibyte, b200, 100, 86, 127, /*forward_compatible=*/false, 2, "sm_100"},
+    {"sm_103a", "sm_103 b300 gb300", 227 * kibibyte, b300, 103, 88, 129, /*forward_compatible=*/false, 2, "sm_100"},
+    {"sm_110", "thor", 227 * kibibyte, blackwell, 110, 90, 130, /*forward_compatible=*/false, 2, "sm_100"},
     {"sm_120", "rtx5090", 99 * kibibyte, blackwell, 120, 87, 128},
+    {"sm_121", "gb10", 99 * kibibyte, blackwell, 121, 88, 129, /*forward_compatible=*/false, 0, "sm_120"},
     cdna("gfx90a", "mi210 mi250 mi250x", 64 * kibibyte, cdna2, 32, 1),
     cdna("gfx942", "mi300 mi300a mi300x mi325x", 64 * kibibyte, cdna3, 32, 8, DType::e4m3fnuz),
     cdna("gfx950", "mi350x mi355x", 160 * kibibyte, cdna4, 64, 8),

@@ -1,6 +1,7 @@
 // The table of targets says what each GPU architecture offers, and how much of it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
@@ -24,12 +25,18 @@ enum class Feature : std::uint8_t {
   byte_permutes,
   /// Conversions to and from the 8-bit float `TargetInfo::fp8`, without which no matrix instruction can take that type.
   fp8,
+  /// Adding, multiplying or fusing two pairs of floats in one instruction (f32x2).
+  paired_floats,
+  /// Special-function units that keep pace with the matrix units at head dim 128, where those are Blackwell's.
+  fast_exponentials,
 
   // Matrix instructions.
   /// NVIDIA's matrix instruction for one warp (mma.sync).
   mma,
   /// NVIDIA's asynchronous matrix instruction for four warps.
   wgmma,
+  /// Blackwell's tensor memory, and the matrix instructions that one thread starts on it (tcgen05).
+  tensor_memory,
   /// AMD's matrix instructions.
   mfma,
   /// The MFMA on 16-bit floats with a depth of 32 instead of 16.
@@ -117,6 +124,11 @@ struct TargetInfo {
   /// How many more registers a thread needs on this target than on its vendor's others, for the same kernel. It matters
   /// to a default schedule that otherwise takes every register.
   int extra_registers = 0;
+  /// Another target whose code runs on the same GPUs. Its bundles and tunings serve where this one has none.
+  std::string_view portable{};
+  /// For forward and for backward, whether schedules that have never met hardware are kept from being defaults. Only a
+  /// device's own copy of a row sets this.
+  std::array<bool, 2> withholds_unproved{};
 
   Vendor vendor = Vendor::nvidia;
   /// The number of lanes in a warp.
@@ -149,5 +161,11 @@ std::span<const TargetInfo> targets();
 const TargetInfo& describe(Target target);
 
 constexpr int warps_per_warpgroup = 4;
+
+/// Tensor memory has this many rows and columns of 32 bits. An address is the row times `tensor_row_step`, plus the
+/// column. A warp reaches only the 32 rows that go with its place in its warpgroup.
+constexpr int tensor_rows = 128;
+constexpr int tensor_columns = 512;
+constexpr int tensor_row_step = 1 << 16;
 
 }  // namespace attnjit::ir

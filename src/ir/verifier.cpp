@@ -57,6 +57,17 @@ bool valid_wgmma(const Instruction& instruction) {
   return (in_shared || in_registers) && instruction.results.size() % 4 == 0 && instruction.results.size() <= 128;
 }
 
+bool valid_tcgen05_mma(const Instruction& instruction) {
+  const Attributes& attributes = instruction.attributes;
+  const Type a = instruction.operands[3].type;
+  return (a == Type::i64 || (a == Type::i32 && !attributes.transpose_a)) && attributes.count % 16 == 0 &&
+         attributes.count >= 16 && attributes.count <= 256;
+}
+
+bool is_power_of_two(std::size_t number, std::size_t least, std::size_t most) {
+  return std::has_single_bit(number) && number >= least && number <= most;
+}
+
 // Looks for a row of the table of matrix instructions that the target has, and that takes these operands.
 bool is_in_table(const Instruction& instruction, const TargetInfo& target) {
   const DType dtype = instruction.attributes.dtype;
@@ -69,7 +80,8 @@ bool is_in_table(const Instruction& instruction, const TargetInfo& target) {
 
 Feature feature_of(Queue queue) {
   if (queue == Queue::copies) return Feature::core;
-  return queue == Queue::matmuls ? Feature::wgmma : Feature::tma;
+  if (queue == Queue::tensor_stores) return Feature::tma;
+  return queue == Queue::matmuls ? Feature::wgmma : Feature::tensor_memory;
 }
 
 bool valid_attributes(const Instruction& instruction, const TargetInfo& target) {
@@ -98,6 +110,11 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::wgmma:
       return is_in_table(instruction, target) && (half || (!attributes.transpose && !attributes.transpose_a)) &&
              valid_wgmma(instruction);
+    case Op::tcgen05_mma: return is_in_table(instruction, target) && valid_tcgen05_mma(instruction);
+    case Op::tcgen05_allocate:
+    case Op::tcgen05_free: return is_power_of_two(attributes.count, 32, tensor_columns);
+    case Op::tcgen05_load: return is_power_of_two(results, 1, 128);
+    case Op::tcgen05_store: return is_power_of_two(operands - 1, 1, 128);
     case Op::shuffle_xor:
     case Op::broadcast: return instruction.results[0].type != Type::i64 && attributes.index < target.lanes;
     case Op::load_global:

@@ -24,16 +24,21 @@ const KernelFamily& choose_family(const Request& request, const ir::TargetInfo& 
 
   Objection passed_over;
   for (const KernelFamily* family : candidates) {
-    if (wanted ? family->kind != *wanted : family->is_meant_for != nullptr && !family->is_meant_for(request.variant))
-      continue;
+    const bool is_meant =
+        target.has(family->meant_for) && (family->is_meant_for == nullptr || family->is_meant_for(request.variant));
+    if (wanted ? family->kind != *wanted : !is_meant) continue;
     Objection objection = family->obstacle != nullptr ? family->obstacle(request, target) : std::nullopt;
     if (objection && wanted)
       refuse("the {} schedule is impossible: {}. Try --schedule {}.", name(*wanted), *objection,
              name(candidates.back()->kind));
     if (!objection && !wanted && family->reservation != nullptr) objection = family->reservation(request);
+    if (!objection && !wanted && is_withheld(*family, target))
+      objection = fmt::format("`attnjit verify` has not chosen the {} schedule", name(family->kind));
     if (!objection) {
       const std::string reason = passed_over.value_or(fmt::format("{} {}", target.name, family->advantage));
       reasons.push_back(fmt::format("{}: {}", name(family->kind), wanted ? "as asked" : reason));
+      if (!family->is_proved)
+        reasons.emplace_back("that code has never run on a GPU, where it is a default only after `attnjit verify`");
       return *family;
     }
     if (family->is_meant_for != nullptr) reasons.push_back(fmt::format("not {}: {}", name(family->kind), *objection));
@@ -59,7 +64,7 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
     reasons.emplace_back(tiling.is_planned() ? "a small kernel reads the lengths, and cuts the call into work items"
                                              : "each call splits the keys among as many blocks as fill the device");
   }
-  if (variant.deterministic && !variant.tiles_single_queries() && tiling.uses(attention::Switch::split))
+  if (variant.deterministic && !variant.tiles_single_queries() && tiling.has_and_uses(attention::Switch::split))
     reasons.emplace_back("split, because atomic adds to dQ would come in any order");
   if (const auto awkward = variant.unaligned({TensorId::q, TensorId::q_rope, TensorId::k, TensorId::k_rope, TensorId::v,
                                               TensorId::o, TensorId::dout, TensorId::dq, TensorId::dk, TensorId::dv});

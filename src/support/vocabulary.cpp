@@ -22,6 +22,7 @@ constexpr auto schedule_kinds = std::to_array<Spelling<ScheduleKind>>({
     {ScheduleKind::cooperative, "cooperative"},
     {ScheduleKind::specialised, "specialised", "specialized"},
     {ScheduleKind::latent, "latent"},
+    {ScheduleKind::tensor_memory, "tensor-memory"},
 });
 
 constexpr auto stride_classes =

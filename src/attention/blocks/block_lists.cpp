@@ -78,7 +78,7 @@ BlockLists::BlockLists(const KernelContext& context, Side side)
                                  : Cut{side, context.tiling.block_n, context.tiling.block_m}) {
   if (!context.variant.traits.listed) return;
   build_list_search(context, lists_.emplace(context.program, context.variant, cut_));
-  if (MaskBits::suit(context.variant, cut_)) bits_.emplace(context, *lists_);
+  if (MaskBits::suit(context.variant, cut_) && !context.tiling.in_tensor_memory) bits_.emplace(context, *lists_);
 }
 
 Block BlockLists::beyond_the_keys(const Head& head) const {

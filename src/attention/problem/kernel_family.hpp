@@ -38,10 +38,14 @@ struct KernelFamily {
   ir::Feature fp8_matmul = ir::Feature::warp_fp8;
   /// True if the family's kernels bring a bias that suits `StagedBias` through shared memory.
   bool stages_bias = false;
+  /// False if the family's kernels have never run on a GPU. See `TargetInfo::withholds_unproved`.
+  bool is_proved = true;
   /// The reason given when this family is the first choice, such as "has TMA and wgmma". In that message it follows the
   /// target's name.
   std::string_view advantage{};
 
+  /// What a target needs for the family to be considered at all, unless it is asked for.
+  ir::Feature meant_for = ir::Feature::core;
   /// Says whether the family is meant for this kind of attention. If it isn't, the reasons for a choice don't mention
   /// it, and `obstacle` must refuse the problem. It is null if the family is meant for every kind.
   bool (*is_meant_for)(const Variant&) = nullptr;

@@ -26,6 +26,7 @@ enum class Switch : std::uint8_t {
   overlap_tiles,
   paired_warps,
   ping_pong,
+  polynomial_exp,
   prefetch_early,
   query_in_registers,
   single_tile,
@@ -70,6 +71,8 @@ inline constexpr auto switch_table = [] {
   constexpr Families cooperative_backward = family_bit(Pass::backward, ScheduleKind::cooperative);
   constexpr Families specialised_backward = family_bit(Pass::backward, ScheduleKind::specialised);
   constexpr Families latent_backward = family_bit(Pass::backward, ScheduleKind::latent);
+  constexpr Families tensor_forward = family_bit(Pass::forward, ScheduleKind::tensor_memory);
+  constexpr Families tensor_backward = family_bit(Pass::backward, ScheduleKind::tensor_memory);
   constexpr Families forward = cooperative_forward | specialised_forward | latent_forward;
   constexpr Families backward = cooperative_backward | specialised_backward;
   return std::to_array<SwitchInfo>({
@@ -81,7 +84,7 @@ inline constexpr auto switch_table = [] {
        .costs_accuracy = true},
       {Switch::dynamic_order, "dynamic-order",
        "Persistent blocks draw their tiles from a counter in memory, instead of following a fixed list.",
-       specialised_forward | specialised_backward},
+       specialised_forward | specialised_backward | tensor_forward},
       {Switch::evict_first, "evict-first",
        "K and V are marked to leave the L2 cache before anything else. The specialised schedule marks them only in "
        "sequences that have a single tile.",
@@ -118,6 +121,10 @@ inline constexpr auto switch_table = [] {
       {Switch::ping_pong, "ping-pong",
        "Warpgroups take turns at the matrix units, so that one multiplies while another does its softmax.",
        specialised_forward},
+      {Switch::polynomial_exp, "polynomial-exp",
+       "One exponential in eight is a polynomial on the ordinary arithmetic units, which relieves the special-function "
+       "units.",
+       tensor_forward},
       {Switch::prefetch_early, "prefetch-early",
        "A block prefetches its first tiles while the kernel before it in the stream is still ending.",
        cooperative_forward | latent_forward, ir::Feature::early_start},
@@ -138,7 +145,7 @@ inline constexpr auto switch_table = [] {
       {.id = Switch::start_early,
        .name = "start-early",
        .help = "A kernel may start its preamble before the one ahead of it in the stream has ended.",
-       .families = forward | backward | latent_backward,
+       .families = forward | backward | latent_backward | tensor_forward | tensor_backward,
        .feature = ir::Feature::early_start,
        .gates_feature = true},
       {.id = Switch::transposing_reads,
@@ -155,7 +162,7 @@ inline constexpr auto switch_table = [] {
       {Switch::work_items, "work-items",
        "A small kernel reads the sequences' lengths, and cuts the call into items of about equal cost. It needs "
        "splits=0.",
-       forward},
+       forward | tensor_forward},
   });
 }();
 

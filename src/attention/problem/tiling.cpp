@@ -44,8 +44,7 @@ Widths::Widths(const Variant& variant, const Tiling& tiling, const ir::TargetInf
   keys = round_up(variant.head_dim, granule);
   values = round_up(variant.head_dim_v, granule);
   // Paired warps run the same instructions on K and on V.
-  if (tiling.switches.offers(Switch::paired_warps) && tiling.uses(Switch::paired_warps))
-    keys = values = std::max(keys, values);
+  if (tiling.has_and_uses(Switch::paired_warps)) keys = values = std::max(keys, values);
   const bool sliced = tiling.block_d < variant.value_width;
   key_slice = sliced ? tiling.block_d : keys;
   value_slice = sliced ? tiling.block_d : values;

@@ -50,6 +50,8 @@ struct Tiling {
   int cluster = 1;
   /// How many teams of a thread block share the columns of a slice of O, if each needs a log-sum of its own.
   int column_teams = 1;
+  /// True if the products are in tensor memory, where a warp that does nothing else starts them.
+  bool in_tensor_memory = false;
 
   /// Returns whether the rows of all the query heads of a KV head are cut into tiles together, however many they are.
   bool packs_groups() const { return block_h == 0; }
@@ -59,6 +61,8 @@ struct Tiling {
   /// Returns whether the device plans the work items.
   bool is_planned() const { return splits == 0 && uses(Switch::work_items); }
   bool uses(Switch id) const { return switches.is_on(id); }
+  /// Works as `uses` does, in code that also serves families without the switch.
+  bool has_and_uses(Switch id) const { return switches.offers(id) && uses(id); }
 };
 
 /// Returns the tiling that kernels are built with. If a tile has a single query, all its rows are heads.

@@ -37,7 +37,7 @@ Route::Route(const Variant& variant, const Tiling& tiling, TensorId tensor) : te
   if (tensor != TensorId::q) cluster = tiling.cluster;
   if (variant.dtype_of(tensor) != variant.dtype) {
     conversion = Conversion::widen;
-  } else if (tensor == TensorId::v && is_fp8(variant.dtype)) {
+  } else if (tensor == TensorId::v && is_fp8(variant.dtype) && !tiling.in_tensor_memory) {
     conversion = Conversion::transpose;
   }
 }

@@ -18,11 +18,13 @@ std::vector<TensorId> resident_in(Pass pass) {
 // A planned tile is drawn late anyway, so a deep queue only keeps very short tiles from waiting for the consumers.
 constexpr int planned_tiles_ahead = 4;
 
-int helper_warps(const Variant& variant) { return size_of(variant.kv_dtype) == 1 ? ir::warps_per_warpgroup : 0; }
+int helper_warps(const Variant& variant, const Tiling& tiling) {
+  return Route(variant, tiling, TensorId::v).converts() ? ir::warps_per_warpgroup : 0;
+}
 
 // Returns the number of producer warps that follow the tiles, which is all but the one that picks them.
 int following_warps(const Variant& variant, const Tiling& tiling) {
-  int warps = helper_warps(variant);
+  int warps = helper_warps(variant, tiling) + (tiling.in_tensor_memory ? 1 : 0);
   for (const TensorId tensor : {TensorId::q, TensorId::k, TensorId::v}) warps += Route(variant, tiling, tensor).warps;
   return warps;
 }
@@ -43,13 +45,14 @@ std::optional<Loader::Landing> landing(tile::SharedLayout& layout, const Variant
 // Forward computes a slice of o from the same slice of V, and backward needs all of V.
 tile::Offset value_extent(const Variant& variant, const Tiling& tiling) {
   const tile::Offset extent{tiling.block_n, variant.pass == Pass::forward ? tiling.block_d : variant.value_width};
-  return is_fp8(variant.dtype) ? extent.transposed() : extent;
+  return Route(variant, tiling, TensorId::v).conversion == Route::Conversion::transpose ? extent.transposed() : extent;
 }
 
 Route route_of(const KernelContext& context, TensorId tensor) { return {context.variant, context.tiling, tensor}; }
 
 tile::Ring ring_for(const KernelContext& context, TensorId tensor, const tile::Ring::Barriers& barriers) {
-  return {context.builder, barriers, route_of(context, tensor).writers(), context.tiling.warps};
+  const int readers = context.tiling.in_tensor_memory ? 1 : context.tiling.warps;
+  return {context.builder, barriers, route_of(context, tensor).writers(), readers};
 }
 
 }  // namespace
@@ -93,11 +96,25 @@ QueryPipeline::QueryPipeline(const KernelContext& context, const Buffers& buffer
       value_loader_(context, route_of(context, TensorId::v), values, value_ring, buffers.landed_values) {}
 
 Objection QueryPipeline::obstacle(const Problem& problem, const ir::TargetInfo& target) {
-  const Variant& variant = problem.variant;
   if (!ir::describe(Target::parse(target.name)).has(ir::Feature::wgmma))
     return fmt::format("{} has no wgmma, which the specialised schedule is built on", target.name);
   if (!target.has(ir::Feature::tma)) return "the driver refuses the specialised schedule's tensor maps";
-  if (variant.dtype == DType::f32) return "wgmma can't transpose floats, as V would need";
+  if (problem.variant.dtype == DType::f32) return "wgmma can't transpose floats, as V would need";
+  return obstacle_to_loading(problem.variant);
+}
+
+Objection QueryPipeline::obstacle_to_tensor_memory(const Problem& problem, const ir::TargetInfo& target) {
+  const Variant& variant = problem.variant;
+  if (!target.has(ir::Feature::tensor_memory)) return fmt::format("{} has no tensor memory", target.name);
+  if (!target.has(ir::Feature::tma)) return "the driver refuses the tensor-memory schedule's tensor maps";
+  if (variant.dtype == DType::f32) return "the tensor-memory schedule takes no float32";
+  if (variant.has_chosen_keys()) return "one query's heads seldom fill the 128 rows of tensor memory";
+  if (variant.key_width > 256)
+    return "head dims over 256, as in latent attention, don't fit the tensor-memory schedule";
+  return obstacle_to_loading(variant);
+}
+
+Objection QueryPipeline::obstacle_to_loading(const Variant& variant) {
   if (variant.has(TensorId::q_rope)) return "it can't take q in two parts";
   if (variant.has_composite_keys()) return "it can't take k_rope or kv_group_descale";
   const auto awkward = variant.unaligned({TensorId::q, TensorId::k, TensorId::v, TensorId::dout});
@@ -114,6 +131,8 @@ int QueryPipeline::producer_warps(const Variant& variant, const Tiling& tiling) 
 // With the fewest registers, a warp that gathers rows has too few copies in flight. The widest outputs can't spare any.
 int QueryPipeline::producer_registers(const Variant& variant, const Tiling& tiling) {
   constexpr int comfortable = 32;
+  constexpr int with_descriptors = 40;
+  if (tiling.in_tensor_memory) return with_descriptors;
   const bool is_busy =
       tiling.block_h != 1 || tiling.is_planned() || variant.has_scattered_keys() || variant.kv_dtype != variant.dtype;
   return is_busy && tiling.block_d <= 192 ? comfortable : tile::fewest_registers;
@@ -128,7 +147,7 @@ SharedTile QueryPipeline::value_operand(const Value& stage) const {
                                                                         : values.stage(stage);
 }
 
-void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) const {
+void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer, const ir::Body& multiplier) const {
   const KernelContext& context = tiles.context;
   const auto load_own_rows = [&](const tile::Team& team) {
     query_loader_.route.is_direct() ? load_resident() : load_queries(team.warp);
@@ -138,8 +157,9 @@ void QueryPipeline::run(const std::function<void(const tile::Team&)>& consumer) 
   for (const Loader* loader : {&key_loader_, &value_loader_})
     producers.emplace_back(loader->route.warps,
                            [this, loader](const tile::Team& team) { load_key_blocks(*loader, team.warp); });
-  if (const int helpers = helper_warps(context.variant); helpers > 0)
+  if (const int helpers = helper_warps(context.variant, context.tiling); helpers > 0)
     producers.emplace_back(helpers, [&](const tile::Team& team) { convert(team); });
+  if (multiplier) producers.emplace_back(multiplier);
   context.builder.sync_cluster();
   tile::specialise(context.builder, producers, consumer, producer_registers(context.variant, context.tiling));
   if (context.tiling.cluster > 1) context.builder.sync_cluster();

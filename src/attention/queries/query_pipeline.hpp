@@ -51,6 +51,7 @@ class QueryPipeline {
 
   /// Returns why the producers can't load a problem's tensors or wgmma can't multiply them, or nothing if both can.
   static Objection obstacle(const Problem& problem, const ir::TargetInfo& target);
+  static Objection obstacle_to_tensor_memory(const Problem& problem, const ir::TargetInfo& target);
   /// The reason given for choosing such a pipeline. In that message, it follows the target's name.
   static constexpr std::string_view advantage = "has TMA and wgmma, and the strides suit them";
   static int producer_warps(const Variant& variant, const Tiling& tiling);
@@ -63,8 +64,9 @@ class QueryPipeline {
            tiling.block_m == tile::square * tiling.warps;
   }
 
-  /// Emits the whole kernel: the producers, and `consumer` for the warps that compute.
-  void run(const std::function<void(const tile::Team&)>& consumer) const;
+  /// Emits the whole kernel: the producers, and `consumer` for the warps that compute. With tensor memory, one more
+  /// producer runs `multiplier`, and is the only reader of Q, K and V.
+  void run(const std::function<void(const tile::Team&)>& consumer, const ir::Body& multiplier = {}) const;
 
   /// Returns a stage of one resident tensor. Index 0 is q, and index 1 is do.
   tile::SharedTile resident(int index, const Value& stage) const;
@@ -80,6 +82,8 @@ class QueryPipeline {
   tile::WorkQueue work;
 
  private:
+  static Objection obstacle_to_loading(const Variant& variant);
+
   void load_resident() const;
   void load_queries(const Value& index) const;
   void load_key_blocks(const Loader& loader, const Value& index) const;

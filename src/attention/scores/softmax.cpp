@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "attention/scores/polynomial_exp.hpp"
 #include "support/arithmetic.hpp"
 #include "support/error.hpp"
 #include "support/number_formats.hpp"
@@ -164,7 +165,7 @@ OnlineSoftmax::Weights OnlineSoftmax::exponentiate(const tile::RegisterTile& int
   Weights weights{into, {}};
   const std::vector<tile::Line> lines = into.lines(axis_);
   const auto finish = [&](const tile::Line& line) {
-    line.update([](const Value& exponent) { return exp2(exponent); });
+    uses_polynomials_ ? exp2_on_both_units(line) : line.update([](const Value& exponent) { return exp2(exponent); });
     weights.sums.emplace_back(*builder_, line.reduce(ir::add));
   };
   for (std::size_t n = 0; n < lines.size(); ++n) {

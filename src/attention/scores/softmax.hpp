@@ -69,6 +69,9 @@ class OnlineSoftmax {
   /// warp. It can't be used with fp8 weights.
   void isolate_rows() { isolates_rows_ = true; }
 
+  /// Makes a few of each row's exponentials polynomials, which relieves the special-function units.
+  void use_polynomials() { uses_polynomials_ = true; }
+
   /// Returns a base-2 logarithm for each register of the present block's scores.
   using Exponents = std::function<std::vector<Value>()>;
   /// Says that each weight will be multiplied by 2 to the power of its exponent before it is rounded. The references
@@ -135,6 +138,7 @@ class OnlineSoftmax {
   /// True if the weights are rounded to fp8, whose range is so narrow that the references must move down as well as up.
   bool narrow_;
   bool isolates_rows_ = false;
+  bool uses_polynomials_ = false;
   /// These are base-2 logarithms: of the weight of a score that equals the reference, and of the largest weight
   /// allowed.
   float offset_;

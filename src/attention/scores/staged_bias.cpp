@@ -21,7 +21,7 @@ bool StagedBias::suits(const Variant& variant) {
 }
 
 StagedBias::Buffer StagedBias::declare(tile::SharedLayout& layout, const Variant& variant, const Tiling& tiling) {
-  if (!suits(variant) || tiling.block_h != 1) return std::nullopt;
+  if (!suits(variant) || tiling.block_h != 1 || tiling.in_tensor_memory) return std::nullopt;
   return {{layout, name_of(TensorId::bias), {tiling.block_m, tiling.block_n}, variant.dtype, tiling.stages}};
 }
 

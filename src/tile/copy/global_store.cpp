@@ -56,8 +56,19 @@ void store_elements(const RegisterTile& from, int row, const Value& address, con
   });
 }
 
+void store_own_row(const RegisterTile& from, const Value& address, const GlobalMatrix& to, const Value& exists) {
+  constexpr int chunk_words = ir::chunk_bytes / 4;
+  for (int word = 0; word < std::ssize(from.registers()); word += chunk_words) {
+    const auto first = from.registers().begin() + word;
+    from.team().builder->store_global(address + 4 * word, {first, first + chunk_words}, ir::chunk_bytes,
+                                      exists & to.has_column(4 * word / size_of(to.dtype)));
+  }
+}
+
 void store_rows(const GlobalMatrix& to, const Value& first_row, const RegisterTile& from) {
   const Value row = first_row + from.origin().row;
+  if (to.is_aligned() && from.layout().has_whole_rows())
+    return store_own_row(from, to.row_address(row, 0), to, to.has_row(row));
   constexpr Digit pairs_in_four_lanes{4, {0, 2}};
   const bool has_chunks =
       to.is_aligned() && to.dtype != DType::f32 && from.layout().lanes.front() == pairs_in_four_lanes;

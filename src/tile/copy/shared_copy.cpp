@@ -146,6 +146,15 @@ void store(const SharedTile& to, const RegisterTile& from, int first_column) {
   });
 }
 
+void store_whole_rows(const SharedTile& to, const Value& first_column, const RegisterTile& from) {
+  constexpr int chunk_words = ir::chunk_bytes / 4;
+  for (int word = 0; word < std::ssize(from.registers()); word += chunk_words) {
+    const auto first = from.registers().begin() + word;
+    const Point at{from.origin().row, first_column + 4 * word / size_of(from.dtype())};
+    from.team().builder->store_shared(to.address(at), {first, first + chunk_words});
+  }
+}
+
 std::vector<Value> load_line_values(const RegisterTile& tile, Axis axis, const ir::SharedAddress& array) {
   const std::vector<int> offsets = tile.layout().offsets(axis);
   std::vector<Value> values;

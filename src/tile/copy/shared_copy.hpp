@@ -33,6 +33,9 @@ void load(const RegisterTile& to, const SharedTile& from);
 /// Stores the part of `from` that starts at `first_column` and is as wide as `to`.
 void store(const SharedTile& to, const RegisterTile& from, int first_column = 0);
 
+/// Stores a tile whose lanes have whole rows into the columns of `to` from `first_column` on.
+void store_whole_rows(const SharedTile& to, const Value& first_column, const RegisterTile& from);
+
 /// Reads an array that has a float for each row, or for each column, and returns those for the tile's `lines`.
 std::vector<Value> load_line_values(const RegisterTile& tile, Axis axis, const ir::SharedAddress& array);
 

@@ -7,6 +7,18 @@
 #include "support/error.hpp"
 
 namespace attnjit::tile {
+namespace {
+
+Layout in_whole_rows(const Team& team, Offset extent) {
+  ensure(extent.row == team.threads(), "{} warps can't hold {} rows of tensor memory", team.warps, extent.row);
+  Layout layout{.extent = extent, .lanes = team.instruction(DType::f16).c.lanes, .warps = {}, .elements = {}};
+  layout.warps = {{team.warps, layout.lanes.back().step}};
+  layout.lanes.pop_back();
+  for (int column = 0; column < extent.column; ++column) layout.elements.push_back({0, column});
+  return layout;
+}
+
+}  // namespace
 
 Point position_of(const Value& index, const std::vector<Digit>& digits) {
   Point position;
@@ -20,7 +32,7 @@ Point position_of(const Value& index, const std::vector<Digit>& digits) {
 }
 
 const ir::MatrixInstruction& Team::instruction(DType dtype) const {
-  const int together = unit == MatrixUnit::warpgroup ? ir::warps_per_warpgroup : 1;
+  const int together = unit == MatrixUnit::warp ? 1 : ir::warps_per_warpgroup;
   return matrix_instruction(builder->target(), dtype, together, 2 * square);
 }
 
@@ -71,6 +83,7 @@ Layout operand_layout(const Team& team, Offset extent, DType dtype) {
 }
 
 Layout accumulator_layout(const Team& team, Offset extent, int column_groups) {
+  if (team.unit == MatrixUnit::tensor_memory) return in_whole_rows(team, extent);
   const ir::MatrixInstruction& mma = team.fragments();
   const int row_warps = team.warps / column_groups;
   const int columns = extent.column / column_groups;

@@ -55,8 +55,12 @@ inline const ir::MatrixInstruction& square_instruction(const ir::TargetInfo& tar
   return matrix_instruction(target, DType::f16, 1, square);
 }
 
-/// Whether each warp multiplies on its own (mma.sync, MFMA), or four together and asynchronously (wgmma).
-enum class MatrixUnit : std::uint8_t { warp, warpgroup };
+/// Whether each warp multiplies on its own (mma.sync, MFMA), four do so together and asynchronously (wgmma), or another
+/// warp does it for them and leaves the result in tensor memory (tcgen05).
+enum class MatrixUnit : std::uint8_t { warp, warpgroup, tensor_memory };
+
+/// Returns the fewest rows of a product that a warp can hold.
+inline int rows_per_warp(MatrixUnit unit) { return unit == MatrixUnit::tensor_memory ? 2 * square : square; }
 
 /// A team is a set of consecutive warps that hold tiles and move them together.
 struct Team {
@@ -87,6 +91,9 @@ struct Layout {
 
   /// Counts the consecutive columns of a row that a lane holds in consecutive elements.
   int run() const;
+
+  /// Returns whether each lane has one whole row, as it does of a tile from tensor memory.
+  bool has_whole_rows() const { return lanes.front().count == 1; }
 
   bool operator==(const Layout&) const = default;
 };

@@ -78,17 +78,22 @@ Value SharedTile::column_stored_at(const Point& at) const {
          size_of(dtype_);
 }
 
-Value SharedTile::descriptor(const Point& at) const {
+Value SharedTile::descriptor(const Point& at, bool along_rows) const {
   const auto [varying, constant] = ir::split_constant(unswizzled_address(at).address);
+  const Value chunks = (varying & ir::MatrixDescriptor::address_mask) / ir::chunk_bytes;
+  ir::FunctionBuilder& builder = *chunks.builder();
+  using Format = ir::MatrixDescriptor::Format;
+  const Format format = builder.target().has(ir::Feature::tensor_memory) ? Format::tcgen05 : Format::wgmma;
+  // Only an operand with k down its rows has a use for the distance between slabs. For any other, NVIDIA's own kernels
+  // give tcgen05 one chunk there.
+  const int slab = format == Format::tcgen05 && along_rows ? ir::chunk_bytes : slab_bytes();
   const std::uint64_t bits = ir::MatrixDescriptor{.address = static_cast<int>(constant),
-                                                  .slab_bytes = slab_bytes(),
+                                                  .slab_bytes = slab,
                                                   .group_bytes = ir::matrix_size * row_bytes(),
                                                   .row_bytes = row_bytes()}
-                                 .encode();
-  const Value chunks = (varying & ir::MatrixDescriptor::address_mask) / ir::chunk_bytes;
+                                 .encode(format);
   // A descriptor takes two of the few uniform registers, but only one instruction to make. So it is emitted anew at
   // each use, and not shared as a common subexpression.
-  ir::FunctionBuilder& builder = *chunks.builder();
   const Value low = builder.emit(ir::Op::add, {ir::Type::i32}, {chunks, static_cast<int>(bits)})[0];
   return concatenate(low, static_cast<int>(bits >> 32));
 }

@@ -62,7 +62,9 @@ class SharedTile {
   /// Returns the address at which TMA or wgmma should start, since those apply the swizzle themselves. The point's row
   /// in memory must be a multiple of eight.
   ir::SharedAddress unswizzled_address(const Point& at) const;
-  Value descriptor(const Point& at) const;
+  /// Describes the operand that starts at a point to the target's matrix unit. `along_rows` says whether its k runs
+  /// along the rows in memory.
+  Value descriptor(const Point& at, bool along_rows = true) const;
   /// Returns the column that is stored where `at` would be if there were no swizzle. Copies that fill shared memory in
   /// order use it to find what to load.
   Value column_stored_at(const Point& at) const;

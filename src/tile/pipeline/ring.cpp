@@ -9,6 +9,10 @@ constexpr int barrier_bytes = 8;
 
 bool wraps_by_itself(int stages) { return std::has_single_bit(static_cast<unsigned>(stages)); }
 
+void arrive_after_products(ir::Builder& builder, const ir::SharedAddress& barrier) {
+  builder.in_lanes(builder.elect(), [&] { builder.tcgen05_commit(barrier); });
+}
+
 }  // namespace
 
 Ring::Barriers::Barriers(SharedLayout& layout, std::string_view name, int stages)
@@ -30,7 +34,14 @@ Ring::Ring(ir::Builder& builder, const Barriers& declared, Writers writers, int 
 }
 
 ir::SharedAddress Ring::full(const Value& stage) const { return barriers + stage * barrier_bytes; }
-ir::SharedAddress Ring::empty(const Value& stage) const { return full(stage + stages); }
+ir::SharedAddress Ring::empty(const Value& stage) const { return full(stage + full_barriers); }
+
+Ring Ring::only(const Value& stage) const {
+  Ring ring = *this;
+  ring.stages = 1;
+  ring.barriers = full(stage);
+  return ring;
+}
 
 Value StageCursor::stage() const {
   const Value count = count_;
@@ -86,6 +97,16 @@ void RingWriter::copy(const std::function<void(const Value&)>& copies) const {
   const Value stage = acquire();
   copies(stage);
   ring_.builder->mbarrier_arrive_after_copies(ring_.full(stage));
+}
+
+void RingWriter::fill_after_products() const {
+  arrive_after_products(*ring_.builder, ring_.full(cursor_.stage()));
+  cursor_.advance();
+}
+
+void RingReader::release_after_products() const {
+  arrive_after_products(*ring_.builder, ring_.empty(stage()));
+  advance();
 }
 
 // A warp that copies doesn't wait for its copies, so it can't fence them. Its readers do that instead.

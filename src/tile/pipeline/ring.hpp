@@ -35,12 +35,16 @@ struct Ring {
 
   ir::SharedAddress full(const Value& stage) const;
   ir::SharedAddress empty(const Value& stage) const;
+  /// Returns one stage as a ring of its own.
+  Ring only(const Value& stage) const;
 
   ir::Builder* builder;
   int stages;
   bool is_copied;
   bool is_multicast;
   ir::SharedAddress barriers;
+  /// The barriers for empty stages start after this many for full ones.
+  int full_barriers = stages;
 };
 
 /// Goes round a ring's stages. `lap` alternates between 0 and 1 on each round, as the barriers' phases do.
@@ -76,6 +80,9 @@ class RingWriter {
   /// Has the warp start asynchronous `copies` into the next stage, which becomes full when they have all landed.
   void copy(const std::function<void(const Value& stage)>& copies) const;
 
+  /// Lets the next stage become full when the warp's products in tensor memory are over. This one doesn't wait.
+  void fill_after_products() const;
+
  private:
   Value acquire() const;
   Ring ring_;
@@ -94,6 +101,9 @@ class RingReader {
 
   /// Gives the current stage back to the writers, and moves on to the next.
   void release() const;
+
+  /// Works as `release` does, but the stage goes back only when the warp's products in tensor memory are over.
+  void release_after_products() const;
 
   /// Waits for the current stage, and releases it without reading it.
   void skip() const;

@@ -14,6 +14,13 @@ namespace {
 
 tile::Team whole_block(ir::Builder& builder) { return {&builder, builder.warp(), builder.warps()}; }
 
+// Returns a team that lays tiles out as the kernel for dK and dV does, and so can read its register images.
+tile::Team like_keys_kernel(const KernelContext& context) {
+  tile::Team team = whole_block(context.builder);
+  if (context.tiling.in_tensor_memory) team.unit = tile::MatrixUnit::tensor_memory;
+  return team;
+}
+
 // Calls `visit` with the block of queries that this thread block takes. The kernel isn't launched if it is `needless`.
 void for_query_blocks(const KernelContext& context, const BackwardPass& pass, const Value& needless,
                       const VisitItem& visit) {
@@ -73,7 +80,7 @@ void sum_piece(const KernelContext& context, const PartSums& sums, const WorkIte
   ir::Builder& builder = context.builder;
   const TensorId tensor = which == PartSums::dk ? TensorId::dk : TensorId::dv;
   builder.comment(fmt::format("Add up the parts of {}", name_of(tensor)));
-  const tile::RegisterTile total = accumulator(whole_block(builder), extent);
+  const tile::RegisterTile total = accumulator(like_keys_kernel(context), extent);
   total.fill(0.0F);
   builder.repeat(ceil_div(sums.parts, parts_in_flight), [&](const Value& round) {
     for (int n = 0; n < parts_in_flight; ++n) {
@@ -108,13 +115,18 @@ void build_prepare(const BackwardPass& pass) {
 }
 
 void build_convert_queries(const BackwardPass& pass) {
-  const KernelContext context = pass.add_kernel("convert", pass.tiling.warps);
+  const Tiling& tiling = pass.tiling;
+  const int warps = tiling.in_tensor_memory ? tiling.block_m / rows_per_warp(pass.design.unit) : tiling.warps;
+  const KernelContext context = pass.add_kernel("convert", warps);
   const QueryBlocks blocks(context, pass);
   for_query_blocks(context, pass, pass.has_one_tile, [&](const WorkItem& item) {
-    const tile::RegisterTile like = query_gradient_tile(context, whole_block(context.builder), pass.design.unit);
+    const tile::RegisterTile like = query_gradient_tile(context, like_keys_kernel(context), pass.design.unit);
     const tile::RegisterTile sums(like.team(), like.layout(), pass.design.query_sum_type);
-    sums.assign(load_registers(sums, blocks.sums(blocks.id(item.head, item.rank))));
-    store_query_sums(context, item.head, item.rank * blocks.rows(), sums);
+    for (int first = 0; first < context.widths().keys; first += like.layout().extent.column) {
+      const int before = tile::register_image_bytes({tiling.block_m, first});
+      sums.assign(load_registers(sums, blocks.sums(blocks.id(item.head, item.rank)) + before));
+      store_query_sums(context, item.head, item.rank * blocks.rows(), sums, first);
+    }
   });
 }
 
@@ -123,7 +135,7 @@ void build_sum_parts(const BackwardPass& pass) {
   const KernelContext context = pass.add_kernel("sum", key_team_warps(pass.tiling));
   const PartSums sums(context, pass);
   const Widths widths = context.widths();
-  const tile::Offset extent{tile::square * context.builder.warps(),
+  const tile::Offset extent{rows_per_warp(pass.design.unit) * context.builder.warps(),
                             std::gcd(std::gcd(widths.keys, widths.values), 2 * tile::square)};
   const auto pieces_of = [&](int columns) { return pass.tiling.block_n / extent.row * (columns / extent.column); };
   const int pieces = pieces_of(widths.keys) + pieces_of(widths.values);

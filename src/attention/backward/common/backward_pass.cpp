@@ -11,6 +11,8 @@ namespace attnjit::attention {
 
 // Column groups must start at slabs of K, so only a single group can leave out the padding.
 tile::RegisterTile query_gradient_tile(const KernelContext& context, const tile::Team& all, tile::MatrixUnit unit) {
+  if (unit == tile::MatrixUnit::tensor_memory)
+    return accumulator(all, {context.tiling.block_m, std::gcd(context.widths().keys, 4 * tile::square)});
   const int groups = query_gradient_groups(context.variant, context.tiling, unit);
   return accumulator(all, {context.tiling.block_m, groups == 1 ? context.widths().keys : context.variant.key_width},
                      groups);

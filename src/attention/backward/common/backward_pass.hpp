@@ -30,12 +30,13 @@ inline int query_gradient_groups(const Variant& variant, const Tiling& tiling, t
   return best_column_groups(unit, tiling.warps, {tiling.block_m, variant.key_width});
 }
 
-/// Makes the tile in which the fused kernel's warps compute a block of dQ.
+/// Makes the tile in which the fused kernel's warps compute a block of dQ. From tensor memory, it has only some of the
+/// columns.
 tile::RegisterTile query_gradient_tile(const KernelContext& context, const tile::Team& all, tile::MatrixUnit unit);
 
 /// Returns how many warps hold one tile of dK or dV.
 inline int key_team_warps(const Tiling& tiling) {
-  return tiling.uses(Switch::paired_warps) ? tiling.warps / 2 : tiling.warps;
+  return tiling.in_tensor_memory || tiling.uses(Switch::paired_warps) ? tiling.warps / 2 : tiling.warps;
 }
 
 /// The float32 sums for the gradient of a tensor that the score function reads. These are values of the recipe.
@@ -56,7 +57,7 @@ struct BackwardPass {
 
   KernelContext add_kernel(std::string_view name, int warps) const;
   /// Returns whether dQ is summed in the registers of a kernel for tiles of queries.
-  bool is_split() const { return variant.tiles_single_queries() || tiling.uses(Switch::split); }
+  bool is_split() const { return variant.tiles_single_queries() || tiling.has_and_uses(Switch::split); }
 
   ir::ProgramBuilder& program;
   Variant variant;

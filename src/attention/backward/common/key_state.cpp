@@ -1,10 +1,8 @@
 #include "attention/backward/common/key_state.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "attention/backward/common/score_gradient.hpp"
-#include "support/arithmetic.hpp"
 #include "tile/copy/register_image.hpp"
 #include "tile/copy/shared_copy.hpp"
 #include "tile/matmul/matmul.hpp"
@@ -31,8 +29,7 @@ KeyState::KeyState(const KeyTiles& tiles, const KeyBuffers& buffers, const tile:
               context_.variant.dtype),
       dk_(accumulator(team_, {context_.tiling.block_n, context_.widths().key_slice})),
       dv_(paired_ ? dk_ : accumulator(team_, {context_.tiling.block_n, context_.widths().value_slice})),
-      dk_tensor_(context_, TensorId::dk, Access::write),
-      dv_tensor_(context_, TensorId::dv, Access::write) {
+      results_(tiles) {
   if (!paired_ && all.unit == tile::MatrixUnit::warpgroup)
     held_weights_.emplace(team_, factor_.layout(), factor_.dtype());
 }
@@ -56,12 +53,12 @@ void KeyState::compute_unpaired(const KeyStep& step) const {
   // The test for coarse rows loads from shared memory, and ptxas would wait for that load if it came between the two
   // matmuls. So it goes before them where there are registers to spare, and otherwise after them.
   std::optional<Value> coarse;
-  if (context_.variant.key_width <= 64) coarse = has_coarse_rows(step);
+  if (context_.variant.key_width <= 64) coarse = statistics(step).has_coarse_rows();
   const RegisterTile scores = start_product(step, KeyBuffers::score_product);
   const RegisterTile gradient = start_product(step, KeyBuffers::gradient_product);
   const ScoreBlock place = step.queries.describe(block(scores, step));
   wait_for_matmuls(team_, 1);
-  const RegisterTile weights = to_weights(place, step, coarse ? *coarse : has_coarse_rows(step));
+  const RegisterTile weights = to_weights(place, step, coarse ? *coarse : statistics(step).has_coarse_rows());
   wait_for_matmuls(team_);
   subtract_deltas(gradient, step);
   gradient.combine(scores.values(), std::multiplies{});
@@ -76,7 +73,7 @@ void KeyState::add_to_values(const RegisterTile& weights, const KeyStep& step) c
 
 void KeyState::compute_paired(const KeyStep& step) const {
   const RegisterTile result = start_product(step, product_);
-  const Value coarse = has_coarse_rows(step);
+  const Value coarse = statistics(step).has_coarse_rows();
   wait_for_matmuls(team_);
   context_.builder.when(
       holds_score_gradients(),
@@ -108,44 +105,16 @@ ScoreBlock KeyState::block(const RegisterTile& tile, const KeyStep& step) const 
       tile, step.head, {step.queries.first_row, step.tile.first_key}, transposed_query_axis, buffers_.bias[step.stage]};
 }
 
-ir::SharedAddress KeyState::statistics(const KeyStep& step, Statistics::Field field) const {
-  return buffers_.statistics(step.stage) + Statistics::offset(field, context_.tiling.block_m);
-}
-
-// Returns whether any of the queries that this lane checks is coarse. Together, the warp's lanes check the whole block.
-Value KeyState::has_coarse_rows(const KeyStep& step) const {
-  ir::Builder& builder = context_.builder;
-  const int rows = context_.tiling.block_m;
-  // A lane that holds few queries checks just those, which spares a register for the address.
-  if (factor_.layout().offsets(transposed_query_axis).size() <= 8) {
-    Value any = false;
-    for (const Value& lse : load_line_values(factor_, transposed_query_axis, statistics(step, &Statistics::lse)))
-      any = any | (lse != 0);
-    return any;
-  }
-  const int lanes = builder.target().lanes;
-  const int each = std::min(static_cast<int>(std::bit_ceil<unsigned>(ceil_div(rows, lanes))), 4);
-  Value bits = 0;
-  for (int done = 0; done < rows; done += lanes * each) {
-    const Value first = builder.lane() * each + done;
-    const Value row = done + lanes * each <= rows ? first : min(first, rows - each);
-    for (const Value& word : builder.load_shared(statistics(step, &Statistics::lse) + row * 4, ir::Type::i32, 4 * each))
-      bits = bits | word;
-  }
-  return bits != 0;
+StagedStatistics KeyState::statistics(const KeyStep& step) const {
+  return {factor_, context_.tiling.block_m, [this, stage = step.stage] { return buffers_.statistics(stage); }};
 }
 
 RegisterTile KeyState::to_weights(const ScoreBlock& scores, const KeyStep& step, const Value& coarse) const {
-  const auto read = [&](Statistics::Field field) {
-    return load_line_values(scores.tile, transposed_query_axis, statistics(step, field));
-  };
-  const auto any_coarse_or = [&](const Value& other) { return context_.builder.any(coarse | other); };
-  return recompute_weights(scores, tiles_.features, factor_.dtype(), {any_coarse_or, read});
+  return recompute_weights(scores, tiles_.features, factor_.dtype(), statistics(step).for_weights(coarse));
 }
 
 void KeyState::subtract_deltas(const RegisterTile& gradient, const KeyStep& step) const {
-  to_differences(block(gradient, step), tiles_.features.dropout,
-                 load_line_values(gradient, transposed_query_axis, statistics(step, &Statistics::delta)));
+  to_differences(block(gradient, step), tiles_.features.dropout, statistics(step).read(&Statistics::delta));
 }
 
 tile::SharedTile KeyState::streamed_slice(const KeyStep& step, const Value& product) const {
@@ -173,33 +142,9 @@ RegisterTile KeyState::start_query_gradient(const Value& owned_stage, const Valu
 
 void KeyState::store(const KeyTile& tile) const {
   context_.builder.comment("Store dK and dV");
-  const auto store_dv = [&] {
-    dv_.scale(tiles_.features.dropout.scale());
-    store(tile, dv_, PartSums::dv);
-  };
+  const auto store_dv = [&] { results_.store(tile, dv_, PartSums::dv); };
   if (!paired_) store_dv();
-  context_.builder.when(
-      holds_score_gradients(),
-      [&] {
-        dk_.scale(tiles_.features.score_function.uniform_slope());
-        store(tile, dk_, PartSums::dk);
-      },
-      store_dv);
-}
-
-void KeyState::store(const KeyTile& tile, const RegisterTile& gradient, PartSums::Gradient which) const {
-  const PartSums& sums = tiles_.part_sums;
-  const StridedTensor& tensor = which == PartSums::dk ? dk_tensor_ : dv_tensor_;
-  context_.builder.when(
-      sums.parts == 1,
-      [&] {
-        tile::store(tensor[tile.kv_head].from_column(tile.first_column), tile.first_key,
-                    convert(gradient, context_.variant.dtype));
-      },
-      [&] {
-        store_registers(sums.address(tile.kv_head, tile.first_key / context_.tiling.block_n, tile.part, which),
-                        gradient);
-      });
+  context_.builder.when(holds_score_gradients(), [&] { results_.store(tile, dk_, PartSums::dk); }, store_dv);
 }
 
 int KeyState::registers(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target, bool holds_values) {

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "attention/backward/common/key_buffers.hpp"
-#include "attention/backward/common/key_tiles.hpp"
-#include "attention/backward/common/statistics.hpp"
+#include "attention/backward/common/key_results.hpp"
+#include "attention/backward/common/staged_statistics.hpp"
 #include "attention/backward/common/wide_operand.hpp"
 
 namespace attnjit::attention {
@@ -68,14 +68,12 @@ class KeyState {
   void compute_paired(const KeyStep& step) const;
   tile::RegisterTile start_product(const KeyStep& step, const Value& product) const;
   ScoreBlock block(const tile::RegisterTile& tile, const KeyStep& step) const;
-  ir::SharedAddress statistics(const KeyStep& step, Statistics::Field field) const;
-  Value has_coarse_rows(const KeyStep& step) const;
+  StagedStatistics statistics(const KeyStep& step) const;
   /// Returns Pᵀ for the matmul with dO, and leaves in `scores` the factor that turns dPᵀ - delta into dSᵀ.
   tile::RegisterTile to_weights(const ScoreBlock& scores, const KeyStep& step, const Value& coarse) const;
   void subtract_deltas(const tile::RegisterTile& gradient, const KeyStep& step) const;
   /// Returns the columns of Q or dO that belong to this tile's slice of dK and dV.
   tile::SharedTile streamed_slice(const KeyStep& step, const Value& product) const;
-  void store(const KeyTile& tile, const tile::RegisterTile& gradient, PartSums::Gradient which) const;
 
   const KeyTiles& tiles_;
   const KernelContext& context_;
@@ -96,8 +94,7 @@ class KeyState {
   /// A paired warp keeps only one of these two, so they are then the same registers.
   tile::RegisterTile dk_;
   tile::RegisterTile dv_;
-  StridedTensor dk_tensor_;
-  StridedTensor dv_tensor_;
+  KeyResults results_;
 };
 
 }  // namespace attnjit::attention

@@ -32,7 +32,8 @@ ForwardState::ForwardState(const QueryTiles& tiles, const tile::Team& team, cons
       tiles_(tiles),
       results_(tiles),
       token_descales_(tiles.context, scores, query_axis, softmax),
-      spare_(spare) {
+      spare_(spare),
+      borrow_output_(part.borrow_output) {
   const Variant& variant = tiles.context.variant;
   if (variant.has(TensorId::q_descale) || variant.has(TensorId::k_descale))
     descale_.emplace(tiles.context.builder, ir::Type::f32);
@@ -120,8 +121,10 @@ void ForwardState::correct_output(const Correction& correction) const {
   ir::Builder& builder = tiles_.context.builder;
   builder.when(correction.needed, [&] {
     builder.comment("Rescale the output");
-    output.combine(output.spread(query_axis, {correction.factors.begin(), correction.factors.end()}),
-                   std::multiplies{});
+    with_output([&] {
+      output.combine(output.spread(query_axis, {correction.factors.begin(), correction.factors.end()}),
+                     std::multiplies{});
+    });
     if (long_sum_) long_sum_->scale(correction.factors);
   });
 }
@@ -156,7 +159,7 @@ void ForwardState::repeat(const QueryTile& tile, const Value& steps, const Step&
       };
       loop_with_detours(builder, one_step, [&] { return (next >= pause) | has_descended(); });
       builder.break_if((next >= steps) & !has_descended());
-      long_sum_->relieve(place_of_bulk(tile), magnitudes());
+      with_output([&] { long_sum_->relieve(place_of_bulk(tile), magnitudes()); });
       if (spare_) builder.break_if(next >= steps);
     });
   });

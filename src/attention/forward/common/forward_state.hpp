@@ -20,6 +20,8 @@ class ForwardState {
     tile::Offset extent;
     /// If this is positive, the team has so few spare registers that the bulk must move this many columns at a time.
     int bulk_columns = 0;
+    /// If the output lives outside the registers, this brings it there for the time of a body that changes it.
+    std::function<void(const tile::RegisterTile& output, const ir::Body&)> borrow_output{};
   };
   ForwardState(const QueryTiles& tiles, const tile::Team& team, const Part& part,
                std::optional<tile::SharedTile> spare);
@@ -86,11 +88,13 @@ class ForwardState {
   /// range.
   std::vector<Value> magnitudes() const;
   tile::LongSum::Place place_of_bulk(const QueryTile& tile) const;
+  void with_output(const ir::Body& body) const { borrow_output_ ? borrow_output_(output, body) : body(); }
 
   const QueryTiles& tiles_;
   TileResults results_;
   TokenDescales token_descales_;
   std::optional<tile::SharedTile> spare_;
+  decltype(Part::borrow_output) borrow_output_;
   /// This is unset if sums of any length are accurate without help.
   std::optional<tile::LongSum> long_sum_;
   /// The descale factor that q·k must be multiplied by, apart from any that the softmax applies. It is unset if neither

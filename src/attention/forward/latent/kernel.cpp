@@ -29,7 +29,7 @@ constexpr int blocks_to_prefetch = 2;
 // some.
 int lent_registers(const Variant& variant) { return widens(variant) ? 16 : 0; }
 
-constexpr ForwardState::Part own_part{.extent = {rows_in_block, half_width}, .bulk_columns = 32};
+ForwardState::Part own_part() { return {.extent = {rows_in_block, half_width}, .bulk_columns = 32}; }
 
 // In this order, all the barriers fit into one gap between tiles. With an 8-bit cache there is no room for a second.
 struct Buffers {
@@ -89,7 +89,7 @@ class Scorer {
         memory_(memory),
         builder_(*team.builder),
         team_(team),
-        state_(tiles, team, own_part, std::nullopt),
+        state_(tiles, team, own_part(), std::nullopt),
         keys_(memory.keys),
         handover_(memory.handover, team),
         barrier_(builder_.reserve_barriers(1)) {}
@@ -176,7 +176,7 @@ class Scorer {
 };
 
 void emit_summer(const QueryTiles& tiles, const Memory& memory, const tile::Team& team, const Value& half) {
-  const ForwardState state(tiles, team, own_part, std::nullopt);
+  const ForwardState state(tiles, team, own_part(), std::nullopt);
   const KeyStream::Values values(memory.keys, half);
   const Handover::Reader handover(memory.handover, team, half);
   for_own_rows(tiles, memory.work, [&](QueryTile tile, const Blocks& blocks) {
