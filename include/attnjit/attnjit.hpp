@@ -19,4 +19,5 @@
 #include "attnjit/target.hpp"
 #include "attnjit/tensor.hpp"
 #include "attnjit/tune.hpp"
+#include "attnjit/verify.hpp"
 #include "attnjit/version.hpp"

@@ -18,8 +18,12 @@ namespace {
 using detail::BundledPlan;
 
 BundledPlan build(const detail::Request& request, Target target, const BundleOptions& options) {
+  // A bundle goes to other machines, so it gets an unproved schedule only where the request or a tuning names one.
+  ir::TargetInfo wary = ir::describe(target);
+  wary.withholds_unproved = {true, true};
   detail::Generated generated(
-      options.tuned_for.empty() ? request : detail::tuned(request, ir::describe(target), options.tuned_for), target);
+      options.tuned_for.empty() ? request : detail::tuned(request, ir::describe(target), options.tuned_for), wary);
+  generated.program.target = &ir::describe(target);
   std::string binary = detail::backend_of(generated.program).binary(generated.program);
   for (ir::Kernel& kernel : generated.program.kernels)
     std::erase_if(kernel.body, [](const ir::Instruction& each) { return each.op != ir::Op::await_earlier; });

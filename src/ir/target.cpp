@@ -36,6 +36,7 @@ constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int s
           .shared_bytes = shared_bytes,
           .features = features,
           .forward_compatible = false,
+          .is_proved = false,
           .vendor = Vendor::amd,
           .lanes = 64,
           .registers_per_thread = 256,

@@ -126,6 +126,8 @@ struct TargetInfo {
   int extra_registers = 0;
   /// Another target whose code runs on the same GPUs. Its bundles and tunings serve where this one has none.
   std::string_view portable{};
+  /// False if none of the target's code has run on a GPU of its kind, nor has code that is the same.
+  bool is_proved = true;
   /// For forward and for backward, whether schedules that have never met hardware are kept from being defaults. Only a
   /// device's own copy of a row sets this.
   std::array<bool, 2> withholds_unproved{};

@@ -32,7 +32,7 @@ const KernelFamily& choose_family(const Request& request, const ir::TargetInfo& 
       refuse("the {} schedule is impossible: {}. Try --schedule {}.", name(*wanted), *objection,
              name(candidates.back()->kind));
     if (!objection && !wanted && family->reservation != nullptr) objection = family->reservation(request);
-    if (!objection && !wanted && is_withheld(*family, target))
+    if (!objection && !wanted && is_withheld(family->pass, family->kind, target))
       objection = fmt::format("`attnjit verify` has not chosen the {} schedule", name(family->kind));
     if (!objection) {
       const std::string reason = passed_over.value_or(fmt::format("{} {}", target.name, family->advantage));

@@ -21,9 +21,12 @@ inline constexpr std::array families{
     &attention::tensor_memory_backward, &attention::cooperative_backward,
 };
 
-/// Returns whether a family may run on this target only where it is asked for.
-inline bool is_withheld(const attention::KernelFamily& family, const ir::TargetInfo& target) {
-  return !family.is_proved && target.withholds_unproved.at(static_cast<int>(family.pass));
+/// Returns whether a kind of schedule may run on this target only where it is asked for.
+inline bool is_withheld(Pass pass, std::optional<ScheduleKind> kind, const ir::TargetInfo& target) {
+  const auto is_unproved = [&](const attention::KernelFamily* family) {
+    return family->pass == pass && family->kind == kind && !family->is_proved;
+  };
+  return target.withholds_unproved.at(static_cast<int>(pass)) && std::ranges::any_of(families, is_unproved);
 }
 
 }  // namespace attnjit::detail

@@ -45,9 +45,11 @@ Shelf& the_shelf() {
 std::shared_ptr<const BundledPlan> detail::find_bundled(const Request& request, Target target) {
   Shelf& shelf = the_shelf();
   const std::scoped_lock lock(shelf.mutex);
-  for (const Request& each : serving_requests(request)) {
-    const auto found = shelf.plans.find({std::string(target.name()), stored_name(each), request.schedule});
-    if (found != shelf.plans.end()) return found->second;
+  for (const std::string_view code : {target.name(), ir::describe(target).portable}) {
+    for (const Request& each : serving_requests(request)) {
+      const auto found = shelf.plans.find({std::string(code), stored_name(each), request.schedule});
+      if (found != shelf.plans.end()) return found->second;
+    }
   }
   return nullptr;
 }

@@ -1,5 +1,6 @@
 #include "stored/stored.hpp"
 
+#include "support/log.hpp"
 #include "support/system.hpp"
 
 namespace attnjit::detail {
@@ -50,6 +51,34 @@ Json StoredFormat::parse(std::string_view text) const {
   if (found > version)
     refuse("it is of version {}, and this attnjit reads up to {}; upgrade attnjit", found.dump(), version);
   return document;
+}
+
+Json StoredFormat::load(const fs::path& path, const char* list) const {
+  std::error_code error;
+  if (fs::exists(path, error)) return parse(read(path));
+  Json document = new_document();
+  document[list] = Json::array();
+  return document;
+}
+
+void StoredFormat::update(const fs::path& path, const char* list, const std::function<void(Json&)>& change) const {
+  std::error_code ignored;
+  const fs::path folder = fs::absolute(path, ignored).parent_path();
+  fs::create_directories(folder, ignored);
+  const FolderLock lock(folder);
+  store(path, reading(path, [&] {
+          Json document = load(path, list);
+          change(document);
+          std::string text = document.dump(2) + '\n';
+          if (text.size() > max_bytes) refuse("it is full; an {} can have {} bytes", name, max_bytes);
+          return text;
+        }));
+}
+
+std::optional<fs::path> configuration_file(const char* variable, const char* name) {
+  if (const auto chosen = environment(variable)) return *chosen;
+  const auto folder = user_folder("XDG_CONFIG_HOME", ".config");
+  return folder ? std::optional(*folder / name) : std::nullopt;
 }
 
 void store(const fs::path& path, std::string_view contents) try {

@@ -4,6 +4,7 @@
 
 #include "attnjit/tune.hpp"
 #include "call/stored_name.hpp"
+#include "schedule/families.hpp"
 #include "schedule/generated.hpp"
 #include "stored/stored.hpp"
 #include "support/log.hpp"
@@ -17,14 +18,6 @@ namespace fs = std::filesystem;
 using detail::Json;
 
 constexpr detail::StoredFormat format{"attnjit tuning file", 1, 16 << 20};
-
-Json load(const fs::path& path) {
-  std::error_code error;
-  if (fs::exists(path, error)) return format.parse(format.read(path));
-  Json document = format.new_document();
-  document["tunings"] = Json::array();
-  return document;
-}
 
 std::vector<Tuning> entries_of(const Json& document) {
   std::vector<Tuning> tunings;
@@ -42,27 +35,18 @@ auto is_for(std::string_view model, std::string_view target, std::string_view pr
 
 }  // namespace
 
-std::optional<fs::path> tuning_file() {
-  if (const auto chosen = environment("ATTNJIT_TUNING_FILE")) return *chosen;
-  const auto folder = user_folder("XDG_CONFIG_HOME", ".config");
-  return folder ? std::optional(*folder / "tuning.json") : std::nullopt;
-}
+std::optional<fs::path> tuning_file() { return detail::configuration_file("ATTNJIT_TUNING_FILE", "tuning.json"); }
 
 std::vector<Tuning> read_tunings(const std::optional<fs::path>& file) {
   const auto path = file ? file : tuning_file();
   if (!path) return {};
-  return detail::reading(*path, [&] { return entries_of(load(*path)); });
+  return detail::reading(*path, [&] { return entries_of(format.load(*path, "tunings")); });
 }
 
 void save_tuning(const Tuning& tuning, const std::optional<fs::path>& file) {
   const auto path = file ? file : tuning_file();
   if (!path) refuse("there is nowhere to save the tuning; set ATTNJIT_TUNING_FILE, XDG_CONFIG_HOME or HOME");
-  std::error_code ignored;
-  const fs::path folder = fs::absolute(*path, ignored).parent_path();
-  fs::create_directories(folder, ignored);
-  const FolderLock lock(folder);
-  detail::store(*path, detail::reading(*path, [&] {
-    Json document = load(*path);
+  format.update(*path, "tunings", [&](Json& document) {
     const std::vector<Tuning> tunings = entries_of(document);
     const auto place = std::ranges::find_if(tunings, is_for(tuning.model, tuning.target, tuning.problem));
     document["tunings"][place - tunings.begin()] = {{"model", tuning.model},
@@ -72,22 +56,21 @@ void save_tuning(const Tuning& tuning, const std::optional<fs::path>& file) {
                                                     {"schedule", to_string(tuning.schedule)},
                                                     {"seconds", tuning.seconds},
                                                     {"default_seconds", tuning.default_seconds}};
-    std::string text = document.dump(2) + '\n';
-    if (text.size() > format.max_bytes) refuse("it is full; a tuning file can have {} bytes", format.max_bytes);
-    entries_of(format.parse(text));
-    return text;
-  }));
+    entries_of(format.parse(document.dump()));
+  });
 }
 
 detail::Request detail::tuned(const Request& request, const ir::TargetInfo& target, std::string_view model) {
   if (!request.has_schedule() || request.schedule != Schedule{}) return request;
   const std::vector<Tuning> tunings = read_tunings();
   auto found = tunings.end();
-  for (const Request& each : serving_requests(request)) {
-    const std::string name = stored_name(each);
-    if (found == tunings.end()) found = std::ranges::find_if(tunings, is_for(model, target.name, name));
+  for (const std::string_view code : {target.name, target.portable}) {
+    for (const Request& each : serving_requests(request)) {
+      const std::string name = stored_name(each);
+      if (found == tunings.end()) found = std::ranges::find_if(tunings, is_for(model, code, name));
+    }
   }
-  if (found == tunings.end()) return request;
+  if (found == tunings.end() || is_withheld(request.variant.pass, found->schedule.kind, target)) return request;
   Request changed = request;
   changed.schedule = found->schedule;
   try {

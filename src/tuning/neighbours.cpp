@@ -18,7 +18,7 @@ Schedule overlay(Schedule base, const Schedule& top) {
   return base;
 }
 
-std::vector<Schedule> changes(const Request& request, const Schedule& centre) {
+std::vector<Schedule> changes(const Request& request, const ir::TargetInfo& target, const Schedule& centre) {
   std::vector<Schedule> all;
   const auto vary = [&](std::optional<int> Schedule::* field, std::initializer_list<int> steps) {
     const int now = (centre.*field).value_or(1);
@@ -38,12 +38,13 @@ std::vector<Schedule> changes(const Request& request, const Schedule& centre) {
   // A fixed number of splits would only suit this shape, and batch invariance means less without automatic ones.
   if (!request.variant.batch_invariant) all.emplace_back().splits = centre.splits == 0 ? 1 : 0;
   for (const attention::KernelFamily* family : families) {
-    if (family->pass == request.variant.pass) all.emplace_back().kind = family->kind;
+    if (family->pass == request.variant.pass && !is_withheld(family->pass, family->kind, target))
+      all.emplace_back().kind = family->kind;
   }
   return all;
 }
 
-std::optional<Schedule> completed(Request request, Target target, const Schedule& wanted) try {
+std::optional<Schedule> completed(Request request, const ir::TargetInfo& target, const Schedule& wanted) try {
   request.schedule = overlay(wanted, request.schedule);
   return Generated(request, target).schedule;
 } catch (const UsageError&) {
@@ -52,8 +53,8 @@ std::optional<Schedule> completed(Request request, Target target, const Schedule
 
 }  // namespace
 
-std::vector<Schedule> neighbours(const Request& request, Target target, const Schedule& centre) {
-  const std::vector<Schedule> all = changes(request, centre);
+std::vector<Schedule> neighbours(const Request& request, const ir::TargetInfo& target, const Schedule& centre) {
+  const std::vector<Schedule> all = changes(request, target, centre);
   std::vector<std::optional<Schedule>> found(all.size());
   in_parallel(all.size(), [&](std::size_t n) {
     found[n] = completed(request, target, overlay(centre, all[n]));

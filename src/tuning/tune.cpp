@@ -53,7 +53,7 @@ class Tuner {
     Candidate best = first;
     for (bool moved = true; moved;) {
       const std::optional<Candidate> fastest =
-          try_all(detail::neighbours(request_, target, best.trial.schedule), check);
+          try_all(detail::neighbours(request_, detail::usable_target(device_), best.trial.schedule), check);
       // The fastest of many is partly the luckiest, so it is timed again.
       moved = fastest && least_gain * time(*fastest) < time(best);
       if (moved) best = *fastest;

@@ -124,7 +124,7 @@ class StandIn(ProgramTest):
         self.refused(run, "a whole number of multiprocessors", ATTNJIT_MULTIPROCESSOR_MARGIN="10%")
 
     def test_the_target_follows_the_gpu_and_the_driver(self):
-        for capability, version, target in [(90, 12000, "sm_90a"), (103, 13000, "sm_100"), (100, 12040, "sm_89")]:
+        for capability, version, target in [(90, 12000, "sm_90a"), (103, 12080, "sm_100"), (100, 12040, "sm_89")]:
             output = self.attnjit("devices", STAND_IN_CAPABILITY=str(capability), STAND_IN_VERSION=str(version))[0]
             self.assertRegex(output, rf"cuda:0 +{target} ")
         self.assertIn("cooperative", self.attnjit(f"{WARM} --target sm_80")[0])

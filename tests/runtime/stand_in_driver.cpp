@@ -4,13 +4,16 @@
 //
 // STAND_IN_VERSION, STAND_IN_COMPILER_VERSION and STAND_IN_CAPABILITY change what is reported, and the compiler refuses
 // PTX that is too new for it. STAND_IN_NO_GPU hides the GPUs. STAND_IN_NESTED_STRIDES holds tensor maps to the letter
-// of cuda.h. STAND_IN_TRACE prints launches and their tensor maps.
+// of cuda.h. STAND_IN_TRACE prints launches and their tensor maps. STAND_IN_FAULT, STAND_IN_CRASH and
+// STAND_IN_HANG_SECONDS make a stream fail in those ways.
 #include <array>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "runtime/cuda/driver.hpp"
@@ -193,7 +196,12 @@ Status cuMemcpyAsync(DeviceAddress to, DeviceAddress from, std::size_t bytes, Ha
   return in_context(__func__);
 }
 
-Status cuStreamSynchronize(Handle) { return in_context(__func__); }
+Status cuStreamSynchronize(Handle) {
+  if (setting("STAND_IN_CRASH", 0) != 0) std::abort();
+  std::this_thread::sleep_for(std::chrono::seconds(setting("STAND_IN_HANG_SECONDS", 0)));
+  constexpr Status illegal_address = 700;
+  return setting("STAND_IN_FAULT", 0) != 0 ? illegal_address : in_context(__func__);
+}
 Status cuStreamIsCapturing(Handle stream, int* status) {
   return give(status, stand_in()->captures(stream) ? 1 : not_capturing, in_context(__func__));
 }

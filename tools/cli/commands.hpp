@@ -23,6 +23,9 @@ int bench(const Flags& flags);
 // tune.cpp
 int tune(const Flags& flags);
 
+// verify.cpp
+int verify(const Flags& flags);
+
 // bundle.cpp
 int bundle_create(const Flags& flags);
 int bundle_list(const Flags& flags);

@@ -63,6 +63,7 @@ struct Flags {
   std::string emit;
   bool json = false;
   int max_trials = TuneOptions{}.max_trials;
+  int time_limit = 120;
 };
 
 /// The attention problem that the flags and their files describe. The constructor throws UsageError if there is none.

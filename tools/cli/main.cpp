@@ -56,6 +56,10 @@ class Grammar {
                             "$ATTNJIT_TUNING_FILE can move");
     tune_command.add_flag("--json", flags_.json, "Print the result and all trials as JSON");
 
+    add_verify(command(app_, "verify",
+                       "Test the schedules that have not met this GPU, and let them be its defaults if they are faster",
+                       verify));
+
     CLI::App& cache =
         *app_.add_subcommand("cache", "List, fill or clear the disk cache of compiled kernels")->require_subcommand(1);
     command(cache, "list", "List the entries of the disk cache", cache_list);
@@ -111,6 +115,15 @@ class Grammar {
     add_code(app, flags_);
     add_place(app, flags_);
     app.option_defaults()->group("Options");
+  }
+
+  void add_verify(CLI::App& app) {
+    app.add_option("--schedule", flags_.schedule,
+                   "The kind of schedule to test. Default: any that has not met such a GPU");
+    app.add_option("--pass", flags_.pass, "The pass to test: forward or backward. Default: both");
+    app.add_option("--time-limit", flags_.time_limit, "The seconds after which one problem counts as hung")
+        ->capture_default_str();
+    add_place(app, flags_);
   }
 
   void add_warm(CLI::App& app) {

@@ -7,18 +7,20 @@
 namespace attnjit::cli {
 namespace {
 
-// Names the passes and the schedules that have a switch, as in "specialised forward, backward".
+constexpr std::array all_kinds{ScheduleKind::cooperative, ScheduleKind::specialised, ScheduleKind::latent,
+                               ScheduleKind::tensor_memory};
+
+// Names the passes and the schedules that have a switch, as in "specialised forward; specialised backward".
 std::string families_of(const attention::SwitchInfo& row) {
   std::string text;
   for (const Pass pass : {Pass::forward, Pass::backward}) {
     std::vector<std::string_view> kinds;
-    for (const ScheduleKind kind : {ScheduleKind::cooperative, ScheduleKind::specialised, ScheduleKind::latent}) {
+    for (const ScheduleKind kind : all_kinds) {
       if (row.belongs_to(pass, kind)) kinds.push_back(name(kind));
     }
     if (kinds.empty()) continue;
-    if (!text.empty()) text += ", ";
-    // Only forward has a latent schedule.
-    if (kinds.size() < (pass == Pass::forward ? 3 : 2)) text += fmt::format("{} ", fmt::join(kinds, " and "));
+    if (!text.empty()) text += "; ";
+    if (kinds.size() < all_kinds.size()) text += fmt::format("{} ", fmt::join(kinds, ", "));
     text += name(pass);
   }
   return row.feature == ir::Feature::core && !row.vendor ? text : text + "; only on some targets";
@@ -39,8 +41,8 @@ void add_place(CLI::App& app, Flags& flags) {
                  "The device to use: cuda:N or hip:N for a GPU, or sim:TARGET for the simulator. Default: the first "
                  "GPU, or else the simulator");
   app.add_option("--target", flags.target,
-                 "The architecture to generate code for: sm_80, sm_86, sm_89, sm_90a, sm_100, sm_120, gfx90a, gfx942 "
-                 "or gfx950. Default: the device's own");
+                 "The architecture to generate code for, such as sm_80, sm_90a or gfx942. The devices command lists "
+                 "them all. Default: the device's own");
 }
 
 void add_configuration(CLI::App& app, Flags& flags) {
@@ -95,7 +97,8 @@ void add_configuration(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Schedule (chosen for you if not given)");
   app.add_option("--schedule", flags.schedule,
                  "The kind of kernel: in cooperative, all warps both load and compute; in specialised, which needs "
-                 "sm_90a, some warps load while the others compute; latent is sm_90a's kernel for --values-in-keys");
+                 "sm_90a, some warps load while the others compute; latent is sm_90a's kernel for --values-in-keys; in "
+                 "tensor-memory, for sm_100a and sm_103a, one warp starts all the matmuls");
   app.add_option("--block-m", flags.block_m,
                  "The number of rows in a tile of scores, which is its queries times --block-h");
   app.add_option("--block-n", flags.block_n, "The number of keys in a tile of scores");
