@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 find_package(Python3 3.11 COMPONENTS Interpreter)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER test_sources EXCLUDE REGEX "/(stand_in_[a-z]+|client).cpp$")
+list(FILTER test_sources EXCLUDE REGEX "/(stand_in_[a-z]+|client|describe_launch).cpp$")
 add_executable(attnjit_tests ${test_sources} ../emitters/amdgcn/llvm/waits.cpp)
 target_include_directories(attnjit_tests PRIVATE . .. $<TARGET_PROPERTY:attnjit_api,INCLUDE_DIRECTORIES>)
 target_link_libraries(attnjit_tests PRIVATE attnjit_common attnjit::c Catch2::Catch2 ${CMAKE_DL_LIBS})
@@ -27,7 +27,7 @@ file(MAKE_DIRECTORY "${stand_in_folder}")
 file(CREATE_LINK libcuda.so.1 "${stand_in_folder}/libnvidia-ptxjitcompiler.so.1" SYMBOLIC)
 
 # One test for each Catch2 tag. The last five need ptxas, the vendors' headers and a GPU.
-set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions schedule serving latent chosen engines fp8 random plan c tools fuzz threads stand-in stand-in-old stand-in-hip ptxas cuda-headers compiler-header hip-headers gpu)
+set(tags support ir ptx amdgcn runtime tile expr attention backward variants functions schedule serving latent tensor-memory chosen engines fp8 random plan c tools fuzz threads stand-in stand-in-old stand-in-hip ptxas cuda-headers compiler-header hip-headers gpu)
 foreach(tag IN LISTS tags)
   add_test(NAME ${tag} COMMAND attnjit_tests "[${tag}]" WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
@@ -51,6 +51,11 @@ if(NOT (CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL
   set_tests_properties(corpus PROPERTIES DISABLED TRUE)
 endif()
 
+add_executable(describe_launch proof/describe_launch.cpp)
+target_include_directories(describe_launch PRIVATE $<TARGET_PROPERTY:attnjit_api,INCLUDE_DIRECTORIES>)
+target_link_libraries(describe_launch PRIVATE attnjit::attnjit ${ATTNJIT_FMT} nlohmann_json::nlohmann_json)
+target_compile_options(describe_launch PRIVATE -O0)
+
 add_executable(compatibility_client compatibility/client.cpp)
 target_link_libraries(compatibility_client PRIVATE attnjit::attnjit attnjit::c)
 target_compile_options(compatibility_client PRIVATE -O0)
@@ -61,7 +66,7 @@ add_test(NAME c-example COMMAND example_c)
 add_subdirectory(tour)
 
 # These use the built programs from outside, as a user does.
-foreach(suite commands driver deployment compatibility amd install)
+foreach(suite commands driver deployment verify compatibility amd install)
   add_test(NAME ${suite} COMMAND "${Python3_EXECUTABLE}" -B -m unittest -v test_${suite}
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/cli")
   set_tests_properties(${suite} PROPERTIES ENVIRONMENT "ATTNJIT_BUILD=${PROJECT_BINARY_DIR}")
@@ -79,6 +84,12 @@ foreach(suite IN LISTS python_suites)
     set_tests_properties(python-${suite} PROPERTIES DISABLED TRUE)
   endif()
 endforeach()
+add_test(NAME proofs COMMAND "${Python_EXECUTABLE}" -B -m pytest -q -rs -p no:cacheprovider
+         WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/proof")
+set_tests_properties(proofs PROPERTIES ENVIRONMENT "DESCRIBE_LAUNCH=$<TARGET_FILE:describe_launch>")
+if(NOT ATTNJIT_BUILD_PYTHON)
+  set_tests_properties(proofs PROPERTIES DISABLED TRUE)
+endif()
 foreach(suite sglang vllm vllm_layers)
   add_test(NAME ${suite} COMMAND "${Python_EXECUTABLE}" -m pytest -q -rs -p no:cacheprovider test_${suite}.py
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}/engines")

@@ -48,6 +48,7 @@ class ProgramTest(unittest.TestCase):
         self.environment = os.environ | {
             "ATTNJIT_CACHE_DIR": str(self.folder / "cache"),
             "ATTNJIT_TUNING_FILE": str(self.folder / "tuning.json"),
+            "ATTNJIT_VERIFICATION_FILE": str(self.folder / "verification.json"),
         }
 
     def start(self, arguments, **environment):

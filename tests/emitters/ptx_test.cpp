@@ -15,12 +15,16 @@ namespace {
 
 // A choice holds an index into each of the lists in `generate_choice`.
 using Choice = std::array<int, 8>;
-constexpr Choice choice_counts{7, 6, 2, 3, 2, 2, 2, 3};
+
+std::vector<Target> nvidia_targets() {
+  std::vector<Target> targets = Target::all();
+  std::erase_if(targets, [](Target target) { return ir::describe(target).vendor != ir::Vendor::nvidia; });
+  return targets;
+}
 
 Code generate_choice(const Choice& choice) {
   const auto [where, head_dim, dtype, mask, scale, strides, length, pass] = choice;
-  std::vector<Target> targets = Target::all();
-  std::erase_if(targets, [](Target target) { return ir::describe(target).vendor != ir::Vendor::nvidia; });
+  const std::vector<Target> targets = nvidia_targets();
   const bool extra = where == std::ssize(targets);
   Config config{.dtype = dtype == 0 ? DType::bf16 : DType::f16,
                 .head_dim = std::array{32, 64, 96, 128, 192, 256}.at(head_dim),
@@ -33,6 +37,7 @@ Code generate_choice(const Choice& choice) {
 }
 
 std::vector<Choice> all_choices() {
+  const Choice choice_counts{static_cast<int>(nvidia_targets().size()) + 1, 6, 2, 3, 2, 2, 2, 3};
   std::vector<Choice> all(1);
   for (std::size_t axis = 0; axis < choice_counts.size(); ++axis) {
     for (Choice choice : std::vector(all)) {

@@ -4,16 +4,19 @@
 #include <random>
 
 #include "harness/catch.hpp"
+#include "support/log.hpp"
 
 namespace attnjit::test {
 
 Config Backend::configure(Config config) const {
-  config.schedule.kind = kind;
+  if (!environment("ATTNJIT_TEST_TARGET")) config.schedule.kind = kind;
   return config;
 }
 
 std::vector<Backend> backends(bool on_gpu) {
   using enum ScheduleKind;
+  if (const auto target = environment("ATTNJIT_TEST_TARGET"))
+    return {{Device::open(on_gpu ? "" : "sim", {.target = Target::parse(*target)}), cooperative}};
   if (!on_gpu) {
     return {{Device::open("sim:sm_80"), cooperative},
             {Device::open("sim:sm_90a"), specialised},

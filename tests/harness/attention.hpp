@@ -16,7 +16,8 @@ struct Backend {
 };
 
 /// Returns a backend for each kind of kernel that the simulator runs, or with `on_gpu` for each that the GPU has. If
-/// there is no GPU, it marks the test as skipped and returns none.
+/// there is no GPU, it marks the test as skipped and returns none. If ATTNJIT_TEST_TARGET is set, there is only
+/// one backend, which has that target and its default schedules.
 std::vector<Backend> backends(bool on_gpu);
 /// Returns only the backends of one kind of schedule, and marks the test as skipped if there are none.
 std::vector<Backend> backends(bool on_gpu, ScheduleKind kind);

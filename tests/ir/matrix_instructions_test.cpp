@@ -16,7 +16,7 @@ using ir::Value;
 
 // The elements are whole numbers from -4 to 3, which every type holds and every unit sums exactly.
 float element_at(Offset at, unsigned matrix) {
-  const unsigned index = (matrix * 64 + at.row) * 64 + at.column;
+  const unsigned index = (matrix * 128 + at.row) * 64 + at.column;
   return static_cast<float>(index * index * 2654435761U >> 29) - 4;
 }
 
@@ -61,12 +61,16 @@ Words shared_image_of_b(const MatrixInstruction& row, DType dtype) {
   return image;
 }
 
+Value descriptor_of(const Value& address, ir::MatrixDescriptor::Format format) {
+  const std::uint64_t bits = ir::MatrixDescriptor{.group_bytes = 8 * row_bytes, .row_bytes = row_bytes}.encode(format);
+  return concatenate(address / ir::chunk_bytes + static_cast<int>(bits), static_cast<int>(bits >> 32));
+}
+
 std::vector<Value> multiply_from_shared(const Rig& rig, DType dtype, const std::vector<Value>& a,
                                         const std::vector<Value>& c) {
   ir::Builder& builder = rig.builder;
   const Value address = rig.stage_input(4 * builder.warps() * builder.target().lanes).address;
-  const std::uint64_t bits = ir::MatrixDescriptor{.group_bytes = 8 * row_bytes, .row_bytes = row_bytes}.encode();
-  const Value b = concatenate(address / ir::chunk_bytes + static_cast<int>(bits), static_cast<int>(bits >> 32));
+  const Value b = descriptor_of(address, ir::MatrixDescriptor::Format::wgmma);
   std::vector<ir::Variable> sums;
   sums.reserve(c.size());
   for (const Value& addend : c) sums.emplace_back(builder, addend);
@@ -74,6 +78,48 @@ std::vector<Value> multiply_from_shared(const Rig& rig, DType dtype, const std::
   builder.wgmma(sums, a, b, true, {.dtype = dtype});
   builder.commit(ir::Queue::matmuls);
   builder.wait(ir::Queue::matmuls, 0);
+  return {sums.begin(), sums.end()};
+}
+
+std::vector<Value> multiply_in_tensor_memory(const Rig& rig, DType dtype, const std::vector<Value>& a,
+                                             const std::vector<Value>& c) {
+  ir::Builder& builder = rig.builder;
+  const ir::SharedAddress slot = builder.shared_buffer("address", 4, 4);
+  const auto synchronise = [&] {
+    builder.tcgen05_fence_before();
+    builder.sync_block();
+    builder.tcgen05_fence_after();
+  };
+  const auto variables = [&](const std::vector<Value>& values) {
+    std::vector<ir::Variable> result;
+    result.reserve(values.size());
+    for (const Value& value : values) result.emplace_back(builder, value);
+    return result;
+  };
+  constexpr int allocated = 32;
+  const int columns = static_cast<int>(c.size());
+  const ir::SharedAddress done = builder.shared_buffer("done", 8, 8);
+  builder.when(builder.warp() == 0, [&] { builder.tcgen05_allocate(slot, allocated); });
+  builder.in_lanes(builder.thread_index() == 0, [&] { builder.mbarrier_init(done, 1); });
+  const Value address = rig.stage_input(4 * ir::tensor_rows).address;
+  const Value start = builder.load_shared(slot, ir::Type::i32, 4)[0];
+  const Value own = start + builder.warp() * 32 * ir::tensor_row_step;
+  const std::vector<ir::Variable> sums = variables(c);
+  builder.tcgen05_store(own, sums);
+  builder.tcgen05_store(own + columns, variables(a));
+  builder.wait(ir::Queue::tcgen05_stores, 0);
+  synchronise();
+  builder.in_lanes(builder.thread_index() == 0, [&] {
+    builder.tcgen05_mma(start, start + columns, descriptor_of(address, ir::MatrixDescriptor::Format::tcgen05), true,
+                        {.count = columns, .dtype = dtype});
+    builder.tcgen05_commit(done);
+  });
+  builder.mbarrier_wait(done, 0);
+  builder.tcgen05_fence_after();
+  builder.tcgen05_load(sums, own);
+  builder.wait(ir::Queue::tcgen05_loads, 0);
+  synchronise();
+  builder.when(builder.warp() == 0, [&] { builder.tcgen05_free(start, allocated); });
   return {sums.begin(), sums.end()};
 }
 
@@ -94,6 +140,7 @@ Words simulate_product(const MatrixInstruction& row, const ir::TargetInfo& targe
     const std::vector<Value> a = load(row.a.registers(dtype), ir::Type::i32);
     const std::vector<Value> b = load(row.b.registers(dtype), ir::Type::i32);
     const std::vector<Value> c = load(row.c.registers(DType::f32), ir::Type::f32);
+    if (row.op == ir::Op::tcgen05_mma) return rig.store_all(multiply_in_tensor_memory(rig, dtype, a, c));
     rig.store_all(b_is_shared ? multiply_from_shared(rig, dtype, a, c) : rig.builder.multiply(row, dtype, a, b, c));
   };
   return TestKernel{row.lanes / target.lanes, input, row.c.elements.size() * row.lanes, body}.simulate(target.name);

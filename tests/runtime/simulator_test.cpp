@@ -121,7 +121,7 @@ TEST_CASE("A missing barrier is reported, even if the warps happened to run in a
 TEST_CASE("A missing wait is reported", "[runtime]") {
   CHECK_THAT(outcome(exchange, "wait"), says("missing wait: reads") && says("still in flight"));
   CHECK_THAT(outcome(pipeline, "wait until full"), says("'tile'") && says("load_shared"));
-  CHECK_THAT(outcome(warpgroup_product, "wait"), says("missing wait: reads an accumulator"));
+  CHECK_THAT(outcome(warpgroup_product, "wait"), says("missing wait: reads a result"));
   CHECK_THAT(outcome(tensor_store, "wait"), says("missing wait: a TMA store"));
 }
 

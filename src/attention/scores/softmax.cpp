@@ -29,6 +29,12 @@ constexpr float largest_bias = 1024;
 // Replaces a missing reference by 0, so that subtracting it from a score of -inf gives -inf and not NaN.
 Value finite(const Value& reference) { return select(reference == -infinity, 0.0F, reference); }
 
+Value inverse_by_branch(ir::Builder& builder, const Value& sum) {
+  const Variable inverse(builder, reciprocal(sum));
+  builder.when(builder.any(sum == 0), [&] { inverse.set(select(sum == 0, 0.0F, inverse)); });
+  return inverse;
+}
+
 }  // namespace
 
 OnlineSoftmax::OnlineSoftmax(const tile::RegisterTile& scores, tile::Axis query_axis, const ScoreFunction& function,
@@ -148,11 +154,12 @@ void OnlineSoftmax::choose_biases() const {
     const Value bias = folded_bias(query);
     folds.push_back(abs(bias) <= largest_bias);
     all_fold = all_fold & folds.back();
-    query.bias.set(select(folds.back(), bias, offset_));
+    query.bias.set(branches_ ? bias : select(folds.back(), bias, offset_));
   }
   careful_.set(builder_->any(!all_fold));
   builder_->when(careful_, [&] {
     for (std::size_t n = 0; n < queries_.size(); ++n) {
+      if (branches_) queries_[n].bias.set(select(folds[n], queries_[n].bias, offset_));
       const Value shift = select(folds[n], 0.0F, finite(queries_[n].reference));
       queries_[n].scores.update([&](const Value& score) { return score - shift; });
     }
@@ -224,7 +231,8 @@ Normaliser OnlineSoftmax::finish(const Total& total) const {
   const Value base = total.reference * total.factor;
   const Value lost = fma(total.reference, total.factor, -base);
   const Value rest = fma(offset_ == 0 ? log2(sum) : log2(sum) - offset_, std::numbers::ln2_v<float>, lost);
-  return {.inverse_sum = select(sum == 0, 0.0F, reciprocal(sum)), .lse = {base, select(sum == 0, 0.0F, rest)}};
+  const Value inverse = branches_ ? inverse_by_branch(*builder_, sum) : select(sum == 0, 0.0F, reciprocal(sum));
+  return {.inverse_sum = inverse, .lse = {base, select(sum == 0, 0.0F, rest)}};
 }
 
 }  // namespace attnjit::attention

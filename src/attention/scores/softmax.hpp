@@ -72,6 +72,10 @@ class OnlineSoftmax {
   /// Makes a few of each row's exponentials polynomials, which relieves the special-function units.
   void use_polynomials() { uses_polynomials_ = true; }
 
+  /// Puts the handling of huge and missing references behind branches, where it would otherwise be selections. A
+  /// verifier of PTX can be told which way a branch goes, and can then prove the usual path.
+  void branch_for_rare_cases() { branches_ = true; }
+
   /// Returns a base-2 logarithm for each register of the present block's scores.
   using Exponents = std::function<std::vector<Value>()>;
   /// Says that each weight will be multiplied by 2 to the power of its exponent before it is rounded. The references
@@ -139,6 +143,7 @@ class OnlineSoftmax {
   bool narrow_;
   bool isolates_rows_ = false;
   bool uses_polynomials_ = false;
+  bool branches_ = false;
   /// These are base-2 logarithms: of the weight of a score that equals the reference, and of the largest weight
   /// allowed.
   float offset_;

@@ -38,7 +38,7 @@ TensorMemory::TensorMemory(ir::Builder& builder, const SharedSlot& slot, int col
 
 TensorTile TensorMemory::all() const {
   builder_.tcgen05_fence_after();
-  return {&builder_, builder_.broadcast(builder_.load_shared(address_, ir::Type::i32, 4)[0]), columns_};
+  return {&builder_, builder_.load_shared(address_, ir::Type::i32, 4)[0], columns_};
 }
 
 void TensorMemory::free() const {

@@ -111,15 +111,19 @@ void RingReader::release_after_products() const {
 
 // A warp that copies doesn't wait for its copies, so it can't fence them. Its readers do that instead.
 Value RingReader::wait() const {
-  const Value current = stage();
-  ring_.builder->mbarrier_wait(ring_.full(current), cursor_.lap());
+  const Value current = wait_to_load();
   if (ring_.is_copied) ring_.builder->proxy_fence();
   return current;
 }
 
-void RingReader::skip() const {
+Value RingReader::wait_to_load() const {
   const Value current = stage();
   ring_.builder->mbarrier_wait(ring_.full(current), cursor_.lap());
+  return current;
+}
+
+void RingReader::skip() const {
+  wait_to_load();
   release();
 }
 

@@ -98,6 +98,8 @@ class RingReader {
 
   /// Waits until the current stage is full and can be read, by wgmma too, and returns it.
   Value wait() const;
+  /// Works as `wait` does, for a stage that only ordinary loads will read.
+  Value wait_to_load() const;
 
   /// Gives the current stage back to the writers, and moves on to the next.
   void release() const;

@@ -138,7 +138,7 @@ class ScoreGradients {
         own_scores_(Products::half(products.scores, half_)),
         own_gradients_(Products::half(products.gradients, half_)),
         first_query_(half_ * own_scores_.width),
-        queries_(pipeline.query_ring),
+        statistics_(pipeline.statistics_ring),
         scores_(pipeline.score_relays[0]),
         gradients_(pipeline.score_relays[1]),
         results_(pipeline.tiles) {}
@@ -181,7 +181,7 @@ class ScoreGradients {
     const RegisterTile scores = registers(own_scores_.width);
     const ScoreBlock block =
         queries.describe({scores, head, {queries.first_row + first_query_, tile.first_key}, tile::Axis::column});
-    const ir::SharedAddress staged = pipeline_.statistics(queries_.wait()) + first_query_ * 4;
+    const ir::SharedAddress staged = pipeline_.statistics(statistics_.wait_to_load()) + first_query_ * 4;
     const StagedStatistics statistics{scores, context_.tiling.block_m, [&] { return staged; }};
     const Value coarse = statistics.has_coarse_rows();
     scores_.take();
@@ -199,10 +199,9 @@ class ScoreGradients {
     // The last step's product for dQ came before this step's dPᵀ, so it has finished reading dSᵀ.
     store_whole_rows(pipeline_.score_gradients, first_query_, packed);
     store(own_gradients_.as(dtype), packed);
-    // This fence also lets TMA overwrite the statistics.
     context_.builder.proxy_fence();
     gradients_.send();
-    queries_.advance();
+    statistics_.release();
   }
 
   void store_result(const KeyTile& tile, const TensorTile& sums, PartSums::Gradient which, const Value& exists) const {
@@ -222,7 +221,7 @@ class ScoreGradients {
   tile::Team team_;
   TensorTile own_scores_, own_gradients_;
   Value first_query_;
-  RingReader queries_;
+  RingReader statistics_;
   Relay::ComputingEnd scores_, gradients_;
   KeyResults results_;
 };

@@ -36,6 +36,7 @@ KeyPipeline::Buffers::Buffers(const Variant& variant, const Tiling& tiling)
       owned_ring(layout, "K and V barriers", 1),
       query_ring(layout, "Q barriers", tiling.stages),
       dout_ring(layout, "dO barriers", 1),
+      statistics_ring(layout, "statistics barriers", tiling.stages),
       score_relays(layout, "S and dP barriers", 2),
       dq_relay(layout, "dQ barriers", 1),
       work(layout, KeyTiles::word_count(variant, Grid::persistent), tiles_ahead(variant, Side::keys, Grid::persistent)),
@@ -52,6 +53,7 @@ KeyPipeline::KeyPipeline(const KernelContext& context, const BackwardPass& pass,
       owned_ring(context.builder, buffers.owned_ring, 1, 1),
       query_ring(context.builder, buffers.query_ring, 1, 1),
       dout_ring(context.builder, buffers.dout_ring, 1, 1),
+      statistics_ring(context.builder, buffers.statistics_ring, {1, true}, context.tiling.warps),
       score_relays(context.builder, buffers.score_relays, context.tiling.warps),
       dq_relay(context.builder, buffers.dq_relay, dq_warps(context.tiling)),
       work(context.builder, buffers.work, following_producers + context.tiling.warps + dq_warps(context.tiling)) {}
@@ -100,15 +102,19 @@ void KeyPipeline::load_queries() const {
   const MappedTensor gradient(tiles.context, TensorId::dout, load_box(dout));
   const int statistics_bytes = QueryBlocks::statistics_bytes(tiles.context.tiling.block_m);
   const tile::RingWriter query_writer(query_ring);
+  const tile::RingWriter statistics_writer(statistics_ring);
   const tile::RingWriter dout_writer(dout_ring);
   for_each_tile([&](const KeyTile&, const QueryWalk& walk) {
     builder.repeat(walk.steps(), [&](const Value&) {
       const Head head = walk.head();
       const Block block = walk.block();
-      query_writer.fill(queries.bytes() + statistics_bytes, [&](const Value& stage, const ir::SharedAddress& full) {
+      query_writer.fill(queries.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
         start_load(builder, queries.stage(stage), q[head], block.first_row, full);
-        builder.bulk_load(statistics(stage), tiles.query_blocks.statistics(tiles.query_blocks.id(head, block.index)),
-                          statistics_bytes, full);
+      });
+      statistics_writer.copy([&](const Value& stage) {
+        const QueryBlocks& blocks = tiles.query_blocks;
+        tile::start_load({&builder, 0, 1}, statistics(stage), blocks.statistics(blocks.id(head, block.index)),
+                         statistics_bytes);
       });
       dout_writer.fill(dout.bytes(), [&](const Value&, const ir::SharedAddress& full) {
         start_load(builder, dout, gradient[head], block.first_row, full);

@@ -30,7 +30,7 @@ class KeyPipeline {
     tile::SharedLayout layout;
     tile::SharedTile::Buffer keys, values, queries, dout, score_gradients;
     tile::SharedSlot statistics;
-    tile::Ring::Barriers owned_ring, query_ring, dout_ring, score_relays, dq_relay;
+    tile::Ring::Barriers owned_ring, query_ring, dout_ring, statistics_ring, score_relays, dq_relay;
     tile::WorkQueue::Buffer work;
     tile::SharedSlot address;
   };
@@ -50,8 +50,8 @@ class KeyPipeline {
   /// dO has a single stage, since its two products follow each other. dSᵀ always has 128 columns, as dQ has 128 rows.
   tile::SharedTile keys, values, queries, dout, score_gradients;
   ir::SharedAddress first_statistics;
-  /// The statistics arrive with Q. The multiplier is the only one that gives stages back.
-  tile::Ring owned_ring, query_ring, dout_ring;
+  /// The multiplier reads the first three of these, and the warps that compute read the last.
+  tile::Ring owned_ring, query_ring, dout_ring, statistics_ring;
   /// The first of these carries Sᵀ and Pᵀ. The second carries dPᵀ and dSᵀ, and at the end of a tile dK and dV.
   tile::Relay score_relays;
   tile::Relay dq_relay;

@@ -59,7 +59,7 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
     {variant.value_width > 128 || width > 192,  {128, 64, 8, 2},   "wide rows take more registers and memory"},
     {gathers,                                   {128, 64, 8, 2},   "loading an element for each score takes registers"},
     {heavy || width > 96,                       {128, 128, 8, 2},  "two warpgroups take all the registers"},
-    {variant.has(TensorId::block_mask),         {128, 128, 8, 2},  "a tile shouldn't straddle the squares of a block mask"},
+    {variant.has(TensorId::block_mask),         {128, 128, 8, 3},  "a tile shouldn't straddle the squares of a block mask"},
     {short_queries == 192 && !fp8,              {192, 96, 12, 2},  "three warpgroups hold all the queries"},
     {short_queries > 0,                         {128, 128, 8, 2},  "few rows don't fill three warpgroups"},
     {width == 96,                               {192, 96, 12, 2},  "narrow rows leave registers for three warpgroups"},
@@ -98,7 +98,8 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const bool softmax_bound = is_fp8(variant.dtype) && width == 128;
   const Dealing dealing(problem);
   // Turns at the exponentials pay only in long walks that all warpgroups take part in.
-  const bool steady = width == 128 && long_rows && !dealing.splits;
+  const bool two_narrow_groups = width == 64 && guesses && variant.has(TensorId::block_mask);
+  const bool steady = (width == 128 || two_narrow_groups) && long_rows && !dealing.splits;
   // The host splits few tiles so that most thread blocks get just one, which leaves nothing to overlap it with.
   const bool single_tiles = problem.few_queries && long_rows && !dealing.planned;
   // Widened keys leave no memory for the next tile's Q, and heavy scores leave no registers for this tile's.
@@ -111,7 +112,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   tiling.switches = {Pass::forward,
                      ScheduleKind::specialised,
                      target,
-                     {{Switch::query_in_registers, width == 128 && !heavy},
+                     {{Switch::query_in_registers, (width == 128 && !heavy) || two_narrow_groups},
                       {Switch::overlap_tiles, overlaps},
                       {Switch::ping_pong, (!steady || !plain) && !softmax_bound},
                       {Switch::softmax_turns, (guesses && steady) || softmax_bound},

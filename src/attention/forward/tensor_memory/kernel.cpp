@@ -21,7 +21,7 @@ int strips_of(const Tiling& tiling) { return tiling.block_m / ir::tensor_rows; }
 struct ForwardBuffers {
   ForwardBuffers(const Variant& variant, const Tiling& tiling)
       : pipeline(layout, variant, tiling,
-                 {.grid = tiling.uses(Switch::dynamic_order) ? Grid::drawing : Grid::persistent}),
+                 {.grid = tiling.uses(Switch::dynamic_order) ? Grid::drawing : Grid::persistent, .prefetches = false}),
         relays(layout, "S barriers", strips_of(tiling)),
         address(tile::TensorMemory::declare(layout)) {}
 
@@ -124,6 +124,7 @@ class StripSoftmax {
              .bulk_columns = tile::square,
              .borrow_output = std::bind_front(borrow, strip_.output)},
             std::nullopt) {
+    state_.softmax.branch_for_rare_cases();
     if (context_.tiling.uses(Switch::polynomial_exp)) state_.softmax.use_polynomials();
   }
 
@@ -163,8 +164,7 @@ class StripSoftmax {
     state_.softmax.follow(correction);
     state_.weigh(block);
     store(strip_.weights, convert(state_.scores, context_.variant.dtype));
-    correction.needed.set(correction.needed & has_output);
-    state_.correct_output(correction);
+    context_.builder.when(has_output, [&] { state_.correct_output(correction); });
   }
 
   const QueryPipeline& pipeline_;
