@@ -4,7 +4,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(attnjit_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN attnjit
                     native/devices.cpp native/module.cpp native/tensors.cpp native/xla.cpp)
-target_include_directories(attnjit_python PRIVATE "${PROJECT_SOURCE_DIR}")
+target_include_directories(attnjit_python PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(attnjit_python PRIVATE attnjit)
 target_link_options(attnjit_python PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -13,7 +13,7 @@ struct Line {
   std::string mnemonic;
   std::string operands;
 
-  bool is_matmul() const { return mnemonic.starts_with("v_mfma"); }
+  bool is_matmul() const { return mnemonic.starts_with("v_mfma") || mnemonic.starts_with("v_wmma"); }
   bool is_global() const { return mnemonic.starts_with("buffer_") || mnemonic.starts_with("global_"); }
   bool is_prefetch() const { return is_global() && operands.ends_with(" lds"); }
   bool jumps() const { return mnemonic == "s_branch" || mnemonic.starts_with("s_cbranch"); }
@@ -138,8 +138,7 @@ std::optional<InstructionMix> main_loop(const Listing& listing) {
   for (const Line& line : step) {
     if (line.is_matmul()) {
       // The shape is part of the mnemonic, as in v_mfma_f32_16x16x32_bf16.
-      std::istringstream shape(
-          line.mnemonic.substr(line.mnemonic.find_first_of('_', line.mnemonic.find("mfma_") + 5) + 1));
+      std::istringstream shape(line.mnemonic.substr(std::string_view("v_mfma_f32_").size()));
       int m = 0;
       int n = 0;
       int k = 0;
@@ -170,7 +169,7 @@ std::vector<KernelResources> parse_resources(const std::string& isa) {
     words >> first >> std::ws;
     if (first == ";" && !kernels.empty()) {
       words >> first;
-      if (first == "TotalNumVgprs:") words >> kernels.back().registers;
+      if (first == "NumVgprs:" || first == "TotalNumVgprs:") words >> kernels.back().registers;
       if (first == "ScratchSize:") words >> kernels.back().spilled_bytes;
       if (first == "LDSByteSize:") words >> kernels.back().shared_bytes.emplace();
       if (first == "Occupancy:") words >> kernels.back().occupancy.emplace();

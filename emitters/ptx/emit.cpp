@@ -42,7 +42,8 @@ Version version_for(const Instruction& instruction) {
 // Turns a kernel's regions into labels and branches.
 class KernelWriter {
  public:
-  KernelWriter(const ir::Kernel& kernel, const EmitOptions& options) : kernel_(kernel), options_(options) {}
+  KernelWriter(const ir::Kernel& kernel, const ir::TargetInfo& target, const EmitOptions& options)
+      : kernel_(kernel), target_(target), options_(options) {}
 
   std::string write() && {
     write_header();
@@ -85,7 +86,7 @@ class KernelWriter {
   std::size_t write_next(std::span<const Instruction> rest) {
     const Instruction& instruction = rest[0];
     if (instruction.op == Op::begin_if && rest[1].op == Op::mbarrier_arrive && rest[2].op == Op::end_if) {
-      lines(fmt::format("@{} {}", operand_text(instruction.operands[0]), instruction_text(rest[1], kernel_)));
+      lines(fmt::format("@{} {}", operand_text(instruction.operands[0]), instruction_text(rest[1], kernel_, target_)));
       return 3;
     }
     if (kernel_.pairs_floats && rest.size() > 1 && are_pair(instruction, rest[1])) {
@@ -107,7 +108,7 @@ class KernelWriter {
         text_ += '\n';
         lines("// " + instruction.comment);
         break;
-      default: lines(instruction_text(instruction, kernel_));
+      default: lines(instruction_text(instruction, kernel_, target_));
     }
     return 1;
   }
@@ -160,6 +161,7 @@ class KernelWriter {
   }
 
   const ir::Kernel& kernel_;
+  const ir::TargetInfo& target_;
   const EmitOptions& options_;
   std::string text_;
   int labels_ = 0;
@@ -193,7 +195,7 @@ std::string emit(const ir::Program& program, const EmitOptions& options) {
       ".extern .shared .align {} .b8 {}[];\n",
       version(), program.description, ptx_version / 10, ptx_version % 10, target.name, ir::swizzle_alignment,
       shared_array);
-  for (const ir::Kernel& kernel : program.kernels) text += KernelWriter(kernel, options).write();
+  for (const ir::Kernel& kernel : program.kernels) text += KernelWriter(kernel, target, options).write();
   return text;
 }
 

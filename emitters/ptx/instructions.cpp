@@ -48,6 +48,15 @@ std::string unpack(const Instruction& instruction) {
   return half == 0 ? fmt::format("shl.b32 {}, {}, 16;", out, in) : fmt::format("and.b32 {}, {}, 0xffff0000;", out, in);
 }
 
+std::string pack(const Instruction& instruction, const ir::TargetInfo& target) {
+  return fmt::format(
+      fmt::runtime(target.has(ir::Feature::paired_conversions)
+                       ? "cvt.rn.{3}x2.f32 {0}, {2}, {1};"
+                       : "cvt.rn.{3}.f32 %half0, {1};\ncvt.rn.{3}.f32 %half1, {2};\nmov.b32 {0}, {{%half0, %half1}};"),
+      list(instruction.results), operand_text(instruction.operands[0]), operand_text(instruction.operands[1]),
+      name(instruction.attributes.dtype));
+}
+
 std::string arithmetic(const Instruction& instruction) {
   const Operands in = instruction.operands;
   const Type type = in.back().type;
@@ -102,9 +111,6 @@ std::string arithmetic(const Instruction& instruction) {
       return fmt::format(
           "cvt.rn.satfinite.e4m3x2.f32 %half0, {}, {};\ncvt.u16.u32 %half1, {};\nmov.b32 {}, {{%half0, %half1}};",
           operand_text(in[1]), operand_text(in[0]), operand_text(in[2]), out);
-    case Op::pack:
-      return fmt::format("cvt.rn.{}x2.f32 {}, {}, {};", name(instruction.attributes.dtype), out, operand_text(in[1]),
-                         operand_text(in[0]));
     default: internal_error("no PTX for {}", describe(instruction.op).name);
   }
 }
@@ -253,7 +259,8 @@ std::string address_text(const Instruction& instruction) {
   return instruction.displacement == 0 ? "[" + base + "]" : fmt::format("[{}+{}]", base, instruction.displacement);
 }
 
-std::string instruction_text(const Instruction& instruction, const ir::Kernel& kernel) {
+std::string instruction_text(const Instruction& instruction, const ir::Kernel& kernel, const ir::TargetInfo& target) {
+  if (instruction.op == Op::pack) return pack(instruction, target);
   if (describe(instruction.op).effect == ir::Effect::arithmetic) return arithmetic(instruction);
   if (describe(instruction.op).feature == ir::Feature::tensor_memory) return tcgen05(instruction);
   const Operands in = instruction.operands;
@@ -312,6 +319,9 @@ std::string instruction_text(const Instruction& instruction, const ir::Kernel& k
       return format("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32 {2}, {3}, {4}, {5};",
                     32 / size_of(attributes.dtype), attributes.dtype == DType::f32 ? "tf32" : name(attributes.dtype),
                     braced(out), braced(in.first(4)), braced(in.subspan(4, 2)), braced(in.last(4)));
+    case Op::shallow_mma:
+      return format("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {}, {}, {}, {};", braced(out),
+                    braced(in.first(2)), braced(in.subspan(2, 1)), braced(in.last(4)));
     case Op::wgmma: return wgmma(instruction);
     case Op::wgmma_fence: return "wgmma.fence.sync.aligned;";
 

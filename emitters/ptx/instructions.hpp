@@ -20,6 +20,7 @@ std::string_view eviction_setup();
 std::string_view storage_type(ir::Type type);
 
 /// Returns the PTX for one instruction, which may take several lines.
-std::string instruction_text(const ir::Instruction& instruction, const ir::Kernel& kernel);
+std::string instruction_text(const ir::Instruction& instruction, const ir::Kernel& kernel,
+                             const ir::TargetInfo& target);
 
 }  // namespace attnjit::ptx

@@ -121,3 +121,6 @@ def xla_handler(platform: str) -> object:
 
 def can_open(device: str) -> bool:
     """Whether attnjit has kernels for a device such as "cuda:0", and its driver can load them."""
+
+def widest_head(device: str, dtype: str) -> int:
+    """Returns the widest head that both passes take on a device, or 0 if it has no kernels for the type."""

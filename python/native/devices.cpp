@@ -5,6 +5,7 @@
 
 #include "attnjit/error.hpp"
 #include "attnjit/target.hpp"
+#include "ir/matrix_instructions.hpp"
 
 namespace attnjit::python {
 namespace {
@@ -35,6 +36,13 @@ bool can_open(std::string_view device) {
   } catch (const DeviceError&) {
     return false;
   }
+}
+
+int widest_head(const std::string& device, const std::string& dtype) {
+  const ir::TargetInfo& target = ir::describe(open_device(device).info().target);
+  const DType type = parse_dtype(dtype);
+  if (!multiplies(target, type)) return 0;
+  return type == DType::f32 || target.loads_through_registers() ? 256 : 512;
 }
 
 void set_simulated_target(std::string_view target) {

@@ -18,6 +18,9 @@ Device open_device(const std::string& name);
 /// Whether attnjit has kernels for the device of this name, and its driver can load them.
 bool can_open(std::string_view device);
 
+/// Returns the widest head that both passes take on a device, or 0 if it has no kernels for the type.
+int widest_head(const std::string& device, const std::string& dtype);
+
 /// Sets the target that is simulated for calls whose tensors are in host memory.
 void set_simulated_target(std::string_view target);
 

@@ -188,6 +188,7 @@ void define(nb::module_& module) {
   module.def("allow_compiling", allow_compiling, "allowed"_a);
   module.def("simulate", set_simulated_target, "target"_a);
   module.def("can_open", can_open, "device"_a);
+  module.def("widest_head", widest_head, "device"_a, "dtype"_a);
   const auto handler = [](const char* platform) { return nb::capsule(reinterpret_cast<void*>(xla_handler(platform))); };
   module.def("xla_handler", handler, "platform"_a);
   define_tensor_table(module);

@@ -25,7 +25,7 @@ Target choose_target(const Gpu& gpu, std::string_view model, std::optional<Targe
            info.cuda_version > cuda_version;
   });
   if (usable.empty()) {
-    device_error("{} has compute capability {}.{}; attnjit needs 8.0 or later", model, capability / 10,
+    device_error("{} has compute capability {}.{}; attnjit needs 7.5 or later", model, capability / 10,
                  capability % 10);
   }
   if (!wanted) return usable.back();

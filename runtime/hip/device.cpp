@@ -37,7 +37,9 @@ DeviceInfo describe_gpu(int ordinal, std::optional<Target> wanted) {
     return {
         .name = fmt::format("hip:{}", ordinal), .model = model, .target = target, .multiprocessors = multiprocessors};
   }
-  device_error("{} is a {}; attnjit needs gfx90a, gfx942 or gfx950", model, architecture);
+  device_error(
+      "{} is a {}; attnjit needs CDNA 2 (gfx90a) or RDNA 3 (gfx1100), or a later one that `attnjit devices` lists",
+      model, architecture);
 }
 
 class HipModule final : public runtime::Module {

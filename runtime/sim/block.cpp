@@ -186,10 +186,12 @@ bool Block::execute(const Execution& execution) {
     case Op::commit: warp.queue(attributes.queue).commit(); break;
     case Op::wait: warp.queue(attributes.queue).wait(attributes.count); break;
     case Op::proxy_fence: execution.shared.proxy_fence(warp); break;
-    case Op::mma: mma(execution); break;
+    case Op::mma:
+    case Op::shallow_mma: mma(execution); break;
     case Op::wgmma: wgmma(execution); break;
     case Op::load_transposed: load_transposed(execution); break;
     case Op::mfma: mfma(execution); break;
+    case Op::wmma: wmma(execution); break;
     case Op::wgmma_fence: warp.wgmma_fence(); break;
 
     case Op::begin_if:

@@ -81,8 +81,9 @@ void wgmma(const Execution& execution);
 // This is defined in tensor_unit.cpp, and runs every operation on tensor memory.
 void tcgen05(const Execution& execution, TensorMemory& memory);
 
-// These are defined in cdna_unit.cpp.
+// These are defined in amd_unit.cpp.
 void load_transposed(const Execution& execution);
 void mfma(const Execution& execution);
+void wmma(const Execution& execution);
 
 }  // namespace attnjit::sim

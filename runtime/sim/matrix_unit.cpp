@@ -82,6 +82,8 @@ void unpack(const Execution& execution, Operands words, const Positions& positio
 Factor<depth> unpack_a(const Execution& execution, Operands words) {
   static const Positions positions(half_mma().a);
   Factor<depth> a;
+  // The shallow instruction gives only the first half along k.
+  if (words.size() < half_mma().a.registers(DType::f16)) a[0] = {};
   unpack<depth>(execution, words, positions, a);
   return a;
 }
@@ -221,9 +223,11 @@ void store_matrix(const Execution& execution) {
 void mma(const Execution& execution) {
   static const Positions b_positions(half_mma().b);
   const Operands operands = execution.instruction.operands;
+  const std::size_t b_words = execution.instruction.op == ir::Op::shallow_mma ? 1 : 2;
   Factor<matrix_size> b;
-  unpack<matrix_size>(execution, operands.subspan(4, 2), b_positions, b);
-  multiply<matrix_size>(execution, unpack_a(execution, operands.first(4)), b, operands.last(4));
+  if (b_words == 1) b[0] = {};
+  unpack<matrix_size>(execution, operands.subspan(2 * b_words, b_words), b_positions, b);
+  multiply<matrix_size>(execution, unpack_a(execution, operands.first(2 * b_words)), b, operands.last(4));
 }
 
 void wgmma(const Execution& execution) {

@@ -204,8 +204,15 @@ void Builder::prefetch(const Value& address, const Value& condition) {
   if (!condition.is(0)) emit_at(Op::prefetch, {}, address, {condition}, {});
 }
 
-void Builder::commit(Queue queue) { emit(Op::commit, {}, {}, {.queue = queue}); }
-void Builder::wait(Queue queue, int groups_left) { emit(Op::wait, {}, {}, {.count = groups_left, .queue = queue}); }
+// A target that loads through registers has no queues.
+void Builder::commit(Queue queue) {
+  if (!target().loads_through_registers()) emit(Op::commit, {}, {}, {.queue = queue});
+}
+
+void Builder::wait(Queue queue, int groups_left) {
+  if (!target().loads_through_registers()) emit(Op::wait, {}, {}, {.count = groups_left, .queue = queue});
+}
+
 void Builder::proxy_fence() { emit(Op::proxy_fence, {}, {}); }
 
 std::vector<Value> Builder::multiply(const MatrixInstruction& instruction, DType dtype, std::span<const Value> a,

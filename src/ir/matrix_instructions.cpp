@@ -36,6 +36,34 @@ Fragment whole_rows(int columns) {
 // In AMD's fragments, 16 neighbouring lanes go down the rows, and each holds `run` consecutive elements of its row.
 Fragment mfma_rows(int run) { return {{{16, {1, 0}}, {4, {0, run}}}, runs_from({{0, 0}}, run)}; }
 
+// Turing's instruction is the first half along k of the later one.
+MatrixInstruction shallow_mma() {
+  const Fragment b = in_quads(2, {{0, 0}}).transposed();
+  return {"mma.m16n8k8", Op::shallow_mma,     feature_set({Feature::mma}), {DType::f16}, 16, 8, 8, 32, mma_c(), b,
+          mma_c(),       Summation::truncated};
+}
+
+// WMMA's operands are exchanged as an MFMA's are. On gfx11, each half of a warp gets every other column of the result.
+// So the lanes take B's columns in an order that leaves eight neighbours in each, as gfx12 does by itself.
+MatrixInstruction wmma(std::string_view name, Feature form, const std::vector<DType>& types) {
+  const Fragment in_halves{{{16, {1, 0}}, {2, {0, 8}}}, runs_from({{0, 0}}, 8)};
+  const Fragment doubled{{{16, {1, 0}}, {2, {0, 0}}}, runs_from({{0, 0}}, 16)};
+  const Fragment dealt{{{2, {8, 0}}, {8, {1, 0}}, {2, {0, 0}}}, doubled.elements};
+  const bool is_doubled = form == Feature::doubled_wmma;
+  return {.name = name,
+          .op = Op::wmma,
+          .features = feature_set({form}),
+          .types = types,
+          .m = 16,
+          .n = 16,
+          .k = 16,
+          .lanes = 32,
+          .a = is_doubled ? doubled : in_halves,
+          .b = (is_doubled ? dealt : in_halves).transposed(),
+          .c = in_halves,
+          .exchanges_operands = true};
+}
+
 std::vector<MatrixInstruction> make_instructions() {
   const std::vector halves{DType::f16, DType::bf16};
   const auto mma = [](std::string_view name, FeatureSet features, const std::vector<DType>& types, int k,
@@ -101,9 +129,11 @@ std::vector<MatrixInstruction> make_instructions() {
                              .exchanges_operands = true};
   };
   return {
-      mma("mma.m16n8k16", feature_set({Feature::mma}), halves, 16, Summation::truncated),
-      mma("mma.m16n8k8.tf32", feature_set({Feature::mma}), {DType::f32}, 8, Summation::truncated),
-      mma("mma.m16n8k32.fp8", feature_set({Feature::mma, Feature::warp_fp8}), {DType::e4m3}, 32, Summation::narrow),
+      shallow_mma(),
+      mma("mma.m16n8k16", feature_set({Feature::deep_mma}), halves, 16, Summation::truncated),
+      mma("mma.m16n8k8.tf32", feature_set({Feature::deep_mma}), {DType::f32}, 8, Summation::truncated),
+      mma("mma.m16n8k32.fp8", feature_set({Feature::deep_mma, Feature::warp_fp8}), {DType::e4m3}, 32,
+          Summation::narrow),
       wgmma("wgmma.m64nNk16", feature_set({Feature::wgmma}), halves, 16, Summation::truncated),
       wgmma("wgmma.m64nNk32.fp8", feature_set({Feature::wgmma}), {DType::e4m3}, 32, Summation::narrow),
       tcgen05("tcgen05.m128nNk16", halves, 16),
@@ -112,6 +142,8 @@ std::vector<MatrixInstruction> make_instructions() {
       mfma("mfma_16x16x32", feature_set({Feature::mfma, Feature::deep_mfma}), halves, 32),
       mfma("mfma_16x16x4_f32", feature_set({Feature::mfma}), {DType::f32}, 4),
       mfma("mfma_16x16x32_fp8", feature_set({Feature::mfma, Feature::warp_fp8}), {DType::e4m3, DType::e4m3fnuz}, 32),
+      wmma("wmma_16x16x16_gfx11", Feature::doubled_wmma, halves),
+      wmma("wmma_16x16x16_gfx12", Feature::halved_wmma, {DType::f16, DType::bf16, DType::e4m3}),
   };
 }
 
@@ -125,6 +157,11 @@ bool MatrixInstruction::is_available(const TargetInfo& target, DType dtype) cons
 std::span<const MatrixInstruction> matrix_instructions() {
   static const std::vector<MatrixInstruction> rows = make_instructions();
   return rows;
+}
+
+bool multiplies(const TargetInfo& target, DType dtype) {
+  return std::ranges::any_of(matrix_instructions(),
+                             [&](const MatrixInstruction& row) { return row.is_available(target, dtype); });
 }
 
 const MatrixInstruction& matrix_instruction(const TargetInfo& target, DType dtype, int warps, int depth) {

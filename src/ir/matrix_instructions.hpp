@@ -57,6 +57,9 @@ constexpr int tf32_bits = -(1 << 13);
 
 std::span<const MatrixInstruction> matrix_instructions();
 
+/// Whether the target has any matrix instruction for operands of this type.
+bool multiplies(const TargetInfo& target, DType dtype);
+
 /// Selects the deepest instruction that `warps` of the target execute together on this type, among those whose k is at
 /// most `depth`. Throws InternalError if there is none.
 const MatrixInstruction& matrix_instruction(const TargetInfo& target, DType dtype, int warps, int depth);

@@ -55,7 +55,7 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::push_bytes, "push_bytes", "i", "ffi", arithmetic, "dtype", Feature::fp8},
     {Op::unpack, "unpack", "f", "i", arithmetic, "dtype index"},
     // Each of the third operand's four lowest hexadecimal digits picks one of the first two operands' eight bytes.
-    {Op::permute, "permute", "i", "iii", arithmetic, "", Feature::byte_permutes},
+    {Op::permute, "permute", "i", "iii", arithmetic},
 
     {Op::thread_index, "thread_index", "i", "", invariant},
     {Op::block_index, "block_index", "i", "", invariant},
@@ -111,7 +111,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::proxy_fence, "proxy_fence", "", "", acts, "", Feature::proxy_fences},
 
     // The operands are the registers of A, B and C, in the fragments that the table of matrix instructions gives.
-    {Op::mma, "mma", "ffff", "iiiiiiffff", observes, "dtype", Feature::mma, whole_warp},
+    {Op::mma, "mma", "ffff", "iiiiiiffff", observes, "dtype", Feature::deep_mma, whole_warp},
+    {Op::shallow_mma, "shallow_mma", "ffff", "iiiffff", observes, "dtype", Feature::mma, whole_warp},
     // The operands are whether to accumulate, B's descriptor, and then A's descriptor or A's four registers. The
     // results are variables, which the instruction updates in place.
     {Op::wgmma, "wgmma", "f*", "pl?*", acts, "dtype transpose_a transpose", Feature::wgmma, whole_warp},
@@ -120,6 +121,7 @@ constexpr auto table = std::to_array<OpInfo>({
     // The operands are the registers of C, and then those of the hardware's A and B. Their type and their number select
     // the row in the table of matrix instructions.
     {Op::mfma, "mfma", "ffff", "ffffi*", observes, "dtype", Feature::mfma, whole_warp},
+    {Op::wmma, "wmma", "ffffffff", "ffffffffi*", observes, "dtype", Feature::wmma, whole_warp},
 
     // This takes `count` columns, and writes their address to shared memory. A block can do that only once.
     {Op::tcgen05_allocate, "tcgen05_allocate", "", "i", acts, "buffer count", Feature::tensor_memory, whole_warp},

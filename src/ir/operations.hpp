@@ -90,9 +90,11 @@ enum class Op : std::uint8_t {
 
   // These drive the matrix units.
   mma,
+  shallow_mma,
   wgmma,
   wgmma_fence,
   mfma,
+  wmma,
 
   // These work on tensor memory.
   tcgen05_allocate,

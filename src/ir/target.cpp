@@ -10,9 +10,10 @@ namespace attnjit {
 namespace ir {
 namespace {
 
+constexpr FeatureSet turing = feature_set({Feature::core, Feature::tanh, Feature::mma, Feature::matrix_loads,
+                                           Feature::indexed_shuffles, Feature::named_barriers});
 constexpr FeatureSet ampere =
-    feature_set({Feature::core, Feature::tanh, Feature::byte_permutes, Feature::mma, Feature::async_copies,
-                 Feature::matrix_loads, Feature::indexed_shuffles, Feature::named_barriers});
+    turing | feature_set({Feature::paired_conversions, Feature::fast_bf16, Feature::deep_mma, Feature::async_copies});
 constexpr FeatureSet ada = ampere | feature_set({Feature::fp8, Feature::warp_fp8});
 constexpr FeatureSet blackwell =
     ada | feature_set({Feature::eviction_hints, Feature::prefetches, Feature::vector_atomics, Feature::store_matrix,
@@ -23,10 +24,15 @@ constexpr FeatureSet hopper =
     blackwell | warp_roles | feature_set({Feature::wgmma, Feature::clusters, Feature::signals});
 constexpr FeatureSet b200 = blackwell | warp_roles | feature_set({Feature::tensor_memory, Feature::paired_floats});
 constexpr FeatureSet b300 = b200 | feature_set({Feature::fast_exponentials});
-constexpr FeatureSet cdna2 = feature_set({Feature::core, Feature::mfma, Feature::warp_loads, Feature::scheduling});
+constexpr FeatureSet cdna2 =
+    feature_set({Feature::core, Feature::paired_conversions, Feature::mfma, Feature::warp_loads, Feature::scheduling});
 constexpr FeatureSet cdna3 = cdna2 | feature_set({Feature::fp8, Feature::warp_fp8, Feature::bf16_atomics});
 constexpr FeatureSet cdna4 =
-    cdna3 | feature_set({Feature::deep_mfma, Feature::wide_warp_loads, Feature::transposing_reads});
+    cdna3 | feature_set({Feature::fast_bf16, Feature::deep_mfma, Feature::wide_warp_loads, Feature::transposing_reads});
+constexpr FeatureSet radeon =
+    feature_set({Feature::core, Feature::paired_conversions, Feature::wmma, Feature::indexed_shuffles});
+constexpr FeatureSet rdna3 = radeon | feature_set({Feature::doubled_wmma});
+constexpr FeatureSet rdna4 = radeon | feature_set({Feature::halved_wmma, Feature::fp8, Feature::warp_fp8});
 
 // A lane of a CDNA GPU has 512 registers, but only half of them serve ordinary arithmetic, and kernels keep to those.
 constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int shared_bytes, FeatureSet features,
@@ -49,7 +55,21 @@ constexpr TargetInfo cdna(std::string_view name, std::string_view aliases, int s
           .interleaves_wide_reads = true};
 }
 
+// Some of these GPUs have half as many registers again for a block.
+constexpr TargetInfo rdna(std::string_view name, std::string_view aliases, FeatureSet features) {
+  return {.name = name,
+          .aliases = aliases,
+          .shared_bytes = 64 * kibibyte,
+          .features = features,
+          .forward_compatible = false,
+          .is_proved = false,
+          .vendor = Vendor::amd,
+          .registers_per_thread = 256,
+          .registers_per_block = 131072};
+}
+
 constexpr auto target_table = std::to_array<TargetInfo>({
+    {"sm_75", "t4 rtx2080", 64 * kibibyte, turing, 75, 70, 110},
     {"sm_80", "a100 a800 a30", 163 * kibibyte, ampere, 80, 70, 110},
     {"sm_86", "a10 a10g a40 rtx3090", 99 * kibibyte, ampere, 86, 71, 111},
     {"sm_87", "orin", 163 * kibibyte, ampere, 87, 74, 114, /*forward_compatible=*/false, 0, "sm_86"},
@@ -65,6 +85,14 @@ constexpr auto target_table = std::to_array<TargetInfo>({
     cdna("gfx90a", "mi210 mi250 mi250x", 64 * kibibyte, cdna2, 32, 1),
     cdna("gfx942", "mi300 mi300a mi300x mi325x", 64 * kibibyte, cdna3, 32, 8, DType::e4m3fnuz),
     cdna("gfx950", "mi350x mi355x", 160 * kibibyte, cdna4, 64, 8),
+    rdna("gfx1100", "rx7900 w7900", rdna3),
+    rdna("gfx1101", "rx7800", rdna3),
+    rdna("gfx1102", "rx7600", rdna3),
+    rdna("gfx1103", "780m", rdna3),
+    rdna("gfx1150", "890m", rdna3),
+    rdna("gfx1151", "8060s", rdna3),
+    rdna("gfx1200", "rx9060", rdna4),
+    rdna("gfx1201", "rx9070 r9700", rdna4),
 });
 
 }  // namespace

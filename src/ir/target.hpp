@@ -21,8 +21,10 @@ enum class Feature : std::uint8_t {
   // Arithmetic.
   /// A hyperbolic tangent in one instruction, good to 11 bits.
   tanh,
-  /// Picking any four of two registers' eight bytes in one instruction (prmt).
-  byte_permutes,
+  /// Rounding two floats to a pair of f16 or bf16 at once. Without it, only f16 has a conversion, one number at a time.
+  paired_conversions,
+  /// An instruction for that in bf16. Without it, the compiler spends about eleven on each pair.
+  fast_bf16,
   /// Conversions to and from the 8-bit float `TargetInfo::fp8`, without which no matrix instruction can take that type.
   fp8,
   /// Adding, multiplying or fusing two pairs of floats in one instruction (f32x2).
@@ -33,14 +35,21 @@ enum class Feature : std::uint8_t {
   // Matrix instructions.
   /// NVIDIA's matrix instruction for one warp (mma.sync).
   mma,
+  /// Its forms that take four registers of A instead of two, which are the only ones for types other than f16.
+  deep_mma,
   /// NVIDIA's asynchronous matrix instruction for four warps.
   wgmma,
   /// Blackwell's tensor memory, and the matrix instructions that one thread starts on it (tcgen05).
   tensor_memory,
-  /// AMD's matrix instructions.
+  /// The matrix instructions of AMD's CDNA.
   mfma,
   /// The MFMA on 16-bit floats with a depth of 32 instead of 16.
   deep_mfma,
+  /// The matrix instructions of AMD's RDNA, in one of two forms. Either the halves of a warp each hold half of the
+  /// operands, as on gfx12, or both hold all of them, as on gfx11.
+  wmma,
+  halved_wmma,
+  doubled_wmma,
   /// A matrix instruction on fp8 for one warp, which NVIDIA's compiler gained later than the one for a warpgroup.
   warp_fp8,
 
@@ -154,6 +163,8 @@ struct TargetInfo {
   bool has(Feature feature) const { return (features & feature_set({feature})) != 0; }
   /// Whether the target can convert and multiply this type of 8-bit float.
   bool has_fp8(DType dtype) const { return has(Feature::fp8) && dtype == fp8; }
+  /// Whether all that goes from global to shared memory must pass through registers.
+  bool loads_through_registers() const { return !has(Feature::async_copies) && !has(Feature::warp_loads); }
   /// Removes a feature from this copy of a row, because the driver lacks it or the schedule does without it.
   void forgo(Feature feature) { features &= ~feature_set({feature}); }
 };

@@ -256,7 +256,14 @@ Value narrow(const Value& a) { return a.type() == Type::i32 ? a : compute(Op::na
 Value concatenate(const Value& low, const Value& high) { return compute(Op::concatenate, Type::i64, {low, high}); }
 
 Value pack(const Value& low, const Value& high, DType dtype) {
-  return compute(Op::pack, Type::i32, {low, high}, {.dtype = dtype});
+  const FunctionBuilder* builder = (low.is_constant() ? high : low).builder();
+  if (dtype == DType::f16 || builder == nullptr || builder->target().has(Feature::paired_conversions))
+    return compute(Op::pack, Type::i32, {low, high}, {.dtype = dtype});
+  const auto rounded = [](const Value& number) {
+    const Value bits = bit_cast(number, Type::i32);
+    return select((bits & 0x7fffffff) <= 0x7f800000, (bits + (bits >> 16 & 1) + 0x7fff) >> 16, 0x7fff);
+  };
+  return rounded(low) | rounded(high) << 16;
 }
 
 Value unpack(const Value& word, int index, DType dtype) {

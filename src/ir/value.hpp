@@ -112,6 +112,9 @@ Value pack(const Value& low, const Value& high, DType dtype);
 /// Converts to float32 element `index` of a register that is full of 8-bit or 16-bit numbers, counted from the lowest.
 Value unpack(const Value& word, int index, DType dtype);
 Value permute(const Value& low, const Value& high, const Value& picks);
+/// These picks join the low, or the high, halves of the two words.
+constexpr int low_halves = 0x5410;
+constexpr int high_halves = 0x7632;
 /// Rounds four floats, which must be within range, to the target's own fp8. quantised.hpp has the other formats.
 Value pack(const std::array<Value, 4>& numbers, DType dtype);
 

@@ -102,10 +102,12 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::tensor_load: return !attributes.evict_first || target.has(Feature::eviction_hints);
     case Op::set_priority: return attributes.index >= 0 && attributes.index <= 3;
     case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
-    case Op::pack: return half;
+    case Op::pack: return half && (attributes.dtype == DType::f16 || target.has(Feature::paired_conversions));
     case Op::push_bytes: return fp8;
     case Op::unpack: return half || fp8;
     case Op::mma:
+    case Op::shallow_mma:
+    case Op::wmma:
     case Op::mfma: return is_in_table(instruction, target);
     case Op::wgmma:
       return is_in_table(instruction, target) && (half || (!attributes.transpose && !attributes.transpose_a)) &&

@@ -92,7 +92,15 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
     reasons.emplace_back("the scale can't be folded into the softmax, and costs a multiply");
 }
 
+// Queries in fp8 that the target can't multiply have been widened to bf16 by now.
+void check_type(const attention::Variant& variant, const ir::TargetInfo& target) {
+  if (multiplies(target, variant.dtype)) return;
+  refuse("{} has no matrix instruction for {}; use {}", target.name, name(variant.q_dtype),
+         multiplies(target, DType::bf16) ? "f16 or bf16" : "f16");
+}
+
 Choice choose_within_family(const Request& request, const ir::TargetInfo& target) {
+  check_type(request.variant, target);
   Choice choice;
   choice.family = &choose_family(request, target, choice.reasons);
   const Search search(request, target, *choice.family);

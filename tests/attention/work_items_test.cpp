@@ -171,7 +171,9 @@ TEST_CASE("Paged batches with lengths are planned by default on every target", "
   for (const Target target : Target::all()) {
     for (const int head_dim : {64, 128, 256}) {
       CAPTURE(target.name(), head_dim);
-      CHECK(generate({.head_dim = head_dim}, Pass::forward, target, paged).schedule().switches.at("work-items"));
+      CHECK(generate({.dtype = DType::f16, .head_dim = head_dim}, Pass::forward, target, paged)
+                .schedule()
+                .switches.at("work-items"));
     }
   }
 }

@@ -11,6 +11,26 @@ from harness import BUILD, ProgramTest, encode
 
 RUN = "run in.safetensors -o out.safetensors --device hip:1"
 
+LDS_WAIT = r"s_waitcnt .*lgkmcnt\(0\)|s_wait_\w*dscnt 0x0\b"
+
+
+def barriers_with_lds_in_flight(isa):
+    """Lists the lines of the barriers that some path reaches from an access to LDS, with no full wait in between."""
+    lines = [line.split(";")[0].strip() for line in isa.splitlines()]
+    labels = {line[:-1]: at for at, line in enumerate(lines) if line.endswith(":")}
+    open_ends = [at for at, line in enumerate(lines) if re.match("ds_(load|store|read|write)", line)]
+    reached = set()
+    while open_ends:
+        at = open_ends.pop()
+        if at in reached or re.match(f"{LDS_WAIT}|s_endpgm", lines[at]):
+            continue
+        reached.add(at)
+        if re.match("s_c?branch", lines[at]):
+            open_ends.append(labels[lines[at].split()[-1]])
+        if not lines[at].startswith("s_branch"):
+            open_ends.append(at + 1)
+    return sorted(at for at in reached if lines[at].startswith("s_barrier"))
+
 
 def setUpModule():
     if not (BUILD / "lib" / "libattnjit_llvm.so").exists():
@@ -32,7 +52,7 @@ class Code(ProgramTest):
         self.refused("dump --target gfx942 --emit ptx", "use one of ir, llvm")
 
     def test_dq_is_added_by_the_hardware_and_not_in_a_loop(self):
-        for target in ("gfx90a", "gfx942", "gfx950"):
+        for target in ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"):
             isa = self.attnjit(f"dump --target {target} --pass backward --head-dim 32 --emit isa")[0]
             self.assertIn("global_atomic_add_f32", isa)
             self.assertNotIn("cmpswap", isa)
@@ -55,6 +75,21 @@ class Code(ProgramTest):
                 self.assertEqual(matmuls, under_prefetch, output)
                 if (target, head_dim) == ("gfx950", 128):
                     self.assertLessEqual(float(vector), 8, output)
+
+    def test_rdna_has_no_spills_and_waits_for_lds_before_each_barrier(self):
+        passes = ("forward", "backward --deterministic")
+        for target, head_dim, flags in itertools.product(("gfx1100", "gfx1201"), (64, 128, 256), passes):
+            isa = self.attnjit(f"dump --target {target} --head-dim {head_dim} --pass {flags} --causal --emit isa")[0]
+            self.assertIn("v_wmma_f32_16x16x16_bf16", isa)
+            self.assertEqual(set(re.findall(r"ScratchSize: (\d+)", isa)), {"0"}, (target, head_dim, flags))
+            self.assertEqual(barriers_with_lds_in_flight(isa), [])
+            self.assertNotEqual(barriers_with_lds_in_flight(re.sub(LDS_WAIT, "s_nop", isa)), [])
+
+    def test_cdna_waits_for_lds_before_each_barrier(self):
+        for target, flags in itertools.product(("gfx942", "gfx950"), ("forward", "backward")):
+            isa = self.attnjit(f"dump --target {target} --head-dim 32 --pass {flags} --emit isa")[0]
+            self.assertIn("s_barrier", isa)
+            self.assertEqual(barriers_with_lds_in_flight(isa), [])
 
     def test_variants_and_functions_compile(self):
         shape = [1, 3, 2, 40]
@@ -124,7 +159,7 @@ class StandIn(ProgramTest):
 
     def test_a_gpu_or_target_that_wont_do_is_named(self):
         self.assertRegex(self.attnjit("devices")[0], r"hip:1 +gfx942 +304")
-        self.refused(RUN, "is a gfx1100; attnjit needs gfx90a", status=1, STAND_IN_ARCHITECTURE="gfx1100")
+        self.refused(RUN, "is a gfx1030; attnjit needs CDNA 2", status=1, STAND_IN_ARCHITECTURE="gfx1030")
         self.refused(f"{RUN} --target gfx950", "runs only gfx942")
         self.refused("check --device hip:2", "there is no hip:2")
         self.refused("check --device cuda:0 --target gfx942", "not for NVIDIA GPUs")

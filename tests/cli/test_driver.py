@@ -129,7 +129,7 @@ class StandIn(ProgramTest):
             self.assertRegex(output, rf"cuda:0 +{target} ")
         self.assertIn("cooperative", self.attnjit(f"{WARM} --target sm_80")[0])
         self.refused(f"{WARM} --target sm_120", "use one of sm_80, sm_86, sm_89, sm_90a")
-        self.refused(WARM, "needs 8.0 or later", status=1, STAND_IN_CAPABILITY="75")
+        self.refused(WARM, "needs 7.5 or later", status=1, STAND_IN_CAPABILITY="70")
         self.refused("check --device cuda:3", "there is no cuda:3")
         old = {"STAND_IN_CAPABILITY": "120", "STAND_IN_VERSION": "12040"}
         self.refused(f"{WARM} --target sm_120", "(CUDA 12.8 or later) can't run on Stand-in GPU with a driver", **old)

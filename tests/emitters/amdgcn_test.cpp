@@ -51,7 +51,7 @@ TEST_CASE("A wait doesn't count on a copy that may have been skipped", "[amdgcn]
 
 TEST_CASE("A loop of four stages keeps two steps' copies running", "[amdgcn]") {
   const std::vector<int> counts = counts_of([](ir::Builder& builder, const ir::Value& steps, const ir::Body& copy) {
-    const auto load = [&](const ir::Value&, const ir::Value&) {
+    const auto load = [&](const ir::Value&, const ir::Value&, tile::HeldChunks*) {
       for (int n = 0; n < 3; ++n) copy();
     };
     tile::staged_loop(builder, steps, 4, load, [](const ir::Value&, const ir::Value&) {});

@@ -26,7 +26,8 @@ Code generate_choice(const Choice& choice) {
   const auto [where, head_dim, dtype, mask, scale, strides, length, pass] = choice;
   const std::vector<Target> targets = nvidia_targets();
   const bool extra = where == std::ssize(targets);
-  Config config{.dtype = dtype == 0 ? DType::bf16 : DType::f16,
+  const bool has_bf16 = extra || targets[where].name() != "sm_75";
+  Config config{.dtype = dtype == 0 && has_bf16 ? DType::bf16 : DType::f16,
                 .head_dim = std::array{32, 64, 96, 128, 192, 256}.at(head_dim),
                 .mask = {mask > 0, mask == 2 ? Align::top_left : Align::bottom_right}};
   if (scale == 1) config.scale = -1;

@@ -65,6 +65,7 @@ def runner_with(kind, page_size=1, dtype=torch.bfloat16):
         req_to_token_pool=rows,
         runner_ids=RunnerIds(req_to_token=rows.req_to_token, device=DEVICE, **pools),
         model_config=SimpleNamespace(is_encoder_decoder=False, hf_text_config=None),
+        dtype=torch.bfloat16,
         kv_cache_dtype=dtype,
         kv_cache_dtype_str=str(dtype),
         use_mla_backend=kind == "latent",

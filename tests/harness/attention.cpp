@@ -4,12 +4,15 @@
 #include <random>
 
 #include "harness/catch.hpp"
+#include "ir/matrix_instructions.hpp"
 #include "support/log.hpp"
 
 namespace attnjit::test {
 
 Config Backend::configure(Config config) const {
   if (!environment("ATTNJIT_TEST_TARGET")) config.schedule.kind = kind;
+  if (config.dtype == DType::bf16 && !multiplies(ir::describe(device.info().target), DType::bf16))
+    config.dtype = DType::f16;
   return config;
 }
 

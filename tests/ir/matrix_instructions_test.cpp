@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "attnjit/error.hpp"
 #include "harness/catch.hpp"
 #include "harness/rig.hpp"
 #include "support/number_formats.hpp"
@@ -31,7 +32,9 @@ void check_coverage(const Fragment& fragment, int lanes, Offset extent) {
       held.insert(fragment.position(lane, element));
   }
   std::multiset<Offset> all;
-  for (int at = 0; at < extent.row * extent.column; ++at) all.insert({at / extent.column, at % extent.column});
+  const int copies = fragment.lanes.back().step == Offset{} ? fragment.lanes.back().count : 1;
+  for (int at = 0; at < copies * extent.row * extent.column; ++at)
+    all.insert({at / extent.column % extent.row, at % extent.column});
   CHECK(std::ranges::equal(held, all));
 }
 
@@ -177,6 +180,19 @@ TEST_CASE("Every matrix instruction holds each element once, and gives the right
       CHECK(targets > 0);
     }
   }
+}
+
+TEST_CASE("The simulator refuses a WMMA for gfx11 whose half-waves hold different operands", "[ir]") {
+  const auto multiply = [](int period) {
+    const auto body = [&](const Rig& rig) {
+      const std::vector<Value> operand(8, rig.builder.lane() % period);
+      const MatrixInstruction& row = ir::matrix_instruction(rig.builder.target(), DType::f16, 1, 16);
+      rig.store_all(rig.builder.multiply(row, DType::f16, operand, operand, std::vector<Value>(8, 0.0F)));
+    };
+    return TestKernel{1, {}, 256, body}.simulate("gfx1100");
+  };
+  CHECK_NOTHROW(multiply(16));
+  CHECK_THAT(message_of<DeviceError>([&] { multiply(32); }), says("different operands, in lanes 0 and 16"));
 }
 
 }  // namespace attnjit::test

@@ -103,7 +103,8 @@ TEST_CASE("A stored program launches as the original does", "[plan]") {
   const ProblemClass packed{.tensors = {{"cu_seqlens_q", {DType::i32}}, {"bias", {}}}};
   for (const Target target : Target::all()) {
     for (const Pass pass : {Pass::forward, Pass::backward}) {
-      const Config config{.head_dim = 64, .mask_function = "kv % 3 == q % 2", .softcap = 9, .dropout = 0.5F};
+      const Config config{
+          .dtype = DType::f16, .head_dim = 64, .mask_function = "kv % 3 == q % 2", .softcap = 9, .dropout = 0.5F};
       const ir::Program original = detail::Generated({config, pass, packed}, target).program;
       ir::Program restored = detail::restore_program(detail::Json::parse(detail::store_program(original).dump()));
       REQUIRE(restored.kernels.size() == original.kernels.size());

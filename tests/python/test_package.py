@@ -68,14 +68,14 @@ print(os.waitstatus_to_exitcode(os.wait()[1]))
     assert run("python", "-c", MEAN + script, LD_LIBRARY_PATH=str(BUILD / "tests" / "stand-in")) == "32\n"
 
 
-@pytest.mark.parametrize(("capability", "supported"), [("75", False), ("90", True)])
-def test_a_gpu_before_ampere_is_known_to_be_unsupported(capability, supported, stand_in):
+@pytest.mark.parametrize(("capability", "supported"), [("70", False), ("75", True)])
+def test_a_gpu_before_turing_is_known_to_be_unsupported(capability, supported, stand_in):
     script = "import attnjit; print(attnjit._native.can_open('cuda:0'))"
     assert run("python", "-c", script, LD_LIBRARY_PATH=stand_in, STAND_IN_CAPABILITY=capability) == f"{supported}\n"
 
 
-@pytest.mark.parametrize(("architecture", "supported"), [("gfx1100", False), ("gfx942", True)])
-def test_rdna_is_known_to_be_unsupported(architecture, supported, stand_in):
+@pytest.mark.parametrize(("architecture", "supported"), [("gfx1030", False), ("gfx1100", True)])
+def test_rdna_2_is_known_to_be_unsupported(architecture, supported, stand_in):
     if not list(Path(attnjit.__file__).parent.glob("libattnjit_llvm*")):
         pytest.skip("the AMD back end has not been built")
     script = "import attnjit; print(attnjit._native.can_open('hip:0'))"

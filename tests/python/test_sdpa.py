@@ -206,7 +206,7 @@ def test_varlen_attn_is_kept_from_cudnn_where_attnjit_takes_it(supported, monkey
 
 @pytest.fixture
 def unsupported(monkeypatch):
-    for module in ("_sdpa", "_flash_operators"):
+    for module in ("_sdpa", "_kernels"):
         monkeypatch.setattr(f"attnjit.torch.{module}.has_kernels_for", lambda device: False)
 
 
@@ -215,6 +215,18 @@ def test_an_unsupported_gpu_is_left_to_pytorch(device, unsupported):
     wanted = sdpa(q, k, v)
     with attnjit.torch.activate([device]), counting(fallback=1):
         assert_same_function(sdpa(q, k, v), wanted, [q, k, v])
+
+
+@pytest.mark.parametrize(("dtype", "counts"), [(torch.float16, {"forward": 1}), (torch.bfloat16, {"fallback": 1})])
+def test_a_type_that_turing_lacks_is_left_to_pytorch(dtype, counts):
+    q, k, v = (torch.randn(1, 3, 21, 24, dtype=dtype) for _ in "qkv")
+    wanted = sdpa(q, k, v)
+    attnjit.simulate("sm_75")
+    try:
+        with attnjit.torch.activate(["cpu"]), counting(**counts):
+            torch.testing.assert_close(sdpa(q, k, v), wanted, atol=3e-3, rtol=3e-3)
+    finally:
+        attnjit.simulate("sm_90a")
 
 
 def test_an_unsupported_gpu_keeps_pytorchs_flash_kernels(device, unsupported):

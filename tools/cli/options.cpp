@@ -23,7 +23,7 @@ std::string families_of(const attention::SwitchInfo& row) {
     if (kinds.size() < all_kinds.size()) text += fmt::format("{} ", fmt::join(kinds, ", "));
     text += name(pass);
   }
-  return row.feature == ir::Feature::core && !row.vendor ? text : text + "; only on some targets";
+  return row.feature == ir::Feature::core && row.suits == nullptr ? text : text + "; only on some targets";
 }
 
 std::string list_switches() {

@@ -1,5 +1,6 @@
 #include "cases.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include <fmt/format.h>
@@ -7,6 +8,7 @@
 #include "attnjit/error.hpp"
 #include "attnjit/generate.hpp"
 #include "changes.hpp"
+#include "ir/matrix_instructions.hpp"
 
 namespace attnjit::corpus {
 namespace {
@@ -15,7 +17,20 @@ using Cases = std::vector<Case>;
 using enum DType;
 
 Case plain(Target target, Pass pass) {
-  return {.name = fmt::format("{} {}", target.name(), name(pass)), .target = target, .pass = pass};
+  Case base{.name = fmt::format("{} {}", target.name(), name(pass)), .target = target, .pass = pass};
+  if (!multiplies(ir::describe(target), bf16)) base.config.dtype = f16;
+  return base;
+}
+
+// The RDNA targets of one generation differ only in name, so the first stands for the rest.
+std::vector<Target> distinct_targets() {
+  std::vector<Target> targets = Target::all();
+  const auto repeats = std::ranges::unique(targets, [](Target first, Target second) {
+    const ir::TargetInfo& info = ir::describe(first);
+    return info.has(ir::Feature::wmma) && info.features == ir::describe(second).features;
+  });
+  targets.erase(repeats.begin(), repeats.end());
+  return targets;
 }
 
 // The switches that this case's schedule has. There are none if it is refused.
@@ -28,7 +43,7 @@ std::map<std::string, bool> switches_of(const Case& each) try {
 // A case for each target, pass and kind of schedule, with no head dim yet.
 Cases families() {
   Cases all;
-  for (const Target target : Target::all()) {
+  for (const Target target : distinct_targets()) {
     for (const Pass pass : {Pass::forward, Pass::backward}) {
       all.push_back(plain(target, pass));
       const Case specialised = with_schedule("kind=specialised")(plain(target, pass));
@@ -183,7 +198,7 @@ std::vector<Case> all_cases() {
     add_schedules(all, family, switches);
     if (family.target.name() == "sm_90a" && !family.config.schedule.kind) add_pairs(all, family);
   }
-  for (const Target target : Target::all()) add_small_jobs(all, target);
+  for (const Target target : distinct_targets()) add_small_jobs(all, target);
   add_latent(all);
   add_chosen_latent(all);
   return all;

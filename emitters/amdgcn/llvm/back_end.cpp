@@ -120,6 +120,7 @@ std::string translate(const ir::Program& program, Form form) {
     return output;
   }
   optimise(module, *machine);
+  pin_products(module);
   output = generate_code(module, *machine,
                          form == Form::isa ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile);
   if (!errors.empty()) device_error("{}", errors);

@@ -16,7 +16,8 @@ namespace intrinsic = llvm::Intrinsic;
 constexpr int global_space = 1;
 constexpr int buffer_space = 8;
 
-// Encodes the operand of s_waitcnt, which says how many accesses to global memory, and to LDS, may still be running.
+// Encodes the operand of CDNA's s_waitcnt, which says how many accesses to global memory, and to LDS, may still be
+// running. RDNA would read the same bits as another wait.
 constexpr int wait_for(int global, int shared) { return global / 16 << 14 | shared << 8 | 7 << 4 | global % 16; }
 constexpr int any_global = 63;
 constexpr int any_shared = 15;
@@ -43,10 +44,13 @@ class Lowering {
       // Accesses are relative to their buffer's global, so any base will do.
       case Op::shared_base: return {builder_.getInt32(0)};
 
-      case Op::shuffle_xor: return {shuffle_xor()};
+      case Op::shuffle: return {shuffle(in_[1])};
+      case Op::shuffle_xor: return {shuffle(builder_.CreateXor(lane(), attributes_.index))};
       case Op::broadcast:
         return {call(intrinsic::amdgcn_readlane, {in_[0], builder_.getInt32(attributes_.index)}, in_[0]->getType())};
-      case Op::any: return {builder_.CreateIsNotNull(call(intrinsic::amdgcn_ballot, {in_[0]}, builder_.getInt64Ty()))};
+      case Op::any:
+        return {builder_.CreateIsNotNull(
+            call(intrinsic::amdgcn_ballot, {in_[0]}, builder_.getIntNTy(context_.target.lanes)))};
       case Op::sync_warp: barrier(intrinsic::amdgcn_wave_barrier); return {};
       case Op::barrier_sync: barrier(intrinsic::amdgcn_s_barrier); return {};
 
@@ -70,6 +74,7 @@ class Lowering {
         return {};
       case Op::set_priority: call(intrinsic::amdgcn_s_setprio, {builder_.getInt16(attributes_.index)}); return {};
       case Op::mfma: return split(mfma());
+      case Op::wmma: return split(wmma());
 
       case Op::commit:
       case Op::comment: return {};
@@ -149,6 +154,7 @@ class Lowering {
       case Op::narrow: return b.CreateTrunc(x, b.getInt32Ty());
       case Op::concatenate: return b.CreateBitCast(join(in_), b.getInt64Ty());
       case Op::pack: return b.CreateBitCast(b.CreateFPTrunc(join(in_), vector_of(half_type(), 2)), b.getInt32Ty());
+      case Op::permute: return call(intrinsic::amdgcn_perm, {in_[1], x, digits_as_bytes(y)});
       case Op::push_bytes: return call(intrinsic::amdgcn_cvt_pk_fp8_f32, {x, in_[1], b.CreateShl(y, 16), b.getFalse()});
       case Op::unpack:
         if (is_fp8(attributes_.dtype)) return call(intrinsic::amdgcn_cvt_f32_fp8, {x, b.getInt32(attributes_.index)});
@@ -158,20 +164,33 @@ class Lowering {
     }
   }
 
-  Value* shuffle_xor() const {
-    Value* lane = builder_.CreateAnd(call(intrinsic::amdgcn_workitem_id_x, {}), context_.target.lanes - 1);
-    Value* source = builder_.CreateShl(builder_.CreateXor(lane, attributes_.index), 2);
+  // Gives each of a word's four lowest hexadecimal digits a byte of its own.
+  Value* digits_as_bytes(Value* digits) const {
+    const auto spread = [&](Value* bits, int shift, std::uint32_t mask) {
+      return builder_.CreateAnd(builder_.CreateOr(bits, builder_.CreateShl(bits, shift)), mask);
+    };
+    return spread(spread(digits, 8, 0x00ff00ff), 4, 0x0f0f0f0f);
+  }
+
+  Value* lane() const {
+    return builder_.CreateAnd(call(intrinsic::amdgcn_workitem_id_x, {}), context_.target.lanes - 1);
+  }
+
+  Value* shuffle(Value* from_lane) const {
+    Value* source = builder_.CreateShl(from_lane, 2);
     Value* word = builder_.CreateBitCast(in_[0], builder_.getInt32Ty());
     return builder_.CreateBitCast(call(intrinsic::amdgcn_ds_bpermute, {source, word}), in_[0]->getType());
   }
 
-  // The fences have the scope of a wavefront, so they only restrain the compiler. Fences with the scope of a workgroup
-  // would also wait for the prefetches.
+  // Fences with the scope of a workgroup make LLVM write the waits. Those would also wait for CDNA's prefetches, so
+  // there the fences only restrain the compiler, and the wait is written here.
   void barrier(intrinsic::ID id) const {
-    const llvm::SyncScope::ID scope = builder_.getContext().getOrInsertSyncScopeID("wavefront");
+    const bool whole_block = id == intrinsic::amdgcn_s_barrier;
+    const bool own_wait = whole_block && context_.target.has(ir::Feature::warp_loads);
+    const llvm::SyncScope::ID scope =
+        builder_.getContext().getOrInsertSyncScopeID(whole_block && !own_wait ? "workgroup" : "wavefront");
     builder_.CreateFence(llvm::AtomicOrdering::Release, scope);
-    if (id == intrinsic::amdgcn_s_barrier)
-      call(intrinsic::amdgcn_s_waitcnt, {builder_.getInt32(wait_for(any_global, 0))});
+    if (own_wait) call(intrinsic::amdgcn_s_waitcnt, {builder_.getInt32(wait_for(any_global, 0))});
     call(id, {});
     builder_.CreateFence(llvm::AtomicOrdering::Acquire, scope);
   }
@@ -283,6 +302,22 @@ class Lowering {
     Value* b = builder_.CreateBitCast(join(factors.last(words)), type);
     Value* no_broadcast = builder_.getInt32(0);
     return call(id, {a, b, join(std::span(in_).first(4)), no_broadcast, no_broadcast, no_broadcast});
+  }
+
+  Value* wmma() const {
+    Value* sums = join(std::span(in_).first(instruction_.results.size()));
+    const std::span<Value* const> factors = std::span(in_).subspan(instruction_.results.size());
+    const std::size_t words = factors.size() / 2;
+    const bool f16 = attributes_.dtype == DType::f16;
+    intrinsic::ID id = f16 ? intrinsic::amdgcn_wmma_f32_16x16x16_f16 : intrinsic::amdgcn_wmma_f32_16x16x16_bf16;
+    llvm::Type* type = vector_of(f16 ? half_type() : builder_.getInt16Ty(), 2 * words);
+    if (is_fp8(attributes_.dtype)) {
+      id = intrinsic::amdgcn_wmma_f32_16x16x16_fp8_fp8;
+      type = vector_of(builder_.getInt32Ty(), words);
+    }
+    Value* a = builder_.CreateBitCast(join(factors.first(words)), type);
+    Value* b = builder_.CreateBitCast(join(factors.last(words)), type);
+    return call(id, {a, b, sums}, {sums->getType(), type});
   }
 
   const InstructionContext& context_;

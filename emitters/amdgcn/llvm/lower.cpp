@@ -1,5 +1,6 @@
 #include "emitters/amdgcn/llvm/lower.hpp"
 
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/MDBuilder.h>
 
 #include "emitters/amdgcn/llvm/instructions.hpp"
@@ -181,6 +182,19 @@ class KernelLowering {
 
 void lower(const ir::Program& program, llvm::Module& module) {
   for (const ir::Kernel& kernel : program.kernels) KernelLowering(kernel, *program.target, module).run();
+}
+
+void pin_products(llvm::Module& module) {
+  for (llvm::Function& intrinsic : module) {
+    if (!intrinsic.getName().starts_with("llvm.amdgcn.wmma")) continue;
+    auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(module.getContext()), intrinsic.getReturnType(), false);
+    for (llvm::User* product : intrinsic.users()) {
+      if (std::ranges::any_of(product->users(), [](const llvm::User* user) { return llvm::isa<llvm::CallInst>(user); }))
+        continue;
+      llvm::IRBuilder<> builder(llvm::cast<llvm::Instruction>(product)->getNextNode());
+      builder.CreateCall(llvm::InlineAsm::get(type, "", "v", /*hasSideEffects=*/true), product);
+    }
+  }
 }
 
 }  // namespace attnjit::amdgcn

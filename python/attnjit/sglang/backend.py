@@ -15,7 +15,7 @@ from torch import Tensor
 
 from attnjit._engines import Launch, compile_up_to, launch, sized
 from attnjit.sglang.batches import Batch, BatchBuilder
-from attnjit.torch._kernels import Settings, has_kernels_for
+from attnjit.torch._kernels import Settings, widest_head
 
 _POOL_TYPES = (
     torch.float16,
@@ -31,7 +31,7 @@ _TREE_MASK = "first = seqlens_k[b] - {drafts}; kv < first || tree[b, q - first, 
 def _objection(runner: Any) -> str | None:
     """Says what attnjit lacks for this server, if anything."""
     reasons = {
-        "this GPU": not has_kernels_for(runner.req_to_token_pool.req_to_token.device),
+        f"{runner.dtype} on this GPU": not widest_head(runner.req_to_token_pool.req_to_token.device, runner.dtype),
         f"a cache of {runner.kv_cache_dtype_str}": (
             runner.kv_cache_dtype not in _POOL_TYPES or "mxfp" in runner.kv_cache_dtype_str
         ),

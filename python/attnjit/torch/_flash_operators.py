@@ -14,10 +14,10 @@ from attnjit.torch._kernels import (
     Settings,
     count_fallback,
     draw_seed,
-    has_kernels_for,
     is_within_limits,
     launch_backward,
     launch_forward,
+    widest_head,
 )
 from attnjit.torch._options import splitting
 from attnjit.torch._outputs import laid_out_like, lse_for
@@ -172,7 +172,7 @@ def _with_fallback(name: str, key: str) -> Callable[..., Any]:
 
 def _is_ours(named: dict[str, Any]) -> bool:
     q, v, dropout = named["query"], named["value"], named.get("dropout_p", 0.0)
-    if not (has_kernels_for(q.device) and is_within_limits(q.shape, v.shape, q.dtype, dropout, named.get("scale"))):
+    if not is_within_limits(q.shape, v.shape, widest_head(q.device, q.dtype), dropout, named.get("scale")):
         return False
     # Backward may run after `deactivate`, and PyTorch's kernel would then draw another mask from the same state. So
     # dropout is left to PyTorch wherever it can do it.

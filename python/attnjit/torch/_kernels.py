@@ -50,7 +50,7 @@ SETTINGS_SCHEMA = (
 Packed = tuple[Any, ...]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_WIDEST_HEAD = {torch.float16: 512, torch.bfloat16: 512, torch.float32: 256}
+_TYPE_NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32"}
 _MOST_ROWS = 2**30
 _DETERMINISTIC = Settings._fields.index("deterministic")
 _MARGIN = Settings._fields.index("multiprocessor_margin")
@@ -77,16 +77,26 @@ def run_while_compiling(function: _Function) -> _Function:
     return function
 
 
+def _name_of(device: torch.device) -> str:
+    return "cpu" if device.type == "cpu" else f"{'hip' if torch.version.hip else 'cuda'}:{device.index}"
+
+
 @cache
 def has_kernels_for(device: torch.device) -> bool:
-    return device.type == "cpu" or _native.can_open(f"{'hip' if torch.version.hip else 'cuda'}:{device.index}")
+    return device.type == "cpu" or _native.can_open(_name_of(device))
+
+
+def widest_head(device: torch.device, dtype: torch.dtype) -> int:
+    """Returns the widest head that both passes take, or 0 if there are no kernels for this device and type."""
+    usable = dtype in _TYPE_NAMES and has_kernels_for(device)
+    return _native.widest_head(_name_of(device), _TYPE_NAMES[dtype]) if usable else 0
 
 
 def is_within_limits(
-    of_q: Sequence[int], of_v: Sequence[int], dtype: torch.dtype, dropout: float, scale: float | None
+    of_q: Sequence[int], of_v: Sequence[int], widest: int, dropout: float, scale: float | None
 ) -> bool:
-    """Whether both passes take a call with these shapes on every supported GPU."""
-    widest, rows = _WIDEST_HEAD.get(dtype, 0), math.prod(of_q[:-1])
+    """Whether both passes take a call with these shapes, on a device with this `widest_head`."""
+    rows = math.prod(of_q[:-1])
     # A symbolic number of rows is taken on trust, so that compiled code gets no guard.
     sized = 0 < of_q[-1] <= widest and 0 < of_v[-1] <= widest and (not isinstance(rows, int) or rows <= _MOST_ROWS)
     return sized and 0 <= dropout < 1 - 2**-24 and (scale is None or abs(scale) < 2.0**127)

@@ -18,7 +18,7 @@ from torch.nn.attention import SDPBackend
 
 from attnjit.torch import _operators
 from attnjit.torch._direct import Layouts, attend_directly, layouts_for
-from attnjit.torch._kernels import Settings, count_fallback, draw_seed, has_kernels_for, is_within_limits
+from attnjit.torch._kernels import Settings, count_fallback, draw_seed, has_kernels_for, is_within_limits, widest_head
 
 # These subclasses pass on any operator. Others may know only PyTorch's own.
 _TRANSPARENT = ("FakeTensor", "FunctionalTensor", "AsyncCollectiveTensor")
@@ -94,7 +94,7 @@ def _attend(
     of_mask = None if mask is None else (mask.shape, mask.dtype)
     # A traced call may have symbolic shapes, which can't be keys of the cache.
     settings = (_settings_for if watched else _remembered_settings)(
-        q.shape, k.shape, v.shape, q.dtype, of_mask, dropout, causal, scale, enable_gqa
+        q.shape, k.shape, v.shape, q.dtype, widest_head(q.device, q.dtype), of_mask, dropout, causal, scale, enable_gqa
     )
     if settings is None:
         return None
@@ -159,6 +159,7 @@ def _settings_for(
     k: torch.Size,
     v: torch.Size,
     dtype: torch.dtype,
+    widest: int,
     mask: tuple[torch.Size, torch.dtype] | None,
     dropout: float,
     causal: bool,
@@ -166,7 +167,7 @@ def _settings_for(
     enable_gqa: bool,
 ) -> Settings | None:
     """Gives None for shapes or numbers that the kernels don't take."""
-    if not (len(q) == len(k) == len(v) == 4 and 0 not in (*q, *k) and is_within_limits(q, v, dtype, dropout, scale)):
+    if not (len(q) == len(k) == len(v) == 4 and 0 not in (*q, *k) and is_within_limits(q, v, widest, dropout, scale)):
         return None
     grouped = q[1] == k[1] or (enable_gqa and q[1] % k[1] == 0)
     if not (grouped and q[0] == k[0] and q[3] == k[3] and k[:3] == v[:3]):

@@ -15,7 +15,7 @@ from vllm.v1.attention.ops.dcp import cp_lse_ag_out_rs, dcp_a2a_lse_reduce
 
 import attnjit
 from attnjit._engines import Launch, compile_up_to, launch, lse_beside, sized
-from attnjit.torch._kernels import Settings, has_kernels_for
+from attnjit.torch._kernels import Settings, has_kernels_for, widest_head
 from attnjit.vllm import caches
 from attnjit.vllm.batches import Batch, BatchBuilder, largest_batch
 
@@ -34,6 +34,11 @@ class CommonBackend(AttentionBackend):
     @classmethod
     def supports_compute_capability(cls, capability: Any) -> bool:
         return not torch.cuda.is_available() or has_kernels_for(torch.device("cuda", torch.cuda.current_device()))
+
+    @classmethod
+    def supports_dtype(cls, dtype: torch.dtype) -> bool:
+        device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+        return dtype in cls.supported_dtypes and widest_head(device, dtype) > 0
 
 
 class AttnjitBackend(CommonBackend):

@@ -20,11 +20,12 @@ Value CacheRows::descale_at(const tile::Point& at) const {
   return load_for_key(context_, TensorId::kv_group_descale, kv_head_, kv_head_.key_at(at.row), group);
 }
 
-void CacheRows::start_load(const tile::Team& team, const tile::SharedTile& to, const Value& first_row) const {
+void CacheRows::start_load(const tile::Team& team, const tile::SharedTile& to, const Value& first_row,
+                           tile::HeldChunks* held) const {
   const Variant& variant = context_.variant;
   const tile::SharedTile own = has_rope_ ? to.columns(0, variant.width(TensorId::k)) : to;
   if (to.dtype() == matrix.dtype) {
-    tile::start_load(team, own, matrix, first_row);
+    tile::start_load(team, own, matrix, first_row, held);
   } else {
     load_scaled(team, own, matrix, first_row, std::bind_front(&CacheRows::descale_at, this));
   }

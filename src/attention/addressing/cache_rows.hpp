@@ -16,7 +16,8 @@ class CacheRows {
   }
 
   /// Starts to fill `to` with the rows from `first_row` on. They have arrived with the next group of `Queue::copies`.
-  void start_load(const tile::Team& team, const tile::SharedTile& to, const Value& first_row) const;
+  void start_load(const tile::Team& team, const tile::SharedTile& to, const Value& first_row,
+                  tile::HeldChunks* held = nullptr) const;
 
   tile::GlobalMatrix matrix;
 

@@ -53,9 +53,9 @@ struct SwitchInfo {
   /// What the switch does when it is on.
   std::string_view help;
   Families families;
-  /// A family has the switch only on targets with this feature, and of this vendor.
+  /// A family has the switch only on targets with this feature, and for which this test holds, if there is one.
   ir::Feature feature = ir::Feature::core;
-  std::optional<ir::Vendor> vendor{};
+  bool (*suits)(const ir::TargetInfo&) = nullptr;
   /// Such a switch is on by default. When it is off, the kernels are built as if the target lacked `feature`.
   bool gates_feature = false;
   /// The tuner never changes such a switch, because giving up accuracy is the user's decision.
@@ -158,7 +158,7 @@ inline constexpr auto switch_table = [] {
        .name = "values-in-registers",
        .help = "V stays in registers, instead of being read from shared memory for each block of queries.",
        .families = cooperative_backward,
-       .vendor = ir::Vendor::amd},
+       .suits = [](const ir::TargetInfo& target) { return !target.has(ir::Feature::async_copies); }},
       {Switch::work_items, "work-items",
        "A small kernel reads the sequences' lengths, and cuts the call into items of about equal cost. It needs "
        "splits=0.",

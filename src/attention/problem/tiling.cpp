@@ -11,7 +11,7 @@ Switches::Switches(Pass pass, ScheduleKind kind, const ir::TargetInfo& target,
   for (const SwitchInfo& row : switch_table) {
     const auto place = static_cast<std::size_t>(row.id);
     owned_[place] = row.belongs_to(pass, kind);
-    offered_[place] = owned_[place] && target.has(row.feature) && row.vendor.value_or(target.vendor) == target.vendor;
+    offered_[place] = owned_[place] && target.has(row.feature) && (row.suits == nullptr || row.suits(target));
     on_[place] = offered_[place] && row.gates_feature;
   }
   for (const auto& [id, on] : defaults) set(id, on);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ir/fragments.hpp"
+#include "tile/layout/held_chunks.hpp"
 #include "tile/layout/register_tile.hpp"
 #include "tile/layout/shared_tile.hpp"
 
@@ -53,8 +54,10 @@ struct GlobalMatrix {
   GlobalMatrix from_column(const Value& first) const;
 };
 
-/// Starts to fill `to` with the rows from `first_row` on. They arrive with the next group of `Queue::copies`.
-void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row);
+/// Starts to fill `to` with the rows from `first_row` on. They arrive with the next group of `Queue::copies`. On a
+/// target that loads through registers they are there at once, except for those that are left in `held`.
+void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
+                HeldChunks* held = nullptr);
 
 /// Starts to copy `bytes` contiguous bytes, aligned to 16, to shared memory. They arrive with the next group of
 /// `Queue::copies`.

@@ -76,6 +76,28 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
   }
 }
 
+// Rows that the team's last pass only partly fills are stored at once, as are all of them if nothing holds them.
+void load_through_registers(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
+                            HeldChunks* held) {
+  ir::Builder& builder = *team.builder;
+  const int element_bytes = size_of(from.dtype);
+  const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
+  const Offset extent = to.extent();
+  const Value row = first_row + sweep.start.row;
+  for (int down = 0; down < extent.row; down += sweep.rows_per_pass) {
+    const bool whole = down + sweep.rows_per_pass <= extent.row;
+    builder.in_lanes(whole ? Value(true) : sweep.start.row + down < extent.row, [&] {
+      const Value source = from.row_address(row, down) + sweep.start.column * element_bytes;
+      for (int across = 0; across < extent.column; across += to.slab_columns()) {
+        const Value exists = from.has_row(row + down) & from.has_column(sweep.start.column + across);
+        const auto words = builder.load_global(source + across * element_bytes, ir::Type::i32, ir::chunk_bytes, exists);
+        const ir::SharedAddress place = to.address(sweep.start + Offset{down, across});
+        whole&& held != nullptr ? held->hold(place, words) : builder.store_shared(place, words);
+      }
+    });
+  }
+}
+
 // Small pieces take many copies. Unrolled, they would make the compiler keep all their addresses at once.
 void load_pieces(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
   const int rows = std::gcd(to.extent().row, std::max(from.piece_bytes * team.warps, square));
@@ -126,20 +148,17 @@ std::vector<Value> load_run(ir::Builder& builder, const GlobalMatrix& from, cons
   std::vector<Value> words;
   for (int n = 0; n < elements; n += together, source = source + together * from.column_stride) {
     const Value exists = from.has_row(at.row) & from.has_column(at.column + n);
-    const std::vector<Value> piece = builder.load_global(source, type, together * element_bytes, exists);
-    if (n * element_bytes % 4 == 0) {
-      words.insert(words.end(), piece.begin(), piece.end());
-    } else {
-      words.back() = words.back() | piece[0] << n * element_bytes % 4 * 8;
-    }
+    append_bytes(words, n * element_bytes, builder.load_global(source, type, together * element_bytes, exists));
   }
   return words;
 }
 
-void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row) {
+void start_load(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
+                HeldChunks* held) {
   const bool by_warp = team.builder->target().has(ir::Feature::warp_loads);
   if (!from.is_aligned() || (by_warp && !from.row_stride)) return load_unaligned(team, to, from, first_row);
   const GlobalMatrix rows = from.row_stride ? from : looked_up(team, to, from, first_row);
+  if (team.builder->target().loads_through_registers()) return load_through_registers(team, to, rows, first_row, held);
   const auto load = by_warp ? load_row_groups : load_chunks;
   team.builder->when(
       Value(!from.exists) & (first_row >= 0) & (first_row + to.extent().row <= from.rows),
@@ -154,7 +173,10 @@ void start_load(const Team& team, const ir::SharedAddress& to, const Value& from
   for (int done = 0; done < bytes; done += team.threads() * lane_bytes) {
     const Value offset = team.thread() * lane_bytes + done;
     if (!by_warp) {
-      builder.in_lanes(offset < bytes, [&] { builder.copy_async(to + offset, from + offset); });
+      builder.in_lanes(offset < bytes, [&] {
+        if (!builder.target().loads_through_registers()) return builder.copy_async(to + offset, from + offset);
+        builder.store_shared(to + offset, builder.load_global(from + offset, ir::Type::i32, lane_bytes));
+      });
       continue;
     }
     // An address that the whole warp shares sits in scalar registers, and so takes no register from a lane.

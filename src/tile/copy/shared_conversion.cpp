@@ -38,9 +38,9 @@ void store_widened(ir::Builder& builder, const SharedTile& to, const Point& at, 
     return factor ? number * *factor : number;
   };
   // Any byte's value is exact in bf16, so it is enough to take the upper half of each float.
-  const bool truncates = !factor && to.dtype() == DType::bf16 && builder.target().has(ir::Feature::byte_permutes);
+  const bool truncates = !factor && to.dtype() == DType::bf16;
   const auto pair_of = [&](const Value& low, const Value& high) {
-    return truncates ? permute(bit_cast(low, ir::Type::i32), bit_cast(high, ir::Type::i32), 0x7632)
+    return truncates ? permute(bit_cast(low, ir::Type::i32), bit_cast(high, ir::Type::i32), ir::high_halves)
                      : pack(low, high, to.dtype());
   };
   for (const int half : {0, matrix_size}) {

@@ -1,6 +1,7 @@
 #include "tile/copy/shared_copy.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "support/error.hpp"
 
@@ -23,24 +24,24 @@ ir::SharedAddress matrix_row(ir::Builder& builder, const SharedTile& tile, const
   return tile.address(position_of(builder.lane(), digits) + corner);
 }
 
-// Loads an operand without matrix loads, so each lane reads its own four elements along k. That takes one read if k
-// runs along the rows in memory or if the target has transposing reads, and otherwise four.
+// Loads an operand without matrix loads, so each lane reads its own elements along k. It reads whole chunks if k runs
+// along the rows in memory. Otherwise it needs a transposing read, or a read for each element.
 std::vector<Value> load_by_lanes(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
   const ir::MatrixInstruction& mma = square_instruction(builder.target());
   const ir::Fragment& fragment = factor == Factor::left ? mma.a : mma.b;
   const Point start = position_of(builder.lane(), fragment.lanes) + corner;
   const int bytes = size_of(from.dtype());
-  if (from.is_transposed() == (factor == Factor::right))
-    return builder.load_shared(from.address(start), ir::Type::i32, 4 * bytes);
-  if (builder.target().has(ir::Feature::transposing_reads) && bytes == 2) {
+  const int count = static_cast<int>(fragment.elements.size());
+  const bool along_rows = from.is_transposed() == (factor == Factor::right);
+  if (!along_rows && builder.target().has(ir::Feature::transposing_reads) && bytes == 2) {
     const Point stored = position_of(builder.lane(), {{4, {0, 4}}, {square, {1, 0}}});
     return builder.load_transposed(from.address((from.is_transposed() ? stored.transposed() : stored) + corner));
   }
-  std::vector<Value> words(bytes, 0);
-  for (int n = 0; n < 4; ++n) {
-    const Value element = builder.load_shared(from.address(start + fragment.elements[n]), ir::Type::i32, bytes)[0];
-    words[n * bytes / 4] = words[n * bytes / 4] | element << n * bytes % 4 * 8;
-  }
+  const int together = along_rows ? std::min(count, ir::chunk_bytes / bytes) : 1;
+  std::vector<Value> words;
+  for (int n = 0; n < count; n += together)
+    append_bytes(words, n * bytes,
+                 builder.load_shared(from.address(start + fragment.elements[n]), ir::Type::i32, together * bytes));
   return words;
 }
 
@@ -76,9 +77,9 @@ std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, con
   if (!builder.target().has(ir::Feature::matrix_loads)) {
     std::vector<Value> words = load_by_lanes(builder, from, corner, factor);
     if (!is_fp8(from.dtype())) return words;
-    return {words[0],
-            load_by_lanes(builder, from, corner + (factor == Factor::left ? Offset{0, square} : Offset{square, 0}),
-                          factor)[0]};
+    const Offset second = factor == Factor::left ? Offset{0, square} : Offset{square, 0};
+    std::ranges::copy(load_by_lanes(builder, from, corner + second, factor), std::back_inserter(words));
+    return words;
   }
   return builder.load_matrix(matrix_row(builder, from, corner), 4, from.is_transposed() == (factor == Factor::left));
 }
@@ -106,23 +107,70 @@ std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& fro
                              ir::chunk_bytes);
 }
 
+Weave::Weave(const ir::TargetInfo& target, const SharedTile& right, int columns) : run(square * square / target.lanes) {
+  if (target.has(ir::Feature::matrix_loads) || target.has(ir::Feature::transposing_reads) || right.is_transposed() ||
+      size_of(right.dtype()) != 2)
+    return;
+  // The operands of more squares would take too many registers.
+  const int most = target.has(ir::Feature::doubled_wmma) && right.extent().column > 192 ? 2 : 4;
+  squares = std::min(static_cast<int>(std::bit_floor<unsigned>(columns / square)), most);
+}
+
+std::vector<std::vector<Value>> Weave::load(ir::Builder& builder, const SharedTile& from, const Point& corner) const {
+  const ir::Fragment& fragment = square_instruction(builder.target()).b;
+  const Point lane = position_of(builder.lane(), fragment.lanes);
+  const auto read = [&](std::size_t n) {
+    const Point at = Point{lane.row, column_at(lane.column)} + corner + fragment.elements[n];
+    return builder.load_shared(from.address(at), ir::Type::i32, 2 * squares);
+  };
+  std::vector<std::vector<Value>> operands(squares);
+  for (std::size_t n = 0; n < fragment.elements.size(); n += 2) {
+    const std::vector<Value> first = read(n);
+    const std::vector<Value> second = read(n + 1);
+    for (std::size_t word = 0; word < first.size(); ++word) {
+      operands[2 * word].push_back(permute(first[word], second[word], ir::low_halves));
+      operands[2 * word + 1].push_back(permute(first[word], second[word], ir::high_halves));
+    }
+  }
+  return operands;
+}
+
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner) {
   if (is_fp8(tile.dtype())) {
     const auto first = tile.registers().begin() + tile.layout().index_of(corner) / 4;
     return {first, first + 2 * square * square / 4 / tile.team().builder->target().lanes};
   }
-  const std::vector<Offset>& elements = tile.team().fragments().a.elements;
+  const std::vector<Offset> elements = square_elements(tile.team().builder->target());
   std::vector<Variable> registers;
   for (std::size_t n = 0; n < elements.size(); n += 4 / size_of(tile.dtype()))
     registers.push_back(tile.at(corner + elements[n]));
   return registers;
 }
 
+// Where both halves of a warp need all of a row, each gets the other's part by shuffles.
+std::vector<Value> left_square(const RegisterTile& tile, Offset corner) {
+  const std::vector<Variable> registers = square_registers(tile, corner);
+  std::vector<Value> words(registers.begin(), registers.end());
+  ir::Builder& builder = *tile.team().builder;
+  if (!builder.target().has(ir::Feature::doubled_wmma)) return words;
+  const Value is_upper = builder.lane() >= square;
+  for (std::size_t n = 0; n < registers.size(); ++n) {
+    const Value own = words[n];
+    const Value other = builder.shuffle_xor(own, square);
+    words[n] = select(is_upper, other, own);
+    words.push_back(select(is_upper, own, other));
+  }
+  return words;
+}
+
 void load(const RegisterTile& to, const SharedTile& from) {
   for_squares(to, [&](Offset corner) {
     const std::vector<Value> words = load_square(*to.team().builder, from, to.warp_origin() + corner, Factor::left);
     const std::vector<Variable> registers = square_registers(to, corner);
-    for (std::size_t n = 0; n < words.size(); ++n) registers[n].set(words[n]);
+    // Where both halves of a warp have read all of a row, each keeps its own part.
+    const std::size_t upper = words.size() - registers.size();
+    for (std::size_t n = 0; n < registers.size(); ++n)
+      registers[n].set(upper == 0 ? words[n] : select(to.team().builder->lane() >= square, words[upper + n], words[n]));
   });
 }
 
@@ -140,7 +188,7 @@ void store(const SharedTile& to, const RegisterTile& from, int first_column) {
     const int per_register = 4 / size_of(from.dtype());
     const int words = from.layout().run() / per_register;
     for (int n = 0; n < std::ssize(registers); n += words) {
-      builder.store_shared(to.address(from.origin() + place + from.team().fragments().a.elements[per_register * n]),
+      builder.store_shared(to.address(from.origin() + place + square_elements(builder.target())[per_register * n]),
                            {registers.begin() + n, registers.begin() + n + words});
     }
   });
@@ -160,7 +208,7 @@ std::vector<Value> load_line_values(const RegisterTile& tile, Axis axis, const i
   std::vector<Value> values;
   while (values.size() < offsets.size()) {
     const std::size_t next = values.size();
-    const int count = axis == Axis::column ? tile.layout().run() : 1;
+    const int count = axis == Axis::column ? std::min(tile.layout().run(), ir::chunk_bytes / 4) : 1;
     const ir::SharedAddress address = array + (along(axis, tile.origin()) + offsets[next]) * 4;
     std::ranges::copy(tile.team().builder->load_shared(address, ir::Type::f32, 4 * count), std::back_inserter(values));
   }

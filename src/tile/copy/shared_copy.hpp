@@ -24,8 +24,34 @@ std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& 
 /// Loads two squares along k, which must run along the rows in memory, with k permuted as in `operand_layout`.
 std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner);
 
-/// Returns the registers that hold a tile's square at `corner`, or its two squares of fp8, as a left operand.
+/// Where no read transposes, a right operand whose k runs down the rows in memory would take a read for each element.
+/// A weave saves most of those. It takes `squares` squares side by side, and deals their columns out in turn to as many
+/// operands, so that one read serves them all. Each lane still gets the same columns of the product, in other
+/// registers.
+struct Weave {
+  /// Finds the widest weave for an operand that has `columns` columns left. One square is no weave.
+  Weave(const ir::TargetInfo& target, const SharedTile& right, int columns);
+
+  /// Returns the column that stands at `place` in the first operand. Each further operand has the next column.
+  template <class Number>
+  Number column_at(const Number& place) const {
+    return squares == 1
+               ? place
+               : place / run * run + place % (run / squares) * squares + place % run / (run / squares) * square;
+  }
+  /// Loads the operands, one square deep, from `corner` on.
+  std::vector<std::vector<Value>> load(ir::Builder& builder, const SharedTile& from, const Point& corner) const;
+
+  int squares = 1;
+  /// The number of neighbouring columns that a lane holds of a square of the product.
+  int run;
+};
+
+/// Returns the registers that hold a tile's square at `corner`, or its two squares of fp8.
 std::vector<Variable> square_registers(const RegisterTile& tile, Offset corner);
+
+/// Returns the same elements as the matrix instruction takes them for its left operand.
+std::vector<Value> left_square(const RegisterTile& tile, Offset corner);
 
 /// Loads a left operand. Unless it is fp8, its layout is also that of an accumulator.
 void load(const RegisterTile& to, const SharedTile& from);

@@ -31,6 +31,15 @@ Point position_of(const Value& index, const std::vector<Digit>& digits) {
   return position;
 }
 
+std::vector<Offset> square_elements(const ir::TargetInfo& target) {
+  const ir::MatrixInstruction& mma = square_instruction(target);
+  std::vector<Offset> elements;
+  for (int column = 0; column < square; column += mma.n) {
+    for (const Offset element : mma.c.elements) elements.push_back(element + Offset{0, column});
+  }
+  return elements;
+}
+
 const ir::MatrixInstruction& Team::instruction(DType dtype) const {
   const int together = unit == MatrixUnit::warp ? 1 : ir::warps_per_warpgroup;
   return matrix_instruction(builder->target(), dtype, together, 2 * square);
@@ -66,12 +75,13 @@ Layout by_rows(Layout layout) {
 Layout operand_layout(const Team& team, Offset extent, DType dtype) {
   Layout layout = accumulator_layout(team, extent);
   if (is_fp8(dtype)) {
-    // In an operand of fp8, a lane holds four neighbouring columns, where NVIDIA's accumulator holds two separate
-    // pairs.
+    // In an operand of fp8, a lane holds at least four neighbouring columns, where NVIDIA's accumulator holds two
+    // separate pairs.
+    const int run = std::max(layout.run(), 4);
     layout = by_rows(layout);
     for (std::size_t n = 0; n < layout.elements.size(); ++n)
-      layout.elements[n].column = layout.elements[n].column / square * square + static_cast<int>(n % 4);
-    for (Digit& digit : layout.lanes) digit.step.column = digit.step.column == 0 ? 0 : 4;
+      layout.elements[n].column = layout.elements[n].column / square * square + static_cast<int>(n % run);
+    for (Digit& digit : layout.lanes) digit.step.column = digit.step.column == 0 ? 0 : run;
     return layout;
   }
   if (!reads_deep_operands(team.builder->target()) || dtype == DType::f32 || extent.column % (2 * square) != 0)

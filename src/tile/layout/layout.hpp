@@ -55,8 +55,11 @@ inline const ir::MatrixInstruction& square_instruction(const ir::TargetInfo& tar
   return matrix_instruction(target, DType::f16, 1, square);
 }
 
-/// Whether each warp multiplies on its own (mma.sync, MFMA), four do so together and asynchronously (wgmma), or another
-/// warp does it for them and leaves the result in tensor memory (tcgen05).
+/// Lists the elements that a lane holds of one square of a register tile.
+std::vector<Offset> square_elements(const ir::TargetInfo& target);
+
+/// Whether each warp multiplies on its own (mma.sync, MFMA, WMMA), four do so together and asynchronously (wgmma), or
+/// another warp does it for them and leaves the result in tensor memory (tcgen05).
 enum class MatrixUnit : std::uint8_t { warp, warpgroup, tensor_memory };
 
 /// Returns the fewest rows of a product that a warp can hold.
@@ -109,9 +112,9 @@ Layout by_rows(Layout layout);
 /// in any order that both operands share, so the layout is deep where `reads_deep_operands` holds.
 Layout operand_layout(const Team& team, Offset extent, DType dtype);
 
-/// Whether 16-bit operands with k along their rows are read two squares at a time. Where no matrix load hands out the
-/// fragments, each lane reads for itself, and a deep operand lets it take 16 adjacent bytes.
-inline bool reads_deep_operands(const ir::TargetInfo& target) { return !target.has(ir::Feature::matrix_loads); }
+/// Whether 16-bit operands with k along their rows are read two squares at a time. Each lane reads an MFMA's fragments
+/// for itself, and only a deep operand lets it take 16 adjacent bytes.
+inline bool reads_deep_operands(const ir::TargetInfo& target) { return target.has(ir::Feature::mfma); }
 
 /// Returns the lanes of a deep operand, which reaches over two squares and gives each lane eight adjacent elements.
 const std::vector<Digit>& deep_operand_lanes();

@@ -70,6 +70,19 @@ void RegisterTile::assign(const RegisterTile& source) const {
   }
 }
 
+// The product by 1 - 2¹⁶ has room for only a number's top eight bits, so it rounds the number to them. The fma takes
+// those bits out again, exactly. Adding to the float's bits would be as cheap, but can turn a NaN into zero.
+void RegisterTile::assign_factor(const RegisterTile& source) const {
+  if (dtype_ != DType::bf16 || source.dtype_ != DType::f32 || team_.builder->target().has(ir::Feature::fast_bf16))
+    return assign(source);
+  const auto rounded = [](const Value& number) {
+    return bit_cast(fma(number, 0x1p16F, number * (1 - 0x1p16F)), ir::Type::i32);
+  };
+  for (std::size_t n = 0; n < registers_.size(); ++n)
+    registers_[n].set(
+        permute(rounded(source.registers_[2 * n]), rounded(source.registers_[2 * n + 1]), ir::high_halves));
+}
+
 void RegisterTile::fill(const Value& value) const {
   for (const Variable& element : registers_) element.set(value);
 }
@@ -141,6 +154,13 @@ RegisterTile convert(const RegisterTile& source, DType dtype) {
   if (source.dtype() == dtype) return source;
   RegisterTile result = operand_like(source, dtype);
   result.assign(source);
+  return result;
+}
+
+RegisterTile to_factor(const RegisterTile& source, DType dtype) {
+  if (source.dtype() == dtype) return source;
+  RegisterTile result = operand_like(source, dtype);
+  result.assign_factor(source);
   return result;
 }
 

@@ -47,6 +47,10 @@ class RegisterTile {
   /// Converts a tile whose lanes hold the same elements into this one. If their types differ, one is float32.
   void assign(const RegisterTile& source) const;
 
+  /// Does the same for weights or their gradients, which only a matmul will read. That is cheaper on some targets,
+  /// where ties may then round either way, and numbers over 2¹¹² become NaN.
+  void assign_factor(const RegisterTile& source) const;
+
   void assign(const std::vector<Value>& values) const {
     combine(values, [](const Value&, const Value& value) { return value; });
   }
@@ -85,6 +89,15 @@ class RegisterTile {
   std::vector<Variable> registers_;
 };
 
+/// Appends a loaded piece to `words`, which hold `filled` bytes so far. A piece of less than a word joins the last one.
+inline void append_bytes(std::vector<Value>& words, int filled, const std::vector<Value>& piece) {
+  if (filled % 4 == 0) {
+    words.insert(words.end(), piece.begin(), piece.end());
+  } else {
+    words.back() = words.back() | piece[0] << filled % 4 * 8;
+  }
+}
+
 /// Makes an uninitialised float32 tile for a matmul to write.
 inline RegisterTile accumulator(const Team& team, Offset extent, int column_groups = 1) {
   return {team, accumulator_layout(team, extent, column_groups)};
@@ -95,5 +108,8 @@ RegisterTile operand_like(const RegisterTile& like, DType dtype);
 
 /// Converts a tile to another type. If it has that type already, the result shares its registers.
 RegisterTile convert(const RegisterTile& source, DType dtype);
+
+/// Converts a tile as `assign_factor` does.
+RegisterTile to_factor(const RegisterTile& source, DType dtype);
 
 }  // namespace attnjit::tile

@@ -1,6 +1,7 @@
 #include "tile/matmul/fragment_product.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/matrix_instructions.hpp"
 #include "tile/layout/layout.hpp"
@@ -63,7 +64,7 @@ Values multiply_add(ir::Builder& builder, DType dtype, std::span<const Value> le
   // A unit that keeps only 14 bits would drop small products from a long sum, so they are added outside it.
   const bool adds_outside = long_sum && instruction.summation == ir::Summation::narrow;
   Values product = adds_outside ? Values(sums.size(), 0.0F) : sums;
-  for (int step = 0; step < depth / instruction.k; ++step) {
+  for (int step = 0; std::cmp_less(step, left.size() / instruction.a.registers(dtype)); ++step) {
     const Values a = words_of_step(left, instruction.a.registers(dtype), step);
     const Values b = words_of_step(right, instruction.b.registers(dtype), step);
     product = builder.multiply(instruction, dtype, a, b, product);

@@ -22,10 +22,7 @@ struct Product {
   const SharedTile* left_in_shared() const { return std::get_if<SharedTile>(&left); }
   std::vector<int> rows() const { return result.layout().offsets(Axis::row, square); }
 
-  std::vector<Value> left_registers(Offset corner) const {
-    const std::vector<Variable> registers = square_registers(std::get<RegisterTile>(left), corner);
-    return {registers.begin(), registers.end()};
-  }
+  std::vector<Value> left_registers(Offset corner) const { return left_square(std::get<RegisterTile>(left), corner); }
 
   /// Whether the operands are deep, so that k is permuted as in `operand_layout`.
   bool is_deep() const {
@@ -68,44 +65,64 @@ struct Product {
   }
 };
 
-void multiply_fragments(const Product& product, Offset corner, const std::vector<Value>& left,
-                        std::span<const Value> right, bool add) {
-  ir::Builder& builder = product.builder();
-  const std::vector<Offset>& elements = product.result.team().fragments().c.elements;
-  std::vector<Value> sums;
-  sums.reserve(elements.size());
-  for (const Offset element : elements) sums.push_back(add ? product.result.at(corner + element).get() : 0.0F);
-  for (const std::vector<Value>& term : product.left_terms(left))
-    sums = multiply_add(builder, product.right.dtype(), term, right, sums, product.accumulate);
-  for (std::size_t n = 0; n < sums.size(); ++n) product.result.at(corner + elements[n]).set(sums[n]);
-}
-
 // A step is one piece of the right operand, together with the pieces of the left one that it is multiplied with.
 struct Step {
   int k;
   int depth;
+  /// The piece is operand number `strand` of a weave that starts at `column`.
   int column;
+  Weave weave;
+  int strand;
   /// There is one left piece for each square of rows. Only the first step of a slice along k holds them.
   std::vector<std::vector<Value>> left{};
   std::vector<Value> right{};
+
+  bool starts_slice() const { return column + strand == 0; }
 };
+
+void multiply_fragments(const Product& product, const Step& step, Offset corner, const std::vector<Value>& left,
+                        std::span<const Value> right) {
+  std::vector<Variable> results;
+  std::vector<Value> sums;
+  for (const Offset element : product.result.team().fragments().c.elements) {
+    const int column = step.column + step.strand + step.weave.column_at(element.column);
+    results.push_back(product.result.at(corner + Offset{element.row, column}));
+    sums.push_back(product.accumulate || step.k > 0 ? results.back().get() : 0.0F);
+  }
+  for (const std::vector<Value>& term : product.left_terms(left))
+    sums = multiply_add(product.builder(), product.right.dtype(), term, right, sums, product.accumulate);
+  for (std::size_t n = 0; n < sums.size(); ++n) results[n].set(sums[n]);
+}
 
 std::vector<Step> steps_of(const Product& product) {
   const int depth = product.right.extent().row;
-  const int slice = product.is_deep() ? 2 * square : std::max(product.instruction().k, square);
+  const int slice =
+      product.is_deep() ? 2 * square : std::max(product.instruction().k, operand_depth(product.right.dtype()));
+  const int columns = product.result.layout().offsets(Axis::column, square).back() + square;
   std::vector<Step> steps;
   for (int k = 0; k < depth; k += slice) {
-    for (const int column : product.result.layout().offsets(Axis::column, square))
-      steps.push_back({k, std::min(slice, depth - k), column});
+    for (int column = 0; column < columns; column += steps.back().weave.squares * square) {
+      const Weave weave(product.builder().target(), product.right, columns - column);
+      for (int strand = 0; strand < weave.squares; ++strand)
+        steps.push_back({k, std::min(slice, depth - k), column, weave, strand});
+    }
   }
   return steps;
 }
 
-void load_operands(const Product& product, Step& step) {
-  if (step.column == 0) {
+// Loads the operands of the first step, and of those that are woven with it.
+void load_operands(const Product& product, std::span<Step> steps) {
+  Step& step = steps.front();
+  if (step.starts_slice()) {
     for (const int row : product.rows()) step.left.push_back(product.operand(Factor::left, {row, step.k}, step.depth));
   }
-  step.right = product.operand(Factor::right, {step.k, step.column}, step.depth);
+  if (step.weave.squares == 1) step.right = product.operand(Factor::right, {step.k, step.column}, step.depth);
+  if (step.weave.squares == 1 || step.strand > 0) return;
+  for (int k = step.k; k < step.k + step.depth; k += square) {
+    const auto strands =
+        step.weave.load(product.builder(), product.right, {k, product.result.warp_origin().column + step.column});
+    for (std::size_t n = 0; n < strands.size(); ++n) std::ranges::copy(strands[n], std::back_inserter(steps[n].right));
+  }
 }
 
 // Tells the compiler in which order to put a product's instructions, where the target takes such hints.
@@ -166,14 +183,15 @@ void multiply_on_warps(const Product& product) {
   hints.begin();
   const Step* slice = steps.data();
   for (std::size_t at = 0, loaded = 0; at < steps.size(); ++at) {
-    while (loaded < std::min(at + hints.reads_ahead() + 1, steps.size())) load_operands(product, steps[loaded++]);
+    while (loaded < std::min(at + hints.reads_ahead() + 1, steps.size()))
+      load_operands(product, std::span(steps).subspan(loaded++));
     const Step& step = steps[at];
-    if (step.column == 0) slice = &step;
+    if (step.starts_slice()) slice = &step;
     const std::size_t words = step.right.size() * width / square;
     for (std::size_t n = 0; n < rows.size(); ++n) {
       for (int part = 0; part < square / width; ++part) {
-        multiply_fragments(product, {rows[n], step.column + part * width}, slice->left[n],
-                           std::span(step.right).subspan(part * words, words), product.accumulate || step.k > 0);
+        multiply_fragments(product, step, {rows[n], part * width}, slice->left[n],
+                           std::span(step.right).subspan(part * words, words));
       }
     }
     hints.after(step);

@@ -78,7 +78,7 @@ class BiasKernel {
                  corner_.query);
       tile::staged_loop(
           builder_, steps, context_.tiling.stages,
-          [&](const Value& step, const Value& stage) {
+          [&](const Value& step, const Value& stage, tile::HeldChunks* /*held*/) {
             when_seen(reader_at(step), [&](const Head& head) { load(head, stage); });
           },
           [&](const Value& step, const Value& stage) {

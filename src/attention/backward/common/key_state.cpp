@@ -62,8 +62,8 @@ void KeyState::compute_unpaired(const KeyStep& step) const {
   wait_for_matmuls(team_);
   subtract_deltas(gradient, step);
   gradient.combine(scores.values(), std::multiplies{});
-  factor_.assign(gradient);
-  held_weights_ ? held_weights_->assign(weights) : add_to_values(convert(weights, factor_.dtype()), step);
+  factor_.assign_factor(gradient);
+  held_weights_ ? held_weights_->assign(weights) : add_to_values(to_factor(weights, factor_.dtype()), step);
 }
 
 void KeyState::add_to_values(const RegisterTile& weights, const KeyStep& step) const {
@@ -82,12 +82,12 @@ void KeyState::compute_paired(const KeyStep& step) const {
         handover_.receive([&](const Value& stage) {
           result.combine(load_registers(result, buffers_.weights(stage)), std::multiplies{});
         });
-        factor_.assign(result);
+        factor_.assign_factor(result);
       },
       [&] {
         const RegisterTile weights = to_weights(step.queries.describe(block(result, step)), step, coarse);
         handover_.send([&](const Value& stage) { store_registers(buffers_.weights(stage), result); });
-        factor_.assign(weights);
+        factor_.assign_factor(weights);
       });
 }
 

@@ -78,7 +78,7 @@ QueryGradient::Factors QueryGradient::accumulate(const SharedTile& keys, const B
   }
   gradient_.combine(weights_.values(), std::multiplies{});
   context_.builder.comment("dQ += dS K");
-  const RegisterTile score_gradients = convert(gradient_, keys.dtype());
+  const RegisterTile score_gradients = to_factor(gradient_, keys.dtype());
   matmul_add(sum_, score_gradients, keys.columns(tile_.first_column, context_.widths().key_slice));
   return {weights, score_gradients};
 }

@@ -28,7 +28,7 @@ void drop_out(const tile::RegisterTile& result, const ScoreBlock& weights, const
   const ScoreBlock copy = weights.with_tile({weights.tile.team(), weights.tile.layout()});
   copy.tile.assign(weights.tile);
   copy.keep(dropout.kept(weights), 0);
-  result.assign(copy.tile);
+  result.assign_factor(copy.tile);
 }
 
 // The score function's derivatives at each score, with respect to q·k and to the tensors that it reads.

@@ -16,7 +16,8 @@ using tile::SharedTile;
 // If Q and dO are held in registers, shared memory has only the slices of them that dK and dV need.
 struct ChosenMemory {
   ChosenMemory(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
-      : resident(layout, "Q and dO", {tiling.block_m, variant.key_width}, variant.dtype, holds_queries(target) ? 0 : 2),
+      : resident(layout, "Q and dO", {tiling.block_m, variant.key_width}, variant.dtype,
+                 holds_queries(variant, target) ? 0 : 2),
         slices(layout, "slices of Q and dO", {tiling.block_m, tiling.block_d}, variant.dtype, 2 - resident.stages,
                tiling.block_d / SharedTile::slab_columns(variant.key_width, variant.dtype)),
         keys(layout, "K", {tiling.block_n, variant.key_width}, variant.dtype, tiling.stages),
@@ -51,7 +52,7 @@ class ChosenKernel {
     const tile::LeftOperand dout = load_resident(tile, 1);
     const QueryGradient gradient(context_, features_, outputs_, team_, tile);
     const Blocks blocks = lists_.of(tile.head, tile.first_query);
-    const auto load = [&](const Value& step, const Value& stage) {
+    const auto load = [&](const Value& step, const Value& stage, tile::HeldChunks* /*held*/) {
       const Value first_place = blocks.at(step).first_row;
       start_load(team_, keys_.stage(stage), StridedTensor(context_, TensorId::k)[tile.kv_head()], first_place);
       start_load(team_, values_.stage(stage), StridedTensor(context_, TensorId::v)[tile.kv_head()], first_place);
@@ -61,7 +62,7 @@ class ChosenKernel {
       gradient.start_weight_gradients(dout, values_.stage(stage));
       const QueryGradient::Factors factors = gradient.accumulate(keys_.stage(stage), blocks.at(step), {}, [] {});
       store(factors_.stage(0), factors.score_gradients);
-      store(factors_.stage(1), convert(factors.weights, factors_.dtype()));
+      store(factors_.stage(1), to_factor(factors.weights, factors_.dtype()));
       builder_.sync_block();
       add_to_keys(tile, blocks.at(step), walker);
     });

@@ -18,7 +18,7 @@ struct Tiles {
   bool paired;
 };
 
-DefaultRow<Tiles> tiles_on_amd(const Variant& variant, const ir::TargetInfo& target) {
+DefaultRow<Tiles> tiles_on_cdna(const Variant& variant, const ir::TargetInfo& target) {
   const bool roomy = target.shared_bytes >= 128 * kibibyte;
   const bool lean = variant.has_lean_scores();
   const int row_bytes = variant.key_width * size_of(variant.dtype);
@@ -32,6 +32,19 @@ DefaultRow<Tiles> tiles_on_amd(const Variant& variant, const ir::TargetInfo& tar
     {!lean,                      {32, 128, 8, 2, false}, "the score function takes registers of its own"},
     {row_bytes < 256,            {64, 256, 8, 2, false}, "narrow rows leave room for many keys and queries"},
     {true,                       {32, 256, 8, 2, false}, "a large LDS has room for many keys"},
+  });
+  // clang-format on
+}
+
+// Turing and RDNA have 64 KiB of shared memory, and the next block of queries waits in registers.
+DefaultRow<Tiles> tiles_with_held_loads(const Variant& variant) {
+  const int width = variant.key_width;
+  // clang-format off
+  return first_that_applies<Tiles>({
+    {width <= 64,  {32, 64, 4, 2, false}, "narrow rows leave room for 32 queries"},
+    {width <= 128, {16, 64, 8, 2, true},  "dK, dV and the next block don't fit one warp"},
+    {width <= 256, {16, 32, 4, 1, true},  "wide rows fill the shared memory"},
+    {true,         {16, 16, 1, 1, false}, "the widest rows leave room for one square"},
   });
   // clang-format on
 }
@@ -76,15 +89,18 @@ DefaultRow<Tiles> default_tiles(const Problem& problem, const ir::TargetInfo& ta
   if (const int heads = heads_for_one_query(problem); problem.variant.tiles_single_queries())
     return {true, {heads, 32, heads / tile::square, 2, false}, "a tile has the heads of one query"};
   if (suits_single_tile(problem)) return single_tile(problem);
-  return (target.vendor == ir::Vendor::amd ? tiles_on_amd : tiles_on_nvidia)(problem.variant, target);
+  if (target.loads_through_registers()) return tiles_with_held_loads(problem.variant);
+  return (target.has(ir::Feature::mfma) ? tiles_on_cdna : tiles_on_nvidia)(problem.variant, target);
 }
 
 Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const Variant& variant = problem.variant;
-  const bool amd = target.vendor == ir::Vendor::amd;
+  const bool cramped = target.has(ir::Feature::mfma) || target.loads_through_registers();
+  const int cramped_slice = overflows_shared_memory(variant, target) ? 64 : 128;
   const bool single = suits_single_tile(problem);
   const auto [applies, tiles, reason] = default_tiles(problem, target);
-  const int block_d = widest_slice(variant, amd && variant.key_width * size_of(variant.dtype) > 512 ? 128 : 256);
+  const int block_d =
+      widest_slice(variant, cramped && variant.key_width * size_of(variant.dtype) > 512 ? cramped_slice : 256);
   const int block_m = single ? tiles.block_m : queries_per_block(problem, tiles.block_m);
   Tiling tiling{block_m, tiles.block_n, tiles.warps, tiles.stages, block_d};
   tiling.switches = {Pass::backward,
@@ -93,7 +109,8 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
                      {{Switch::split, why_split(variant, block_d) || (saves_workspace(problem) && !single)},
                       {Switch::single_tile, single},
                       {Switch::paired_warps, tiles.paired},
-                      {Switch::values_in_registers, !tiles.paired && !variant.tiles_single_queries()}}};
+                      {Switch::values_in_registers,
+                       holds_queries(variant, target) && !tiles.paired && !variant.tiles_single_queries()}}};
   return {tiling, reason};
 }
 

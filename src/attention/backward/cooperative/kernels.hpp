@@ -5,8 +5,16 @@
 
 namespace attnjit::attention {
 
+/// Whether even one square of rows each of Q, dO, K and V would fill a small shared memory. Some of them must then stay
+/// in registers, although those spill.
+inline bool overflows_shared_memory(const Variant& variant, const ir::TargetInfo& target) {
+  return target.loads_through_registers() && variant.key_width > 384;
+}
+
 /// AMD's GPUs have many registers and little LDS, so there a tile of queries keeps Q and dO in registers.
-inline bool holds_queries(const ir::TargetInfo& target) { return target.vendor == ir::Vendor::amd; }
+inline bool holds_queries(const Variant& variant, const ir::TargetInfo& target) {
+  return target.has(ir::Feature::mfma) || overflows_shared_memory(variant, target);
+}
 
 /// Adds the kernel for dK and dV. In the fused pass it also adds up dQ.
 void build_cooperative_keys(const BackwardPass& pass);

@@ -84,7 +84,8 @@ class CooperativeKeys {
       add_query_gradient({tile.kv_head.sequence, previous_head}, previous_block, step);
     };
     tile::staged_loop(
-        builder_, walk.steps(), tiling.stages, [&](const Value&, const Value& stage) { load_queries(ahead, stage); },
+        builder_, walk.steps(), tiling.stages,
+        [&](const Value&, const Value& stage, tile::HeldChunks* held) { load_queries(ahead, stage, held); },
         [&](const Value& index, const Value& stage) {
           if (fused) builder_.when(index > 0, [&] { finish_previous(index - 1); });
           const KeyStep step{tile, walk.head(), walk.block(), 0, stage, values};
@@ -100,11 +101,11 @@ class CooperativeKeys {
     finish_previous(walk.steps() - 1);
   }
 
-  void load_queries(const QueryWalk& walk, const Value& stage) const {
+  void load_queries(const QueryWalk& walk, const Value& stage, tile::HeldChunks* held) const {
     const Head head = walk.head();
     const Block block = walk.block();
     for (const int product : {0, 1})
-      start_load(team_, buffers_.streamed(stage, product), streamed_[product][head], block.first_row);
+      start_load(team_, buffers_.streamed(stage, product), streamed_[product][head], block.first_row, held);
     if (pass_.design.single_tile) {
       compute_statistics(head, block.first_row, buffers_.statistics(stage));
     } else {

@@ -12,7 +12,8 @@ using tile::SharedTile;
 
 struct QueriesMemory {
   QueriesMemory(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target)
-      : resident(layout, "Q and dO", {tiling.block_m, variant.key_width}, variant.dtype, holds_queries(target) ? 0 : 2),
+      : resident(layout, "Q and dO", {tiling.block_m, variant.key_width}, variant.dtype,
+                 holds_queries(variant, target) ? 0 : 2),
         keys(layout, "K", {tiling.block_n, variant.key_width}, variant.dtype, tiling.stages),
         values(layout, "V", keys.extent, variant.dtype, tiling.stages) {}
 
@@ -22,12 +23,13 @@ struct QueriesMemory {
 
 Tiling query_tiling(const Variant& variant, const Tiling& of_keys, const ir::TargetInfo& target) {
   const int row_bytes = variant.key_width * size_of(variant.dtype);
-  const bool held = holds_queries(target);
+  const bool held = holds_queries(variant, target);
   // clang-format off
   Tiling tiling = first_that_applies<Tiling>({
     {held && row_bytes <= 128, {128, 64, 4, 2}, "narrow rows leave registers for many keys"},
     {held && row_bytes <= 256, {128, 32, 4, 2}, "Q and dO take most of the registers"},
     {held,                     {64, 32, 4, 2},  "wide rows leave registers for only 16 queries in each warp"},
+    {target.loads_through_registers(), {64, 32, 4, 1}, "a second stage would hide no loads"},
     {row_bytes > 256 || variant.has_tensor_gradients(), {64, 32, 4, 2}, "wide rows or more gradients take registers"},
     {true,                     {64, 64, 4, 2},  "S and dP fit the registers"},
   }).tiles;
@@ -56,7 +58,7 @@ void emit_queries(const KernelContext& context, const QueryGradient::Outputs& ou
     const tile::LeftOperand dout = hold(team, resident.stage(1), own[1][tile.head], tile.first_query);
     const QueryGradient gradient(context, tiles.features, outputs, team, tile);
     const Blocks blocks = tiles.key_blocks(tile);
-    const auto load = [&](const Value& step, const Value& stage) {
+    const auto load = [&](const Value& step, const Value& stage, tile::HeldChunks* /*held*/) {
       const Value first_key = blocks.at(step).first_row;
       start_load(team, keys.stage(stage), k[tile.kv_head()], first_key);
       start_load(team, values.stage(stage), v[tile.kv_head()], first_key);

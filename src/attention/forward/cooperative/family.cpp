@@ -24,10 +24,12 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
   const int width = std::max(variant.key_width, variant.value_width);
   const int row_bytes = width * size_of(variant.dtype);
   const bool heavy = variant.has_heavy_scores();
-  const bool amd = target.vendor == ir::Vendor::amd;
+  const bool cdna = target.has(ir::Feature::mfma);
+  const bool holds_loads = target.loads_through_registers();
   const bool floats = variant.dtype == DType::f32;
   const bool tight = target.extra_registers > 0;
   const bool aligned = variant.is_aligned(TensorId::q) && streams_aligned(variant);
+  const bool light_rows = width <= 64 && !heavy;
   const int rows = problem.decode.rows;
   const int heads = heads_for_one_query(problem);
   const int few_keys = problem.usable_hints().short_keys;
@@ -39,9 +41,12 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
     {rows > 0 && waits_for_loads,       {rows, 32, rows / 16, 2}, "this decode has too few blocks to hide its loads"},
     {rows > 0,                          {rows, 32, rows / 16, 1}, "many small blocks stream the keys of decode"},
     {suits_small_tiles(problem),        {few_rows, few_keys, few_rows / 16, 1}, "one small block holds all the keys"},
-    {amd && row_bytes <= 256 && !heavy, {256, 64, 8, 2}, "narrow rows leave registers for 32 queries in each warp"},
-    {amd && row_bytes <= 512,           {128, 32, 8, 2}, "wide rows or heavy scores take more registers"},
-    {amd,                               {128, 16, 8, 2}, "the widest rows fill the LDS"},
+    {cdna && row_bytes <= 256 && !heavy,{256, 64, 8, 2}, "narrow rows leave registers for 32 queries in each warp"},
+    {cdna && row_bytes <= 512,          {128, 32, 8, 2}, "wide rows or heavy scores take more registers"},
+    {cdna,                              {128, 16, 8, 2}, "the widest rows fill the LDS"},
+    {holds_loads && light_rows,         {128, 32, 4, 1}, "narrow rows leave registers for 32 queries in each warp"},
+    {holds_loads && width <= 128,       {128, 32, 8, 1}, "the next block waits in registers"},
+    {holds_loads,                       {64, 16, 4, 1},  "wide rows fill both the registers and the shared memory"},
     {floats && width <= 128,            {128, 32, 4, 1}, "floats take twice the memory"},
     {floats,                            {64, 32, 4, 1},  "wide rows of floats take the most memory"},
     {heavy && width <= 128,             {64, 32, 4, 2},  "heavy scores take registers of their own"},
@@ -53,6 +58,12 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
     {true,                              {128, 64, 4, 2}, "64 keys take every register"},
   });
   // clang-format on
+}
+
+bool holds_queries(const ir::TargetInfo& target, bool is_decode, bool narrow) {
+  // gfx11 would need twice the registers for them.
+  if (target.has(ir::Feature::doubled_wmma)) return false;
+  return is_decode || target.loads_through_registers() ? narrow : target.has(ir::Feature::mfma);
 }
 
 Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
@@ -72,7 +83,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   tiling.switches = {Pass::forward,
                      ScheduleKind::cooperative,
                      target,
-                     {{Switch::query_in_registers, is_decode ? narrow : target.vendor == ir::Vendor::amd},
+                     {{Switch::query_in_registers, holds_queries(target, is_decode, narrow)},
                       {Switch::evict_first, reads_keys_once && streams_aligned(variant)},
                       {Switch::prefetch_early, reads_keys_once && can_prefetch_early(variant) && !dealing.planned}}};
   dealing.apply(tiling);

@@ -112,16 +112,16 @@ class CooperativeForward {
     const CacheRows k = keys_of(tile);
     const CacheRows v = values_of(tile);
     const auto load = [&](const OperandStream& stream, const CacheRows& from, const Value& step) {
-      tile::start_group(builder_, step < blocks.count, [&] {
-        from.start_load(team_, stream.buffers().stage(step % stages), blocks.at(step).first_row);
+      return tile::start_group(builder_, step < blocks.count, [&](tile::HeldChunks* held) {
+        from.start_load(team_, stream.buffers().stage(step % stages), blocks.at(step).first_row, held);
       });
     };
 
     builder_.comment("Load Q, and fill all buffers of K and V but one");
     tile::LeftOperand query = hold_queries(tile);
     for (int step = 0; step < stages; ++step) {
-      load(keys_, k, step);
-      if (step + 1 < stages) load(values_, v, step);
+      load(keys_, k, step).store();
+      if (step + 1 < stages) load(values_, v, step).store();
     }
 
     if (queries_.buffers().dtype() != dtype_) {
@@ -135,11 +135,12 @@ class CooperativeForward {
     state_.repeat(tile, blocks.count, [&](const Value& step, const Correction& correction) {
       builder_.comment("S = Q K^T");
       wait_for_oldest_load();
-      load(values_, v, step + (stages - 1));
+      const tile::HeldChunks next_values = load(values_, v, step + (stages - 1));
       state_.start_scores(query, keys_.ready(team_, step % stages));
+      next_values.store();
 
       wait_for_oldest_load();
-      load(keys_, k, step + stages);
+      const tile::HeldChunks next_keys = load(keys_, k, step + stages);
       const ScoreBlock block = state_.block(tile, blocks.at(step));
       state_.prepare_scores(block);
       state_.softmax.follow(correction);
@@ -147,7 +148,8 @@ class CooperativeForward {
       state_.weigh(block);
 
       builder_.comment("O += P V");
-      state_.start_product(convert(state_.scores, dtype_), values_.ready(team_, step % stages));
+      state_.start_product(to_factor(state_.scores, dtype_), values_.ready(team_, step % stages));
+      next_keys.store();
       return std::nullopt;
     });
     state_.finish(tile, state_.softmax.totals());
@@ -173,10 +175,12 @@ class CooperativeForward {
 
 // Small thread blocks without a second stage rely on their number to hide their loads. The compiler would spend many
 // registers on paths that they seldom take, so it is told how many warps should fit a multiprocessor.
-int warps_to_make_room_for(const Variant& variant, const Tiling& tiling) {
+int warps_to_make_room_for(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   const int width = std::max(variant.key_width, variant.value_width);
   const bool is_light = size_of(variant.kv_dtype) == 2 && !variant.dropout && !variant.traits.gathers;
-  if (!is_light || tiling.stages > 1 || tiling.block_m != tile::square * tiling.warps) return 0;
+  if (target.loads_through_registers() || !is_light || tiling.stages > 1 ||
+      tiling.block_m != tile::square * tiling.warps)
+    return 0;
   if (tiling.warps == 1 && tiling.block_n <= 32 && width <= 128 && !variant.has_heavy_scores()) return 12;
   return tiling.warps == 4 && tiling.block_n <= 64 && width <= 64 ? 20 : 0;
 }
@@ -191,7 +195,7 @@ Budget cooperative_forward_budget(const Variant& variant, const Tiling& tiling, 
 
 void build_cooperative_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
   const Buffers buffers(variant, tiling, program.target());
-  const int least_resident = std::max(warps_to_make_room_for(variant, tiling) / tiling.warps, 1);
+  const int least_resident = std::max(warps_to_make_room_for(variant, tiling, program.target()) / tiling.warps, 1);
   KernelContext context{program, program.add_kernel("attnjit_forward", tiling.warps, least_resident), variant, tiling};
   // The hardware keeps a kibibyte of shared memory for each block.
   const int blocks_that_fit = program.target().shared_bytes / (buffers.layout.budget() + kibibyte);
