@@ -39,6 +39,15 @@ void check_variants(const Backend& backend, DType dtype) {
   }
 }
 
+void check_bias(const Backend& backend, DType dtype) {
+  const Config config{.dtype = dtype, .head_dim = 32};
+  for (const DType of_bias : {dtype, DType::f32}) {
+    HostTensors inputs = random_inputs(config, Shape{2, 2, 1, 40, 56}, Pass::backward);
+    inputs["bias"] = tools::HostTensor::random(of_bias, {1, 2, 40, 56}, 7);
+    check_attention(backend, config, inputs);
+  }
+}
+
 void check_pages(const Backend& backend, const Config& config) {
   const DType cache = config.kv_dtype.value_or(config.dtype);
   HostTensors inputs = random_inputs(config, Shape{1, 6, 2, 90, 0});
@@ -55,8 +64,9 @@ void check_all(const Device& device, DType dtype) {
   CAPTURE(device.info().name, name(dtype));
   check_widths(backend, dtype);
   check_variants(backend, dtype);
+  check_bias(backend, dtype);
   check_pages(backend, {.dtype = dtype, .head_dim = 128, .mask = {.causal = true}});
-  check_pages(backend, {.dtype = dtype, .kv_dtype = DType::e4m3, .out_dtype = DType::bf16, .head_dim = 64});
+  check_pages(backend, {.dtype = dtype, .kv_dtype = DType::e4m3, .out_dtype = DType::f32, .head_dim = 64});
 }
 
 }  // namespace

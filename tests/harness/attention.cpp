@@ -65,7 +65,7 @@ void check_attention(const Backend& backend, const Config& config, const tools::
 }
 
 void check_attention(const Backend& backend, const Config& config, const tools::Shape& shape, Pass pass) {
-  check_attention(backend, config, random_inputs(config, shape, pass));
+  check_attention(backend, config, random_inputs(backend.configure(config), shape, pass));
 }
 
 void check_random_schedules(const Backend& backend, Pass pass, int count) {

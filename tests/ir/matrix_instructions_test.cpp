@@ -195,4 +195,13 @@ TEST_CASE("The simulator refuses a WMMA for gfx11 whose half-waves hold differen
   CHECK_THAT(message_of<DeviceError>([&] { multiply(32); }), says("different operands, in lanes 0 and 16"));
 }
 
+TEST_CASE("Turing rounds to bf16 as the later GPUs do", "[ir]") {
+  const auto body = [](const Rig& rig) {
+    const Value bits = rig.builder.lane() * 0x08218000 + 0x7fffffff * (rig.builder.lane() % 2);
+    rig.store(0, pack(bit_cast(bits, ir::Type::f32), bit_cast(bits ^ 0x8000, ir::Type::f32), DType::bf16));
+  };
+  const TestKernel kernel{1, {}, 32, body};
+  CHECK(kernel.simulate("sm_75") == kernel.simulate("sm_80"));
+}
+
 }  // namespace attnjit::test

@@ -49,7 +49,8 @@ std::vector<Value> load_by_lanes(ir::Builder& builder, const SharedTile& from, c
 // if k is along the rows in memory.
 std::vector<Value> load_floats(ir::Builder& builder, const SharedTile& from, const Point& corner, Factor factor) {
   const ir::MatrixInstruction& mma = square_instruction(builder.target());
-  const ir::Fragment& fragment = factor == Factor::left ? mma.a : mma.b;
+  const ir::Fragment fragment =
+      factor == Factor::left ? ir::Fragment{mma.a.lanes, square_elements(builder.target())} : mma.b;
   const int run = from.is_transposed() == (factor == Factor::right) ? run_of(mma) : 1;
   const Point start = position_of(builder.lane(), fragment.lanes) + corner;
   std::vector<Value> values;
@@ -60,6 +61,17 @@ std::vector<Value> load_floats(ir::Builder& builder, const SharedTile& from, con
     }
   }
   return values;
+}
+
+// In RDNA's tiles, a lane's elements make whole chunks.
+void load_in_chunks(const RegisterTile& to, const SharedTile& from) {
+  ensure(!from.is_transposed(), "a tile can't be loaded in chunks from its transpose");
+  const std::vector<Variable>& registers = to.registers();
+  for (std::size_t first = 0; first < registers.size(); first += ir::chunk_bytes / 4) {
+    const ir::SharedAddress address = from.address(to.origin() + to.layout().elements[4 * first / size_of(to.dtype())]);
+    const auto words = to.team().builder->load_shared(address, registers[first].operand().type, ir::chunk_bytes);
+    for (std::size_t n = 0; n < words.size(); ++n) registers[first + n].set(words[n]);
+  }
 }
 
 template <class Visit>
@@ -112,7 +124,7 @@ Weave::Weave(const ir::TargetInfo& target, const SharedTile& right, int columns)
       size_of(right.dtype()) != 2)
     return;
   // The operands of more squares would take too many registers.
-  const int most = target.has(ir::Feature::doubled_wmma) && right.extent().column > 192 ? 2 : 4;
+  constexpr int most = 4;
   squares = std::min(static_cast<int>(std::bit_floor<unsigned>(columns / square)), most);
 }
 
@@ -164,13 +176,11 @@ std::vector<Value> left_square(const RegisterTile& tile, Offset corner) {
 }
 
 void load(const RegisterTile& to, const SharedTile& from) {
+  if (to.team().builder->target().has(ir::Feature::wmma)) return load_in_chunks(to, from);
   for_squares(to, [&](Offset corner) {
     const std::vector<Value> words = load_square(*to.team().builder, from, to.warp_origin() + corner, Factor::left);
     const std::vector<Variable> registers = square_registers(to, corner);
-    // Where both halves of a warp have read all of a row, each keeps its own part.
-    const std::size_t upper = words.size() - registers.size();
-    for (std::size_t n = 0; n < registers.size(); ++n)
-      registers[n].set(upper == 0 ? words[n] : select(to.team().builder->lane() >= square, words[upper + n], words[n]));
+    for (std::size_t n = 0; n < words.size(); ++n) registers[n].set(words[n]);
   });
 }
 
