@@ -84,6 +84,10 @@ Feature feature_of(Queue queue) {
   return queue == Queue::matmuls ? Feature::wgmma : Feature::tensor_memory;
 }
 
+bool can_pack(DType dtype, const TargetInfo& target) {
+  return dtype == DType::f16 || (dtype == DType::bf16 && target.has(Feature::paired_conversions));
+}
+
 bool valid_attributes(const Instruction& instruction, const TargetInfo& target) {
   const Attributes& attributes = instruction.attributes;
   const std::size_t results = instruction.results.size();
@@ -102,7 +106,7 @@ bool valid_attributes(const Instruction& instruction, const TargetInfo& target) 
     case Op::tensor_load: return !attributes.evict_first || target.has(Feature::eviction_hints);
     case Op::set_priority: return attributes.index >= 0 && attributes.index <= 3;
     case Op::bulk_load: return attributes.bytes > 0 && attributes.bytes % 16 == 0;
-    case Op::pack: return half && (attributes.dtype == DType::f16 || target.has(Feature::paired_conversions));
+    case Op::pack: return can_pack(attributes.dtype, target);
     case Op::push_bytes: return fp8;
     case Op::unpack: return half || fp8;
     case Op::mma:

@@ -15,6 +15,13 @@ using attention::KernelFamily;
 using attention::Objection;
 using attention::TensorId;
 
+Objection why_no_default(const KernelFamily& family, const Request& request, const ir::TargetInfo& target) {
+  if (Objection reservation = family.reservation != nullptr ? family.reservation(request) : std::nullopt)
+    return reservation;
+  if (!is_withheld(family.pass, family.kind, target)) return std::nullopt;
+  return fmt::format("`attnjit verify` has not chosen the {} schedule", name(family.kind));
+}
+
 const KernelFamily& choose_family(const Request& request, const ir::TargetInfo& target,
                                   std::vector<std::string>& reasons) {
   const std::optional<ScheduleKind>& wanted = request.schedule.kind;
@@ -31,9 +38,7 @@ const KernelFamily& choose_family(const Request& request, const ir::TargetInfo& 
     if (objection && wanted)
       refuse("the {} schedule is impossible: {}. Try --schedule {}.", name(*wanted), *objection,
              name(candidates.back()->kind));
-    if (!objection && !wanted && family->reservation != nullptr) objection = family->reservation(request);
-    if (!objection && !wanted && is_withheld(family->pass, family->kind, target))
-      objection = fmt::format("`attnjit verify` has not chosen the {} schedule", name(family->kind));
+    if (!objection && !wanted) objection = why_no_default(*family, request, target);
     if (!objection) {
       const std::string reason = passed_over.value_or(fmt::format("{} {}", target.name, family->advantage));
       reasons.push_back(fmt::format("{}: {}", name(family->kind), wanted ? "as asked" : reason));

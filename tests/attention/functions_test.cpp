@@ -138,8 +138,11 @@ BACKEND_TEST(reuse, "A block mask is found once, and then stands in for the sear
   CHECK(as_drawn);
   HostTensors with_states = inputs;
   with_states["block_mask"] = states;
-  const bool same =
-      results(backend, config, with_states).at("o").bytes == results(backend, config, inputs).at("o").bytes;
+  check_attention(backend, config, with_states);
+  // A block mask changes the default of this switch, which changes the rounding.
+  Config alike = config;
+  if (backend.kind == ScheduleKind::specialised) alike.schedule.switches["fixed-reference"] = false;
+  const bool same = results(backend, alike, with_states).at("o").bytes == results(backend, alike, inputs).at("o").bytes;
   CHECK(same);
   CHECK_THAT(message_of<UsageError>([&] { find_states(backend, config, inputs, {1, 1, 5, 4}); }),
              says("must be [1, 2, 5, 5]"));

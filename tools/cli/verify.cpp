@@ -69,7 +69,7 @@ std::string conclusion(const DeviceInfo& device, const Verification& result, boo
   const bool decides = is_unproved && has_fallback && !device.simulated;
   if (!result.passed) return decides ? "failed, so the cooperative schedule stays the default" : "failed";
   if (!has_fallback || device.simulated) return "passed";
-  const std::string text = fmt::format("passed, at {:.2f} times the speed of the cooperative schedule", result.speedup);
+  std::string text = fmt::format("passed, at {:.2f} times the speed of the cooperative schedule", result.speedup);
   if (!decides) return text;
   return text + (result.speedup > 1 ? "; it is now the default here" : ", which stays the default");
 }

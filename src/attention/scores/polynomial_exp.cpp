@@ -11,6 +11,7 @@ using ir::Value;
 constexpr std::size_t period = 16;
 
 // These fit 2^f from -0.5 to 0.5, with the highest power first.
+// NOLINTNEXTLINE(modernize-use-std-numbers): the fit's linear term is near ln 2, but not equal to it.
 constexpr std::array coefficients{0.009582853F, 0.055906426F, 0.24024099F, 0.6931242F, 1.0F};
 
 constexpr int mantissa_bits = 23;

@@ -26,7 +26,7 @@ int registers_per_consumer(const ir::TargetInfo& target, int consumer_warps, int
 struct Role {
   /// Makes a role for one warp.
   template <std::invocable Body>
-  Role(Body body) : warps(1), body([body](const Team&) { body(); }) {}
+  Role(Body body) : warps(1), body([body = std::move(body)](const Team&) { body(); }) {}
   Role(int warps, std::function<void(const Team&)> body) : warps(warps), body(std::move(body)) {}
 
   int warps;

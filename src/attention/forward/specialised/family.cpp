@@ -81,6 +81,11 @@ bool has_plain_scores(Variant variant) {
          variant.score_function.empty();
 }
 
+bool suits_guessing(const Variant& variant) {
+  return can_fix_references(variant) && has_plain_scores(variant) &&
+         (!variant.traits.listed || variant.has(TensorId::block_mask));
+}
+
 Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const Variant& variant = problem.variant;
   const int block_d = widest_slice(variant, 256);
@@ -91,8 +96,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const bool long_rows = problem.length == Length::long_rows;
   const bool heavy = variant.has_heavy_scores();
   const bool plain = has_plain_scores(variant);
-  const bool guesses = can_fix_references(variant) && width < 256 && plain &&
-                       (!variant.traits.listed || variant.has(TensorId::block_mask));
+  const bool guesses = width < 256 && suits_guessing(variant);
   // With fp8 at this width the exponentials take as long as the matmuls, so the warpgroups take turns at the
   // exponentials instead.
   const bool softmax_bound = is_fp8(variant.dtype) && width == 128;
