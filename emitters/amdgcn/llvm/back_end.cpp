@@ -47,6 +47,7 @@ std::unique_ptr<llvm::TargetMachine> machine_for(const ir::TargetInfo& target) {
     LLVMInitializeAMDGPUTarget();
     LLVMInitializeAMDGPUTargetMC();
     LLVMInitializeAMDGPUAsmPrinter();
+    LLVMInitializeAMDGPUAsmParser();
   });
   const llvm::Triple triple("amdgcn-amd-amdhsa");
   std::string error;

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAMDGPU.h>
 
 #include "support/error.hpp"
@@ -182,17 +183,28 @@ class Lowering {
     return builder_.CreateBitCast(call(intrinsic::amdgcn_ds_bpermute, {source, word}), in_[0]->getType());
   }
 
-  // Fences with the scope of a workgroup make LLVM write the waits. Those would also wait for CDNA's prefetches, so
-  // there the fences only restrain the compiler, and the wait is written here.
+  // Fences with the scope of a workgroup would also wait for CDNA's prefetches, so there they only restrain the
+  // compiler. RDNA needs that scope, since a block's waves may have different caches.
   void barrier(intrinsic::ID id) const {
     const bool whole_block = id == intrinsic::amdgcn_s_barrier;
-    const bool own_wait = whole_block && context_.target.has(ir::Feature::warp_loads);
-    const llvm::SyncScope::ID scope =
-        builder_.getContext().getOrInsertSyncScopeID(whole_block && !own_wait ? "workgroup" : "wavefront");
+    const bool is_wide = whole_block && !context_.target.has(ir::Feature::warp_loads);
+    const llvm::SyncScope::ID scope = builder_.getContext().getOrInsertSyncScopeID(is_wide ? "workgroup" : "wavefront");
     builder_.CreateFence(llvm::AtomicOrdering::Release, scope);
-    if (own_wait) call(intrinsic::amdgcn_s_waitcnt, {builder_.getInt32(wait_for(any_global, 0))});
+    if (whole_block) wait_before_barrier();
     call(id, {});
     builder_.CreateFence(llvm::AtomicOrdering::Acquire, scope);
+  }
+
+  // RDNA's fence should bring this wait. But at the top of a loop, LLVM 22 drops it if only the back edge needs it.
+  void wait_before_barrier() const {
+    if (context_.target.has(ir::Feature::warp_loads)) {
+      call(intrinsic::amdgcn_s_waitcnt, {builder_.getInt32(wait_for(any_global, 0))});
+      return;
+    }
+    const char* waits = context_.target.name.starts_with("gfx11") ? "s_waitcnt lgkmcnt(0)\n\ts_waitcnt_vscnt null, 0x0"
+                                                                  : "s_wait_dscnt 0x0\n\ts_wait_storecnt 0x0";
+    builder_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(builder_.getVoidTy(), false), waits, "~{memory}",
+                                             /*hasSideEffects=*/true));
   }
 
   void wait_for_copies() const {
