@@ -97,9 +97,9 @@ void explain_variant(const attention::Variant& variant, Choice& choice) {
     reasons.emplace_back("the scale can't be folded into the softmax, and costs a multiply");
 }
 
-// Queries in fp8 that the target can't multiply have been widened to bf16 by now.
+// Queries in fp8 can always be widened to bf16.
 void check_type(const attention::Variant& variant, const ir::TargetInfo& target) {
-  if (multiplies(target, variant.dtype)) return;
+  if (multiplies(target, natural_output(variant.dtype))) return;
   refuse("{} has no matrix instruction for {}; use {}", target.name, name(variant.q_dtype),
          multiplies(target, DType::bf16) ? "f16 or bf16" : "f16");
 }

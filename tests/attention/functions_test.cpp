@@ -142,7 +142,11 @@ BACKEND_TEST(reuse, "A block mask is found once, and then stands in for the sear
   // A block mask changes the default of this switch, which changes the rounding.
   Config alike = config;
   if (backend.kind == ScheduleKind::specialised) alike.schedule.switches["fixed-reference"] = false;
-  const bool same = results(backend, alike, with_states).at("o").bytes == results(backend, alike, inputs).at("o").bytes;
+  const auto output = [&](HostTensors tensors) {
+    tensors.erase("do");
+    return results(backend, alike, tensors).at("o").bytes;
+  };
+  const bool same = output(with_states) == output(inputs);
   CHECK(same);
   CHECK_THAT(message_of<UsageError>([&] { find_states(backend, config, inputs, {1, 1, 5, 4}); }),
              says("must be [1, 2, 5, 5]"));

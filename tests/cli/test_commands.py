@@ -246,7 +246,7 @@ class Commands(ProgramTest):
     def test_bad_usage_says_what_would_work(self):
         for arguments, message in [
             ("", "Subcommands"),
-            ("dump --target gfx1100 -o kernel.ptx", "use one of sm_80"),
+            ("dump --target gfx1030 -o kernel.ptx", "use one of sm_75"),
             ("dump --target sm_90a --head-dim 256 --block-n 256 -o kernel.ptx", "Try --block-n"),
             ("dump --target sm_80 --emit llvm", "use one of ir, ptx"),
             ("dump --target sm_80 --switch ping-pong", "NAME=on"),

@@ -128,7 +128,7 @@ class StandIn(ProgramTest):
             output = self.attnjit("devices", STAND_IN_CAPABILITY=str(capability), STAND_IN_VERSION=str(version))[0]
             self.assertRegex(output, rf"cuda:0 +{target} ")
         self.assertIn("cooperative", self.attnjit(f"{WARM} --target sm_80")[0])
-        self.refused(f"{WARM} --target sm_120", "use one of sm_80, sm_86, sm_89, sm_90a")
+        self.refused(f"{WARM} --target sm_120", "use one of sm_75, sm_80, sm_86, sm_89, sm_90a")
         self.refused(WARM, "needs 7.5 or later", status=1, STAND_IN_CAPABILITY="70")
         self.refused("check --device cuda:3", "there is no cuda:3")
         old = {"STAND_IN_CAPABILITY": "120", "STAND_IN_VERSION": "12040"}

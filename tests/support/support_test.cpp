@@ -36,7 +36,7 @@ TEST_CASE("Names are read in their usual spellings", "[support]") {
   CHECK(parse_align("TOP_LEFT") == Align::top_left);
   CHECK(parse_schedule_kind("specialized") == ScheduleKind::specialised);
   for (const char* spelling : {"sm90", "sm_90", "SM_90A", "H100"}) CHECK(Target::parse(spelling).name() == "sm_90a");
-  CHECK_THAT(message_of<UsageError>([] { Target::parse("sm_75"); }), says("'sm_75'; use one of sm_80, sm_86"));
+  CHECK_THAT(message_of<UsageError>([] { Target::parse("sm_70"); }), says("'sm_70'; use one of sm_75, sm_80"));
   CHECK_THROWS_AS(parse_dtype(""), UsageError);
 }
 

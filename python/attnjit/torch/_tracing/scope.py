@@ -54,7 +54,7 @@ class Scope:
             term.is_number, term.is_wide = True, kind is int and abs(value) > _LARGEST_NARROW
             return term
         if self.is_row(value):
-            raise TypeError("a function needs one number here; give the tensor all its indices, or reduce the row")
+            raise TypeError("a function can't use a row here; give the tensor all its indices, or reduce the row")
         raise TypeError(f"a function can't use this {type(value).__name__}; it takes numbers and tensors")
 
     def is_row(self, value: Any) -> bool:
