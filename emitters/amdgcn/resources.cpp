@@ -34,6 +34,30 @@ struct Listing {
   }
 };
 
+// LLVM lays the two arms of a branch out one after the other, and a constant in a scalar register tells the second
+// whether the first has run. A path remembers the last such constant, so that it can't take both arms.
+struct Flag {
+  std::string place;
+  bool is_set = false;
+
+  Flag after(const Line& line) const {
+    const std::string written = line.operands.substr(0, line.operands.find(','));
+    if (line.mnemonic == "s_mov_b64" && (line.operands.ends_with(", 0") || line.operands.ends_with(", -1")))
+      return {written, line.operands.ends_with('1')};
+    if (line.operands == "vcc, exec, " + place) return {"vcc", is_set == (line.mnemonic == "s_and_b64")};
+    return written == place || (place == "vcc" && line.jumps()) ? Flag{} : *this;
+  }
+
+  /// Returns whether a branch is taken, if that is known. Some lane is always active.
+  std::optional<bool> decides(const Line& line) const {
+    if (line.mnemonic == "s_cbranch_execnz") return true;
+    if (place != "vcc" || !line.mnemonic.starts_with("s_cbranch_vcc")) return std::nullopt;
+    return is_set == line.mnemonic.ends_with("nz");
+  }
+
+  auto operator<=>(const Flag&) const = default;
+};
+
 // Finds the path that a loop usually takes. That is the one with the most matmuls, then the most traffic with memory,
 // then the fewest other instructions, so it skips masks, rescaling and the loads that check their rows.
 class UsualStep {
@@ -83,24 +107,39 @@ class UsualStep {
     }
   }
 
+  bool goes_back(int from, int to) const { return std::ranges::count(back_edges_, std::pair(from, to)) > 0; }
+
+  std::vector<int> onward_from(int at, const Flag& flag) const {
+    std::vector<int> next = listing_.successors(at);
+    if (const std::optional<bool> taken = flag.decides(listing_.lines[at]); taken && !goes_back(at, next.front()))
+      next = {*taken ? next.front() : next.back()};
+    std::erase_if(next, [&](int to) { return goes_back(at, to); });
+    return next;
+  }
+
   std::pair<std::int64_t, std::vector<Line>> best_path(int first, int last) const {
     struct Way {
       std::int64_t worth;
-      int previous;
+      int at;
+      const Way* previous;
     };
-    std::map<int, Way> ways{{first, {0, -1}}};
+    std::map<int, std::map<Flag, Way>> ways{{first, {{Flag{}, {0, first, nullptr}}}}};
     for (const int at : sorted_) {
-      if (!ways.contains(at)) continue;
-      const Way onward{ways.at(at).worth + worth_of(listing_.lines[at]), at};
-      for (const int next : listing_.successors(at)) {
-        if (std::ranges::find(back_edges_, std::pair(at, next)) != back_edges_.end()) continue;
-        if (!ways.contains(next) || ways.at(next).worth < onward.worth) ways.insert_or_assign(next, onward);
+      const Line& line = listing_.lines[at];
+      for (const auto& [flag, way] : ways[at]) {
+        for (const int next : onward_from(at, flag)) {
+          const Way onward{way.worth + worth_of(line), next, &way};
+          Way& known = ways[next].try_emplace(flag.after(line), onward).first->second;
+          if (known.worth < onward.worth) known = onward;
+        }
       }
     }
+    if (ways[last].empty()) return {};
+    const Way& best = std::ranges::max_element(ways[last], {}, [](const auto& way) { return way.second.worth; })->second;
     std::vector<Line> path;
-    for (int at = last; at >= 0; at = ways.at(at).previous) path.push_back(listing_.lines[at]);
+    for (const Way* way = &best; way != nullptr; way = way->previous) path.push_back(listing_.lines[way->at]);
     std::ranges::reverse(path);
-    return {ways.at(last).worth, path};
+    return {best.worth, path};
   }
 
   const Listing& listing_;

@@ -87,4 +87,25 @@ TEST_CASE("The main loop's mix leaves out what a step can skip", "[amdgcn]") {
                     mix.global} == std::vector{2, 12288, 1, 1, 4, 1, 1});
 }
 
+TEST_CASE("The main loop's mix takes only one arm of a branch", "[amdgcn]") {
+  const std::string other_arm_is_skipped =
+      GENERATE("\ts_mov_b64 s[6:7], 0\n.LBB0_2:\n\ts_andn2_b64 vcc, exec, s[6:7]\n\ts_cbranch_vccnz .LBB0_3\n",
+               "\ts_cbranch_execnz .LBB0_3\n.LBB0_2:\n");
+  const std::vector<KernelResources> kernels = amdgcn::parse_resources(
+      ".LBB0_1:\n"
+      "\ts_mov_b64 s[6:7], -1\n"
+      "\ts_cbranch_scc0 .LBB0_2\n"
+      "\tv_cndmask_b32 v1, -16, v2, vcc\n"
+      "\tbuffer_load_dword v1, s[0:3], 0 offen lds\n" +
+      other_arm_is_skipped +
+      "\tbuffer_load_dword v2, s[0:3], 0 offen lds\n"
+      ".LBB0_3:\n"
+      "\tv_mfma_f32_16x16x16_f16 v[0:3], v[4:5], v[8:9], 0\n"
+      "\ts_cbranch_scc1 .LBB0_1\n"
+      "\ts_endpgm\n"
+      "\t.amdhsa_kernel walk\n");
+  const InstructionMix mix = kernels.at(0).main_loop.value_or(InstructionMix{});
+  CHECK(std::vector{mix.matmuls, mix.vector, mix.global} == std::vector{1, 0, 1});
+}
+
 }  // namespace attnjit::test
