@@ -9,6 +9,9 @@ namespace {
 
 constexpr int word_bytes = 4;
 
+// An access to part of a word counts as one to all of it.
+int words_in(const SharedMemory::Range& range) { return std::max(range.bytes / word_bytes, 1); }
+
 }  // namespace
 
 SharedMemory::SharedMemory(const ir::Kernel& kernel, int warps)
@@ -49,7 +52,7 @@ int SharedMemory::locate(const Range& range) const {
 const std::byte* SharedMemory::read(const Range& range, const Agent& reader, Proxy proxy) {
   const int offset = locate(range);
   const int first = offset / word_bytes;
-  const int words = std::max(range.bytes / word_bytes, 1);
+  const int words = words_in(range);
   for (int word = first; word < first + words; ++word) {
     const LastWrite& last = writes_[word];
     if (word > first && last == writes_[word - 1]) continue;
@@ -72,7 +75,7 @@ std::byte* SharedMemory::write(const Range& range, const Agent& writer) {
 
 void SharedMemory::begin_write(const Range& range, const Agent& issuer, Proxy proxy) {
   const int first = locate(range) / word_bytes;
-  const int end = first + range.bytes / word_bytes;
+  const int end = first + words_in(range);
   for (int warp = 0; warp < std::ssize(reads_); ++warp) {
     for (int word = first; word < end; ++word) {
       if (reads_[warp][word] <= issuer.clock.seen[warp]) continue;
@@ -88,7 +91,7 @@ void SharedMemory::begin_write(const Range& range, const Agent& issuer, Proxy pr
 
 std::byte* SharedMemory::finish_write(const Range& range, const Agent& writer, Proxy proxy) {
   const int offset = locate(range);
-  std::fill_n(&writes_[offset / word_bytes], range.bytes / word_bytes,
+  std::fill_n(&writes_[offset / word_bytes], words_in(range),
               LastWrite{.time = writer.now(), .agent = static_cast<std::uint8_t>(writer.id), .proxy = proxy});
   return &data_[offset];
 }

@@ -158,6 +158,10 @@ void Builder::store_shared(const SharedAddress& to, const std::vector<Value>& wo
   emit_at(Op::store_shared, {}, to.address, words, {.bytes = 4 * static_cast<int>(words.size()), .buffer = to.buffer});
 }
 
+void Builder::store_shared_half(const SharedAddress& to, const Value& word) {
+  emit_at(Op::store_shared, {}, to.address, {word}, {.bytes = 2, .buffer = to.buffer});
+}
+
 std::vector<Value> Builder::load_matrix(const SharedAddress& row, int matrices, bool transpose) {
   return emit_at(Op::load_matrix, std::vector(matrices, Type::i32), row.address, {},
                  {.buffer = row.buffer, .transpose = transpose});

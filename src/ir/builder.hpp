@@ -83,6 +83,8 @@ class Builder : public FunctionBuilder {
   Value fetch_increment(const Value& address);
   std::vector<Value> load_shared(const SharedAddress& from, Type type, int bytes);
   void store_shared(const SharedAddress& to, const std::vector<Value>& words);
+  /// Stores the low half of a word.
+  void store_shared_half(const SharedAddress& to, const Value& word);
   std::vector<Value> load_matrix(const SharedAddress& row, int matrices, bool transpose);
   void store_matrix(const SharedAddress& row, const std::vector<Value>& matrices, bool transpose);
 

@@ -29,8 +29,8 @@ constexpr FeatureSet cdna2 =
 constexpr FeatureSet cdna3 = cdna2 | feature_set({Feature::fp8, Feature::warp_fp8, Feature::bf16_atomics});
 constexpr FeatureSet cdna4 =
     cdna3 | feature_set({Feature::fast_bf16, Feature::deep_mfma, Feature::wide_warp_loads, Feature::transposing_reads});
-constexpr FeatureSet radeon =
-    feature_set({Feature::core, Feature::paired_conversions, Feature::wmma, Feature::indexed_shuffles});
+constexpr FeatureSet radeon = feature_set(
+    {Feature::core, Feature::paired_conversions, Feature::wmma, Feature::indexed_shuffles, Feature::scheduling});
 constexpr FeatureSet rdna3 = radeon | feature_set({Feature::doubled_wmma});
 constexpr FeatureSet rdna4 = radeon | feature_set({Feature::halved_wmma, Feature::fp8, Feature::warp_fp8});
 

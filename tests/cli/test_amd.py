@@ -59,26 +59,27 @@ class Code(ProgramTest):
 
     def test_defaults_compile_and_at_the_usual_head_dims_are_lean(self):
         passes = ("--pass forward", "--pass backward", "--pass backward --deterministic")
-        chosen = list(itertools.product(("gfx90a", "gfx942", "gfx950"), (64, 128), passes, ["--causal"]))
+        chosen = list(itertools.product(("gfx90a", "gfx942", "gfx950"), (64, 128, 256), passes, ["--causal"]))
         if os.environ.get("ATTNJIT_TEST_EXHAUSTIVE"):
             options = [f"--dtype {dtype} {mask}" for dtype in ("f16", "bf16") for mask in ("", "--causal")]
             chosen = itertools.product(("gfx90a", "gfx942", "gfx950"), (32, 64, 96, 128, 192, 256), passes, options)
         for target, head_dim, *flags in chosen:
             output = self.attnjit(f"explain --target {target} --head-dim {head_dim} {' '.join(flags)}")[0]
             self.assertRegex(output, r"occupancy +[1-8]")
-            if head_dim not in (64, 128):
+            if head_dim not in (64, 128, 256):
                 continue
             self.assertEqual(set(re.findall(r"spills +(\d+)", output)), {"0"}, output)
             loops = re.findall(r"loop +(\d+) matmuls.*\n +([\d.]+) vector.*; (\d+) matmuls run under", output)
             self.assertEqual(len(loops), 2 if "deterministic" in flags[0] else 1, output)
             for matmuls, vector, under_prefetch in loops:
-                self.assertEqual(matmuls, under_prefetch, output)
-                if (target, head_dim) == ("gfx950", 128):
+                if head_dim < 256:
+                    self.assertEqual(matmuls, under_prefetch, output)
+                if target != "gfx90a" and head_dim == 128:
                     self.assertLessEqual(float(vector), 8, output)
 
     def test_rdna_has_no_spills_and_waits_for_lds_before_each_barrier(self):
-        passes = ("forward", "backward --deterministic")
-        for target, head_dim, flags in itertools.product(("gfx1100", "gfx1201"), (64, 128), passes):
+        passes = ("forward", "backward", "backward --deterministic")
+        for target, head_dim, flags in itertools.product(("gfx1100", "gfx1201"), (64, 128, 256), passes):
             isa = self.attnjit(f"dump --target {target} --head-dim {head_dim} --pass {flags} --causal --emit isa")[0]
             self.assertIn("v_wmma_f32_16x16x16_bf16", isa)
             self.assertEqual(set(re.findall(r"ScratchSize: (\d+)", isa)), {"0"}, (target, head_dim, flags))
@@ -86,7 +87,9 @@ class Code(ProgramTest):
             self.assertNotEqual(barriers_with_lds_in_flight(re.sub(LDS_WAIT, "s_nop", isa)), [])
 
     def test_cdna_waits_for_lds_before_each_barrier(self):
-        for target, flags in itertools.product(("gfx942", "gfx950"), ("forward", "backward")):
+        for target, flags in itertools.product(
+            ("gfx942", "gfx950"), ("forward", "forward --switch stagger=on", "backward")
+        ):
             isa = self.attnjit(f"dump --target {target} --head-dim 32 --pass {flags} --emit isa")[0]
             self.assertIn("s_barrier", isa)
             self.assertEqual(barriers_with_lds_in_flight(isa), [])

@@ -24,5 +24,9 @@ def test_a_wrong_descriptor_spoils_the_proof():
     assert prove(PROGRAM, FORWARD, with_half_the_stride)["result"] == "equivalence_not_proven"
 
 
+def test_causal_forward_has_no_race():
+    assert prove(PROGRAM, FORWARD._replace(causal=True), races_only=True)["result"] == "race_free"
+
+
 def test_backward_has_no_race():
     assert prove(PROGRAM, Case("backward", queries=384, keys=128))["result"] == "race_free"

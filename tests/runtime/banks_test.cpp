@@ -35,11 +35,12 @@ TEST_CASE("Bank conflicts are counted as each target's banks serve the lanes", "
   CHECK(cost("gfx950", 8, 128) == Cost{2, 30});
 }
 
-TEST_CASE("No default kernel's reads have bank conflicts at head dims 64 and 128", "[attention]") {
-  const Device device = Device::open(
-      "sim", {.target = Target::parse(GENERATE("sm_75", "sm_80", "sm_90a", "gfx90a", "gfx942", "gfx950"))});
+TEST_CASE("No default kernel's reads have bank conflicts at the usual head dims", "[attention]") {
+  const Device device =
+      Device::open("sim", {.target = Target::parse(GENERATE("sm_75", "sm_80", "sm_90a", "gfx90a", "gfx942", "gfx950",
+                                                            "gfx1100", "gfx1201"))});
   const Config config{.dtype = DType::f16,
-                      .head_dim = GENERATE(64, 128),
+                      .head_dim = GENERATE(64, 128, 256),
                       .mask = {.causal = true},
                       .deterministic = GENERATE(false, true)};
   device.take_bank_cycles();

@@ -10,8 +10,8 @@ elseif(NOT LLD_FOUND)
   return()
 endif()
 
-add_library(attnjit_llvm MODULE back_end.cpp instructions.cpp lower.cpp waits.cpp $<TARGET_OBJECTS:attnjit_ir>
-                                $<TARGET_OBJECTS:attnjit_support>)
+add_library(attnjit_llvm MODULE back_end.cpp instructions.cpp lower.cpp steering.cpp waits.cpp
+                                $<TARGET_OBJECTS:attnjit_ir> $<TARGET_OBJECTS:attnjit_support>)
 target_include_directories(attnjit_llvm PRIVATE $<TARGET_PROPERTY:attnjit_emitters_amdgcn,INCLUDE_DIRECTORIES>)
 target_include_directories(attnjit_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${LLD_INCLUDE_DIRS})
 target_compile_definitions(attnjit_llvm PRIVATE ATTNJIT_VERSION="${PROJECT_VERSION}")

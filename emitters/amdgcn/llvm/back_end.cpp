@@ -18,6 +18,7 @@
 
 #include "emitters/amdgcn/emit.hpp"
 #include "emitters/amdgcn/llvm/lower.hpp"
+#include "emitters/amdgcn/llvm/steering.hpp"
 #include "support/error.hpp"
 #include "support/system.hpp"
 
@@ -71,6 +72,11 @@ void optimise(llvm::Module& module, llvm::TargetMachine& machine) {
   passes.registerLoopAnalyses(loops);
   passes.crossRegisterProxies(loops, functions, calls, modules);
   passes.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3).run(module, modules);
+  for (llvm::Function& function : module) {
+    if (!function.isDeclaration())
+      keep_quotients_scalar(function, functions.getResult<llvm::UniformityInfoAnalysis>(function));
+  }
+  pin_products(module);
 }
 
 std::string generate_code(llvm::Module& module, llvm::TargetMachine& machine, llvm::CodeGenFileType type) {
@@ -121,7 +127,6 @@ std::string translate(const ir::Program& program, Form form) {
     return output;
   }
   optimise(module, *machine);
-  pin_products(module);
   output = generate_code(module, *machine,
                          form == Form::isa ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile);
   if (!errors.empty()) device_error("{}", errors);

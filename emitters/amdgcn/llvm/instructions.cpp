@@ -70,9 +70,7 @@ class Lowering {
       case Op::load_to_shared: load_to_shared(); return {};
       case Op::wait: wait_for_copies(); return {};
       case Op::schedule_group: schedule_group(); return {};
-      case Op::schedule_fence:
-        call(intrinsic::amdgcn_sched_barrier, {builder_.getInt32(arithmetic_instructions)});
-        return {};
+      case Op::schedule_fence: schedule_fence(); return {};
       case Op::set_priority: call(intrinsic::amdgcn_s_setprio, {builder_.getInt16(attributes_.index)}); return {};
       case Op::mfma: return split(mfma());
       case Op::wmma: return split(wmma());
@@ -232,6 +230,15 @@ class Lowering {
     Value* load = call(intrinsic::amdgcn_raw_ptr_buffer_load_lds,
                        {buffer, shared_pointer(), builder_.getInt32(attributes_.bytes), offset, none, none, none});
     llvm::cast<llvm::Instruction>(load)->setMetadata(llvm::LLVMContext::MD_alias_scope, context_.prefetches);
+    // Merging the last loads of a branch's two arms would cost a move in each.
+    llvm::cast<llvm::CallInst>(load)->setCannotMerge();
+  }
+
+  // The barrier binds only LLVM's last scheduler. Without the fence, earlier passes would gather reads across it.
+  void schedule_fence() const {
+    if (context_.target.has(ir::Feature::wmma))
+      builder_.CreateFence(llvm::AtomicOrdering::AcquireRelease, llvm::SyncScope::SingleThread);
+    call(intrinsic::amdgcn_sched_barrier, {builder_.getInt32(arithmetic_instructions)});
   }
 
   void schedule_group() const {

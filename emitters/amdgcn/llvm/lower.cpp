@@ -1,6 +1,5 @@
 #include "emitters/amdgcn/llvm/lower.hpp"
 
-#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/MDBuilder.h>
 
 #include "emitters/amdgcn/llvm/instructions.hpp"
@@ -81,7 +80,8 @@ class KernelLowering {
     function->addFnAttr("amdgpu-agpr-alloc", "0");
     // The number of waves is capped, since LLVM would otherwise save registers for more of them by reading LDS only
     // just before each use.
-    if (std::ranges::count(kernel_.body, Op::schedule_fence, &ir::Instruction::op) > 0) {
+    if (context_.target.has(ir::Feature::mfma) &&
+        std::ranges::count(kernel_.body, Op::schedule_fence, &ir::Instruction::op) > 0) {
       function->addFnAttr("amdgpu-waves-per-eu",
                           fmt::format("1,{}", std::max(ceil_div(kernel_.threads, simd_threads), 2)));
     }
@@ -182,19 +182,6 @@ class KernelLowering {
 
 void lower(const ir::Program& program, llvm::Module& module) {
   for (const ir::Kernel& kernel : program.kernels) KernelLowering(kernel, *program.target, module).run();
-}
-
-void pin_products(llvm::Module& module) {
-  for (llvm::Function& intrinsic : module) {
-    if (!intrinsic.getName().starts_with("llvm.amdgcn.wmma")) continue;
-    auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(module.getContext()), intrinsic.getReturnType(), false);
-    for (llvm::User* product : intrinsic.users()) {
-      if (std::ranges::any_of(product->users(), [](const llvm::User* user) { return llvm::isa<llvm::CallInst>(user); }))
-        continue;
-      llvm::IRBuilder<> builder(llvm::cast<llvm::Instruction>(product)->getNextNode());
-      builder.CreateCall(llvm::InlineAsm::get(type, "", "v", /*hasSideEffects=*/true), product);
-    }
-  }
 }
 
 }  // namespace attnjit::amdgcn

@@ -33,6 +33,7 @@ enum class Switch : std::uint8_t {
   skip_hidden,
   softmax_turns,
   split,
+  stagger,
   start_early,
   transposing_reads,
   values_in_registers,
@@ -98,7 +99,8 @@ inline constexpr auto switch_table = [] {
        specialised_backward},
       {.id = Switch::interleave,
        .name = "interleave",
-       .help = "The compiler is told to place the softmax's exponentials between the matrix instructions.",
+       .help = "The compiler is told to place the reads of LDS between the matrix instructions, and on CDNA the "
+               "softmax's exponentials too.",
        .families = forward | backward,
        .feature = ir::Feature::scheduling,
        .gates_feature = true},
@@ -142,6 +144,10 @@ inline constexpr auto switch_table = [] {
       {Switch::split, "split",
        "dQ is computed by a kernel of its own, instead of being added up with atomics by the kernel for dK and dV.",
        backward},
+      {Switch::stagger, "stagger",
+       "Half of the waves run one barrier behind the others, so that one half multiplies Q and K while the other does "
+       "its softmax.",
+       cooperative_forward, ir::Feature::mfma},
       {.id = Switch::start_early,
        .name = "start-early",
        .help = "A kernel may start its preamble before the one ahead of it in the stream has ended.",

@@ -76,7 +76,8 @@ void load_chunks(const Team& team, const SharedTile& to, const GlobalMatrix& fro
   }
 }
 
-// Rows that the team's last pass only partly fills are stored at once, as are all of them if nothing holds them.
+// Rows that the team's last pass only partly fills are stored at once, as are all of them if nothing holds them. If
+// they would take too many registers, only the last ones are held.
 void load_through_registers(const Team& team, const SharedTile& to, const GlobalMatrix& from, const Value& first_row,
                             HeldChunks* held) {
   ir::Builder& builder = *team.builder;
@@ -84,15 +85,18 @@ void load_through_registers(const Team& team, const SharedTile& to, const Global
   const Sweep sweep(team, to.slab_columns(), from.chunk_elements());
   const Offset extent = to.extent();
   const Value row = first_row + sweep.start.row;
+  constexpr int most_held_bytes = 64;
   for (int down = 0; down < extent.row; down += sweep.rows_per_pass) {
     const bool whole = down + sweep.rows_per_pass <= extent.row;
+    const int bytes_left = SharedTile::bytes({extent.row - down, extent.column}, to.dtype()) / team.threads();
+    const bool holds = held != nullptr && whole && bytes_left <= most_held_bytes;
     builder.in_lanes(whole ? Value(true) : sweep.start.row + down < extent.row, [&] {
       const Value source = from.row_address(row, down) + sweep.start.column * element_bytes;
       for (int across = 0; across < extent.column; across += to.slab_columns()) {
         const Value exists = from.has_row(row + down) & from.has_column(sweep.start.column + across);
         const auto words = builder.load_global(source + across * element_bytes, ir::Type::i32, ir::chunk_bytes, exists);
         const ir::SharedAddress place = to.address(sweep.start + Offset{down, across});
-        whole&& held != nullptr ? held->hold(place, words) : builder.store_shared(place, words);
+        holds ? held->hold(place, words) : builder.store_shared(place, words);
       }
     });
   }

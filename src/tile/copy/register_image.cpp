@@ -1,6 +1,7 @@
 #include "tile/copy/register_image.hpp"
 
 #include <algorithm>
+#include <limits>
 
 namespace attnjit::tile {
 namespace {
@@ -56,6 +57,16 @@ void for_row_runs(const RegisterTile& tile, const std::vector<RowPlace>& places,
   }
 }
 
+// Returns `base + offset` in the form that an AMD instruction takes: a scalar address, 32 bits for each lane, and a small
+// constant. An address's top bit is always 0, but LLVM doesn't know that. So clearing it keeps the three parts apart,
+// and using it keeps the lanes' part from being widened outside a loop, into two registers that backward can't spare.
+Value from_scalar_base(const Value& base, const Value& offset) {
+  constexpr int reach = 4096;
+  const auto [of_lane, constant] = ir::split_constant(offset);
+  const Value scalar = (base + constant / reach * reach) & std::numeric_limits<std::int64_t>::max();
+  return scalar + ((of_lane & 0xffff) ^ narrow(base >> 63)) + constant % reach;
+}
+
 }  // namespace
 
 void store_registers(const ir::SharedAddress& to, const RegisterTile& from) {
@@ -84,12 +95,10 @@ std::vector<Value> load_registers(const RegisterTile& like, const Value& from, c
 }
 
 void add_registers_atomically(const Value& to, const RegisterTile& from) {
-  // An address's top bit is always 0. Making the thread's offset depend on it keeps LLVM from holding that offset all
-  // through a loop, in two registers that the backward kernel can't spare.
-  const Value zero = from.team().builder->target().vendor == ir::Vendor::amd ? narrow(to >> 63) : 0;
-  store_runs(from, global_run(from), from.team().thread() ^ zero,
+  const bool on_amd = from.team().builder->target().vendor == ir::Vendor::amd;
+  store_runs(from, global_run(from), from.team().thread(),
              [&](ir::Builder& builder, const Value& offset, const auto& words) {
-               builder.atomic_add(to + offset, words, from.dtype());
+               builder.atomic_add(on_amd ? from_scalar_base(to, offset) : to + offset, words, from.dtype());
              });
 }
 

@@ -74,6 +74,14 @@ void load_in_chunks(const RegisterTile& to, const SharedTile& from) {
   }
 }
 
+void scatter_square(ir::Builder& builder, const SharedTile& to, const Point& start,
+                    const std::vector<Variable>& pairs) {
+  ensure(size_of(to.dtype()) == 2, "only 16-bit tiles can be stored transposed");
+  const std::vector<Offset> elements = square_elements(builder.target());
+  for (std::size_t n = 0; n < elements.size(); ++n)
+    builder.store_shared_half(to.address(start + elements[n]), pairs[n / 2] >> static_cast<int>(n % 2) * 16);
+}
+
 template <class Visit>
 void for_squares(const RegisterTile& tile, Visit visit) {
   const Layout& layout = tile.layout();
@@ -120,11 +128,9 @@ std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& fro
 }
 
 Weave::Weave(const ir::TargetInfo& target, const SharedTile& right, int columns) : run(square * square / target.lanes) {
-  if (target.has(ir::Feature::matrix_loads) || target.has(ir::Feature::transposing_reads) || right.is_transposed() ||
-      size_of(right.dtype()) != 2)
-    return;
+  if (right.is_transposed() || !gathers_columns(target, right.dtype())) return;
   // The operands of more squares would take too many registers.
-  constexpr int most = 4;
+  const int most = target.has(ir::Feature::doubled_wmma) ? 2 : 4;
   squares = std::min(static_cast<int>(std::bit_floor<unsigned>(columns / square)), most);
 }
 
@@ -194,7 +200,7 @@ void store(const SharedTile& to, const RegisterTile& from, int first_column) {
       return builder.store_matrix(matrix_row(builder, to, from.warp_origin() + place),
                                   {registers.begin(), registers.end()}, to.is_transposed());
     }
-    ensure(!to.is_transposed(), "only stmatrix can transpose");
+    if (to.is_transposed()) return scatter_square(builder, to, from.origin() + place, registers);
     const int per_register = 4 / size_of(from.dtype());
     const int words = from.layout().run() / per_register;
     for (int n = 0; n < std::ssize(registers); n += words) {

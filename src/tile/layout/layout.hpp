@@ -116,6 +116,11 @@ Layout operand_layout(const Team& team, Offset extent, DType dtype);
 /// for itself, and only a deep operand lets it take 16 adjacent bytes.
 inline bool reads_deep_operands(const ir::TargetInfo& target) { return target.has(ir::Feature::mfma); }
 
+/// Whether a lane would need a read for each element of a 16-bit operand whose k runs down the rows in memory.
+inline bool gathers_columns(const ir::TargetInfo& target, DType dtype) {
+  return size_of(dtype) == 2 && !target.has(ir::Feature::matrix_loads) && !target.has(ir::Feature::transposing_reads);
+}
+
 /// Returns the lanes of a deep operand, which reaches over two squares and gives each lane eight adjacent elements.
 const std::vector<Digit>& deep_operand_lanes();
 

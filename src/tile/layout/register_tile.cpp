@@ -71,11 +71,12 @@ void RegisterTile::assign(const RegisterTile& source) const {
 }
 
 // The product by 1 - 2¹⁶ has room for only a number's top eight bits, so it rounds the number to them. The fma takes
-// those bits out again, exactly. Adding to the float's bits would be as cheap, but can turn a NaN into zero.
-void RegisterTile::assign_factor(const RegisterTile& source) const {
+// those bits out again, exactly. Adding half a unit to the float's bits takes one instruction less.
+void RegisterTile::assign_factor(const RegisterTile& source, NaNs nans) const {
   if (dtype_ != DType::bf16 || source.dtype_ != DType::f32 || team_.builder->target().has(ir::Feature::fast_bf16))
     return assign(source);
-  const auto rounded = [](const Value& number) {
+  const auto rounded = [nans](const Value& number) {
+    if (nans == NaNs::may_vanish) return bit_cast(number, ir::Type::i32) + 0x8000;
     return bit_cast(fma(number, 0x1p16F, number * (1 - 0x1p16F)), ir::Type::i32);
   };
   for (std::size_t n = 0; n < registers_.size(); ++n)
@@ -157,10 +158,10 @@ RegisterTile convert(const RegisterTile& source, DType dtype) {
   return result;
 }
 
-RegisterTile to_factor(const RegisterTile& source, DType dtype) {
+RegisterTile to_factor(const RegisterTile& source, DType dtype, NaNs nans) {
   if (source.dtype() == dtype) return source;
   RegisterTile result = operand_like(source, dtype);
-  result.assign_factor(source);
+  result.assign_factor(source, nans);
   return result;
 }
 

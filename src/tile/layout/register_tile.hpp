@@ -23,6 +23,9 @@ struct Line {
 
 /// A RegisterTile is a handle, so its copies name the same registers. Each register holds as many consecutive elements
 /// of the layout as fit.
+/// A conversion can be cheaper if it may turn a NaN into zero. That is safe where the NaN also goes into a sum.
+enum class NaNs : std::uint8_t { kept, may_vanish };
+
 class RegisterTile {
  public:
   /// Makes a tile whose registers are uninitialised.
@@ -49,7 +52,7 @@ class RegisterTile {
 
   /// Does the same for weights or their gradients, which only a matmul will read. That is cheaper on some targets,
   /// where ties may then round either way, and numbers over 2¹¹² become NaN.
-  void assign_factor(const RegisterTile& source) const;
+  void assign_factor(const RegisterTile& source, NaNs nans = NaNs::kept) const;
 
   void assign(const std::vector<Value>& values) const {
     combine(values, [](const Value&, const Value& value) { return value; });
@@ -110,6 +113,6 @@ RegisterTile operand_like(const RegisterTile& like, DType dtype);
 RegisterTile convert(const RegisterTile& source, DType dtype);
 
 /// Converts a tile as `assign_factor` does.
-RegisterTile to_factor(const RegisterTile& source, DType dtype);
+RegisterTile to_factor(const RegisterTile& source, DType dtype, NaNs nans = NaNs::kept);
 
 }  // namespace attnjit::tile

@@ -19,10 +19,21 @@ SharedTile::SharedTile(ir::Builder& builder, const Buffer& buffer)
       stages_(buffer.stages),
       slab_columns_(slab_columns(buffer.extent.column / buffer.column_groups, dtype_)),
       granule_bytes_(ir::chunk_bytes * builder.target().banks / 32),
+      flipped_bit_(builder.target().has(ir::Feature::wmma) ? 64 : 0),
+      steps_late_(builder.target().vendor == ir::Vendor::amd),
       whole_(buffer.extent),
       extent_(buffer.extent) {
   ensure(whole_.row % ir::matrix_size == 0 && slab_columns_ >= 16, "a shared tile can't be {}x{}", whole_.row,
          whole_.column);
+}
+
+SharedTile SharedTile::for_transposing(ir::Builder& builder, Buffer buffer) {
+  if (!gathers_columns(builder.target(), buffer.dtype)) return {builder, buffer};
+  buffer.extent = buffer.extent.transposed();
+  SharedTile tile(builder, buffer);
+  // An MFMA's operand is half a chunk from each of 16 rows.
+  if (builder.target().has(ir::Feature::mfma)) tile.flipped_bit_ = ir::chunk_bytes / 2;
+  return tile.transposed();
 }
 
 SharedTile SharedTile::stage(const Value& index) const {
@@ -51,21 +62,33 @@ SharedTile SharedTile::transposed() const {
   return view;
 }
 
+Value SharedTile::offset_of(const Value& row, const Value& column, bool swizzled) const {
+  const Value in_slab = row * row_bytes() + column % slab_columns() * size_of(dtype_);
+  const Value flip = flipped_bit_ == 0 ? 0 : (row & ir::matrix_size) * (flipped_bit_ / ir::matrix_size);
+  return column / slab_columns() * slab_bytes() +
+         (swizzled ? ir::swizzle(in_slab, row_bytes(), granule_bytes_) ^ flip : in_slab);
+}
+
+// Adding a constant that causes no carry is an XOR, which commutes with the swizzle. So one swizzled address in a
+// register serves a whole row, or even a whole square.
 ir::SharedAddress SharedTile::locate(const Point& at, bool swizzled) const {
   const Point stored = transposed_ ? at.transposed() : at;
-  const auto [row, more_rows] = split_periods(stored.row, ir::matrix_size);
+  const auto [row, more_rows] = split_periods(stored.row, flipped_bit_ == 0 ? ir::matrix_size : square);
   const auto [column, more_columns] = split_periods(stored.column, slab_columns());
-  const auto offset = [&](const Value& across) {
-    const Value in_slab = row * row_bytes() + across % slab_columns() * size_of(dtype_);
-    return across / slab_columns() * slab_bytes() +
-           (swizzled ? ir::swizzle(in_slab, row_bytes(), granule_bytes_) : in_slab);
-  };
-  // Adding a constant that causes no carry is an XOR, which commutes with the swizzle. So one swizzled address in a
-  // register serves a whole row.
-  const auto [lane_column, step] = ir::split_constant(column);
-  const bool commutes = swizzled && (possible_bits(lane_column) & step) == 0;
-  const Value varying = commutes ? offset(lane_column) ^ static_cast<int>(step * size_of(dtype_)) : offset(column);
-  return start_ + (varying + (more_rows * row_bytes() + more_columns / slab_columns() * slab_bytes()));
+  const int further = more_rows * row_bytes() + more_columns / slab_columns() * slab_bytes();
+  const auto [lane_column, across] = ir::split_constant(column);
+  if (!swizzled || (possible_bits(lane_column) & across) != 0)
+    return start_ + (offset_of(row, column, swizzled) + further);
+
+  const auto [lane_row, down] = ir::split_constant(row);
+  if (!steps_late_ || (possible_bits(lane_row) & down) != 0)
+    return start_ + ((offset_of(row, lane_column, true) ^ static_cast<int>(across * size_of(dtype_))) + further);
+
+  constexpr int line_bytes = 128;
+  const auto [stage, buffer] = ir::split_constant(start_.address);
+  const Value step = offset_of(static_cast<int>(down), static_cast<int>(across), true);
+  const Value varying = (stage + offset_of(lane_row, lane_column, true)) ^ (step % line_bytes);
+  return {start_.buffer, varying + ((step & -line_bytes) + static_cast<int>(buffer) + further)};
 }
 
 ir::SharedAddress SharedTile::address(const Point& at) const { return locate(at, true); }

@@ -2,7 +2,8 @@
 //
 // Its columns are cut into slabs of 128 bytes, or of 64 or 32 where 128 doesn't divide a row. A slab is stored row
 // after row, swizzled as TMA and wgmma expect. The same layout suits cp.async, ldmatrix and CDNA's reads. On a target
-// with 64 banks, the swizzle moves 32 bytes at a time instead of 16.
+// with 64 banks, the swizzle moves 32 bytes at a time instead of 16. Its pattern repeats after eight rows, so where
+// one read takes rows that far apart, the lower half of each square has one more bit of its addresses flipped.
 #pragma once
 
 #include <numeric>
@@ -36,6 +37,10 @@ class SharedTile {
   /// Allocates the buffer, and views its first tile.
   SharedTile(ir::Builder& builder, const Buffer& buffer);
 
+  /// Does the same for a tile that is stored from registers, and whose transpose is then a left operand. If no read can
+  /// transpose, it lies transposed in memory.
+  static SharedTile for_transposing(ir::Builder& builder, Buffer buffer);
+
   static int bytes(Offset extent, DType dtype) { return extent.row * extent.column * size_of(dtype); }
   static int slab_columns(int columns, DType dtype) { return std::gcd(columns, 128 / size_of(dtype)); }
 
@@ -52,7 +57,7 @@ class SharedTile {
   SharedTile stage(const Value& index) const;
   /// Returns a view of some columns. This view must not be transposed, and `first` must be the first column of a slab.
   SharedTile columns(const Value& first, int count) const;
-  /// Returns a view of some rows. This view must not be transposed, and `first` must be a multiple of eight.
+  /// Returns a view of some rows. This view must not be transposed, and `first` must start the swizzle's pattern.
   SharedTile rows(const Value& first, int count) const;
   SharedTile transposed() const;
 
@@ -70,6 +75,7 @@ class SharedTile {
   Value column_stored_at(const Point& at) const;
 
  private:
+  Value offset_of(const Value& row, const Value& column, bool swizzled) const;
   ir::SharedAddress locate(const Point& at, bool swizzled) const;
   int row_bytes() const { return slab_columns() * size_of(dtype_); }
   int slab_bytes() const { return whole_.row * row_bytes(); }
@@ -79,6 +85,10 @@ class SharedTile {
   int stages_;
   int slab_columns_;
   int granule_bytes_;
+  int flipped_bit_;
+  // Whether the XOR for a constant step comes after adding the stage. LLVM would otherwise keep the address of each step
+  // in a register of its own, all through a loop.
+  bool steps_late_;
   // The extents of a whole stage and of this view. Both count rows and columns as they lie in memory, even if the view
   // is transposed.
   Offset whole_;

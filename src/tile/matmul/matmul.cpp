@@ -16,6 +16,7 @@ struct Product {
   const LeftOperand& left;
   const SharedTile& right;
   bool accumulate;
+  int exponentials = 0;
 
   ir::Builder& builder() const { return *result.team().builder; }
   const ir::MatrixInstruction& instruction() const { return result.team().instruction(right.dtype()); }
@@ -125,52 +126,66 @@ void load_operands(const Product& product, std::span<Step> steps) {
   }
 }
 
+// Returns how many steps before its use an operand is read. A compiler without hints, as ptxas is, finds a good order
+// by itself.
+std::size_t reads_ahead(const Product& product) {
+  const ir::TargetInfo& target = product.builder().target();
+  if (!target.has(ir::Feature::scheduling)) return 0;
+  if (target.has(ir::Feature::mfma)) return 2;
+  // With gfx11's doubled operands, the widest products leave no registers for reading ahead.
+  return target.has(ir::Feature::doubled_wmma) && product.right.extent().column > 192 ? 0 : 1;
+}
+
 // Tells the compiler in which order to put a product's instructions, where the target takes such hints.
 class Interleaving {
  public:
   Interleaving(const Product& product, const std::vector<Step>& steps)
       : builder_(product.builder()),
-        enabled_(builder_.target().has(ir::Feature::scheduling)),
-        after_softmax_(product.left_in_shared() == nullptr && !product.right.is_transposed()),
-        rows_(static_cast<int>(product.rows().size())),
-        last_slice_(steps.back().k),
-        weights_per_slice_(rows_ * square * steps[0].depth / builder_.target().lanes),
-        steps_per_slice_(static_cast<int>(std::ranges::count(steps, 0, &Step::k))) {}
-
-  /// Returns how many steps before its use an operand is read. A compiler without hints, as ptxas is, finds a good
-  /// order by itself.
-  std::size_t reads_ahead() const { return enabled_ ? 2 : 0; }
-
-  // A product that has no exponentials to interleave gets a higher priority, and leaves the gaps between its
-  // instructions to another warp's softmax.
-  void begin() const {
-    if (enabled_ && !after_softmax_) builder_.set_priority(1);
-    if (enabled_ && after_softmax_ && last_slice_ > 0)
-      builder_.schedule_group(ir::Unit::exponential, weights_per_slice_);
+        overlaps_(overlaps_softmax(builder_.target())),
+        rows_(static_cast<int>(product.rows().size())) {
+    if (!overlaps_) return;
+    // If the weights are the left operand, those for each slice along k are computed during the slice before.
+    takes_weights_ = product.left_in_shared() == nullptr && !product.right.is_transposed();
+    if (takes_weights_) {
+      end_ = steps.back().k;
+      first_ = end_ > 0 ? rows_ * square * steps[0].depth / builder_.target().lanes : 0;
+      each_ = ceil_div(first_, rows_ * static_cast<int>(std::ranges::count(steps, 0, &Step::k)));
+    } else if (product.exponentials > 0) {
+      end_ = product.right.extent().row;
+      each_ = ceil_div(product.exponentials, rows_ * static_cast<int>(steps.size()));
+    }
   }
 
-  // The exponentials for the next slice along k are placed between this slice's MFMAs, whose latency hides them.
+  void begin() const {
+    if (is_urgent()) builder_.set_priority(1);
+    if (first_ > 0) builder_.schedule_group(ir::Unit::exponential, first_);
+  }
+
   void after(const Step& step) const {
-    if (!enabled_) return;
-    for (int row = 0; row < rows_ && after_softmax_ && step.k < last_slice_; ++row) {
+    for (int row = 0; row < rows_ && step.k < end_; ++row) {
       builder_.schedule_group(ir::Unit::matrix, 1);
-      builder_.schedule_group(ir::Unit::exponential, ceil_div(weights_per_slice_, rows_ * steps_per_slice_));
+      builder_.schedule_group(ir::Unit::exponential, each_);
     }
-    builder_.schedule_fence();
+    if (builder_.target().has(ir::Feature::scheduling)) builder_.schedule_fence();
   }
 
   void end() const {
-    if (enabled_ && !after_softmax_) builder_.set_priority(0);
+    if (is_urgent()) builder_.set_priority(0);
   }
 
  private:
+  // A product that has no softmax to overlap gets a higher priority, and leaves the gaps between its instructions to
+  // another warp's softmax.
+  bool is_urgent() const { return overlaps_ && !takes_weights_ && each_ == 0; }
+
   ir::Builder& builder_;
-  bool enabled_;
-  bool after_softmax_;
+  bool overlaps_;
   int rows_;
-  int last_slice_;
-  int weights_per_slice_;
-  int steps_per_slice_;
+  bool takes_weights_ = false;
+  /// `first_` exponentials come before the product, and `each_` after every MFMA whose k is less than `end_`.
+  int first_ = 0;
+  int each_ = 0;
+  int end_ = 0;
 };
 
 void multiply_on_warps(const Product& product) {
@@ -183,7 +198,7 @@ void multiply_on_warps(const Product& product) {
   hints.begin();
   const Step* slice = steps.data();
   for (std::size_t at = 0, loaded = 0; at < steps.size(); ++at) {
-    while (loaded < std::min(at + hints.reads_ahead() + 1, steps.size()))
+    while (loaded < std::min(at + reads_ahead(product) + 1, steps.size()))
       load_operands(product, std::span(steps).subspan(loaded++));
     const Step& step = steps[at];
     if (step.starts_slice()) slice = &step;
@@ -259,6 +274,10 @@ LeftOperand first_columns(const LeftOperand& operand, int count) {
 
 void matmul(const RegisterTile& result, const LeftOperand& left, const SharedTile& right) {
   multiply({result, left, right, false});
+}
+
+void matmul_during(int exponentials, const RegisterTile& result, const LeftOperand& left, const SharedTile& right) {
+  multiply({result, left, right, false, exponentials});
 }
 
 void matmul_add(const RegisterTile& result, const LeftOperand& left, const SharedTile& right) {

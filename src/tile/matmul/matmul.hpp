@@ -22,8 +22,17 @@ LeftOperand hold(const Team& team, const SharedTile& buffer, const GlobalMatrix&
 /// Returns a view of an operand's first columns.
 LeftOperand first_columns(const LeftOperand& operand, int count);
 
+/// Whether a warp can compute exponentials between its matrix instructions, and the compiler can be told to.
+inline bool overlaps_softmax(const ir::TargetInfo& target) {
+  return target.has(ir::Feature::scheduling) && target.has(ir::Feature::mfma);
+}
+
 /// Computes result = left · right.
 void matmul(const RegisterTile& result, const LeftOperand& left, const SharedTile& right);
+
+/// Does the same. If the target `overlaps_softmax`, this many `exponentials` from the code just before are moved in
+/// between the product's instructions.
+void matmul_during(int exponentials, const RegisterTile& result, const LeftOperand& left, const SharedTile& right);
 
 /// Computes result += left · right.
 void matmul_add(const RegisterTile& result, const LeftOperand& left, const SharedTile& right);

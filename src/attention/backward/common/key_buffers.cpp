@@ -25,7 +25,7 @@ KeyBuffers::KeyBuffers(const KernelContext& context, const Declaration& declared
       score_extent_(declared.score_gradients.extent),
       owned_(context.builder, declared.owned),
       streamed_(context.builder, declared.streamed),
-      score_gradients_(context.builder, declared.score_gradients),
+      score_gradients_(SharedTile::for_transposing(context.builder, declared.score_gradients)),
       weights_(declared.weights.allocate(context.builder)),
       statistics_(declared.statistics.allocate(context.builder)) {}
 

@@ -55,10 +55,16 @@ void KeyState::compute_unpaired(const KeyStep& step) const {
   std::optional<Value> coarse;
   if (context_.variant.key_width <= 64) coarse = statistics(step).has_coarse_rows();
   const RegisterTile scores = start_product(step, KeyBuffers::score_product);
-  const RegisterTile gradient = start_product(step, KeyBuffers::gradient_product);
+  // The exponentials run during the matmul for dP. An asynchronous one must start before them. Any other comes after
+  // them and their branches, and takes them in between its instructions.
+  const bool follows = tile::overlaps_softmax(context_.builder.target());
+  std::optional<RegisterTile> early;
+  if (!follows) early = start_product(step, KeyBuffers::gradient_product);
   const ScoreBlock place = step.queries.describe(block(scores, step));
   wait_for_matmuls(team_, 1);
   const RegisterTile weights = to_weights(place, step, coarse ? *coarse : statistics(step).has_coarse_rows());
+  const RegisterTile gradient =
+      early ? *early : start_product(step, KeyBuffers::gradient_product, static_cast<int>(scores.registers().size()));
   wait_for_matmuls(team_);
   subtract_deltas(gradient, step);
   gradient.combine(scores.values(), std::multiplies{});
@@ -91,12 +97,12 @@ void KeyState::compute_paired(const KeyStep& step) const {
       });
 }
 
-RegisterTile KeyState::start_product(const KeyStep& step, const Value& product) const {
+RegisterTile KeyState::start_product(const KeyStep& step, const Value& product, int exponentials) const {
   RegisterTile result(team_, factor_.layout());
   const bool held = step.values && product.is(KeyBuffers::gradient_product);
   const int depth = product.is(KeyBuffers::score_product) ? context_.widths().keys : context_.widths().values;
   const WideOperand left(held ? tile::LeftOperand(*step.values) : buffers_.owned(step.owned_stage, product), step.held);
-  left.start_product(result, buffers_.streamed(step.stage, product), depth);
+  left.start_product(result, buffers_.streamed(step.stage, product), depth, exponentials);
   return result;
 }
 

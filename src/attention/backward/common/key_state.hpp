@@ -66,7 +66,7 @@ class KeyState {
   void compute_unpaired(const KeyStep& step) const;
   void add_to_values(const tile::RegisterTile& weights, const KeyStep& step) const;
   void compute_paired(const KeyStep& step) const;
-  tile::RegisterTile start_product(const KeyStep& step, const Value& product) const;
+  tile::RegisterTile start_product(const KeyStep& step, const Value& product, int exponentials = 0) const;
   ScoreBlock block(const tile::RegisterTile& tile, const KeyStep& step) const;
   StagedStatistics statistics(const KeyStep& step) const;
   /// Returns Pᵀ for the matmul with dO, and leaves in `scores` the factor that turns dPᵀ - delta into dSᵀ.

@@ -19,11 +19,13 @@ struct WideOperand {
       : rest(std::move(rest)), held(std::move(held)) {}
 
   /// Starts result = this · rightᵀ, over the first `depth` columns of both.
-  void start_product(const tile::RegisterTile& result, const tile::SharedTile& right, int depth) const {
-    const int first = held ? held->layout().extent.column : 0;
-    if (held) matmul(result, *held, right.columns(0, first).transposed());
-    (held ? tile::matmul_add : tile::matmul)(result, first_columns(rest, depth - first),
-                                             right.columns(first, depth - first).transposed());
+  void start_product(const tile::RegisterTile& result, const tile::SharedTile& right, int depth,
+                     int exponentials = 0) const {
+    if (!held)
+      return matmul_during(exponentials, result, first_columns(rest, depth), right.columns(0, depth).transposed());
+    const int first = held->layout().extent.column;
+    matmul(result, *held, right.columns(0, first).transposed());
+    matmul_add(result, first_columns(rest, depth - first), right.columns(first, depth - first).transposed());
   }
 
   tile::LeftOperand rest;

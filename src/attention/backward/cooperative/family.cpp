@@ -28,6 +28,7 @@ DefaultRow<Tiles> tiles_on_cdna(const Variant& variant, const ir::TargetInfo& ta
     {row_bytes > 256 && roomy,   {32, 64, 8, 2, true},   "dK and dV of wide rows don't fit one warp"},
     {row_bytes > 256,            {16, 32, 4, 1, true},   "dK and dV of wide rows don't fit one warp"},
     {!roomy && row_bytes <= 128, {32, 128, 4, 2, false}, "the LDS has room for two squares of keys for each warp"},
+    {!roomy && lean,             {16, 128, 4, 2, false}, "few queries leave room in the LDS for more keys"},
     {!roomy,                     {32, 64, 4, 2, false},  "the LDS has room for one square of keys for each warp"},
     {!lean,                      {32, 128, 8, 2, false}, "the score function takes registers of its own"},
     {row_bytes < 256,            {64, 256, 8, 2, false}, "narrow rows leave room for many keys and queries"},
@@ -72,23 +73,26 @@ DefaultRow<Tiles> tiles_on_nvidia(const Variant& variant, const ir::TargetInfo& 
 }
 
 // Each warp, or each pair of them, takes one square of the keys.
-DefaultRow<Tiles> single_tile(const Problem& problem) {
-  const int keys = problem.hints.short_keys;
+DefaultRow<Tiles> single_tile(const Problem& problem, const ir::TargetInfo& target) {
   const int row_bytes = problem.variant.key_width * size_of(problem.variant.dtype);
+  // RDNA's registers are short, so there a warp takes less of dQ, and holds no block of wide rows.
+  const bool tight = target.has(ir::Feature::wmma);
+  const bool very_tight = tight && row_bytes > 256;
+  const int keys = std::max(problem.hints.short_keys, very_tight ? 2 * tile::square : 0);
   const bool paired = row_bytes > 128;
   const int warps = keys / tile::square * (paired ? 2 : 1);
-  const int with_narrow_rows = paired || problem.hints.short_sequences ? 32 : 64;
+  const int with_narrow_rows = paired || tight || problem.hints.short_sequences ? 32 : 64;
   int queries = std::min(keys, row_bytes > 256 ? 16 : with_narrow_rows);
   // The warps must be able to share out a block's dQ. With as many queries as keys, they always can.
   while (tile::best_column_groups(tile::MatrixUnit::warp, warps, {queries, problem.variant.key_width}) == 0)
     queries *= 2;
-  return {true, {queries, keys, warps, 2, paired}, "one small tile holds all the keys"};
+  return {true, {queries, keys, warps, very_tight ? 1 : 2, paired}, "one small tile holds all the keys"};
 }
 
 DefaultRow<Tiles> default_tiles(const Problem& problem, const ir::TargetInfo& target) {
   if (const int heads = heads_for_one_query(problem); problem.variant.tiles_single_queries())
     return {true, {heads, 32, heads / tile::square, 2, false}, "a tile has the heads of one query"};
-  if (suits_single_tile(problem)) return single_tile(problem);
+  if (suits_single_tile(problem)) return single_tile(problem, target);
   if (target.loads_through_registers()) return tiles_with_held_loads(problem.variant);
   return (target.has(ir::Feature::mfma) ? tiles_on_cdna : tiles_on_nvidia)(problem.variant, target);
 }

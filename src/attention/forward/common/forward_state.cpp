@@ -112,6 +112,13 @@ OnlineSoftmax::Weights ForwardState::weigh(const ScoreBlock& block, const tile::
   return weights;
 }
 
+// A weight that is NaN spoils its row through the softmax's sum, unless it comes from a value's descale.
+tile::RegisterTile ForwardState::rounded_weights() const {
+  const Variant& variant = tiles_.context.variant;
+  return to_factor(scores, variant.dtype,
+                   variant.has(TensorId::v_token_descale) ? tile::NaNs::kept : tile::NaNs::may_vanish);
+}
+
 void ForwardState::clear_output() const {
   output.fill(0.0F);
   if (long_sum_) long_sum_->reset();

@@ -47,6 +47,9 @@ class ForwardState {
     softmax.add(weigh(block, scores, pause));
   }
 
+  /// Returns the weights that `weigh` left in `scores`, in the type that the matmul takes.
+  tile::RegisterTile rounded_weights() const;
+
   // These two write the output's registers, so no matmul may be running during them.
   void clear_output() const;
   void correct_output(const Correction& correction) const;

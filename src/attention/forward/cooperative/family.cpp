@@ -1,6 +1,7 @@
 // The defaults of the cooperative forward, and the tilings that it can take.
 #include "attention/forward/cooperative/family.hpp"
 
+#include "attention/addressing/cache_rows.hpp"
 #include "attention/forward/common/forward_tiles.hpp"
 #include "attention/forward/cooperative/kernel.hpp"
 #include "support/arithmetic.hpp"
@@ -26,6 +27,7 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
   const bool heavy = variant.has_heavy_scores();
   const bool cdna = target.has(ir::Feature::mfma);
   const bool holds_loads = target.loads_through_registers();
+  const bool holds_wide_loads = holds_loads && width > 64;
   const bool floats = variant.dtype == DType::f32;
   const bool tight = target.extra_registers > 0;
   const bool aligned = variant.is_aligned(TensorId::q) && streams_aligned(variant);
@@ -38,6 +40,7 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, const ir::TargetI
   // clang-format off
   return first_that_applies<ForwardTiles>({
     {variant.has_chosen_keys(),         {heads, 32, heads / 16, 2}, "a tile has the heads of one query"},
+    {rows > 0 && holds_wide_loads,      {rows, 16, rows / 16, 1}, "few warps hold the next block of this decode"},
     {rows > 0 && waits_for_loads,       {rows, 32, rows / 16, 2}, "this decode has too few blocks to hide its loads"},
     {rows > 0,                          {rows, 32, rows / 16, 1}, "many small blocks stream the keys of decode"},
     {suits_small_tiles(problem),        {few_rows, few_keys, few_rows / 16, 1}, "one small block holds all the keys"},
@@ -97,6 +100,9 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
     return "queries that are widened need query-in-registers=off";
   if (variant.has(TensorId::q_rope) && tiling.uses(Switch::query_in_registers))
     return "queries in two parts need query-in-registers=off";
+  if (tiling.uses(Switch::stagger) &&
+      (tiling.warps % 2 != 0 || tiling.stages < 2 || CacheRows::loaded_type(variant) != variant.dtype))
+    return "stagger needs an even number of warps, at least two stages, and keys and values that need no conversion";
   if (tiling.uses(Switch::prefetch_early) &&
       (!can_prefetch_early(variant) || !tiling.uses(Switch::start_early) || tiling.is_planned())) {
     return "prefetch-early needs start-early and aligned inputs, and can't have packed queries, a list of blocks or "

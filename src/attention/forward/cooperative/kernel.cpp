@@ -4,6 +4,10 @@
 // The blocks of K and V form one stream, K0 V0 K1 V1 …, through 2·stages buffers. Before each matmul the thread block
 // waits for the oldest load and synchronises. That also frees the previous matmul's buffer for the next load in the
 // stream.
+//
+// With `stagger`, the second half of the warps passes one more barrier before the loop, and the first half one after
+// it. A buffer is then free one barrier later. Between two barriers both halves still load the same block, which the
+// first half does a matmul later in its own stream.
 #include "attention/forward/cooperative/kernel.hpp"
 
 #include "attention/addressing/cache_rows.hpp"
@@ -60,6 +64,8 @@ class CooperativeForward {
       : builder_(context.builder),
         tiling_(context.tiling),
         dtype_(context.variant.dtype),
+        staggered_(tiling_.uses(Switch::stagger)),
+        loads_ahead_(2 * tiling_.stages - (staggered_ ? 2 : 1)),
         team_{&builder_, builder_.warp(), tiling_.warps, tile::MatrixUnit::warp},
         tiles_(context, Grid::one_per_tile),
         state_(tiles_, team_),
@@ -111,18 +117,24 @@ class CooperativeForward {
     const Blocks blocks = tiles_.key_blocks(tile);
     const CacheRows k = keys_of(tile);
     const CacheRows v = values_of(tile);
-    const auto load = [&](const OperandStream& stream, const CacheRows& from, const Value& step) {
-      return tile::start_group(builder_, step < blocks.count, [&](tile::HeldChunks* held) {
-        from.start_load(team_, stream.buffers().stage(step % stages), blocks.at(step).first_row, held);
+    // Loads the block that comes `ahead` places after a step's keys in the stream.
+    const auto load = [&](const Value& step, int ahead) {
+      const Value own = step + ahead / 2;
+      return tile::start_group(builder_, own < blocks.count, [&](tile::HeldChunks* held) {
+        const Value first_key = blocks.at(own).first_row;
+        const tile::SharedTile to = (ahead % 2 == 0 ? keys_ : values_).buffers().stage(own % stages);
+        (ahead % 2 == 0 ? k : v).start_load(team_, to, first_key, held);
       });
     };
+    const auto load_next = [&](const Value& step, int ahead) {
+      if (!staggered_) return load(step, ahead);
+      builder_.when(is_leading(), [&] { load(step, ahead).store(); }, [&] { load(step, ahead + 1).store(); });
+      return tile::HeldChunks(builder_, false);
+    };
 
-    builder_.comment("Load Q, and fill all buffers of K and V but one");
+    builder_.comment(fmt::format("Load Q, and fill all buffers of K and V but {}", staggered_ ? "two" : "one"));
     tile::LeftOperand query = hold_queries(tile);
-    for (int step = 0; step < stages; ++step) {
-      load(keys_, k, step).store();
-      if (step + 1 < stages) load(values_, v, step).store();
-    }
+    for (int place = 0; place < loads_ahead_; ++place) load(0, place).store();
 
     if (queries_.buffers().dtype() != dtype_) {
       wait_for_oldest_load();
@@ -132,15 +144,19 @@ class CooperativeForward {
     state_.clear_output();
     state_.softmax.reset();
 
+    builder_.when(staggered_ ? !is_leading() : false, [&] {
+      wait_for_oldest_load();
+      load(0, loads_ahead_).store();
+    });
     state_.repeat(tile, blocks.count, [&](const Value& step, const Correction& correction) {
       builder_.comment("S = Q K^T");
       wait_for_oldest_load();
-      const tile::HeldChunks next_values = load(values_, v, step + (stages - 1));
+      const tile::HeldChunks next_values = load_next(step, loads_ahead_);
       state_.start_scores(query, keys_.ready(team_, step % stages));
       next_values.store();
 
       wait_for_oldest_load();
-      const tile::HeldChunks next_keys = load(keys_, k, step + stages);
+      const tile::HeldChunks next_keys = load_next(step, loads_ahead_ + 1);
       const ScoreBlock block = state_.block(tile, blocks.at(step));
       state_.prepare_scores(block);
       state_.softmax.follow(correction);
@@ -148,23 +164,28 @@ class CooperativeForward {
       state_.weigh(block);
 
       builder_.comment("O += P V");
-      state_.start_product(to_factor(state_.scores, dtype_), values_.ready(team_, step % stages));
+      state_.start_product(state_.rounded_weights(), values_.ready(team_, step % stages));
       next_keys.store();
       return std::nullopt;
     });
+    builder_.when(is_leading(), [&] { builder_.sync_block(); });
     state_.finish(tile, state_.softmax.totals());
     // The next item's loads must not overwrite what another warp is still reading.
     if (tiling_.is_planned()) builder_.sync_block();
   }
 
+  Value is_leading() const { return staggered_ ? team_.warp < team_.warps / 2 : false; }
+
   void wait_for_oldest_load() const {
-    builder_.wait(ir::Queue::copies, 2 * tiling_.stages - 2);
+    builder_.wait(ir::Queue::copies, loads_ahead_ - 1);
     builder_.sync_block();
   }
 
   ir::Builder& builder_;
   Tiling tiling_;
   DType dtype_;
+  bool staggered_;
+  int loads_ahead_;
   tile::Team team_;
   QueryTiles tiles_;
   ForwardState state_;
