@@ -227,8 +227,6 @@ def _flash_attn_forward(
     sm_margin: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Returns o, lse, and two empty tensors in place of the results of the splits."""
-    if k_new is not None and cu_seqlens_k is not None:
-        raise NotImplementedError("attnjit can't append to a cache that is packed by cu_seqlens_k")
     options = common(softmax_scale, causal, (window_size_left, window_size_right), softcap, num_splits)
     options |= _more(q_descale, k_descale, v_descale, attention_chunk, sm_margin, qv)
     options |= {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k, "seqlens_q": seqused_q}

@@ -266,6 +266,71 @@ def test_the_functions_of_version_4_get_rows_and_lengths(device):
     assert_same_function(o, exact(q, k, v, mask=visible)[0], [q, k, v])
 
 
+@pytest.mark.parametrize("hints", [{}, {"max_seqlen_q": 40, "max_seqlen_k": 40}])
+def test_version_4_takes_packed_lists_of_blocks(device, hints):
+    q, k, v = inputs(device, queries=60, keys=60, batch=1)
+
+    def integers(*values):
+        return torch.tensor(values, device=device, dtype=torch.int32)
+
+    # The sequences have 40 and 20 rows, so 3 x 3 and 2 x 2 blocks.
+    blocks = SimpleNamespace(cu_total_m_blocks=integers(0, 3, 5), cu_block_idx_offsets=integers(0, 9, 13))
+    blocks.mask_block_cnt = integers([1, 2, 1, 1, 1])
+    blocks.mask_block_idx = integers([2, 9, 9, 0, 1, 9, 1, 9, 9, 1, 9, 0, 9])
+    blocks.full_block_cnt, blocks.full_block_idx, blocks.block_size = None, None, (16, 16)
+    packed = {"cu_seqlens_q": integers(0, 40, 60), "cu_seqlens_k": integers(0, 40, 60)}
+    o, _ = v4.flash_attn_varlen_func(q[0], k[0], v[0], block_sparse_tensors=blocks, **packed, **hints)
+
+    visible = torch.zeros(60, 60, device=device, dtype=torch.bool)
+    visible[:16, 32:40] = visible[16:32, :32] = visible[32:40, 16:32] = visible[40:56, 56:] = visible[56:, 40:56] = True
+    assert_same_function(o[None], exact(q, k, v, mask=lambda b, h, row, kv: visible[row, kv])[0], [q, k, v])
+
+
+def in_mxfp8(x):
+    """Returns e4m3 numbers, their random scales in version 4's order, and the values that the two stand for."""
+    batch, rows, heads, columns = x.shape
+    exponents = torch.randint(-2, 2, (batch, rows, heads, -(-columns // 32)))
+    tiles = torch.zeros(batch, heads, -(-rows // 128), -(-columns // 128), 32, 4, 4, dtype=torch.uint8)
+    for row in range(rows):
+        for group in range(exponents.shape[3]):
+            tiles[:, :, row // 128, group // 4, row % 32, row % 128 // 32, group % 4] = (
+                exponents[:, row, :, group] + 127
+            )
+    narrow = x.to(torch.float8_e4m3fn)
+    factors = exponents.exp2().repeat_interleave(32, 3)[..., :columns].to(x.device)
+    return narrow, tiles.view(torch.float8_e8m0fnu).to(x.device), narrow.float() * factors
+
+
+@torch.no_grad()
+def test_version_4_takes_the_block_scales_of_mxfp8(device):
+    q, k, v = inputs(device, queries=40, keys=150, head_dim=64, dtype=torch.bfloat16)
+    (q8, of_q, real_q), (k8, of_k, real_k) = in_mxfp8(q), in_mxfp8(k)
+    v8, of_v, real_v = in_mxfp8(v.transpose(1, 3))
+    v8, real_v = v8.transpose(1, 3), real_v.transpose(1, 3)
+    for given, scales, meant in ((v, (), v), (v8, (of_v,), real_v), (v8, (of_v, v), v)):
+        o, _ = v4.flash_attn_func(q8, k8, given, scales=v4.BlockScales(of_q, of_k, *scales))
+        assert_near(o, exact(real_q, real_k, meant)[0])
+    with pytest.raises(ValueError, match=r"scales\.q must have 4096 elements"):
+        v4.flash_attn_func(q8, k8, v, scales=v4.BlockScales(of_q[0], of_k))
+
+
+@torch.no_grad()
+def test_version_3_appends_to_a_packed_cache(device):
+    q, new_k, new_v = inputs(device, queries=2, keys=2)
+    _, k, v = (x[0] for x in inputs(device, keys=30, batch=1))
+    wanted_k, wanted_v = k.clone(), v.clone()
+    wanted_k[[7, 8, 28, 29]], wanted_v[[7, 8, 28, 29]] = new_k.flatten(0, 1), new_v.flatten(0, 1)
+    boundaries, used = (torch.tensor(x, device=device, dtype=torch.int32) for x in ([0, 12, 30], [7, 16]))
+    o = v3._flash_attn_forward(q, k, v, new_k, new_v, cu_seqlens_k=boundaries, seqused_k=used)[0]
+    assert torch.equal(k, wanted_k)
+    assert torch.equal(v, wanted_v)
+    for b, rows in enumerate((slice(0, 9), slice(12, 30))):
+        assert_near(o[b, None], exact(q[b, None], k[None, rows], v[None, rows])[0])
+    if k.is_cpu:
+        with pytest.raises(ValueError, match="longer than cu_seqlens_k has room for"):
+            v3._flash_attn_forward(q, k, v, new_k, new_v, cu_seqlens_k=boundaries, seqused_k=used + 1)
+
+
 @torch.no_grad()
 def test_hints_leave_the_result_as_it_is(device):
     q, k, v = inputs(device, queries=1)

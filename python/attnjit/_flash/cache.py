@@ -58,6 +58,16 @@ def _is_on_the_host(tensor: Tensor) -> bool:
     return bool(tensor.is_cpu and type(tensor) is Tensor and not torch.compiler.is_compiling())
 
 
+def _rows_as_pages(packed: Tensor, rows: int, new: NewRows, lengths: int | Tensor | None) -> Tensor:
+    """Returns a page table for a cache with the boundaries `packed`. Nothing is appended to its entries of -1."""
+    if new.k is not None and isinstance(lengths, Tensor) and _is_on_the_host(lengths):
+        ends = lengths + (new.k.shape[1] if new.boundaries is None else new.boundaries.diff())
+        if (ends > packed.diff()).any():
+            raise attnjit.UsageError("with the new keys a sequence is longer than cu_seqlens_k has room for")
+    pages = packed[:-1, None] + torch.arange(rows, dtype=packed.dtype, device=packed.device)
+    return pages.where(pages < packed[1:, None], -1)
+
+
 def with_cache(
     q: Tensor,
     cache: tuple[Tensor, Tensor],
@@ -71,6 +81,9 @@ def with_cache(
     """Appends the `new` keys and values after the first `lengths` rows of the cache, and attends to old and new."""
     boundaries = options.get("cu_seqlens_q")
     batch = len(q) if boundaries is None else len(boundaries) - 1
+    if new.k is not None and options.get("cu_seqlens_k") is not None and page_table is None:
+        page_table = _rows_as_pages(options.pop("cu_seqlens_k"), len(cache[0]), new, lengths)
+        cache = cache[0][:, None], cache[1][:, None]
     if batch_indices is not None:
         # Without pages, each sequence of the cache is one large page.
         page_table = batch_indices[:, None] if page_table is None else page_table[batch_indices]

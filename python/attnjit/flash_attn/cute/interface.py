@@ -11,6 +11,9 @@ from torch import Tensor
 from attnjit._flash.calls import attend, common
 from attnjit._flash.combine import combine
 from attnjit.flash_attn.cute._mods import functions, sparsity
+from attnjit.flash_attn.cute._scales import BlockScales as BlockScales
+from attnjit.flash_attn.cute._scales import TensorwiseScales as TensorwiseScales
+from attnjit.flash_attn.cute._scales import in_bf16
 
 Mod = Callable[..., Any] | None
 
@@ -61,6 +64,8 @@ def flash_attn_varlen_func(
         q, k, qv = q if qv is None else qv, v, None
     if q is None:
         raise ValueError("a call needs q or qv")
+    if hasattr(scales, "v_bf16"):
+        (q, k, v), scales = in_bf16(q, k, v, scales), None
     # As in version 4, a mask_mod takes the place of the causal mask and the window.
     masks: tuple[bool, Any] = (causal, window_size) if mask_mod is None else (False, None)
     options = common(softmax_scale, *masks, softcap, num_splits) | _descales(scales, is_latent)
@@ -71,7 +76,7 @@ def flash_attn_varlen_func(
         mods = {"score_function": score_mod, "mask_function": mask_mod}
         options |= functions(q, k, options, mods, (aux_tensors, aux_scalars))
     if block_sparse_tensors is not None:
-        options |= sparsity(block_sparse_tensors, q, k, options)
+        options |= sparsity(block_sparse_tensors, q, k, options, (max_seqlen_q, max_seqlen_k))
     if not (return_lse or any(each.requires_grad for each in (q, k, v))):
         return attend(q, k, v, qv, deterministic=deterministic, **options), None
     o, lse = attend(q, k, v, qv, deterministic=deterministic, return_lse=True, **options)
@@ -81,8 +86,6 @@ def flash_attn_varlen_func(
 def _descales(scales: Any, is_latent: bool) -> dict[str, Tensor | None]:
     if scales is None:
         return {}
-    if hasattr(scales, "v_bf16"):
-        raise NotImplementedError("attnjit takes scales for each head, and not the BlockScales of MXFP8")
     return {"q_descale": scales.q, "k_descale": scales.v if is_latent else scales.k, "v_descale": scales.v}
 
 
