@@ -203,18 +203,18 @@ std::string wgmma(const Instruction& instruction) {
                      is_fp8(attributes.dtype) ? "" : transposes);
 }
 
-std::string tcgen05(const Instruction& instruction) {
+std::string tcgen05(const Instruction& instruction, int blocks) {
   const Operands in = instruction.operands;
   const ir::Attributes& attributes = instruction.attributes;
   using fmt::format;
   switch (instruction.op) {
     case Op::tcgen05_allocate:
       return format(
-          "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 {}, {};\n"
-          "tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;",
-          address_text(instruction), attributes.count);
+          "tcgen05.alloc.cta_group::{0}.sync.aligned.shared::cta.b32 {1}, {2};\n"
+          "tcgen05.relinquish_alloc_permit.cta_group::{0}.sync.aligned;",
+          blocks, address_text(instruction), attributes.count);
     case Op::tcgen05_free:
-      return format("tcgen05.dealloc.cta_group::1.sync.aligned.b32 {}, {};", list(in), attributes.count);
+      return format("tcgen05.dealloc.cta_group::{}.sync.aligned.b32 {}, {};", blocks, list(in), attributes.count);
     case Op::tcgen05_load:
       return format("tcgen05.ld.sync.aligned.32x32b.x{}.b32 {}, {};", instruction.results.size(),
                     braced(instruction.results), address_text(instruction));
@@ -222,16 +222,22 @@ std::string tcgen05(const Instruction& instruction) {
       return format("tcgen05.st.sync.aligned.32x32b.x{}.b32 {}, {};", in.size() - 1, address_text(instruction),
                     braced(in.subspan(1)));
     case Op::tcgen05_mma:
-      return format("tcgen05.mma.cta_group::1.kind::{} {}, {}, {}, {:#010x}, {};",
+      return format("tcgen05.mma.cta_group::{}.kind::{} {}, {}, {}, {:#010x}, {};", blocks,
                     is_fp8(attributes.dtype) ? "f8f6f4" : "f16", address_text(instruction),
                     in[3].type == Type::i64 ? operand_text(in[3]) : "[" + operand_text(in[3]) + "]",
                     operand_text(in[2]),
-                    ir::instruction_descriptor(attributes.dtype, {ir::tensor_rows, attributes.count},
+                    ir::instruction_descriptor(attributes.dtype, {blocks * ir::tensor_rows, attributes.count},
                                                attributes.transpose_a, attributes.transpose),
                     operand_text(in[1]));
     case Op::tcgen05_commit:
-      return format("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 {};",
-                    address_text(instruction));
+      if (blocks == 1) {
+        return format("tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 {};",
+                      address_text(instruction));
+      }
+      return format(
+          "mov.b16 %half0, 3;\n"
+          "tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 {}, %half0;",
+          address_text(instruction));
     case Op::tcgen05_fence_before: return "tcgen05.fence::before_thread_sync;";
     default: return "tcgen05.fence::after_thread_sync;";
   }
@@ -262,7 +268,7 @@ std::string address_text(const Instruction& instruction) {
 std::string instruction_text(const Instruction& instruction, const ir::Kernel& kernel, const ir::TargetInfo& target) {
   if (instruction.op == Op::pack) return pack(instruction, target);
   if (describe(instruction.op).effect == ir::Effect::arithmetic) return arithmetic(instruction);
-  if (describe(instruction.op).feature == ir::Feature::tensor_memory) return tcgen05(instruction);
+  if (describe(instruction.op).feature == ir::Feature::tensor_memory) return tcgen05(instruction, kernel.cluster);
   const Operands in = instruction.operands;
   const Operands out = instruction.results;
   const ir::Attributes& attributes = instruction.attributes;

@@ -84,7 +84,7 @@ void Barriers::arrive_at(Agent& warp, ir::Word address, int expected_bytes) {
   barrier.complete_if_ready();
 }
 
-void Barriers::arrive_from_peer(Warp& warp, ir::Word address, int expected_bytes) {
+void Barriers::arrive_from_peer(Agent& warp, ir::Word address, int expected_bytes) {
   visits_.seen[warp.id] = warp.now();
   arrive_at(warp, address, expected_bytes);
 }

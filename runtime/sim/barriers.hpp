@@ -32,7 +32,7 @@ class Barriers {
   void init(Warp& warp, ir::Word address, int arrivals);
   void arrive_at(Agent& warp, ir::Word address, int expected_bytes);
   /// Works as `arrive_at` does, for a warp that may belong to another block of the cluster.
-  void arrive_from_peer(Warp& warp, ir::Word address, int expected_bytes);
+  void arrive_from_peer(Agent& warp, ir::Word address, int expected_bytes);
   /// Attaches a transfer to an mbarrier. It happens only when a warp waits for that barrier and nothing else is
   /// missing.
   void add_transfer(const Warp& warp, ir::Word address, int bytes, Transfer transfer);

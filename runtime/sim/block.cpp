@@ -71,13 +71,15 @@ Block::Block(Launch& launch)
   warps_.reserve(warps);
   for (int index = 0; index < warps; ++index) warps_.emplace_back(code_, index);
   const bool has_tensor_memory = code_.kernel.has_tensor_memory();
-  if (has_tensor_memory && blocks > 1) device_error("the simulator has no tensor memory for clusters");
   const int first_mbarrier = warps + (has_tensor_memory ? 1 : 0);
   const int mbarriers = (max_agents - first_mbarrier) / blocks;
   storage_.reserve(blocks);
   for (int rank = 0; rank < blocks; ++rank)
     storage_.push_back({{code_.kernel, warps}, {first_mbarrier + rank * mbarriers, mbarriers}});
-  if (has_tensor_memory) storage_[0].tensor_memory.emplace(warps);
+  cores_.id = warps;
+  for (Storage& block : storage_) {
+    if (has_tensor_memory) block.tensor_memory.emplace(cores_);
+  }
 }
 
 void Block::run(int index) {
@@ -85,14 +87,12 @@ void Block::run(int index) {
   Time start = 0;
   for (const Storage& block : storage_) start = std::max(start, block.barriers.latest() + 1);
   for (const Warp& warp : warps_) start = std::max(start, warp.now() + 1);
-  if (std::optional<TensorMemory>& memory = storage_[0].tensor_memory) {
-    start = std::max(start, memory->cores.now() + 1);
-    memory->reset(start);
-  }
+  if (storage_[0].tensor_memory) start = std::max(start, cores_.now() + 1);
   for (Warp& warp : warps_) warp.reset(start);
   for (Storage& block : storage_) {
     block.shared.reset(start);
     block.barriers.reset(start);
+    if (block.tensor_memory) block.tensor_memory->reset(start);
   }
 
   while (!std::ranges::all_of(warps_, [&](const Warp& warp) { return finished(warp); })) {
@@ -216,8 +216,7 @@ bool Block::execute(const Execution& execution) {
     case Op::comment: break;
     default:
       if (describe(instruction.op).feature != ir::Feature::tensor_memory) return synchronise(execution);
-      std::optional<TensorMemory>& memory = storage_[0].tensor_memory;
-      memory ? tcgen05(execution, *memory) : fault("the kernel allocates no tensor memory");
+      tcgen05(execution, storage_[rank_of(execution.warp)]);
   }
   return true;
 }

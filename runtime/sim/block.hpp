@@ -41,6 +41,7 @@ class Block {
   int warps_in_block_;
   /// The warps are numbered through the whole cluster.
   std::vector<Warp> warps_;
+  Agent cores_;
   std::vector<Storage> storage_;
   BankCycles bank_cycles_;
 };

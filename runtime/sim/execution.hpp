@@ -79,7 +79,7 @@ void mma(const Execution& execution);
 void wgmma(const Execution& execution);
 
 // This is defined in tensor_unit.cpp, and runs every operation on tensor memory.
-void tcgen05(const Execution& execution, TensorMemory& memory);
+void tcgen05(const Execution& execution, Storage& own);
 
 // These are defined in amd_unit.cpp.
 void load_transposed(const Execution& execution);

@@ -18,12 +18,12 @@ constexpr Time unfenced = running - 1;
 
 }  // namespace
 
-TensorMemory::TensorMemory(int warps)
-    : cores{.id = warps},
+TensorMemory::TensorMemory(Agent& cores)
+    : cores(cores),
       words_(std::size_t{ir::tensor_rows} * ir::tensor_columns),
       writes_(cells),
-      reads_(warps + 1, std::vector<Time>(cells)),
-      acquired_(warps) {}
+      reads_(cores.id + 1, std::vector<Time>(cells)),
+      acquired_(cores.id) {}
 
 void TensorMemory::reset(Time start) {
   start_ = cores.clock.seen[cores.id] = start;

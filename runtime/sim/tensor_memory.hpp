@@ -27,7 +27,8 @@ class TensorMemory {
     int rows = ir::tensor_rows;
   };
 
-  explicit TensorMemory(int warps);
+  /// `cores` is the agent after the last warp. A pair of blocks shares it.
+  explicit TensorMemory(Agent& cores);
 
   /// Forgets all that happened before `start`, which is later than every time so far.
   void reset(Time start);
@@ -54,7 +55,7 @@ class TensorMemory {
   void fence_before(const Agent& warp);
   void fence_after(const Agent& warp) { acquired_[warp.id] = warp.clock; }
 
-  Agent cores;
+  Agent& cores;
 
  private:
   struct Stamp {

@@ -24,6 +24,11 @@ TensorMemory::Columns columns_at(ir::Word address, int count, int rows) {
   return columns;
 }
 
+TensorMemory& memory_of(Storage& block) {
+  if (!block.tensor_memory) fault("the kernel allocates no tensor memory");
+  return *block.tensor_memory;
+}
+
 void move_columns(const Execution& execution, TensorMemory& memory, Access access) {
   const ir::Instruction& instruction = execution.instruction;
   Warp& warp = execution.warp;
@@ -47,20 +52,24 @@ void move_columns(const Execution& execution, TensorMemory& memory, Access acces
   warp.queue(queue).commit();
 }
 
-void read_shared_operand(const Execution& execution, const Agent& cores, ir::Word bits, bool transposed, int count,
-                         Operand2d& operand) {
+// Reads `count` rows of A or columns of B from a block, into those from `first` on.
+void read_shared_operand(const Execution& execution, Storage& block, ir::Word bits, bool transposed, int first,
+                         int count, Operand2d& operand) {
+  block.shared.lend_fences(execution.warp);
+  const Agent& cores = memory_of(block).cores;
   const auto descriptor = ir::MatrixDescriptor::decode(bits, ir::MatrixDescriptor::Format::tcgen05);
   const Decoder decode(execution.instruction.attributes.dtype);
   const int size = size_of(execution.instruction.attributes.dtype);
-  const int buffer = execution.shared.buffer_at(descriptor.address);
+  const int buffer = block.shared.buffer_at(descriptor.address);
   for (int row = 0; row < (transposed ? depth_bytes / size : count); ++row) {
     for (int along = 0; along < (transposed ? count * size : depth_bytes); along += ir::chunk_bytes) {
       std::array<std::int32_t, 4> words;
       const SharedMemory::Range range{buffer, descriptor.address_of(row, along), ir::chunk_bytes, ir::chunk_bytes};
-      std::memcpy(words.data(), execution.shared.read(range, cores, Proxy::async), sizeof words);
+      std::memcpy(words.data(), block.shared.read(range, cores, Proxy::async), sizeof words);
       for (int byte = 0; byte < ir::chunk_bytes; byte += size) {
         const int place = (along + byte) / size;
-        (transposed ? operand[row][place] : operand[place][row]) = decode(words[byte / 4], byte % 4 / size);
+        (transposed ? operand[row][first + place] : operand[place][first + row]) =
+            decode(words[byte / 4], byte % 4 / size);
       }
     }
   }
@@ -77,16 +86,14 @@ void read_tensor_operand(const Execution& execution, TensorMemory& memory, ir::W
   }
 }
 
-void start_product(const Execution& execution, TensorMemory& memory) {
+void multiply_rows(const Execution& execution, Storage& block, const Operand2d& b) {
+  TensorMemory& memory = memory_of(block);
   const ir::Attributes& attributes = execution.instruction.attributes;
   const std::vector<ir::Operand>& operands = execution.instruction.operands;
   const Warp& warp = execution.warp;
-  execution.shared.lend_fences(warp);
   Operand2d a;
-  Operand2d b;
-  read_shared_operand(execution, memory.cores, warp.uniform(operands[2]), attributes.transpose, attributes.count, b);
   if (operands[3].type == ir::Type::i64) {
-    read_shared_operand(execution, memory.cores, warp.uniform(operands[3]), attributes.transpose_a, tensor_rows, a);
+    read_shared_operand(execution, block, warp.uniform(operands[3]), attributes.transpose_a, 0, tensor_rows, a);
   } else {
     read_tensor_operand(execution, memory, warp.uniform(operands[3]), a);
   }
@@ -106,15 +113,27 @@ void start_product(const Execution& execution, TensorMemory& memory) {
   }
 }
 
+void start_product(const Execution& execution) {
+  const ir::Attributes& attributes = execution.instruction.attributes;
+  const ir::Word descriptor = execution.warp.uniform(execution.instruction.operands[2]);
+  const int blocks = static_cast<int>(execution.cluster.size());
+  const int share = attributes.count / blocks;
+  Operand2d b;
+  for (int rank = 0; rank < blocks; ++rank)
+    read_shared_operand(execution, execution.cluster[rank], descriptor, attributes.transpose, rank * share, share, b);
+  for (Storage& block : execution.cluster) multiply_rows(execution, block, b);
+}
+
 }  // namespace
 
-void tcgen05(const Execution& execution, TensorMemory& memory) {
+void tcgen05(const Execution& execution, Storage& own) {
+  TensorMemory& memory = memory_of(own);
   const ir::Instruction& instruction = execution.instruction;
   const Warp& warp = execution.warp;
   const auto address = [&] { return warp.uniform(instruction.operands[0]) + instruction.displacement; };
   if (!describe(instruction.op).whole_warp) {
     if (warp.active != 1) fault("only the elected lane may drive the tensor cores");
-    memory.drive(warp);
+    for (Storage& block : execution.cluster) memory_of(block).drive(warp);
   }
   switch (instruction.op) {
     case ir::Op::tcgen05_allocate: {
@@ -125,10 +144,16 @@ void tcgen05(const Execution& execution, TensorMemory& memory) {
     case ir::Op::tcgen05_free: return memory.free(warp, address(), instruction.attributes.count);
     case ir::Op::tcgen05_load: return move_columns(execution, memory, Access::read);
     case ir::Op::tcgen05_store: return move_columns(execution, memory, Access::write);
-    case ir::Op::tcgen05_mma: return start_product(execution, memory);
-    case ir::Op::tcgen05_commit: return execution.barriers.arrive_at(memory.cores, address(), 0);
+    case ir::Op::tcgen05_mma: return start_product(execution);
+    case ir::Op::tcgen05_commit:
+      own.barriers.arrive_at(memory.cores, address(), 0);
+      for (Storage& block : execution.cluster) {
+        if (&block != &own) block.barriers.arrive_from_peer(memory.cores, address(), 0);
+      }
+      break;
     case ir::Op::tcgen05_fence_before: return memory.fence_before(warp);
-    default: return memory.fence_after(warp);
+    default:
+      for (Storage& block : execution.cluster) memory_of(block).fence_after(warp);
   }
 }
 

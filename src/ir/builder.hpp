@@ -114,6 +114,9 @@ class Builder : public FunctionBuilder {
              const Value& accumulate, const Attributes& attributes);
   void wgmma_fence();
 
+  // In a cluster, which must be a pair, both blocks allocate and free together. One of them starts each product for
+  // both, and its commits arrive in both. Each block has its own rows of the product and of `a`, and half the columns
+  // of `b`.
   void tcgen05_allocate(const SharedAddress& result, int columns);
   void tcgen05_free(const Value& address, int columns);
   void tcgen05_load(std::span<const Variable> to, const Value& address);

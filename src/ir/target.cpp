@@ -22,7 +22,8 @@ constexpr FeatureSet warp_roles = feature_set({Feature::tma, Feature::proxy_fenc
                                                Feature::transaction_barriers, Feature::register_reallocation});
 constexpr FeatureSet hopper =
     blackwell | warp_roles | feature_set({Feature::wgmma, Feature::clusters, Feature::signals});
-constexpr FeatureSet b200 = blackwell | warp_roles | feature_set({Feature::tensor_memory, Feature::paired_floats});
+constexpr FeatureSet b200 =
+    blackwell | warp_roles | feature_set({Feature::tensor_memory, Feature::paired_floats, Feature::clusters});
 constexpr FeatureSet b300 = b200 | feature_set({Feature::fast_exponentials});
 constexpr FeatureSet cdna2 =
     feature_set({Feature::core, Feature::paired_conversions, Feature::mfma, Feature::warp_loads, Feature::scheduling});

@@ -154,6 +154,9 @@ class RegionChecker {
             instruction, "this target's barriers are for the whole block");
       const bool needs_cluster =
           describe(instruction.op).feature == Feature::clusters || instruction.attributes.multicast;
+      check(instruction.op != Op::tcgen05_mma ||
+                (kernel_.cluster <= 2 && instruction.attributes.count % (16 * kernel_.cluster) == 0),
+            instruction, "only a pair of blocks can share a product, in halves of whole squares");
       check(kernel_.cluster > 1 || !needs_cluster, instruction, "this is for a kernel with clusters");
       follow_control(instruction);
     }

@@ -66,6 +66,30 @@ TEST_CASE("Forward in tensor memory takes pages, fp8 and 8-bit caches", "[tensor
   }
 }
 
+TEST_CASE("A pair of blocks is right, and without a mask gives the bits of single blocks", "[tensor-memory]") {
+  const std::vector<Config> configs{
+      {.head_dim = 128},
+      {.dtype = DType::f16, .head_dim = 56, .mask = {.causal = true}, .schedule = {.block_m = 128}},
+      {.head_dim = 192, .head_dim_v = 128, .mask = {.window = {200, 10}}, .softcap = 2},
+      {.dtype = DType::e4m3, .head_dim = 64},
+  };
+  for (Config config : configs) {
+    CAPTURE(config.head_dim);
+    config.schedule.splits = 1;
+    HostTensors inputs = random_inputs(config, Shape{1, 3, 1, 700, 600});
+    pack(inputs, "cu_seqlens_q", {0, 650, 650, 700});
+    pack(inputs, "cu_seqlens_k", {0, 520, 530, 600});
+    const tools::HostTensor alone = results(blackwell(), config, inputs).at("o");
+    config.schedule.switches["paired-blocks"] = true;
+    check_attention(blackwell(), config, inputs);
+    // With a mask, a taller tile starts its walk at another key.
+    const bool same = results(blackwell(), config, inputs).at("o").bytes == alone.bytes;
+    CHECK((same || config.mask != Mask{}));
+  }
+  const Config split{.head_dim = 64, .schedule = {.splits = 3, .switches = {{"paired-blocks", true}}}};
+  check_attention(blackwell(), split, Shape{1, 4, 2, 300, 900});
+}
+
 TEST_CASE("A long row's bulk leaves tensor memory and comes back", "[tensor-memory]") {
   for (const int splits : {1, 3}) {
     const Config config{.dtype = DType::f16, .head_dim = 32, .schedule = {.block_m = 128, .splits = splits}};

@@ -29,6 +29,7 @@ Json describe(const ir::Kernel& kernel, const ir::RecipeValues& values) {
   }
   return {{"blocks", values(kernel.blocks)},
           {"threads", kernel.threads},
+          {"cluster", kernel.cluster},
           {"shared_bytes", kernel.shared_bytes()},
           {"parameters", parameters}};
 }

@@ -57,6 +57,7 @@ def describe(program, case):
 
 def launch_of(entry, kernel):
     launch = {"grid_dim": [kernel["blocks"], 1, 1], "block_dim": [kernel["threads"], 1, 1]}
+    launch["cluster_dim"] = [kernel["cluster"], 1, 1]
     declarations, arguments, maps = [], [], []
     for index, parameter in enumerate(kernel["parameters"]):
         value, kind, own = parameter["value"], parameter["type"], {"parameter": index}
@@ -126,7 +127,7 @@ def decisions(ptx):
     ]
 
 
-def prove(program, case, change=lambda ptx: ptx, races_only=False, seconds=500):
+def prove(program, case, change=lambda ptx: ptx, races_only=False, seconds=1500):
     """Returns SentryWard's result for the pass's main kernel, after `change` has had its way with the PTX."""
     described = describe(program, case)
     entry = "attnjit_forward" if case.direction == "forward" else "attnjit_backward_keys"

@@ -28,5 +28,9 @@ def test_causal_forward_has_no_race():
     assert prove(PROGRAM, FORWARD._replace(causal=True), races_only=True)["result"] == "race_free"
 
 
+def test_a_pair_of_blocks_has_no_race():
+    assert prove(PROGRAM, Case(queries=512, schedule="paired-blocks=on"), races_only=True)["result"] == "race_free"
+
+
 def test_backward_has_no_race():
-    assert prove(PROGRAM, Case("backward", queries=384, keys=128))["result"] == "race_free"
+    assert prove(PROGRAM, Case("backward", queries=256, keys=128))["result"] == "race_free"

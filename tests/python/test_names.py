@@ -4,7 +4,8 @@ import attnjit
 import numpy
 import pytest
 import torch
-from attnjit.torch import _attention, _tensors, attention
+from attnjit import _tensors
+from attnjit.torch import _attention, attention
 from reference import assert_near, assert_same_function, exact, inputs
 from torch.utils.flop_counter import FlopCounterMode
 

@@ -76,7 +76,7 @@ double time_of(const Device& device, const tools::Workload& workload) {
 
 }  // namespace
 
-std::vector<TrialProblem> trial_problems(Pass pass, bool simulated) {
+std::vector<TrialProblem> trial_problems(Pass pass, ScheduleKind kind, bool simulated) {
   const Mask causal{.causal = true};
   const tools::Shape large{2, 8, 8, 4096, 4096};
   const tools::Shape odd{5, 8, 2, 1111, 1536};
@@ -114,6 +114,8 @@ std::vector<TrialProblem> trial_problems(Pass pass, bool simulated) {
              {1, 2, 2, 300, 40000}},
         });
   }
+  if (pass == Pass::forward && kind == ScheduleKind::tensor_memory)
+    all.push_back({"pairs of blocks", {.head_dim = 128, .schedule = {.switches = {{"paired-blocks", true}}}}, large});
   for (TrialProblem& each : all) {
     const tools::Shape& shape = each.shape;
     if (simulated)
@@ -127,6 +129,7 @@ TrialResult run_trial(const Device& device, const TrialProblem& problem, Pass pa
   const auto start = [&](ScheduleKind chosen) {
     Config config = problem.config;
     config.schedule.kind = chosen;
+    if (chosen != kind) config.schedule.switches.clear();
     tools::Workload workload(device, config, inputs);
     workload.launch();
     return workload;

@@ -20,7 +20,7 @@ struct TrialProblem {
 };
 
 /// The simulator gets the same problems with fewer sequences, heads and rows.
-std::vector<TrialProblem> trial_problems(Pass pass, bool simulated);
+std::vector<TrialProblem> trial_problems(Pass pass, ScheduleKind kind, bool simulated);
 
 struct TrialResult {
   /// This says what is wrong, and is empty if nothing is.

@@ -42,7 +42,7 @@ Json try_in_child(Flags flags, const DeviceInfo& device, const TrialProblem& pro
 void test(const Flags& flags, const DeviceInfo& device, Verification& subject) {
   std::vector<double> ratios;
   std::string refusal;
-  for (const TrialProblem& problem : trial_problems(subject.pass, device.simulated)) {
+  for (const TrialProblem& problem : trial_problems(subject.pass, subject.kind, device.simulated)) {
     fmt::print("  {:<32}", problem.name);
     const Json outcome = try_in_child(flags, device, problem, subject);
     if (outcome.contains("refused")) {

@@ -24,6 +24,7 @@ enum class Switch : std::uint8_t {
   ordered_sums,
   overlap_softmax,
   overlap_tiles,
+  paired_blocks,
   paired_warps,
   ping_pong,
   polynomial_exp,
@@ -118,6 +119,9 @@ inline constexpr auto switch_table = [] {
        "Forward starts the next tile's first Q K^T together with this tile's last P V. Backward loads the next "
        "tile's K and V early.",
        specialised_forward | specialised_backward},
+      {Switch::paired_blocks, "paired-blocks",
+       "Two thread blocks take neighbouring tiles and share each matmul, so that each holds only half of K and V.",
+       tensor_forward},
       {Switch::paired_warps, "paired-warps",
        "Half of the warps keep dV and the other half keep dK for the same keys, which saves registers.", backward},
       {Switch::ping_pong, "ping-pong",

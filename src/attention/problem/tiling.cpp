@@ -45,7 +45,7 @@ Widths::Widths(const Variant& variant, const Tiling& tiling, const ir::TargetInf
   values = round_up(variant.head_dim_v, granule);
   // Paired warps run the same instructions on K and on V.
   if (tiling.has_and_uses(Switch::paired_warps)) keys = values = std::max(keys, values);
-  const bool sliced = tiling.block_d < variant.value_width;
+  const bool sliced = tiling.block_d < variant.value_width || tiling.operand_parts() > 1;
   key_slice = sliced ? tiling.block_d : keys;
   value_slice = sliced ? tiling.block_d : values;
 }

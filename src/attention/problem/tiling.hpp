@@ -55,6 +55,8 @@ struct Tiling {
 
   /// Returns whether the rows of all the query heads of a KV head are cut into tiles together, however many they are.
   bool packs_groups() const { return block_h == 0; }
+  /// Returns how many thread blocks each hold only their own part of every block of K and V.
+  int operand_parts() const { return in_tensor_memory ? cluster : 1; }
   int tile_rows() const { return block_m * cluster; }
   /// Returns the most queries that a tile can have.
   int queries() const { return packs_groups() ? tile_rows() : tile_rows() / block_h; }

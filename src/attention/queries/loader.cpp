@@ -34,7 +34,7 @@ Route::Route(const Variant& variant, const Tiling& tiling, TensorId tensor) : te
     transport = variant.has_scattered_keys() ? Transport::gather : Transport::granules;
     if (transport == Transport::gather && has_room_for_gatherers(variant, tiling)) warps = 2;
   }
-  if (tensor != TensorId::q) cluster = tiling.cluster;
+  if (tensor != TensorId::q) cluster = tiling.cluster / tiling.operand_parts();
   if (variant.dtype_of(tensor) != variant.dtype) {
     conversion = Conversion::widen;
   } else if (tensor == TensorId::v && is_fp8(variant.dtype) && !tiling.in_tensor_memory) {

@@ -44,7 +44,8 @@ std::optional<Loader::Landing> landing(tile::SharedLayout& layout, const Variant
 
 // Forward computes a slice of o from the same slice of V, and backward needs all of V.
 tile::Offset value_extent(const Variant& variant, const Tiling& tiling) {
-  const tile::Offset extent{tiling.block_n, variant.pass == Pass::forward ? tiling.block_d : variant.value_width};
+  const tile::Offset extent{
+      tiling.block_n, variant.pass == Pass::forward ? tiling.block_d / tiling.operand_parts() : variant.value_width};
   return Route(variant, tiling, TensorId::v).conversion == Route::Conversion::transpose ? extent.transposed() : extent;
 }
 
@@ -63,7 +64,7 @@ QueryPipeline::Buffers::Buffers(tile::SharedLayout& layout, const Variant& varia
       resident(layout, variant.pass == Pass::forward ? "Q" : "Q and dO",
                {tiling.block_m, variant.key_width - options.held_columns}, variant.dtype,
                options.resident_stages * (variant.pass == Pass::forward ? 1 : 2)),
-      keys(layout, "K", {tiling.block_n, variant.key_width}, variant.dtype, tiling.stages),
+      keys(layout, "K", {tiling.block_n / tiling.operand_parts(), variant.key_width}, variant.dtype, tiling.stages),
       values(layout, "V", value_extent(variant, tiling), variant.dtype, tiling.stages),
       bias(StagedBias::declare(layout, variant, tiling)),
       resident_ring(layout, "Q barriers", options.resident_stages),
@@ -122,6 +123,11 @@ Objection QueryPipeline::obstacle_to_loading(const Variant& variant) {
   return fmt::format(
       "TMA can't load {}: it needs contiguous rows that start and end at multiples of 16 bytes, and no negative stride",
       join(awkward));
+}
+
+bool QueryPipeline::suits_clusters(const Variant& variant, const Tiling& tiling) {
+  return Route(variant, tiling, TensorId::k).is_direct() && Route(variant, tiling, TensorId::v).is_direct() &&
+         !tiling.is_planned() && !variant.traits.listed;
 }
 
 int QueryPipeline::producer_warps(const Variant& variant, const Tiling& tiling) {
@@ -230,6 +236,9 @@ void QueryPipeline::load_key_blocks(const Loader& loader, const Value& index) co
   builder.comment(fmt::format("Producer: load {}", name_of(loader.route.tensor)));
   const bool is_keys = loader.route.tensor == TensorId::k;
   const bool is_slice = !is_keys && context.variant.pass == Pass::forward;
+  // A thread block's part is some of the keys of K, and some of the columns of V.
+  const Value part = context.tiling.operand_parts() > 1 ? builder.rank() : 0;
+  const tile::Point own{is_keys ? part * keys.extent().row : 0, is_keys ? 0 : part * values.extent().column};
   const Loader::Producer producer(loader, index);
   std::optional<tile::RingWriter> hunger;
   if (is_keys && hunger_.stages > 0) hunger.emplace(hunger_);
@@ -239,7 +248,8 @@ void QueryPipeline::load_key_blocks(const Loader& loader, const Value& index) co
     const Value read_once = options_.evicts
                                 ? (tile.first_row() <= above) & (tile.rows_left() + above <= context.tiling.tile_rows())
                                 : false;
-    const Loader::Producer::Load load = producer.open(tile.kv_head(), is_slice ? tile.first_column : 0, read_once);
+    const Loader::Producer::Load load =
+        producer.open(tile.kv_head(), is_slice ? tile.first_column + own.column : 0, read_once);
     builder.repeat(blocks.count, [&](const Value& step) {
       if (hunger)
         builder.when(step == max(blocks.count - blocks_before_drawing, 0), [&] { hunger->write([](const Value&) {}); });
@@ -247,7 +257,7 @@ void QueryPipeline::load_key_blocks(const Loader& loader, const Value& index) co
       const Loader::Companion with_bias{bias.bytes(), [&](const Value& stage, const ir::SharedAddress& full) {
                                           bias.start_load(stage, tile.head, {tile.first_query, first_key}, full);
                                         }};
-      load(first_key, context.tiling.block_n, is_keys ? with_bias : Loader::Companion{});
+      load(first_key + own.row, context.tiling.block_n, is_keys ? with_bias : Loader::Companion{});
     });
   };
   for_each_tile(load_tile, [&](const QueryTile& tile) { prefetch_first_blocks(loader, tile); });

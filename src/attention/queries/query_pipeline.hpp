@@ -54,6 +54,8 @@ class QueryPipeline {
   static Objection obstacle_to_tensor_memory(const Problem& problem, const ir::TargetInfo& target);
   /// The reason given for choosing such a pipeline. In that message, it follows the target's name.
   static constexpr std::string_view advantage = "has TMA and wgmma, and the strides suit them";
+  /// Returns whether the thread blocks of a cluster can share the loads of K and V.
+  static bool suits_clusters(const Variant& variant, const Tiling& tiling);
   static int producer_warps(const Variant& variant, const Tiling& tiling);
   /// Returns the registers that each thread of those warps keeps.
   static int producer_registers(const Variant& variant, const Tiling& tiling);

@@ -24,7 +24,7 @@ struct QueryTile {
   /// Returns the rest of the tile after this many rows.
   QueryTile without_rows(const Value& rows) const {
     QueryTile rest = *this;
-    rest.whole = {head, first_query};
+    if (!whole) rest.whole = {head, first_query};
     rest.first_query = first_query + head.query_in(rows);
     rest.head.phase = head.together.remainder(rows + head.phase);
     return rest;

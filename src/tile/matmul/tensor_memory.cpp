@@ -32,6 +32,8 @@ TensorMemory::TensorMemory(ir::Builder& builder, const SharedSlot& slot, int col
     : builder_(builder),
       address_(slot.allocate(builder)),
       columns_(static_cast<int>(std::bit_ceil<unsigned>(std::max(columns, fewest_columns)))) {
+  // A pair allocates together, so both of its blocks must have started.
+  if (builder.cluster() > 1) builder.sync_cluster();
   builder.when(builder.warp() == 0, [&] { builder.tcgen05_allocate(address_, columns_); });
   builder.tcgen05_fence_before();
 }
@@ -44,7 +46,7 @@ TensorTile TensorMemory::all() const {
 void TensorMemory::free() const {
   builder_.comment("Free the tensor memory");
   builder_.tcgen05_fence_before();
-  builder_.sync_block();
+  builder_.sync_cluster();
   builder_.when(builder_.warp() == 0, [&] { builder_.tcgen05_free(all().address, columns_); });
 }
 
@@ -64,7 +66,7 @@ void start_product(const TensorTile& result, const std::variant<TensorTile, Shar
   const auto* shared = std::get_if<SharedTile>(&left);
   const Offset extent =
       shared != nullptr ? shared->extent() : Offset{ir::tensor_rows, std::get<TensorTile>(left).width};
-  ensure(extent.row == ir::tensor_rows && right.extent() == Offset{extent.column, result.width},
+  ensure(extent.row == ir::tensor_rows && right.extent() == Offset{extent.column, result.width / builder.cluster()},
          "can't multiply {}x{} by {}x{} into this tile", extent.row, extent.column, right.extent().row,
          right.extent().column);
   const ir::Attributes attributes{.count = result.width,
@@ -72,14 +74,31 @@ void start_product(const TensorTile& result, const std::variant<TensorTile, Shar
                                   .transpose_a = shared != nullptr && shared->is_transposed(),
                                   .transpose = !right.is_transposed()};
   const int depth = matrix_instruction(builder.target(), right.dtype(), ir::warps_per_warpgroup, 2 * square).k;
-  builder.in_lanes(builder.elect(), [&] {
+  const auto start = [&] {
     for (int k = 0; k < extent.column; k += depth) {
       const Value a = shared != nullptr ? shared->descriptor({0, k}, !attributes.transpose_a)
                                         : std::get<TensorTile>(left).address + k * size_of(right.dtype()) / 4;
       const Value b = right.descriptor({k, 0}, !attributes.transpose);
       builder.tcgen05_mma(result.address, a, b, k > 0 ? true : accumulate, attributes);
     }
-  });
+  };
+  builder.when(builder.rank() == 0, [&] { builder.in_lanes(builder.elect(), start); });
+}
+
+void Meeting::attend() const {
+  ir::Builder& builder = *ring_.builder;
+  builder.when(
+      builder.rank() == 0,
+      [&] {
+        reader_.wait();
+        builder.tcgen05_fence_after();
+      },
+      [&] {
+        builder.tcgen05_fence_before();
+        builder.sync_warp();
+        builder.peer_arrive(ring_.full(0), 0, builder.lane() == 0);
+      });
+  reader_.advance();
 }
 
 void Relay::MultiplierEnd::take() const {

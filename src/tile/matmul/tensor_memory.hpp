@@ -36,7 +36,7 @@ class TensorMemory {
   TensorMemory(ir::Builder& builder, const SharedSlot& slot, int columns);
 
   TensorTile all() const;
-  /// Waits for all warps of the block, which must all call it, and frees the memory.
+  /// Waits for all warps of the block or pair, which must all call it, and frees the memory.
   void free() const;
 
  private:
@@ -50,9 +50,24 @@ void load(const RegisterTile& to, const TensorTile& from);
 void store(const TensorTile& to, const RegisterTile& from);
 
 /// Has the multiplier start result = left · right, or result += left · right where `accumulate` is true. Its products
-/// take effect in order, so one may overwrite what an earlier one reads.
+/// take effect in order, so one may overwrite what an earlier one reads. In a pair of blocks, `right` is this block's
+/// half of the columns, and the first block starts the products of both.
 void start_product(const TensorTile& result, const std::variant<TensorTile, SharedTile>& left, const SharedTile& right,
                    const Value& accumulate = false);
+
+/// At a meeting, the multiplier of a pair's second block tells that of the first that its operands are ready. It
+/// doesn't wait there, so something else must keep it from getting two meetings ahead.
+class Meeting {
+ public:
+  /// `ring` has one stage, and one writer.
+  explicit Meeting(const Ring& ring) : ring_(ring), reader_(ring) {}
+
+  void attend() const;
+
+ private:
+  Ring ring_;
+  RingReader reader_;
+};
 
 /// A relay is a ring of one stage. The multiplier has it first.
 class Relay {

@@ -9,8 +9,10 @@ constexpr int barrier_bytes = 8;
 
 bool wraps_by_itself(int stages) { return std::has_single_bit(static_cast<unsigned>(stages)); }
 
+// In a pair of blocks, the first one's commit arrives in both.
 void arrive_after_products(ir::Builder& builder, const ir::SharedAddress& barrier) {
-  builder.in_lanes(builder.elect(), [&] { builder.tcgen05_commit(barrier); });
+  builder.when(builder.rank() == 0,
+               [&] { builder.in_lanes(builder.elect(), [&] { builder.tcgen05_commit(barrier); }); });
 }
 
 }  // namespace

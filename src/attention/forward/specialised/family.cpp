@@ -69,11 +69,6 @@ DefaultRow<ForwardTiles> default_tiles(const Problem& problem, int block_d) {
   // clang-format on
 }
 
-bool can_multicast(const Variant& variant, const Tiling& tiling) {
-  return Route(variant, tiling, TensorId::k).is_direct() && Route(variant, tiling, TensorId::v).is_direct() &&
-         !tiling.is_planned() && !variant.traits.listed;
-}
-
 // With a block mask, what the mask function loads is needed only in a rare branch.
 bool has_plain_scores(Variant variant) {
   if (variant.has(TensorId::block_mask) && !variant.has(TensorId::mask)) variant.traits.gathers = false;
@@ -132,7 +127,7 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const bool pairs = problem.usable_hints().paired_tiles && !variant.has_short_walks() &&
                      (straddles_sectors(variant.head_dim) || width >= 128) && (loads_much || !variant.causal) &&
                      (!dealing.splits || tiling.packs_groups());
-  tiling.switches.set(Switch::multicast, pairs && can_multicast(variant, tiling));
+  tiling.switches.set(Switch::multicast, pairs && QueryPipeline::suits_clusters(variant, tiling));
   return {tiling, reason};
 }
 
@@ -165,7 +160,7 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
   if (tiling.uses(Switch::skip_hidden) && variant.has_chosen_keys())
     return "skip-hidden can't be used with key_indices";
   if (tiling.uses(Switch::evict_first) && variant.has_scattered_keys()) return "evict-first needs keys that TMA loads";
-  if (tiling.uses(Switch::multicast) && !can_multicast(variant, tiling))
+  if (tiling.uses(Switch::multicast) && !QueryPipeline::suits_clusters(variant, tiling))
     return "multicast needs 16-bit keys without pages, and can't have a list of blocks or work-items";
   for (const Switch turns : {Switch::ping_pong, Switch::softmax_turns}) {
     if (tiling.uses(turns) && tiling.warps == ir::warps_per_warpgroup)

@@ -56,6 +56,11 @@ Objection objection(const Variant& variant, const Tiling& tiling) {
     return "the tensor-memory schedule takes a block_m of 128 on 4 warps, or of 256 on 8";
   if (const int columns = tensor_memory_forward_columns(tiling); columns > ir::tensor_columns)
     return fmt::format("the tiles need {} columns of tensor memory; there are {}", columns, ir::tensor_columns);
+  if (tiling.uses(Switch::paired_blocks) &&
+      (!QueryPipeline::suits_clusters(variant, tiling) || tiling.block_n % 32 != 0 || tiling.block_d % 64 != 0)) {
+    return "paired-blocks needs a multiple of 32 for block_n and of 64 for block_d, and can't have pages, keys that "
+           "are widened, a list of blocks or work-items";
+  }
   return std::nullopt;
 }
 

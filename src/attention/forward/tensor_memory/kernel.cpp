@@ -1,6 +1,9 @@
 // The tensor-memory forward kernel, for Blackwell. Its thread blocks are persistent. Each warpgroup that computes has a
 // strip of 128 rows of the tile, with its own S and O in tensor memory, and writes P over its S. The multiplier serves
 // the strips in turn, with P·V and then the next Q·Kᵀ, so that one strip's softmax runs during the other's matmuls.
+//
+// With `paired-blocks`, two thread blocks run this same code on neighbouring tiles. The second one's multiplier starts
+// nothing. It waits for its own operands, and reports them to the first.
 #include "attention/forward/tensor_memory/kernel.hpp"
 
 #include "attention/forward/common/forward_state.hpp"
@@ -18,17 +21,25 @@ using tile::TensorTile;
 
 int strips_of(const Tiling& tiling) { return tiling.block_m / ir::tensor_rows; }
 
+Tiling with_cluster(Tiling tiling) {
+  tiling.cluster = tiling.uses(Switch::paired_blocks) ? 2 : 1;
+  return tiling;
+}
+
 struct ForwardBuffers {
   ForwardBuffers(const Variant& variant, const Tiling& tiling)
       : pipeline(layout, variant, tiling,
                  {.grid = tiling.uses(Switch::dynamic_order) ? Grid::drawing : Grid::persistent, .prefetches = false}),
         relays(layout, "S barriers", strips_of(tiling)),
-        address(tile::TensorMemory::declare(layout)) {}
+        address(tile::TensorMemory::declare(layout)) {
+    if (tiling.cluster > 1) meetings.emplace(layout, "pair barriers", strips_of(tiling));
+  }
 
   tile::SharedLayout layout;
   QueryPipeline::Buffers pipeline;
   tile::Ring::Barriers relays;
   tile::SharedSlot address;
+  std::optional<tile::Ring::Barriers> meetings;
 };
 
 // One strip's place in tensor memory. Its relay carries all of it: when the warpgroup gets S, the P·V before is over
@@ -44,7 +55,8 @@ struct Strip {
 
 class ForwardMultiplier {
  public:
-  ForwardMultiplier(const QueryPipeline& pipeline, const TensorTile& memory, const Relay& relays)
+  ForwardMultiplier(const QueryPipeline& pipeline, const TensorTile& memory, const Relay& relays,
+                    const std::optional<tile::Ring>& meetings)
       : pipeline_(pipeline),
         context_(pipeline.tiles.context),
         queries_(pipeline.resident_ring),
@@ -53,6 +65,7 @@ class ForwardMultiplier {
     for (int index = 0; index < strips_of(context_.tiling); ++index) {
       strips_.emplace_back(context_, memory, index);
       relays_.emplace_back(relays[index]);
+      if (meetings) meetings_.emplace_back(meetings->only(index));
     }
   }
 
@@ -86,13 +99,18 @@ class ForwardMultiplier {
     for (std::size_t index = 0; index < strips_.size(); ++index) {
       const Strip& strip = strips_[index];
       relays_[index].take();
+      if (!meetings_.empty()) {
+        if (products.scores && index == 0) keys_.wait();
+        meetings_[index].attend();
+      }
       if (products.output) {
-        const SharedTile values = pipeline_.values.stage(values_.stage()).columns(0, strip.output.width);
+        const int columns = strip.output.width / context_.tiling.cluster;
+        const SharedTile values = pipeline_.values.stage(values_.stage()).columns(0, columns);
         start_product(strip.output, strip.weights, values, products.accumulate);
         if (index + 1 == strips_.size()) values_.release_after_products();
       }
       if (products.scores) {
-        const SharedTile keys = pipeline_.keys.stage(index == 0 ? keys_.wait() : keys_.stage());
+        const SharedTile keys = pipeline_.keys.stage(index == 0 && meetings_.empty() ? keys_.wait() : keys_.stage());
         const SharedTile queries =
             pipeline_.resident(0, queries_.stage()).rows(static_cast<int>(index) * ir::tensor_rows, ir::tensor_rows);
         start_product(strip.scores, queries.columns(0, depth), keys.columns(0, depth).transposed());
@@ -107,6 +125,7 @@ class ForwardMultiplier {
   RingReader queries_, keys_, values_;
   std::vector<Strip> strips_;
   std::vector<Relay::MultiplierEnd> relays_;
+  std::vector<tile::Meeting> meetings_;
 };
 
 class StripSoftmax {
@@ -183,24 +202,28 @@ int tensor_memory_forward_columns(const Tiling& tiling) {
 
 Budget tensor_memory_forward_budget(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
   constexpr int addresses_and_counters = 40;
-  return {.shared_bytes = ForwardBuffers(variant, tiling).layout.budget(),
+  return {.shared_bytes = ForwardBuffers(variant, with_cluster(tiling)).layout.budget(),
           .registers = std::max(tiling.block_n, tiling.block_d) + addresses_and_counters,
           .register_limit =
               tile::registers_per_consumer(target, tiling.warps, QueryPipeline::producer_warps(variant, tiling),
                                            QueryPipeline::producer_registers(variant, tiling))};
 }
 
-void build_tensor_memory_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
+void build_tensor_memory_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& given) {
+  const Tiling tiling = with_cluster(given);
   ir::Builder& builder =
       program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant, tiling) + tiling.warps);
+  builder.set_cluster(tiling.cluster);
   builder.pair_floats();
   builder.await_earlier();
   const ForwardBuffers buffers(variant, tiling);
   const QueryPipeline pipeline({program, builder, variant, tiling}, buffers.pipeline);
   const Relay relays(builder, buffers.relays, ir::warps_per_warpgroup);
   const tile::TensorMemory memory(builder, buffers.address, tensor_memory_forward_columns(tiling));
+  std::optional<tile::Ring> meetings;
+  if (buffers.meetings) meetings.emplace(builder, *buffers.meetings, 1, 1);
   pipeline.run([&](const tile::Team& team) { StripSoftmax(pipeline, memory.all(), relays, team).emit(); },
-               [&] { ForwardMultiplier(pipeline, memory.all(), relays).emit(); });
+               [&] { ForwardMultiplier(pipeline, memory.all(), relays, meetings).emit(); });
   memory.free();
   if (pipeline.tiles.splits) pipeline.tiles.splits->build_combine();
 }
