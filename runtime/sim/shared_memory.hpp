@@ -40,7 +40,8 @@ class SharedMemory {
   void proxy_fence(Agent& warp);
 
   /// Lets the tensor cores, which are the agent after the warps, rely on the proxy fences of the warp that drives them.
-  void lend_fences(const Agent& warp) { fenced_.back() = fenced_[warp.id]; }
+  /// In the other block of a pair, that is the warp which has the same place there.
+  void lend_fences(int warp) { fenced_.back() = fenced_[warp]; }
 
   /// Returns the buffer that an address is in. A matrix unit's operand must lie wholly in the one where it starts.
   int buffer_at(int address) const;

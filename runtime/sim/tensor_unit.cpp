@@ -55,7 +55,8 @@ void move_columns(const Execution& execution, TensorMemory& memory, Access acces
 // Reads `count` rows of A or columns of B from a block, into those from `first` on.
 void read_shared_operand(const Execution& execution, Storage& block, ir::Word bits, bool transposed, int first,
                          int count, Operand2d& operand) {
-  block.shared.lend_fences(execution.warp);
+  const int warps = execution.launch.code.kernel.threads / execution.warp.lanes();
+  block.shared.lend_fences(static_cast<int>(&block - execution.cluster.data()) * warps + execution.warp.id % warps);
   const Agent& cores = memory_of(block).cores;
   const auto descriptor = ir::MatrixDescriptor::decode(bits, ir::MatrixDescriptor::Format::tcgen05);
   const Decoder decode(execution.instruction.attributes.dtype);

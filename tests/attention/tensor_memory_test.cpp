@@ -86,7 +86,7 @@ TEST_CASE("A pair of blocks is right, and without a mask gives the bits of singl
     const bool same = results(blackwell(), config, inputs).at("o").bytes == alone.bytes;
     CHECK((same || config.mask != Mask{}));
   }
-  const Config split{.head_dim = 64, .schedule = {.splits = 3, .switches = {{"paired-blocks", true}}}};
+  const Config split{.head_dim = 64, .schedule = {.block_h = 0, .splits = 3, .switches = {{"paired-blocks", true}}}};
   check_attention(blackwell(), split, Shape{1, 4, 2, 300, 900});
 }
 
