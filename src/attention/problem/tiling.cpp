@@ -40,8 +40,9 @@ Tiling as_built(const Variant& variant, Tiling tiling) {
 }
 
 Widths::Widths(const Variant& variant, const Tiling& tiling, const ir::TargetInfo& target) {
-  const int granule = is_fp8(variant.dtype) || tile::reads_deep_operands(target) ? 2 * tile::square : tile::square;
-  keys = round_up(variant.head_dim, granule);
+  const int granule = is_fp8(variant.dtype) || target.has(ir::Feature::mfma) ? 2 * tile::square : tile::square;
+  const int deep = std::max(tile::deep_operand_depth(target, variant.dtype), granule);
+  keys = round_up(variant.head_dim, variant.key_width % deep == 0 ? deep : granule);
   values = round_up(variant.head_dim_v, granule);
   // Paired warps run the same instructions on K and on V.
   if (tiling.has_and_uses(Switch::paired_warps)) keys = values = std::max(keys, values);

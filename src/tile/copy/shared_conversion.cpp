@@ -60,7 +60,13 @@ void widen(const Team& team, const SharedTile& to, const SharedTile& from, std::
   const Offset extent = from.extent();
   const int chunks = std::gcd(team.threads() / matrix_size, extent.column / ir::chunk_bytes);
   const int rows = std::gcd(team.threads() / chunks, extent.row);
-  const Point start = position_of(team.thread(), {{rows, {1, 0}}, {chunks, {0, ir::chunk_bytes}}});
+  std::vector<Digit> digits{{rows, {1, 0}}, {chunks, {0, ir::chunk_bytes}}};
+  // With 64 banks, the swizzle moves two chunks at a time, so a read must take both of them.
+  if (builder.target().banks > 32 && rows % square == 0) {
+    digits[0].count = square;
+    digits.push_back({rows / square, {square, 0}});
+  }
+  const Point start = position_of(team.thread(), digits);
   builder.in_lanes(rows * chunks == team.threads() ? Value(true) : team.thread() < rows * chunks, [&] {
     std::vector<Point> places;
     for (int down = 0; down < extent.row; down += rows) {
@@ -77,6 +83,8 @@ void widen(const Team& team, const SharedTile& to, const SharedTile& from, std::
         factors.push_back(factor_at ? std::optional(factor_at(place)) : std::nullopt);
       }
       store_widened(builder, to, places[n], read[n], from.dtype(), factors[n]);
+      // LLVM would read all the chunks at once, and spill.
+      if (builder.target().has(ir::Feature::scheduling)) builder.schedule_fence();
     }
   });
 }

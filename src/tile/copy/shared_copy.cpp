@@ -75,11 +75,14 @@ void load_in_chunks(const RegisterTile& to, const SharedTile& from) {
 }
 
 void scatter_square(ir::Builder& builder, const SharedTile& to, const Point& start,
-                    const std::vector<Variable>& pairs) {
-  ensure(size_of(to.dtype()) == 2, "only 16-bit tiles can be stored transposed");
+                    const std::vector<Variable>& words) {
+  ensure(size_of(to.dtype()) > 1, "a tile of bytes can't be stored transposed");
   const std::vector<Offset> elements = square_elements(builder.target());
-  for (std::size_t n = 0; n < elements.size(); ++n)
-    builder.store_shared_half(to.address(start + elements[n]), pairs[n / 2] >> static_cast<int>(n % 2) * 16);
+  for (std::size_t n = 0; n < elements.size(); ++n) {
+    const ir::SharedAddress place = to.address(start + elements[n]);
+    to.dtype() == DType::f32 ? builder.store_shared(place, {words[n]})
+                             : builder.store_shared_half(place, words[n / 2] >> static_cast<int>(n % 2) * 16);
+  }
 }
 
 template <class Visit>
@@ -122,7 +125,7 @@ std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& 
 }
 
 std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner) {
-  const Point lane = position_of(builder.lane(), deep_operand_lanes());
+  const Point lane = position_of(builder.lane(), deep_operand_lanes(builder.target(), from.dtype()));
   return builder.load_shared(from.address((from.is_transposed() ? lane.transposed() : lane) + corner), ir::Type::i32,
                              ir::chunk_bytes);
 }

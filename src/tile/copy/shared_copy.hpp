@@ -21,7 +21,7 @@ std::vector<Value> load_square(ir::Builder& builder, const SharedTile& from, con
 std::vector<Value> load_permuted_square(ir::Builder& builder, const SharedTile& from, const Point& corner,
                                         Factor factor);
 
-/// Loads two squares along k, which must run along the rows in memory, with k permuted as in `operand_layout`.
+/// Loads a deep operand. Its k must run along the rows in memory, and is permuted as in `operand_layout`.
 std::vector<Value> load_deep_operand(ir::Builder& builder, const SharedTile& from, const Point& corner);
 
 /// Where no read transposes, a right operand whose k runs down the rows in memory would take a read for each element.

@@ -62,9 +62,13 @@ int Layout::run() const {
   return across->step.column;
 }
 
-const std::vector<Digit>& deep_operand_lanes() {
-  static const std::vector<Digit> lanes{{square, {1, 0}}, {4, {0, square / 2}}};
-  return lanes;
+int deep_operand_depth(const ir::TargetInfo& target, DType dtype) {
+  const int depth = target.lanes / square * ir::chunk_bytes / size_of(dtype);
+  return target.vendor == ir::Vendor::amd && depth > square ? depth : 0;
+}
+
+std::vector<Digit> deep_operand_lanes(const ir::TargetInfo& target, DType dtype) {
+  return {{square, {1, 0}}, {target.lanes / square, {0, ir::chunk_bytes / size_of(dtype)}}};
 }
 
 Layout by_rows(Layout layout) {
@@ -82,13 +86,13 @@ Layout operand_layout(const Team& team, Offset extent, DType dtype) {
     for (std::size_t n = 0; n < layout.elements.size(); ++n)
       layout.elements[n].column = layout.elements[n].column / square * square + static_cast<int>(n % run);
     for (Digit& digit : layout.lanes) digit.step.column = digit.step.column == 0 ? 0 : run;
-    return layout;
   }
-  if (!reads_deep_operands(team.builder->target()) || dtype == DType::f32 || extent.column % (2 * square) != 0)
-    return layout;
-  // A lane's elements from the second of two squares move up beside those from the first.
-  for (Offset& element : layout.elements) element.column -= element.column / square % 2 * (square - layout.run());
-  layout.lanes = deep_operand_lanes();
+  const ir::TargetInfo& target = team.builder->target();
+  const int depth = deep_operand_depth(target, dtype);
+  if (depth == 0 || extent.column % depth != 0) return layout;
+  // A lane's elements from the later squares move up beside those from the first.
+  for (Offset& element : layout.elements) element.column -= element.column % depth / square * (square - layout.run());
+  layout.lanes = deep_operand_lanes(target, dtype);
   return layout;
 }
 

@@ -109,20 +109,19 @@ Layout accumulator_layout(const Team& team, Offset extent, int column_groups = 1
 Layout by_rows(Layout layout);
 
 /// Returns the layout for a left operand whose right one is stored with k along its rows. A matrix instruction takes k
-/// in any order that both operands share, so the layout is deep where `reads_deep_operands` holds.
+/// in any order that both operands share, so the layout is deep where the target has a `deep_operand_depth`.
 Layout operand_layout(const Team& team, Offset extent, DType dtype);
 
-/// Whether 16-bit operands with k along their rows are read two squares at a time. Each lane reads an MFMA's fragments
-/// for itself, and only a deep operand lets it take 16 adjacent bytes.
-inline bool reads_deep_operands(const ir::TargetInfo& target) { return target.has(ir::Feature::mfma); }
+/// On AMD's GPUs, each lane reads its fragments for itself. A deep operand has k along its rows, and reaches over so
+/// many squares that each lane gets a whole chunk. This returns its depth, or 0 if the target has no use for such
+/// operands.
+int deep_operand_depth(const ir::TargetInfo& target, DType dtype);
+std::vector<Digit> deep_operand_lanes(const ir::TargetInfo& target, DType dtype);
 
 /// Whether a lane would need a read for each element of a 16-bit operand whose k runs down the rows in memory.
 inline bool gathers_columns(const ir::TargetInfo& target, DType dtype) {
   return size_of(dtype) == 2 && !target.has(ir::Feature::matrix_loads) && !target.has(ir::Feature::transposing_reads);
 }
-
-/// Returns the lanes of a deep operand, which reaches over two squares and gives each lane eight adjacent elements.
-const std::vector<Digit>& deep_operand_lanes();
 
 /// Finds the number of column groups with which `warps` read the least shared memory for a matmul of this extent. It
 /// returns 0 if they can't share the extent out.

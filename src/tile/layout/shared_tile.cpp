@@ -28,11 +28,13 @@ SharedTile::SharedTile(ir::Builder& builder, const Buffer& buffer)
 }
 
 SharedTile SharedTile::for_transposing(ir::Builder& builder, Buffer buffer) {
-  if (!gathers_columns(builder.target(), buffer.dtype)) return {builder, buffer};
+  const ir::TargetInfo& target = builder.target();
+  const bool of_floats = buffer.dtype == DType::f32 && target.has(ir::Feature::mfma);
+  if (!of_floats && !gathers_columns(target, buffer.dtype)) return {builder, buffer};
   buffer.extent = buffer.extent.transposed();
   SharedTile tile(builder, buffer);
-  // An MFMA's operand is half a chunk from each of 16 rows.
-  if (builder.target().has(ir::Feature::mfma)) tile.flipped_bit_ = ir::chunk_bytes / 2;
+  // An MFMA's 16-bit operand is half a chunk from each of 16 rows.
+  if (!of_floats && target.has(ir::Feature::mfma)) tile.flipped_bit_ = ir::chunk_bytes / 2;
   return tile.transposed();
 }
 

@@ -25,11 +25,13 @@ struct Product {
 
   std::vector<Value> left_registers(Offset corner) const { return left_square(std::get<RegisterTile>(left), corner); }
 
-  /// Whether the operands are deep, so that k is permuted as in `operand_layout`.
-  bool is_deep() const {
-    if (const auto* registers = std::get_if<RegisterTile>(&left))
-      return registers->layout().lanes == deep_operand_lanes();
-    return reads_deep_operands(builder().target()) && size_of(right.dtype()) == 2 && has_k_along_rows();
+  /// Returns the depth of the operands if they are deep, so that k is permuted as in `operand_layout`, and otherwise 0.
+  int deep() const {
+    const ir::TargetInfo& target = builder().target();
+    const auto* registers = std::get_if<RegisterTile>(&left);
+    const bool suits = registers != nullptr ? registers->layout().lanes == deep_operand_lanes(target, right.dtype())
+                                            : has_k_along_rows();
+    return suits ? deep_operand_depth(target, right.dtype()) : 0;
   }
 
   /// Returns the terms to multiply in place of this part of the left operand. Where k runs down the rows of the right
@@ -50,14 +52,14 @@ struct Product {
     const Point origin = result.warp_origin();
     const SharedTile* shared = factor == Factor::left ? left_in_shared() : &right;
     const Point start = factor == Factor::left ? Point{origin.row, 0} : Point{0, origin.column};
-    const bool deep = is_deep() && depth > square;
-    if (deep && shared != nullptr) return load_deep_operand(builder(), *shared, start + corner);
+    const bool is_deep = depth == deep();
+    if (is_deep && shared != nullptr) return load_deep_operand(builder(), *shared, start + corner);
     if (is_float() && has_k_along_rows() && builder().target().has(ir::Feature::matrix_loads)) {
       return load_permuted_square(builder(), *shared, start + corner, factor);
     }
     std::vector<Value> words;
     for (int k = 0; k < depth; k += operand_depth(right.dtype())) {
-      const int step = deep ? k / 4 : k;
+      const int step = is_deep ? k * square / builder().target().lanes : k;
       const Offset at = corner + (factor == Factor::left ? Offset{0, step} : Offset{step, 0});
       std::ranges::copy(shared != nullptr ? load_square(builder(), *shared, start + at, factor) : left_registers(at),
                         std::back_inserter(words));
@@ -97,8 +99,7 @@ void multiply_fragments(const Product& product, const Step& step, Offset corner,
 
 std::vector<Step> steps_of(const Product& product) {
   const int depth = product.right.extent().row;
-  const int slice =
-      product.is_deep() ? 2 * square : std::max(product.instruction().k, operand_depth(product.right.dtype()));
+  const int slice = std::max({product.deep(), product.instruction().k, operand_depth(product.right.dtype())});
   const int columns = product.result.layout().offsets(Axis::column, square).back() + square;
   std::vector<Step> steps;
   for (int k = 0; k < depth; k += slice) {
@@ -189,7 +190,7 @@ class Interleaving {
 };
 
 void multiply_on_warps(const Product& product) {
-  ensure(!product.is_deep() || product.right.is_transposed(), "the left operand's layout doesn't suit the right one");
+  ensure(product.deep() == 0 || product.right.is_transposed(), "the left operand's layout doesn't suit the right one");
 
   const std::vector<int> rows = product.rows();
   const int width = product.result.team().fragments().n;

@@ -103,8 +103,10 @@ Preference preferred(const Problem& problem, const ir::TargetInfo& target) {
   const int cramped_slice = overflows_shared_memory(variant, target) ? 64 : 128;
   const bool single = suits_single_tile(problem);
   const auto [applies, tiles, reason] = default_tiles(problem, target);
+  // On RDNA, the widest dK leaves no registers for dropout.
+  const int widest_bytes = target.has(ir::Feature::wmma) && variant.dropout && !single ? 384 : 512;
   const int block_d =
-      widest_slice(variant, cramped && variant.key_width * size_of(variant.dtype) > 512 ? cramped_slice : 256);
+      widest_slice(variant, cramped && variant.key_width * size_of(variant.dtype) > widest_bytes ? cramped_slice : 256);
   const int block_m = single ? tiles.block_m : queries_per_block(problem, tiles.block_m);
   Tiling tiling{block_m, tiles.block_n, tiles.warps, tiles.stages, block_d};
   tiling.switches = {Pass::backward,
