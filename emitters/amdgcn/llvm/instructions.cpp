@@ -5,6 +5,7 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsAMDGPU.h>
 
+#include "ir/value.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::amdgcn {
@@ -154,13 +155,20 @@ class Lowering {
       case Op::concatenate: return b.CreateBitCast(join(in_), b.getInt64Ty());
       case Op::pack: return b.CreateBitCast(b.CreateFPTrunc(join(in_), vector_of(half_type(), 2)), b.getInt32Ty());
       case Op::permute: return call(intrinsic::amdgcn_perm, {in_[1], x, digits_as_bytes(y)});
-      case Op::push_bytes: return call(intrinsic::amdgcn_cvt_pk_fp8_f32, {x, in_[1], b.CreateShl(y, 16), b.getFalse()});
+      case Op::push_bytes: return push_bytes();
       case Op::unpack:
         if (is_fp8(attributes_.dtype)) return call(intrinsic::amdgcn_cvt_f32_fp8, {x, b.getInt32(attributes_.index)});
         return b.CreateFPExt(b.CreateExtractElement(b.CreateBitCast(x, vector_of(half_type(), 2)), attributes_.index),
                              b.getFloatTy());
       default: internal_error("no AMDGCN for {}", describe(instruction_.op).name);
     }
+  }
+
+  // AMD's emulator clears the upper half when it converts into the lower one, so nothing is left there to be kept.
+  Value* push_bytes() const {
+    Value* unused = llvm::PoisonValue::get(builder_.getInt32Ty());
+    Value* pair = call(intrinsic::amdgcn_cvt_pk_fp8_f32, {in_[0], in_[1], unused, builder_.getFalse()});
+    return call(intrinsic::amdgcn_perm, {in_[2], pair, digits_as_bytes(builder_.getInt32(ir::low_halves))});
   }
 
   // Gives each of a word's four lowest hexadecimal digits a byte of its own.
