@@ -135,7 +135,8 @@ class UsualStep {
       }
     }
     if (ways[last].empty()) return {};
-    const Way& best = std::ranges::max_element(ways[last], {}, [](const auto& way) { return way.second.worth; })->second;
+    const Way& best =
+        std::ranges::max_element(ways[last], {}, [](const auto& way) { return way.second.worth; })->second;
     std::vector<Line> path;
     for (const Way* way = &best; way != nullptr; way = way->previous) path.push_back(listing_.lines[way->at]);
     std::ranges::reverse(path);

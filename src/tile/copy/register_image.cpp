@@ -57,9 +57,10 @@ void for_row_runs(const RegisterTile& tile, const std::vector<RowPlace>& places,
   }
 }
 
-// Returns `base + offset` in the form that an AMD instruction takes: a scalar address, 32 bits for each lane, and a small
-// constant. An address's top bit is always 0, but LLVM doesn't know that. So clearing it keeps the three parts apart,
-// and using it keeps the lanes' part from being widened outside a loop, into two registers that backward can't spare.
+// Returns `base + offset` in the form that an AMD instruction takes: a scalar address, 32 bits for each lane, and a
+// small constant. An address's top bit is always 0, but LLVM doesn't know that. So clearing it keeps the three parts
+// apart, and using it keeps the lanes' part from being widened outside a loop, into two registers that backward can't
+// spare.
 Value from_scalar_base(const Value& base, const Value& offset) {
   constexpr int reach = 4096;
   const auto [of_lane, constant] = ir::split_constant(offset);

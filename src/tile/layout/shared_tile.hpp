@@ -86,8 +86,8 @@ class SharedTile {
   int slab_columns_;
   int granule_bytes_;
   int flipped_bit_;
-  // Whether the XOR for a constant step comes after adding the stage. LLVM would otherwise keep the address of each step
-  // in a register of its own, all through a loop.
+  // Whether the XOR for a constant step comes after adding the stage. LLVM would otherwise keep the address of each
+  // step in a register of its own, all through a loop.
   bool steps_late_;
   // The extents of a whole stage and of this view. Both count rows and columns as they lie in memory, even if the view
   // is transposed.

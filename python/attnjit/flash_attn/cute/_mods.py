@@ -18,7 +18,7 @@ class _Sequences:
     """The lengths and offsets of one side's sequences. They are tensors, so that a new length causes no compile."""
 
     def __init__(self, batch: int, x: Tensor, boundaries: Tensor | None, used: Tensor | None, pages: int = 1) -> None:
-        self.room = x.shape[-3] * pages
+        self.room: int = x.shape[-3] * pages
         whole = torch.full((batch,), self.room, dtype=torch.int32, device=x.device)
         self.lengths = used if used is not None else whole if boundaries is None else boundaries.diff()
         self.offsets = boundaries
@@ -30,7 +30,7 @@ class _Sequences:
         """Packed sequences without a `hint` make this wait for the GPU."""
         if self.offsets is None:
             return self.room
-        return max(self.lengths.tolist(), default=0) if hint is None else hint
+        return int(max(self.lengths.tolist(), default=0)) if hint is None else hint
 
 
 def _sides(q: Tensor, k: Tensor, options: dict[str, Any]) -> tuple[_Sequences, _Sequences]:

@@ -209,17 +209,17 @@ Budget tensor_memory_forward_budget(const Variant& variant, const Tiling& tiling
                                            QueryPipeline::producer_registers(variant, tiling))};
 }
 
-void build_tensor_memory_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& given) {
-  const Tiling tiling = with_cluster(given);
+void build_tensor_memory_forward(ir::ProgramBuilder& program, const Variant& variant, const Tiling& tiling) {
+  const Tiling clustered = with_cluster(tiling);
   ir::Builder& builder =
-      program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant, tiling) + tiling.warps);
-  builder.set_cluster(tiling.cluster);
+      program.add_kernel("attnjit_forward", QueryPipeline::producer_warps(variant, clustered) + clustered.warps);
+  builder.set_cluster(clustered.cluster);
   builder.pair_floats();
   builder.await_earlier();
-  const ForwardBuffers buffers(variant, tiling);
-  const QueryPipeline pipeline({program, builder, variant, tiling}, buffers.pipeline);
+  const ForwardBuffers buffers(variant, clustered);
+  const QueryPipeline pipeline({program, builder, variant, clustered}, buffers.pipeline);
   const Relay relays(builder, buffers.relays, ir::warps_per_warpgroup);
-  const tile::TensorMemory memory(builder, buffers.address, tensor_memory_forward_columns(tiling));
+  const tile::TensorMemory memory(builder, buffers.address, tensor_memory_forward_columns(clustered));
   std::optional<tile::Ring> meetings;
   if (buffers.meetings) meetings.emplace(builder, *buffers.meetings, 1, 1);
   pipeline.run([&](const tile::Team& team) { StripSoftmax(pipeline, memory.all(), relays, team).emit(); },
